@@ -1,0 +1,1 @@
+"""Tuned kernels, one folder a family. They need neither JAX nor the oracle."""

@@ -1,0 +1,48 @@
+"""Tells whether a kernel is right, from a plain JAX function that says what it means."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import DeclarationError, Mismatch, OracleError
+
+if TYPE_CHECKING:
+    from .declare.dims import Dim
+    from .declare.inputs import Array, Derived, Offsets, OneOf, Size
+    from .declare.op import Op, op
+    from .declare.subject import Subject
+    from .matches import assert_matches
+
+__all__ = [
+    "Array",
+    "DeclarationError",
+    "Derived",
+    "Dim",
+    "Mismatch",
+    "Offsets",
+    "OneOf",
+    "Op",
+    "OracleError",
+    "Size",
+    "Subject",
+    "assert_matches",
+    "op",
+]
+
+# Imported on first use, so that `oracle --help` loads neither NumPy nor JAX.
+_HOMES = {
+    **dict.fromkeys(["Array", "Derived", "Offsets", "OneOf", "Size"], ".declare.inputs"),
+    **dict.fromkeys(["Op", "op"], ".declare.op"),
+    "Dim": ".declare.dims",
+    "Subject": ".declare.subject",
+    "assert_matches": ".matches",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'oracle' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

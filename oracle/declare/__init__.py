@@ -1,0 +1,1 @@
+"""What a user states: ops, their inputs, subjects and tolerances."""

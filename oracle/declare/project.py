@@ -1,0 +1,31 @@
+"""A project's settings: `[tool.oracle]` in the nearest pyproject.toml."""
+
+import tomllib
+from pathlib import Path
+
+import msgspec
+
+from oracle.errors import OracleError, short_path
+
+
+class Project(msgspec.Struct, forbid_unknown_fields=True):
+    targets: list[str] = []
+    tolerances: str | None = None
+
+
+def read_project() -> Project:
+    """With paths made usable from the current folder."""
+    candidates = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
+    path = next((path for path in candidates if path.is_file()), None)
+    if path is None:
+        return Project()
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("oracle", {})
+        project = msgspec.convert(table, Project)
+    except (OSError, ValueError, msgspec.ValidationError) as error:
+        raise OracleError(f"{short_path(path)}, [tool.oracle]: {error}") from None
+    root = path.parent
+    return Project(
+        [short_path(root / name) if (root / name).exists() else name for name in project.targets],
+        project.tolerances and short_path(root / project.tolerances),
+    )

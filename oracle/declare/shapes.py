@@ -1,0 +1,107 @@
+"""Shapes such as "rows cdiv(cols,128)", and functions of an op's dimensions."""
+
+import ast
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from oracle.errors import DeclarationError, describe
+
+_FUNCTIONS = {"cdiv": lambda a, b: -(-a // b), "min": min, "max": max}
+_SYNTAX = (ast.Expression, ast.Name, ast.Load, ast.Constant, ast.Call, ast.BinOp)
+_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod)
+
+
+class Sizes(dict[str, Any]):
+    """A case's dimensions and scalars, by key or by attribute."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+class Axis:
+    """One size: a name, an integer or arithmetic on them."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        try:
+            tree = ast.parse(text, mode="eval")
+        except (SyntaxError, ValueError):
+            raise DeclarationError(f"cannot read the size {text!r}") from None
+        nodes = list(ast.walk(tree))
+        if not all(map(_is_allowed, nodes)):
+            raise DeclarationError(
+                f"the size {text!r} may hold only names, integers, + - * // % and "
+                "cdiv(a, b), min(a, b), max(a, b)"
+            )
+        names = sorted((n for n in nodes if isinstance(n, ast.Name)), key=lambda n: n.col_offset)
+        self.names = tuple(dict.fromkeys(n.id for n in names if n.id not in _FUNCTIONS))
+        self._code = compile(tree, "<shape>", "eval")
+
+    def __call__(self, sizes: Mapping[str, Any]) -> int:
+        try:
+            return int(eval(self._code, {"__builtins__": {}, **_FUNCTIONS}, sizes))
+        except (ArithmeticError, TypeError) as error:
+            raise DeclarationError(f"the size {self.text!r} at {dict(sizes)}: {error}") from None
+
+
+def _is_allowed(node: ast.AST) -> bool:
+    if isinstance(node, ast.Constant):
+        return type(node.value) is int
+    if isinstance(node, ast.Call):
+        return getattr(node.func, "id", None) in _FUNCTIONS and len(node.args) == 2
+    return isinstance(node, _SYNTAX + _OPERATORS)
+
+
+class Shape:
+    """Sizes with spaces between them, or a function of dimensions that returns a tuple."""
+
+    def __init__(self, source: str | Callable[..., tuple[int, ...]]) -> None:
+        self.axes: tuple[Axis, ...] = ()
+        self.function = OfSizes(source) if callable(source) else None
+        if isinstance(source, str):
+            joined = re.sub(r"\s*([-+*/%,])\s*|(\()\s+|\s+(\))", r"\1\2\3", source)
+            self.axes = tuple(Axis(text) for text in joined.split())
+        elif self.function is None:
+            raise DeclarationError(f'a shape is a string such as "rows cols", not {source!r}')
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for axis in self.axes for name in axis.names)
+
+    def __call__(self, sizes: Mapping[str, Any]) -> tuple[int, ...]:
+        shape = tuple(self.function(sizes) if self.function else (a(sizes) for a in self.axes))
+        if any(size < 0 for size in shape):
+            raise DeclarationError(f"the shape [{self}] is {list(shape)} at {dict(sizes)}")
+        return shape
+
+    def __str__(self) -> str:
+        return "..." if self.function else " ".join(axis.text for axis in self.axes)
+
+
+class OfSizes:
+    """A user's function whose parameters name dimensions, or whose one parameter takes them all."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise DeclarationError(
+                f"expected a function such as `lambda rows, cols: rows <= cols`, not {function!r}"
+            )
+        self.function = function
+        self.parameters = [
+            name
+            for name, parameter in inspect.signature(function).parameters.items()
+            if parameter.kind is not parameter.VAR_KEYWORD
+        ]
+
+    def __call__(self, sizes: Mapping[str, Any]) -> Any:
+        try:
+            if len(self.parameters) == 1 and self.parameters[0] not in sizes:
+                return self.function(Sizes(sizes))
+            return self.function(**{name: sizes[name] for name in self.parameters if name in sizes})
+        except Exception as error:
+            raise DeclarationError(f"{describe(error)} (the sizes are {dict(sizes)})") from None

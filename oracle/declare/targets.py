@@ -1,0 +1,138 @@
+"""Finding the ops that a file, a folder or a module declares."""
+
+import importlib
+import importlib.util
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from oracle.errors import OracleError, describe, unknown
+
+from .op import Op, declared
+from .subject import Subject
+
+BUILT_IN = "oracle.suite"
+BUILT_IN_FOLDER = Path(__file__).parents[1] / "suite"
+
+_MENTIONS_ORACLE = re.compile(rb"^\s*(import|from)\s.*\boracle\b|\.subject\(", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Check:
+    """One subject of one op. Loading `source`, a file or a module, declares it."""
+
+    source: str
+    op: Op
+    subject: Subject
+
+
+def find_ops(targets: Sequence[str]) -> dict[Op, list[Check]]:
+    found: dict[Op, list[Check]] = {}
+    for source in (source for target in targets for source in _sources(target)):
+        for op in load(source):
+            checks = found.setdefault(op, [])
+            checks += [Check(source, op, subject) for subject in op.subjects[len(checks) :]]
+    if not found:
+        raise OracleError(f"no op is declared in {', '.join(targets)}; declare one with @oracle.op")
+    return found
+
+
+def select(
+    found: dict[Op, list[Check]], ops: Sequence[str], subjects: Sequence[str]
+) -> dict[Op, list[Check]]:
+    """Those of the named ops and subjects. An empty list of names stands for all."""
+    _require("op", ops, [op.name for op in found])
+    found = {op: checks for op, checks in found.items() if not ops or op.name in ops}
+    _require("subject", subjects, [c.subject.name for checks in found.values() for c in checks])
+    if not subjects:
+        return found
+    named = {op: [c for c in checks if c.subject.name in subjects] for op, checks in found.items()}
+    return {op: checks for op, checks in named.items() if checks}
+
+
+def _require(what: str, names: Sequence[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise OracleError(unknown(what, name, dict.fromkeys(known)))
+
+
+def load(source: str) -> list[Op]:
+    """The ops that a source holds, declares, or adds a subject to."""
+    try:
+        module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
+    except OracleError as error:
+        raise OracleError(describe(error)) from None
+    except (Exception, SystemExit) as error:
+        raise OracleError(f"cannot import {source}: {describe(error)}") from None
+    held, file = list(vars(module).values()), module.__file__
+    ops = [
+        op
+        for op in declared
+        if any(value is op for value in held) or file in (op.file, *(s.file for s in op.subjects))
+    ]
+    names = [op.name for op in ops]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise OracleError(f"{source} has two ops called {repeated!r}; give one a name=")
+    return ops
+
+
+def _sources(target: str) -> Iterator[str]:
+    path = Path(target)
+    if path.is_dir():
+        for folder, children, files in os.walk(path):
+            children[:] = sorted(child for child in children if _is_source(Path(folder, child)))
+            for file in sorted(Path(folder, name) for name in files if name.endswith(".py")):
+                if file.is_file() and _MENTIONS_ORACLE.search(file.read_bytes()):
+                    yield str(file.resolve())
+    elif path.is_file() and path.suffix == ".py":
+        yield str(path.resolve())
+    elif path.exists():
+        raise OracleError(f"{target} is not a Python file; a case file goes after --case")
+    elif path.suffix == ".py" or not all(part.isidentifier() for part in target.split(".")):
+        raise OracleError(f"there is no file or folder {target}")
+    else:
+        yield target
+
+
+def _is_source(folder: Path) -> bool:
+    return not folder.name.startswith(".") and not (folder / "pyvenv.cfg").exists()
+
+
+def _import_module(name: str) -> ModuleType:
+    # The built-in suite must find its own `reference`, not one in the user's folder.
+    if not name.startswith(BUILT_IN):
+        _search_first(Path.cwd())
+    return importlib.import_module(name)
+
+
+def _import_file(file: Path) -> ModuleType:
+    """Import a file as `python` would run it: its neighbours, and its package, are importable."""
+    root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
+    while (root / "__init__.py").exists():
+        root, parts = root.parent, [root.name, *parts]
+    _search_first(root)
+    if root != file.parent:
+        return importlib.import_module(".".join(parts))
+
+    name = file.stem
+    if name in sys.modules and getattr(sys.modules[name], "__file__", None) != str(file):
+        name = f"{name}_{zlib.crc32(bytes(file)):x}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _search_first(folder: Path) -> None:
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]

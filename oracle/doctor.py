@@ -1,0 +1,48 @@
+"""What can run on this machine, and how to get the rest."""
+
+import importlib.util
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+from typing import NamedTuple
+
+from .declare.subject import FRAMEWORKS
+from .run.client import Worker
+from .run.messages import Problem
+
+
+class Finding(NamedTuple):
+    what: str
+    works: bool
+    detail: str
+
+
+def examine() -> Iterator[Finding]:
+    """Each framework is started in a real worker, as a check would start it."""
+    yield Finding("python", True, platform.python_version())
+    workers = {name: Worker(name, None) for name in FRAMEWORKS}
+    try:
+        answers = {name: worker.open(None) for name, worker in workers.items()}
+    finally:
+        for worker in workers.values():
+            worker.stop()
+    for name, answer in answers.items():
+        if isinstance(answer, Problem):
+            yield Finding(f"{name} subjects", False, answer.message)
+        else:
+            yield Finding(
+                f"{name} subjects", True, f"{name} {metadata.version(name)} on {answer.device}"
+            )
+
+    torch = answers["torch"]
+    if isinstance(torch, Problem) or not importlib.util.find_spec("triton"):
+        yield Finding("Triton kernels", False, "they need kernel-oracle's `triton` extra")
+    else:
+        where = f"on {torch.device}" if torch.accelerated else "in its interpreter, corrected"
+        version = metadata.version(metadata.packages_distributions()["triton"][0])
+        yield Finding("Triton kernels", True, f"triton {version} {where}")
+    if not any(
+        not isinstance(answer, Problem) and answer.accelerated for answer in answers.values()
+    ):
+        advice = "none is seen; `examples` need one, with a CUDA build of torch or JAX"
+        yield Finding("accelerator", False, advice)

@@ -1,0 +1,40 @@
+"""Saving a failing case, and the command that runs it again."""
+
+import hashlib
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from oracle.declare.targets import Check
+from oracle.errors import OracleError, short_path
+from oracle.files import write_atomically
+from oracle.generate.case import Case
+from oracle.generate.casefile import encode_case
+from oracle.judge.verdict import Failure
+
+from .settings import Settings
+
+
+def with_saved_case(failure: Failure, case: Case, check: Check, settings: Settings) -> Failure:
+    content = encode_case(check.op.name, case)
+    stem = re.sub(r"[^\w.-]+", "_", f"{check.op.name}-{check.subject.name}")[:100]
+    path = settings.out / f"{stem}-{hashlib.sha256(content).hexdigest()[:6]}.safetensors"
+    try:
+        write_atomically(path, content)
+    except OracleError as error:  # the failure stands all the same
+        return replace(failure, hints=[*failure.hints, f"the case is not saved: {error}"])
+    return with_command(failure, path, check, settings)
+
+
+def with_command(failure: Failure, path: Path, check: Check, settings: Settings) -> Failure:
+    target = short_path(check.source) if check.source.endswith(".py") else check.source
+    words = ["oracle", "check", target]
+    if len(check.op.subjects) > 1:
+        words += ["--subject", check.subject.name]
+    if settings.tolerances:
+        words += ["--tolerances", short_path(settings.tolerances)]
+    if settings.timeout != Settings.timeout:
+        words += ["--timeout", f"{settings.timeout:g}"]
+    command = shlex.join([*words, "--case", short_path(path)])
+    return replace(failure, case_file=short_path(path), command=command)

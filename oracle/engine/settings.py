@@ -1,0 +1,19 @@
+"""What a caller may choose about a run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from oracle.generate.casefile import CaseFile
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    cases: int | None = None  # by default, the whole sweep
+    timeout: float = 60.0  # seconds a case
+    examples: bool | None = None  # by default, only on an accelerator
+    files: Sequence[CaseFile] = ()  # run in place of generated cases
+    tolerances: Path | None = None
+    project_tolerances: Path | None = None
+    out: Path = Path(".oracle")

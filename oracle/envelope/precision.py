@@ -1,0 +1,101 @@
+"""How much rounding a right kernel may commit at one step."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oracle.declare.tolerances import Tolerance
+from oracle.dtypes import DTYPES, Format, float_format
+
+from .graph import Node
+from .interval import Interval, choose, whole_range
+
+FLOAT32 = float_format(DTYPES["float32"])
+ULP = 2  # an ulp is at most two unit roundoffs
+
+# Matrix units drop a float32's low 13 bits, rather than round them.
+_TF32_UNIT = 2.0**-10
+# The intervals are float64 themselves, so a float64 step must cover their rounding too.
+_FLOAT64_UNIT = 2.0**-51
+
+
+@dataclass(frozen=True)
+class Step:
+    """A node, with all that decides its allowance. `half` is the op's 16-bit type, if any."""
+
+    node: Node
+    tolerance: Tolerance
+    half: np.dtype | None
+
+    @property
+    def other_formulas(self) -> bool:
+        """Whether the kernel may use another formula for the same function."""
+        return not self.tolerance.as_written
+
+    @property
+    def in_half_backward(self) -> bool:
+        """A 16-bit op may save forward values, and work its backward pass, in that type."""
+        return self.node.backward and self.half is not None and self.other_formulas
+
+    @property
+    def formats(self) -> list[Format]:
+        """The formats that this step's result may be held in."""
+        dtypes = [self.node.dtype]
+        dtypes += [DTYPES[self.tolerance.compute]] if self.tolerance.compute else []
+        dtypes += [self.half] if self.half is not None and self.in_half_backward else []
+        return [float_format(dtype) for dtype in dtypes]
+
+    @property
+    def fine(self) -> float:
+        """The unit roundoff of accumulators and of functions' insides: float32's, or finer."""
+        unit = _FLOAT64_UNIT if self.node.dtype == np.float64 else FLOAT32.unit
+        return unit * self.tolerance.slack
+
+    @property
+    def unit(self) -> float:
+        """The unit roundoff of the step's result."""
+        return max(self.fine, max(format.unit for format in self.formats) * self.tolerance.slack)
+
+    @property
+    def storage(self) -> float:
+        """The rounding of a result that is worked out finely, then held in a coarser format."""
+        return self.unit if self.unit > self.fine else 0.0
+
+    @property
+    def matmul_operand_unit(self) -> float:
+        """The rounding that the tolerance entry lets a matmul commit on any operand."""
+        name = self.tolerance.operands or self.tolerance.compute
+        unit = _TF32_UNIT if name == "tf32" else float_format(DTYPES[name]).unit if name else 0.0
+        return unit * self.tolerance.slack
+
+    def rounded(
+        self, exact: Interval, relative: np.ndarray | float, absolute: np.ndarray | float = 0
+    ) -> Interval:
+        """An exact result with its allowance, and with what overflow and underflow make of it."""
+        result = exact.widened(relative, absolute)
+        for format in self.formats:
+            result = within(format, result)
+        return result
+
+    def wrapped(self, exact: Interval) -> Interval:
+        """An integer result. One that may overflow could be anything."""
+        anything = whole_range(self.node.dtype)
+        return choose((exact.low < anything.low) | (exact.high > anything.high), anything, exact)
+
+
+def within(format: Format, value: Interval) -> Interval:
+    """Add what `format` does to values out of its range. A kernel that works wider keeps them."""
+    low, high = value.low, value.high
+    if (value.magnitude > format.largest).any():
+        low = np.where(low < -format.largest, -np.inf, low)
+        high = np.where(high > format.largest, np.inf, high)
+    small_low = (np.abs(low) < format.tiny) & (low != 0)
+    small_high = (np.abs(high) < format.tiny) & (high != 0)
+    if small_low.any() or small_high.any():
+        if format.tiny > FLOAT32.tiny:  # rounded to the format's subnormals
+            low = np.where(small_low, np.floor(low / format.least) * format.least, low)
+            high = np.where(small_high, np.ceil(high / format.least) * format.least, high)
+        else:  # or, this far down, flushed to zero
+            low = np.where(small_low, np.where(low > 0, 0.0, -format.tiny), low)
+            high = np.where(small_high, np.where(high < 0, -0.0, format.tiny), high)
+    return value if low is value.low and high is value.high else Interval(low, high, value.nan)

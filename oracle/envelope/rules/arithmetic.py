@@ -1,0 +1,128 @@
+"""Addition, multiplication, division, powers and rounding to whole numbers."""
+
+import numpy as np
+
+from oracle.dtypes import is_float
+
+from ..graph import Node
+from ..interval import Interval, choose, whole_range
+from ..precision import FLOAT32, ULP, Step
+from .rule import Rule, always, computed, on_intervals, widen
+
+DIVISION_ULPS = 2.5  # WGSL's bound; CUDA's fast division is within 2
+
+
+def _is_power_of_two(x: Interval) -> np.ndarray:
+    return x.is_point & (np.abs(np.frexp(x.low)[0]) == 0.5)
+
+
+def _add(step: Step, a: Interval, b: Interval) -> Interval:
+    if not is_float(step.node.dtype):
+        return step.wrapped(a + b)
+    rounds = (a.magnitude != 0) & (b.magnitude != 0)
+    # A kernel may distribute a factor over the sum, as in exp2(x * c - m * c), and so round each
+    # term before they cancel.
+    terms = a.magnitude + b.magnitude if step.other_formulas else np.zeros(())
+    if not (a.finite and b.finite):
+        terms = np.where(np.isfinite(terms), terms, _finite_magnitude(a) + _finite_magnitude(b))
+    return step.rounded(a + b, rounds * step.unit, rounds * terms * step.fine)
+
+
+def _finite_magnitude(x: Interval) -> np.ndarray:
+    return np.maximum(*(np.nan_to_num(np.abs(end), posinf=0) for end in (x.low, x.high)))
+
+
+def _multiply(step: Step, a: Interval, b: Interval) -> Interval:
+    if step.node.operands[0] is step.node.operands[1]:
+        product = abs(a).increasing(np.square)
+    else:
+        product = a * b
+    if not is_float(step.node.dtype):
+        return step.wrapped(product)
+    return step.rounded(product, ~(_is_power_of_two(a) | _is_power_of_two(b)) * step.unit)
+
+
+def _divide(step: Step, a: Interval, b: Interval) -> Interval:
+    if not is_float(step.node.dtype):
+        quotient = (a * b.reciprocal()).widened(2.0**-50).increasing(np.trunc)
+        return choose(b.contains(0), whole_range(step.node.dtype), step.wrapped(quotient))
+    allowance = ~_is_power_of_two(b) * (DIVISION_ULPS * ULP * step.fine + step.storage)
+    inverse = b.reciprocal()
+    if step.node.dtype != np.float64:  # fast division flushes the inverse of a huge divisor
+        low = np.where((inverse.low > 0) & (inverse.low < FLOAT32.tiny), 0.0, inverse.low)
+        high = np.where((inverse.high < 0) & (inverse.high > -FLOAT32.tiny), -0.0, inverse.high)
+        inverse = Interval(low, high, inverse.nan)
+    return step.rounded(a * inverse, allowance)
+
+
+def _quotient(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if is_float(a.dtype):
+        return a / b
+    return np.where(b == 0, ~np.zeros_like(a), (a - np.fmod(a, b)) // b)  # toward zero, as in C
+
+
+def _remainder(step: Step, a: Interval, b: Interval) -> Interval:
+    point = np.fmod(a.low, b.low)
+    limit = np.minimum(a.magnitude, b.magnitude)
+    anywhere = Interval(np.where(a.low < 0, -limit, 0), np.where(a.high > 0, limit, 0))
+    result = choose(a.is_point & b.is_point, Interval.of(point), anywhere)
+    undefined = b.contains(0) | np.isinf(a.magnitude)
+    return Interval(result.low, result.high, a.nan | b.nan | undefined)
+
+
+def _power(step: Step, x: Interval, exponent: int) -> Interval:
+    result = (x if exponent % 2 else abs(x)).increasing(lambda end: end ** abs(exponent))
+    if not is_float(step.node.dtype):
+        return step.wrapped(result)
+    result = step.rounded(result, max(abs(exponent) - 1, 0) * step.unit)
+    if exponent >= 0:
+        return result
+    # Inverting first multiplies the division's error by the exponent.
+    division = DIVISION_ULPS * ULP * step.fine + step.storage
+    return step.rounded(result.reciprocal(), -exponent * division)
+
+
+def _one_minus_square(step: Step, x: Interval) -> Interval:
+    return _add(step, Interval.of(np.ones(())), -_power(step, x, 2))
+
+
+def _nearest(node: Node, x: np.ndarray) -> np.ndarray:
+    if node.params["rounding_method"].name == "TO_NEAREST_EVEN":
+        return np.rint(x)
+    return np.copysign(np.floor(np.abs(x) + 0.5), x)
+
+
+def _increasing(function: np.ufunc) -> Rule:
+    return Rule(computed(function), lambda step, x: x.increasing(function), always)
+
+
+def _sign(x: np.ndarray) -> np.ndarray:
+    return np.where(x == 0, x, np.sign(x))
+
+
+_ADD = Rule(computed(np.add), on_intervals(_add))
+
+RULES = {
+    "add": _ADD,
+    "add_any": _ADD,
+    "sub": Rule(computed(np.subtract), on_intervals(lambda step, a, b: _add(step, a, -b))),
+    "mul": Rule(computed(np.multiply), on_intervals(_multiply)),
+    "div": Rule(computed(_quotient), on_intervals(_divide)),
+    "rem": Rule(computed(np.fmod), on_intervals(_remainder), always),
+    "neg": Rule(computed(np.negative), lambda step, x: -x, always),
+    "abs": Rule(computed(np.abs), lambda step, x: abs(x), always),
+    "sign": Rule(computed(_sign), lambda step, x: x.increasing(_sign), always),
+    "floor": _increasing(np.floor),
+    "ceil": _increasing(np.ceil),
+    "round": Rule(
+        lambda node, x: _nearest(node, widen(x)),
+        lambda step, x: x.increasing(lambda end: _nearest(step.node, end)),
+        always,
+    ),
+    "square": Rule(computed(np.square), on_intervals(lambda step, x: _power(step, x, 2))),
+    "integer_pow": Rule(
+        lambda node, x: widen(x) ** node.params["y"],
+        on_intervals(lambda step, x: _power(step, x, step.node.params["y"])),
+    ),
+    "one_minus_square": Rule(computed(lambda x: 1 - x * x), on_intervals(_one_minus_square)),
+}

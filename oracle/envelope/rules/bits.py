@@ -1,0 +1,83 @@
+"""Bit operations, by which references read and build exponents."""
+
+import numpy as np
+
+from ..graph import Node
+from ..interval import Interval, choose, whole_range
+from ..precision import Step
+from .rule import Rule, computed, on_intervals
+
+
+def _known_bits(x: Interval) -> tuple[np.ndarray, np.ndarray]:
+    """The bits that are surely set, and those that may be. Its ends share the leading ones."""
+    low, high = np.asarray(x.low).astype(np.int64), np.asarray(x.high).astype(np.int64)
+    unknown = low ^ high
+    for shift in 1, 2, 4, 8, 16, 32:
+        unknown = unknown | unknown >> shift
+    return low & ~unknown, low | unknown
+
+
+def _from_bits(step: Step, surely: np.ndarray, possibly: np.ndarray) -> Interval:
+    signs_differ = (surely < 0) != (possibly < 0)
+    bounded = Interval(surely.astype(np.float64), possibly.astype(np.float64))
+    return choose(signs_differ, whole_range(step.node.dtype), bounded)
+
+
+def _bitwise(function: np.ufunc) -> Rule:
+    def bounds(step: Step, a: Interval, b: Interval) -> Interval:
+        (a_sure, a_may), (b_sure, b_may) = _known_bits(a), _known_bits(b)
+        if function is not np.bitwise_xor:
+            return _from_bits(step, function(a_sure, b_sure), function(a_may, b_may))
+        unknown = a_sure ^ a_may | b_sure ^ b_may
+        return _from_bits(step, (a_sure ^ b_sure) & ~unknown, a_sure ^ b_sure | unknown)
+
+    return Rule(computed(function), on_intervals(bounds))
+
+
+def _not(step: Step, x: Interval) -> Interval:
+    ends = whole_range(step.node.dtype)
+    return x.decreasing(lambda end: ends.low + ends.high - end)
+
+
+def _shift_right(kind: str) -> Rule:
+    """Arithmetic shifts read their operand as signed ("i"), and logical ones as unsigned ("u")."""
+
+    def point(x: np.ndarray, by: np.ndarray) -> np.ndarray:
+        read_as = np.dtype(f"{kind}{x.itemsize}")
+        return (x.astype(read_as) >> by.astype(read_as)).astype(x.dtype)
+
+    def bounds(step: Step, x: Interval, by: Interval) -> Interval:
+        dtype = step.node.dtype
+        shifted = (x * (-by).increasing(np.exp2)).increasing(np.floor)
+        reread = (x.low < 0) | (x.high >= 2.0 ** (8 * dtype.itemsize - 1))
+        return choose(reread & (dtype.kind != kind) | (by.low < 0), whole_range(dtype), shifted)
+
+    return Rule(computed(point), on_intervals(bounds))
+
+
+def _shift_left(step: Step, x: Interval, by: Interval) -> Interval:
+    shifted = step.wrapped(x * by.increasing(lambda end: np.exp2(np.minimum(end, 64))))
+    return choose(by.low < 0, whole_range(step.node.dtype), shifted)
+
+
+def _reduction(function: np.ufunc) -> Rule:
+    def point(node: Node, x: np.ndarray) -> np.ndarray:
+        return function.reduce(x, axis=tuple(node.params["axes"]))
+
+    def bounds(step: Step, x: Interval) -> Interval:
+        return _from_bits(step, *(point(step.node, bits) for bits in _known_bits(x)))
+
+    return Rule(point, bounds)
+
+
+RULES = {
+    "and": _bitwise(np.bitwise_and),
+    "or": _bitwise(np.bitwise_or),
+    "xor": _bitwise(np.bitwise_xor),
+    "not": Rule(computed(np.invert), _not),
+    "shift_left": Rule(computed(np.left_shift), on_intervals(_shift_left)),
+    "shift_right_arithmetic": _shift_right("i"),
+    "shift_right_logical": _shift_right("u"),
+    "reduce_and": _reduction(np.bitwise_and),
+    "reduce_or": _reduction(np.bitwise_or),
+}

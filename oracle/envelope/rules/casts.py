@@ -1,0 +1,103 @@
+"""Casts. A cast is part of the meaning, so it rounds both ends and adds no allowance."""
+
+import numpy as np
+
+from oracle.dtypes import as_bits, float_format, is_float
+from oracle.errors import DeclarationError
+
+from ..graph import Node
+from ..interval import Interval, Value, choose, hull, whole_range
+from ..precision import Step
+from .rule import Rule, always
+
+_ANY_FLOAT = Interval(-np.inf, np.inf, True)
+
+
+def narrows(node: Node) -> bool:
+    """Whether this node is a cast that rounds one float type to another."""
+    if node.primitive != "convert_element_type":
+        return False
+    source = node.operands[0].dtype
+    if not (is_float(source) and is_float(node.dtype)):
+        return False
+    old, new = float_format(source), float_format(node.dtype)
+    return new.unit > old.unit or new.largest < old.largest
+
+
+def _is_fp8(dtype: np.dtype) -> bool:
+    return is_float(dtype) and dtype.itemsize == 1
+
+
+def _cast(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    x = np.asarray(x)
+    if not is_float(x.dtype):
+        return x.astype(np.float64).astype(dtype) if is_float(dtype) else x.astype(dtype)
+    if is_float(dtype) or dtype == np.bool_:
+        return (x if x.itemsize >= 4 else x.astype(np.float32)).astype(dtype)
+    ends = whole_range(dtype)  # XLA and GPUs saturate, and turn NaN to 0
+    return np.clip(np.nan_to_num(x.astype(np.float64)), ends.low, ends.high).astype(dtype)
+
+
+def _convert(step: Step, value: Value) -> Value:
+    node, x = step.node, Interval.of(value)
+    if node.dtype == np.bool_:
+        surely = ~x.contains(0)
+        return Interval(surely * 1.0, (surely | x.nan | (x.magnitude != 0)) * 1.0)
+    if not is_float(node.dtype):
+        if not is_float(node.operands[0].dtype):
+            return step.wrapped(x)
+        whole = x.increasing(lambda end: _cast(end, node.dtype).astype(np.float64))
+        return choose(x.nan, whole_range(node.dtype), Interval(whole.low, whole.high))
+    if is_float(node.operands[0].dtype) and not narrows(node):
+        return x
+
+    ends, nan = [x.low, x.high], x.nan
+    if _is_fp8(node.dtype):
+        ends, nan = _saturate(x, node.dtype)
+    low, high = (np.asarray(_cast(end, node.dtype)) for end in ends)
+    rounded = Interval(low.astype(np.float64), high.astype(np.float64), nan)
+    if node.users and (step.in_half_backward or step.tolerance.compute):
+        return hull(rounded, x)  # a cast inside a coarse computation need not be where we put it
+    if np.array_equal(as_bits(low), as_bits(high)) and not (nan & ~rounded.must_be_nan).any():
+        return np.asarray(low)
+    return rounded
+
+
+def _saturate(x: Interval, dtype: np.dtype) -> tuple[list[np.ndarray], np.ndarray]:
+    """Past its largest value, an FP8 cast saturates on some platforms and overflows on others."""
+    largest = float_format(dtype).largest
+    ends, nan = [], x.nan
+    for end, outward in (x.low, -np.inf), (x.high, np.inf):
+        plain = _cast(end, dtype).astype(np.float64)
+        ends.append(np.where(plain == outward, outward, np.clip(end, -largest, largest)))
+        nan = nan | np.isnan(plain)
+    return ends, nan
+
+
+def _reinterpret(node: Node, x: np.ndarray) -> np.ndarray:
+    x = np.asarray(x).astype(node.operands[0].dtype, copy=False)
+    return np.ascontiguousarray(x).reshape(-1).view(node.dtype).reshape(node.shape)
+
+
+def _bitcast(step: Step, x: Interval) -> Interval:
+    """Among values of one sign, bit patterns are in order of magnitude."""
+    node = step.node
+    source = node.operands[0].dtype
+    if source.itemsize != node.dtype.itemsize:
+        raise DeclarationError(
+            f"{node.source}: a bitcast between widths needs exact values, but rounding leaves "
+            "these open. Bitcast to a type of the same width, or judge it with `rule: exact`."
+        )
+    patterns = [as_bits(np.asarray(end).astype(source)) for end in (x.low, x.high)]
+    a, b = (pattern.view(node.dtype).astype(np.float64) for pattern in patterns)
+    unordered = x.nan | ((patterns[0] < 0) != (patterns[1] < 0)) | np.isnan(a) | np.isnan(b)
+    anything = _ANY_FLOAT if is_float(node.dtype) else whole_range(node.dtype)
+    return choose(unordered, anything, Interval(np.minimum(a, b), np.maximum(a, b)))
+
+
+RULES = {
+    "convert_element_type": Rule(
+        lambda node, x: _cast(x, node.dtype), _convert, lambda node: not _is_fp8(node.dtype)
+    ),
+    "bitcast_convert_type": Rule(_reinterpret, _bitcast, always),
+}

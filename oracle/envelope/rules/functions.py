@@ -1,0 +1,88 @@
+"""Approximated functions. Each gets the looser of its bounds in the CUDA and WGSL tables."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..interval import Interval
+from ..precision import ULP, Step
+from .rule import Rule, computed, on_intervals
+
+Function = Callable[[np.ndarray], np.ndarray]
+
+ROOT_ULPS = 4.5  # either root may be the other's inverse: 2 ulps, and a division's 2.5
+LOG_ULPS = 3
+LOG_NEAR_ONE = 8  # unit roundoffs, absolute, from 0.5 to 2
+NEAR_ONE = 8  # unit roundoffs, absolute, for a function that may be built from values near 1
+
+
+def _exp_ulps(x: Interval) -> np.ndarray:
+    """Fast exp scales its argument first, so its error grows with it, until it saturates."""
+    return 3 + 2 * np.fmin(x.magnitude, 750)
+
+
+def _approximate(
+    step: Step, exact: Interval, ulps: np.ndarray | float, absolute: np.ndarray | float
+) -> Interval:
+    return step.rounded(exact, ulps * ULP * step.fine + step.storage, absolute * step.fine)
+
+
+def _exponential(function: Function) -> Rule:
+    def bounds(step: Step, x: Interval) -> Interval:
+        return _approximate(step, x.increasing(function), _exp_ulps(x), 0)
+
+    return Rule(computed(function), on_intervals(bounds))
+
+
+def _near_one(function: Function, domain: float = -np.inf, falls: bool = False) -> Rule:
+    """Such as tanh from 2 * logistic(2x) - 1. The allowance may pass the function's own range."""
+
+    def bounds(step: Step, x: Interval) -> Interval:
+        x = x.at_least(domain)
+        exact = x.decreasing(function) if falls else x.increasing(function)
+        ulps = LOG_ULPS if step.other_formulas else _exp_ulps(x) + LOG_ULPS
+        return _approximate(step, exact, ulps, NEAR_ONE * step.other_formulas)
+
+    return Rule(computed(function), on_intervals(bounds))
+
+
+def _expm1(step: Step, x: Interval) -> Interval:
+    return _approximate(step, x.increasing(np.expm1), _exp_ulps(x), NEAR_ONE * step.other_formulas)
+
+
+def _log(step: Step, x: Interval) -> Interval:
+    exact = x.at_least(0).increasing(np.log)
+    near_one = (x.high >= 0.5) & (x.low <= 2)
+    return _approximate(step, exact, LOG_ULPS, LOG_NEAR_ONE * near_one)
+
+
+def _sqrt(step: Step, x: Interval) -> Interval:
+    return _approximate(step, x.at_least(0).increasing(np.sqrt), ROOT_ULPS, 0)
+
+
+def _rsqrt(step: Step, x: Interval) -> Interval:
+    return _approximate(step, x.at_least(0).increasing(np.sqrt).reciprocal(), ROOT_ULPS, 0)
+
+
+def _special(name: str) -> Function:
+    def function(x: np.ndarray) -> np.ndarray:
+        from scipy import special  # slow to import, and few ops need it
+
+        return getattr(special, name)(x)
+
+    return function
+
+
+RULES = {
+    "exp": _exponential(np.exp),
+    "exp2": _exponential(np.exp2),
+    "expm1": Rule(computed(np.expm1), on_intervals(_expm1)),
+    "log": Rule(computed(np.log), on_intervals(_log)),
+    "log1p": _near_one(np.log1p, domain=-1),
+    "logistic": _near_one(lambda x: 1 / (1 + np.exp(-x))),
+    "tanh": _near_one(np.tanh),
+    "erf": _near_one(_special("erf")),
+    "erfc": _near_one(_special("erfc"), falls=True),
+    "sqrt": Rule(computed(np.sqrt), on_intervals(_sqrt)),
+    "rsqrt": Rule(computed(lambda x: 1 / np.sqrt(x)), on_intervals(_rsqrt)),
+}

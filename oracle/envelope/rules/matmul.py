@@ -1,0 +1,128 @@
+"""Matrix products: sums whose operands a matrix unit may round."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from oracle.dtypes import float_format, is_float
+
+from ..graph import Node
+from ..interval import Interval
+from ..precision import Step, within
+from .rule import Rule, on_intervals
+from .sums import (
+    accumulator,
+    finest_exact_grid,
+    finished_sum,
+    finite_part,
+    order_error,
+    with_non_finite,
+)
+
+BACKWARD_PRODUCT = 3  # 16-bit roundings: of each operand, and of the result
+
+
+def _as_matrices(node: Node, side: int, x: np.ndarray) -> np.ndarray:
+    """An operand of dot_general as [batch, free, contracted]."""
+    contracted, batch = (list(axes[side]) for axes in node.params["dimension_numbers"])
+    free = [axis for axis in range(x.ndim) if axis not in contracted + batch]
+    sizes = [int(np.prod([x.shape[axis] for axis in axes])) for axes in (batch, free, contracted)]
+    return np.transpose(x, batch + free + contracted).reshape(sizes)
+
+
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return a @ b.swapaxes(1, 2)
+
+
+def _dot(node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    wide = np.float64 if is_float(node.dtype) else np.int64
+    a, b = (_as_matrices(node, side, x.astype(wide)) for side, x in enumerate((a, b)))
+    return _product(a, b).reshape(node.shape)
+
+
+def _dot_bounds(step: Step, *operands: Interval) -> Interval:
+    node = step.node
+    a, b = (
+        _as_operand(step, node.operands[side], x).moved(partial(_as_matrices, node, side))
+        for side, x in enumerate(operands)
+    )
+    p, q = finite_part(a), finite_part(b)
+    (p_middle, p_radius), (q_middle, q_radius) = (
+        ((x.low + x.high) / 2, (x.high - x.low) / 2) for x in (p, q)
+    )
+    middle = _product(p_middle, q_middle)
+    radii = _product(p_radius, q.magnitude) + _product(np.abs(p_middle), q_radius)
+    result = Interval(middle - radii, middle + radii)
+    if not is_float(node.dtype):
+        return step.wrapped(result).moved(lambda end: end.reshape(node.shape))
+
+    bits = step.tolerance.accumulate_bits
+    unit = 2.0**-bits * step.tolerance.slack if bits else step.fine
+    magnitudes = _product(p.magnitude, q.magnitude)
+    grid = _coarsest_grid(p_middle)[:, :, None] * _coarsest_grid(q_middle)[:, None, :]
+    representable = grid >= finest_exact_grid(magnitudes, unit / step.tolerance.slack)
+    error = order_error(node, unit, p.low.shape[2], magnitudes, radii, representable)
+    if step.in_half_backward:
+        error = error + BACKWARD_PRODUCT * step.unit * magnitudes
+    # Each product may underflow.
+    error = error + (magnitudes > 0) * p.low.shape[2] * float_format(accumulator(node)).tiny
+    result = finished_sum(step, result, error, magnitudes)
+    if not (a.finite and b.finite) or a.nan.any() or b.nan.any():
+        result = with_non_finite(result, *_non_finite_products(a, b))
+    return result.moved(lambda end: end.reshape(node.shape))
+
+
+def _as_operand(step: Step, operand: Node, x: Interval) -> Interval:
+    """A matrix unit takes narrow operands: those of a 16-bit op, or as the tolerance says."""
+    if not is_float(operand.dtype):
+        return x
+    if step.half is not None and step.other_formulas and operand.dtype.itemsize > 2:
+        format = float_format(step.half)
+        rounding = ~x.is_exactly(step.half) * format.unit * step.tolerance.slack
+        x = within(format, x.widened(rounding))
+    unit = step.matmul_operand_unit
+    return x.widened(unit) if unit > float_format(operand.dtype).unit else x
+
+
+def _coarsest_grid(matrices: np.ndarray) -> np.ndarray:
+    """For each row, the largest power of two that all its elements are multiples of."""
+    fraction, exponent = np.frexp(matrices)
+    whole = np.rint(np.ldexp(fraction, 44)).astype(np.int64)  # sheds float64's own rounding
+    grids = np.where(whole == 0, np.inf, np.ldexp((whole & -whole).astype(float), exponent - 44))
+    return grids.min(axis=2, initial=np.inf)
+
+
+def _non_finite_products(a: Interval, b: Interval) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Where some product may be, and where one must be, -inf, +inf and NaN."""
+
+    def meet(*pairs: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        return sum(_product(x.astype(np.float32), y.astype(np.float32)) for x, y in pairs) > 0
+
+    def classify(top: Callable[[Interval], np.ndarray]) -> list[np.ndarray]:
+        """`top` is an interval's high end for what may be, and its low end for what must."""
+
+        def rises(x: Interval, y: Interval) -> np.ndarray:
+            pairs = [(top(x), top(y)), (top(-x), top(-y))]
+            return meet(
+                *((s == np.inf, t > 0) for s, t in pairs), *((s > 0, t == np.inf) for s, t in pairs)
+            )
+
+        def parts(x: Interval) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            up, down = top(x), top(-x)
+            return (up >= 0) & (down >= 0), (up == np.inf) | (down == np.inf), np.isnan(up)
+
+        (a_zero, a_inf, a_nan), (b_zero, b_inf, b_nan) = parts(a), parts(b)
+        nan = meet((a_zero, b_inf), (a_inf, b_zero)) | _either_row(a_nan, b_nan)
+        return [rises(a, -b), rises(a, b), nan]
+
+    may, must = classify(lambda x: x.high), classify(lambda x: x.low)
+    may[2] = may[2] | _either_row(*(np.broadcast_to(x.nan, x.low.shape) for x in (a, b)))
+    return may, must
+
+
+def _either_row(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return a.any(axis=2)[:, :, None] | b.any(axis=2)[:, None, :]
+
+
+RULES = {"dot_general": Rule(_dot, on_intervals(_dot_bounds))}

@@ -1,0 +1,137 @@
+"""Sums. A right kernel may add the terms in any order."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from oracle.dtypes import float_format, is_float
+
+from ..graph import Node
+from ..interval import Interval
+from ..precision import Step
+from . import moves
+from .rule import Rule, on_intervals, widen
+
+Map = Callable[[np.ndarray], np.ndarray]
+
+
+def accumulator(node: Node) -> np.dtype:
+    return np.dtype(np.float64 if node.dtype == np.float64 else np.float32)
+
+
+def _is_scaled(node: Node) -> bool:
+    """Whether the sum is multiplied or divided, as a mean is. A kernel may scale its terms."""
+    return any(
+        user.primitive in ("mul", "div") or (user.primitive in moves.RULES and _is_scaled(user))
+        for user in node.users
+    )
+
+
+def finest_exact_grid(magnitudes: np.ndarray, unit: float) -> np.ndarray:
+    """The finest power of two whose multiples are all representable, up to `magnitudes`."""
+    return np.ldexp(1.0, np.frexp(magnitudes * unit)[1])
+
+
+def _on_grid(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    steps = values / grid
+    # An interval's middle is a grid point only to within float64's own rounding.
+    return np.abs(steps - np.rint(steps)) <= 2.0**-44 * np.abs(steps)
+
+
+def order_error(
+    node: Node,
+    unit: float,
+    terms: np.ndarray | int,
+    magnitudes: np.ndarray,
+    radii: np.ndarray | float,
+    representable: np.ndarray,
+) -> np.ndarray:
+    """The most that the order of a sum can change it.
+
+    Where every partial sum of the terms' middles is representable, an addition can at most round
+    away the terms' own error. This is what lets small integers expose one lost term at any width.
+    """
+    general = terms * unit * magnitudes
+    tight = 2 * unit * magnitudes * (np.sqrt(terms) if _is_scaled(node) else 1) + radii
+    return np.where(representable, np.minimum(general, tight), general)
+
+
+def finite_part(x: Interval) -> Interval:
+    if x.finite:
+        return x
+    low = np.where(np.isfinite(x.low), x.low, np.where(np.isfinite(x.high), x.high, 0))
+    return Interval(low, np.where(np.isfinite(x.high), x.high, low))
+
+
+def with_non_finite(result: Interval, may: list[np.ndarray], must: list[np.ndarray]) -> Interval:
+    """A sum of finite parts, given where terms may and must be -inf, +inf and NaN."""
+    (may_fall, may_rise, may_nan), (falls, rises, is_nan) = may, must
+    is_nan = is_nan | falls & rises
+    low = np.where(rises, np.inf, np.where(may_fall, -np.inf, result.low))
+    high = np.where(falls, -np.inf, np.where(may_rise, np.inf, result.high))
+    nan = result.nan | may_nan | may_fall & may_rise
+    return Interval(np.where(is_nan, np.nan, low), np.where(is_nan, np.nan, high), nan)
+
+
+def finished_sum(
+    step: Step, exact: Interval, error: np.ndarray, magnitudes: np.ndarray
+) -> Interval:
+    result = step.rounded(exact, step.storage, error)
+    # Some order of the terms may overflow on the way, whatever their sum.
+    overflows = magnitudes > float_format(accumulator(step.node)).largest
+    if overflows.any():
+        low, high = (
+            np.where(overflows, -np.inf, result.low),
+            np.where(overflows, np.inf, result.high),
+        )
+        return Interval(low, high, overflows)
+    return result
+
+
+def sum_bounds(step: Step, x: Interval, total: Map, spread: Map) -> Interval:
+    """`total` sums an array of terms, and `spread` hands each sum's value back to its terms."""
+    part = finite_part(x)
+    exact = Interval(total(part.low), total(part.high))
+    if not is_float(step.node.dtype):
+        return step.wrapped(exact)
+    magnitudes = total(part.magnitude)
+    terms = total(part.magnitude != 0)
+    grid = spread(finest_exact_grid(magnitudes, step.fine / step.tolerance.slack))
+    representable = total(~_on_grid((part.low + part.high) / 2, grid)) == 0
+    radii = (exact.high - exact.low) / 2
+    error = order_error(step.node, step.fine, terms, magnitudes, radii, representable)
+    result = finished_sum(step, exact, np.where(terms > 1, error, 0), magnitudes)
+    if x.finite and not x.nan.any():
+        return result
+    may = [x.low == -np.inf, x.high == np.inf, np.broadcast_to(x.nan, x.low.shape)]
+    must = [x.high == -np.inf, x.low == np.inf, x.must_be_nan]
+    return with_non_finite(result, [total(m) > 0 for m in may], [total(m) > 0 for m in must])
+
+
+def _sum(node: Node, x: np.ndarray) -> np.ndarray:
+    return np.asarray(widen(x).sum(axis=tuple(node.params["axes"])))
+
+
+def _sum_bounds(step: Step, x: Interval) -> Interval:
+    axes = tuple(step.node.params["axes"])
+    return sum_bounds(step, x, lambda a: _sum(step.node, a), lambda a: np.expand_dims(a, axes))
+
+
+def _cumsum(node: Node, x: np.ndarray) -> np.ndarray:
+    axis = node.params["axis"]
+    if node.params["reverse"]:
+        return np.flip(np.cumsum(np.flip(widen(x), axis), axis), axis)
+    return np.cumsum(widen(x), axis)
+
+
+def _cumsum_bounds(step: Step, x: Interval) -> Interval:
+    def coarsest(grids: np.ndarray) -> np.ndarray:
+        return grids.max(axis=step.node.params["axis"], keepdims=True, initial=0)
+
+    return sum_bounds(step, x, lambda a: _cumsum(step.node, a), coarsest)
+
+
+RULES = {
+    "reduce_sum": Rule(_sum, on_intervals(_sum_bounds)),
+    "cumsum": Rule(_cumsum, on_intervals(_cumsum_bounds)),
+}

@@ -1,0 +1,45 @@
+"""Every exception that the oracle raises, and the wording that they share."""
+
+import difflib
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class OracleError(Exception):
+    """The call, a declaration or a file is wrong. It says nothing about a kernel."""
+
+
+class DeclarationError(OracleError):
+    """An op or a subject is declared in a way that cannot be run."""
+
+
+class Mismatch(AssertionError):
+    """A result is not one that a right kernel could give, or the comparison proved nothing."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> str:
+    """A message about a name that is not among `known`, with the nearest one that is."""
+    known = list(known)
+    nearest = difflib.get_close_matches(str(name), known, n=1)
+    advice = f"did you mean {nearest[0]!r}?" if nearest else f"known: {', '.join(known) or 'none'}"
+    return f"unknown {what} {name!r}; {advice}"
+
+
+def describe(error: BaseException) -> str:
+    """An exception from a user's code, with the innermost line that is theirs."""
+    text = str(error) if isinstance(error, OracleError) else f"{type(error).__name__}: {error}"
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users(f.filename)]
+    return f"{short_path(frames[-1].filename)}:{frames[-1].lineno}: {text}" if frames else text
+
+
+def is_users(place: str) -> bool:
+    """Whether a file's name, or a line that holds one, is of neither the oracle nor a library."""
+    others = (f"{Path(__file__).parent}/", "site-packages", "/lib/python", "<string>", "<frozen")
+    return not any(part in place for part in others)
+
+
+def short_path(path: str | Path) -> str:
+    """A path as the user would type it here."""
+    whole = Path(path).absolute()
+    return str(whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole)

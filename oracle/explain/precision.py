@@ -1,0 +1,59 @@
+"""Experiments that judge the same outputs again, against a reference that rounds otherwise."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from oracle.envelope.rules.casts import narrows
+from oracle.judge.compare import first_miss
+from oracle.judge.expected import Expected
+from oracle.trial import Attempt
+
+# From the least loosening to the most: what the kernel does, its entry, and the same as settings.
+_ENTRIES = [
+    ("rounds matmul operands to TF32", "matmul: {operands: tf32}", {"operands": "tf32"}),
+    ("holds intermediates in float16", "compute: float16", {"compute": "float16"}),
+    ("holds intermediates in bfloat16", "compute: bfloat16", {"compute": "bfloat16"}),
+]
+
+
+def precision_hints(op_name: str, attempts: Sequence[Attempt]) -> Iterator[str]:
+    """A hint must account for every one of `attempts`, since a small case may fit by chance."""
+
+    def passes(change: Callable[[Expected, Any], Expected], how: Any) -> bool:
+        return not any(first_miss(change(a.expected, how), a.result) for a in attempts)
+
+    first = attempts[0].expected
+    if any(tolerance.rule != "envelope" for tolerance in first.tolerances.values()):
+        return
+
+    casts = [node for node in first.graph.nodes if narrows(node) and node.users]
+    places = list(dict.fromkeys((node.dtype.name, node.source) for node in casts))
+    everywhere = [
+        [p for p in places if p[0] == dtype] for dtype in dict.fromkeys(p[0] for p in places)
+    ]
+    for chosen in [[place] for place in places] + [p for p in everywhere if len(p) > 1]:
+        if passes(_without_casts, chosen):
+            yield (
+                f"passes if the reference does not round to {chosen[0][0]} at "
+                f"{', '.join(source for _, source in chosen)}: the kernel leaves that rounding out"
+            )
+            return
+
+    for meaning, entry, settings in _ENTRIES:
+        if passes(_loosened, settings):
+            yield (
+                f"passes if it {meaning}. If it is meant to, say so in tolerances.yaml:\n"
+                f"  ops: {{{op_name}: {{{entry}, why: ...}}}}"
+            )
+            return
+
+
+def _without_casts(expected: Expected, places: list[tuple[str, str]]) -> Expected:
+    casts = (node for node in expected.graph.nodes if narrows(node) and node.users)
+    return replace(expected, skipped_casts={n for n in casts if (n.dtype.name, n.source) in places})
+
+
+def _loosened(expected: Expected, settings: dict) -> Expected:
+    tolerances = {name: replace(t, **settings) for name, t in expected.tolerances.items()}
+    return replace(expected, tolerances=tolerances)

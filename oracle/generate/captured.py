@@ -1,0 +1,138 @@
+"""Fitting a file's tensors to an op: which dimensions and scalars they imply."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from oracle.declare.inputs import Array, Offsets, Scalar, Size
+from oracle.declare.op import Op
+from oracle.declare.shapes import Axis
+from oracle.dtypes import is_float
+from oracle.errors import OracleError
+
+from .case import Case
+from .casefile import CaseFile
+
+
+def is_for(op: Op, file: CaseFile) -> bool:
+    """A saved case names its op. A plain file is for any op whose inputs it holds."""
+    if file.header.op is not None:
+        return file.header.op == op.name
+    return set(op.arrays) <= set(file.arrays) <= set(op.inputs)
+
+
+def cases_in(op: Op, file: CaseFile) -> list[Case]:
+    """One case for each choice of the scalars that the file leaves open, if its shapes fit."""
+    try:
+        if not set(op.arrays) <= set(file.arrays) <= set(op.inputs):
+            raise OracleError(f"it holds ({', '.join(file.arrays)}), not ({', '.join(op.arrays)})")
+        arrays = {name: file.arrays[name] for name in op.arrays}
+        given = _given_scalars(op, file)
+        for name, array in arrays.items():
+            _require_values(op, name, array, arrays)
+        cases, reasons = [], []
+        open_choices = {n: [given[n]] if n in given else own for n, own in op.choices.items()}
+        for values in product(*open_choices.values()):
+            try:
+                cases.append(
+                    _fit(op, file, arrays, given | dict(zip(op.choices, values, strict=True)))
+                )
+            except OracleError as reason:
+                reasons.append(reason)
+        if not cases:
+            raise reasons[0]
+    except OracleError as error:
+        raise OracleError(f"{file.path} does not fit {op.name}: {error}") from None
+    return cases
+
+
+def _given_scalars(op: Op, file: CaseFile) -> dict[str, Any]:
+    """From the header, or from tensors of one element."""
+    given = {name: value for name, value in file.header.scalars.items() if name in op.inputs}
+    for name in set(file.arrays) - set(op.arrays):
+        if file.arrays[name].size != 1:
+            raise OracleError(f"{name} is a scalar, but has shape {list(file.arrays[name].shape)}")
+        given[name] = file.arrays[name].item()
+    if wrong := [name for name, value in given.items() if not isinstance(value, Scalar)]:
+        raise OracleError(f"{wrong[0]} must be a scalar")
+    return given
+
+
+def _fit(op: Op, file: CaseFile, arrays: Mapping[str, np.ndarray], scalars: dict[str, Any]) -> Case:
+    equations: list[tuple[Axis, int]] = []
+    for name, spec in op.inputs.items():
+        if isinstance(spec, Size) and isinstance(scalars.get(name), int):
+            equations.append((spec.size, scalars[name]))
+        if isinstance(spec, Offsets) and arrays[name].size:
+            equations.append((spec.total, int(arrays[name].flat[-1])))
+    for name, spec in op.arrays.items():
+        if not spec.shape.function and len(spec.shape.axes) != arrays[name].ndim:
+            raise OracleError(f"{name} has shape {list(arrays[name].shape)}, not [{spec.shape}]")
+        equations += zip(spec.shape.axes, arrays[name].shape, strict=False)
+
+    sizes = _solve(equations, {**file.header.dims, **{n: scalars[n] for n in op.choices}})
+    if missing := [name for name in op.dims if name not in sizes]:
+        raise OracleError(f"its shapes do not tell {missing[0]}")
+    dims = {name: sizes[name] for name in op.dims}
+    for name, spec in op.arrays.items():
+        if arrays[name].shape != spec.shape(sizes):
+            found, wanted = list(arrays[name].shape), list(spec.shape(sizes))
+            raise OracleError(f"{name} has shape {found}, but [{spec.shape}] is {wanted} here")
+    for axis, size in equations:
+        if axis(sizes) != size:
+            raise OracleError(f"{axis.text} is {axis(sizes)} in one input and {size} in another")
+    scalars |= {
+        name: spec.size(sizes) for name, spec in op.inputs.items() if isinstance(spec, Size)
+    }
+
+    repeat = file.header.repeat
+    if repeat and not 0 < dims.get(repeat.dim, 0) < repeat.size:
+        raise OracleError(f"it cannot repeat along {repeat.dim} to {repeat.size}")
+    case = Case(arrays, scalars, dims, file.header.layouts, file.cotangents, repeat)
+    for name, size in case.full_dims.items():
+        if not op.dims[name].admits(size, scalars):
+            raise OracleError(f"{name} is {size}, but is declared as {op.dims[name]}")
+    if op.where and not op.where({**case.full_dims, **scalars}):
+        raise OracleError(f"the op's `where` rules out {case.full_dims}")
+    return case
+
+
+def _solve(equations: list[tuple[Axis, int]], sizes: dict[str, Any]) -> dict[str, Any]:
+    """Find one unknown at a time: bare names first, then the least value that fits a formula."""
+    pending = sorted(equations, key=lambda equation: not equation[0].text.isidentifier())
+    for _ in pending:
+        for axis, size in pending:
+            if len(unknowns := [name for name in axis.names if name not in sizes]) == 1:
+                sizes[unknowns[0]] = _least_that_gives(axis, size, unknowns[0], sizes)
+                break
+    return sizes
+
+
+def _least_that_gives(axis: Axis, size: int, name: str, sizes: dict[str, Any]) -> int:
+    return bisect_left(range(2**40), size, key=lambda value: axis({**sizes, name: value}))
+
+
+def _require_values(op: Op, name: str, array: np.ndarray, arrays: Mapping[str, np.ndarray]) -> None:
+    """Outside the declared inputs, a kernel owes nothing, so a verdict would mean nothing."""
+    spec = op.arrays[name]
+    if isinstance(spec, Offsets) and (
+        array.dtype != np.int32 or np.any(np.diff(array.ravel(), prepend=0) < 0)
+    ):
+        raise OracleError(f"{name} must be int32, sorted, and not negative")
+    if not isinstance(spec, Array):
+        return
+    dtypes = [arrays[spec.dtype_of].dtype.name] if spec.dtype_of else spec.dtypes
+    if array.dtype.name not in dtypes:
+        raise OracleError(f"{name} is {array.dtype}, not {' or '.join(dtypes)}")
+    values = array.astype(np.float64)
+    if is_float(array.dtype):
+        found = {"nan": np.isnan(values), "inf": values == np.inf, "-inf": values == -np.inf}
+        for special, where in found.items():
+            if where.any() and special not in spec.specials:
+                raise OracleError(f"{name} holds {special}, which is not among its specials")
+    finite = values[np.isfinite(values)]
+    if spec.range and np.any((finite < spec.range[0]) | (finite > spec.range[1])):
+        raise OracleError(f"{name} goes outside its range, {spec.range}")

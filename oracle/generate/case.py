@@ -1,0 +1,44 @@
+"""A recipe says how to make a case. A case is the inputs themselves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An input missing from `layouts` is contiguous, and one missing from `values` is normal."""
+
+    dims: Mapping[str, int]
+    scalars: Mapping[str, Any]
+    dtypes: Mapping[str, str]
+    layouts: Mapping[str, str] = field(default_factory=dict)
+    values: Mapping[str, str] = field(default_factory=dict)
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """The kernel is given the case's arrays over and over along `dim`, to a length of `size`."""
+
+    dim: str
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """`dims` are those of `arrays`, and `layouts` holds only those that are not contiguous."""
+
+    arrays: Mapping[str, np.ndarray]
+    scalars: Mapping[str, Any]
+    dims: Mapping[str, int]
+    layouts: Mapping[str, str] = field(default_factory=dict)
+    cotangents: Mapping[str, np.ndarray] = field(default_factory=dict)
+    repeat: Repeat | None = None
+
+    @property
+    def full_dims(self) -> dict[str, int]:
+        """The dimensions that the kernel sees."""
+        return {**self.dims, **({self.repeat.dim: self.repeat.size} if self.repeat else {})}

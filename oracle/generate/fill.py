@@ -1,0 +1,141 @@
+"""From a recipe to a case."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from oracle.declare.inputs import Array, Derived, Offsets, Size
+from oracle.declare.op import Op
+from oracle.declare.shapes import Sizes
+from oracle.declare.subject import Subject
+from oracle.dtypes import DTYPES
+from oracle.envelope.graph import ArrayType, Graph, trace
+from oracle.errors import DeclarationError, describe
+
+from .case import Case, Recipe
+from .layouts import is_unusual
+from .values import make_offsets, make_values
+
+_COTANGENT = Array("")
+
+
+def fill(op: Op, subject: Subject, recipe: Recipe) -> Case:
+    case = fill_inputs(op, recipe)
+    graph = graph_of(op, subject.grad, case)
+    if "constants" in recipe.values.values():
+        case = fill_inputs(op, recipe, graph.constants)
+    # A sum stays exact only if all that enters it is whole.
+    family = "integers" if set(recipe.values.values()) == {"integers"} else "normal"
+    return with_layouts(
+        subject, graph, with_cotangents(graph, case, recipe.seed, family), recipe.layouts
+    )
+
+
+def fill_inputs(op: Op, recipe: Recipe, constants: Sequence[float] = ()) -> Case:
+    sizes = Sizes({**recipe.dims, **recipe.scalars})
+    scalars = dict(recipe.scalars)
+    arrays: dict[str, np.ndarray] = {}
+    for name, spec in op.inputs.items():
+        rng = _rng(recipe.seed, name)
+        if isinstance(spec, Size):
+            scalars[name] = spec.size(sizes)
+        elif isinstance(spec, Array):
+            dtype = DTYPES[recipe.dtypes[op.dtype_source(name)]]
+            family = recipe.values.get(name, "normal")
+            arrays[name] = make_values(rng, spec, spec.shape(sizes), dtype, family, constants)
+        elif isinstance(spec, Offsets):
+            arrays[name] = make_offsets(rng, spec.shape(sizes)[0], spec.total(sizes))
+        elif isinstance(spec, Derived):
+            arrays[name] = _derive(f"{op.name}: {name}", spec, rng, sizes, {**scalars, **arrays})
+    return Case(arrays, scalars, dict(recipe.dims))
+
+
+def with_cotangents(graph: Graph, case: Case, seed: int = 0, family: str = "normal") -> Case:
+    """Random cotangents for the outputs that have none. All ones would hide a mishandled one."""
+    cotangents = {}
+    for name, (shape, dtype) in graph.cotangents.items():
+        given = case.cotangents.get(name)
+        if given is not None and (given.shape, given.dtype) != (shape, dtype):
+            raise DeclarationError(f"the cotangent of {name} must be {dtype}{list(shape)}")
+        rng = _rng(seed, f"cotangent:{name}")
+        cotangents[name] = (
+            make_values(rng, _COTANGENT, shape, dtype, family) if given is None else given
+        )
+    return replace(case, cotangents=cotangents)
+
+
+def with_layouts(subject: Subject, graph: Graph, case: Case, wanted: Mapping[str, str]) -> Case:
+    """Those of the wanted layouts that make a difference at this case's shapes."""
+    shapes = {name: array.shape for name, array in case.arrays.items()}
+    shapes |= {
+        name: graph.outputs[output].shape for name, output in buffers(subject, graph).items()
+    }
+    layouts = {name: wanted.get(name, subject.layouts[name][0]) for name in shapes}
+    return replace(case, layouts={n: x for n, x in layouts.items() if is_unusual(x, shapes[n])})
+
+
+def buffers(subject: Subject, graph: Graph) -> dict[str, str]:
+    """The output that each of a subject's `out` parameters receives."""
+    if not subject.out or set(subject.out) == set(graph.outputs):
+        return {name: name for name in subject.out}
+    if len(subject.out) != len(graph.outputs):
+        raise DeclarationError(
+            f"{subject.name}: out= must name one parameter for each of ({', '.join(graph.outputs)})"
+        )
+    return dict(zip(subject.out, graph.outputs, strict=True))
+
+
+def decoy_for(op: Op, case: Case) -> Mapping[str, np.ndarray]:
+    """Other valid inputs of the same shapes. Run first, they expose a result that is cached."""
+    dtypes = {name: case.arrays[name].dtype.name for name in op.dtype_choices}
+    scalars = {name: case.scalars[name] for name in op.choices}
+    arrays = fill_inputs(op, Recipe(case.dims, scalars, dtypes, seed=2**32)).arrays
+    fits = all(arrays[name].dtype == array.dtype for name, array in case.arrays.items())
+    return arrays if fits else case.arrays
+
+
+def graph_of(op: Op, grad: tuple[str, ...], case: Case, **dims: int) -> Graph:
+    """The reference traced at a case's shapes, or with some of its `dims` changed."""
+    sizes = {**case.dims, **case.scalars, **dims}
+    types = tuple((n, (op.arrays[n].shape(sizes), a.dtype)) for n, a in case.arrays.items())
+    # With their types, since 1, 1.0 and True are equal but do not trace alike.
+    return _trace(op, grad, types, tuple((n, type(v), v) for n, v in case.scalars.items()))
+
+
+@lru_cache(maxsize=64)
+def _trace(
+    op: Op,
+    grad: tuple[str, ...],
+    types: tuple[tuple[str, ArrayType], ...],
+    typed_scalars: tuple[tuple[str, type, Any], ...],
+) -> Graph:
+    scalars = {name: value for name, _, value in typed_scalars}
+    try:
+        return trace(lambda arrays: op.reference(arrays | scalars), dict(types), grad)
+    except DeclarationError as error:
+        raise DeclarationError(f"{op.name}: {error}") from None
+
+
+def _derive(
+    who: str, spec: Derived, rng: np.random.Generator, sizes: Sizes, earlier: dict[str, Any]
+) -> np.ndarray:
+    wanted = earlier if spec.needs is None else {name: earlier[name] for name in spec.needs}
+    try:
+        array = np.asarray(spec.build(rng, sizes, **wanted))
+    except Exception as error:
+        raise DeclarationError(f"{who} cannot be built at {sizes}: {describe(error)}") from None
+    if array.shape != spec.shape(sizes) or array.dtype.name not in DTYPES:
+        raise DeclarationError(
+            f"{who} was built as {array.dtype}{list(array.shape)}, but is declared as "
+            f"[{spec.shape}], which is {list(spec.shape(sizes))} at {sizes}"
+        )
+    return array
+
+
+def _rng(seed: int, name: str) -> np.random.Generator:
+    """A stream for each input, so that changing one input leaves the others as they were."""
+    return np.random.default_rng([seed, zlib.crc32(name.encode())])

@@ -1,0 +1,152 @@
+"""The gate's recipes: the same on every run with the same seed, and small ones first."""
+
+import random
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+from oracle.declare.inputs import Array
+from oracle.dtypes import dtype_name
+from oracle.errors import DeclarationError
+
+from .case import Recipe
+from .domain import Domain
+from .values import families_of
+
+RANDOM_CASES = 24
+RANDOM_ELEMENTS = 2**15
+
+# In steps of the dimension. 12 elements of bfloat16 make a row that is not a multiple of 16 bytes.
+SMALL = (1, 2, 3, 3, 4, 5, 7, 8, 12, 17, 33)
+TINY = (1, 2, 2, 3)
+STRIDED = (3, 4, 5)  # enough rows for the last to lie far away
+
+
+def gate_recipes(domain: Domain, seed: int, count: int | None = None) -> list[Recipe]:
+    """The whole sweep, or `count` recipes: spread over the sweep, or it and then random ones."""
+    plan = _Plan(domain, random.Random(f"{seed} {domain.op.name}"))
+    sweep = [r for r in (*plan.values(), *plan.layouts(), *plan.edges()) if r]
+    if not sweep and not (domain.subject.dims or domain.subject.supports):
+        raise DeclarationError(f"{domain.op.name}: found no sizes that satisfy its dims and where")
+    count = len(sweep) + RANDOM_CASES if count is None else count
+    if count < len(sweep) or not sweep:
+        return [sweep[index * len(sweep) // count] for index in range(min(count, len(sweep)))]
+    while len(sweep) < count:
+        sweep.append(plan.anything() or replace(plan.rng.choice(sweep), seed=plan.seed()))
+    return sweep
+
+
+def example_recipes(domain: Domain, seed: int) -> list[Recipe]:
+    """The op's production sizes. What an example leaves open takes its first declared choice."""
+    recipes = []
+    for example in domain.op.examples:
+        dims = {name: example[name] for name in domain.op.dims}
+        scalars = {name: example.get(name, own[0]) for name, own in domain.op.choices.items()}
+        choices = domain.subject.dtypes
+        dtypes = {name: dtype_name(example.get(name, own[0])) for name, own in choices.items()}
+        if domain.admits(dims, scalars) and all(dtypes[name] in choices[name] for name in choices):
+            recipes.append(Recipe(dims, scalars, dtypes, seed=seed))
+    return recipes
+
+
+class _Plan:
+    def __init__(self, domain: Domain, rng: random.Random) -> None:
+        self.domain, self.rng = domain, rng
+        arrays = domain.op.arrays.items()
+        self.families = {n: families_of(spec) for n, spec in arrays if isinstance(spec, Array)}
+        self.choices: dict[str, Sequence[Any]] = {**domain.op.choices, **domain.subject.dtypes}
+        self.decks: dict[str, list[Any]] = {}
+
+    def values(self) -> Iterator[Recipe | None]:
+        """Each family with each dtype and scalar, in all inputs at once and in each alone."""
+        rounds = max([2, *map(len, self.choices.values())])
+        for family in dict.fromkeys(
+            f for own in self.families.values() or [["normal"]] for f in own
+        ):
+            takers = [name for name, own in self.families.items() if family in own]
+            self.decks.clear()
+            for names in [takers] * rounds + [[name] for name in takers if len(takers) > 1]:
+                yield self._recipe(SMALL, values=dict.fromkeys(names, family))
+
+    def layouts(self) -> Iterator[Recipe | None]:
+        """Each layout in each array alone, then in all that take it."""
+        allowed = self.domain.subject.layouts
+        for layout in dict.fromkeys(
+            x for own in allowed.values() for x in own if x != "contiguous"
+        ):
+            takers = [name for name, own in allowed.items() if layout in own]
+            for names in [[name] for name in takers] + [takers]:
+                yield self._recipe(STRIDED, layouts=dict.fromkeys(names, layout))
+
+    def edges(self) -> Iterator[Recipe | None]:
+        """Each dimension's edges with the others tiny, in order of size."""
+        sweeps = [self._edges_of(name) for name in self.domain.op.dims]
+        return (recipe for recipes in zip_longest(*sweeps) for recipe in recipes)
+
+    def anything(self) -> Recipe | None:
+        values = {name: self.rng.choice(own) for name, own in self.families.items()}
+        allowed = self.domain.subject.layouts.items()
+        layouts = {n: self.rng.choice(own) for n, own in allowed if self.rng.random() < 0.3}
+        steps = [int(2 ** self.rng.uniform(0, 10)) for _ in range(8)]
+        for _ in range(8):
+            recipe = self._recipe(steps, values=values, layouts=layouts)
+            if recipe and self.domain.elements(recipe.dims, recipe.scalars) <= RANDOM_ELEMENTS:
+                return recipe
+            steps = [step // 2 + 1 for step in steps]
+        return None
+
+    def seed(self) -> int:
+        return self.rng.getrandbits(32)
+
+    def _edges_of(self, name: str) -> Iterator[Recipe | None]:
+        choices = self.domain.op.choices.items()
+        settings = [{}] + [{key: value} for key, own in choices for value in own]
+        first = {key: own[0] for key, own in choices}
+        sizes = {size for extra in settings for size in self.domain.edges(name, first | extra)}
+        for size in sorted(sizes):
+            # One element in a tile of its own is where a term gets lost; small integers show it.
+            past_a_tile = size > 32 and (size - 1).bit_count() == 1
+            common = [f for own in self.families.values() for f in own if f != "zero"] or ["normal"]
+            for family in [self._deal("family", list(dict.fromkeys(common)))] + [
+                "integers"
+            ] * past_a_tile:
+                values = {n: family for n, own in self.families.items() if family in own}
+                yield self._recipe(TINY, {name: size}, values=values)
+
+    def _deal(self, name: str, choices: Sequence[Any]) -> Any:
+        """From a shuffled deck, so that every choice comes up before any comes twice."""
+        if not self.decks.get(name):
+            self.decks[name] = self.rng.sample(list(choices), len(choices))
+        return self.decks[name].pop()
+
+    def _recipe(
+        self, steps: Sequence[int], fixed: Mapping[str, int] = {}, **rest: Mapping[str, str]
+    ) -> Recipe | None:
+        """One with the `fixed` sizes, and others about `steps` long, if the domain has one."""
+        op = self.domain.op
+        chosen = {name: self._deal(f"input {name}", own) for name, own in self.choices.items()}
+        dtypes = {name: chosen[name] for name in self.domain.subject.dtypes}
+        for attempt in range(400):
+            scalars = {
+                name: chosen[name] if attempt < 20 else self.rng.choice(own)
+                for name, own in op.choices.items()
+            }
+            # A predicate may want sizes that are large, equal, or multiples of one another.
+            wider = [2 ** self.rng.randrange(attempt // 30 + 1) for _ in range(attempt // 20)]
+            dims = dict(fixed)
+            for name in (name for name in op.dims if name not in fixed):
+                echo = (
+                    self.rng.choice([*dims.values(), 0]) if attempt % 4 == 3 and attempt > 20 else 0
+                )
+                dims[name] = echo or self._size(name, scalars, self.rng.choice([*steps, *wider]))
+            if self.domain.admits(dims, scalars):
+                dims = {name: dims[name] for name in op.dims}
+                return Recipe(dims, scalars, dtypes, seed=self.seed(), **rest)
+        return None
+
+    def _size(self, name: str, scalars: Mapping[str, Any], steps: int) -> int:
+        sizes = self.domain.sizes(name, scalars)
+        sizes = sizes[bisect_left(sizes, 1) :] or sizes
+        return sizes[(steps - 1) % len(sizes)] if sizes else -1

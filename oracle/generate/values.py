@@ -1,0 +1,191 @@
+"""Families of values, each aimed at a kind of fault."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oracle.declare.inputs import Array
+from oracle.dtypes import float_format, is_float
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One array to be filled, seen as rows of its last axis."""
+
+    rng: np.random.Generator
+    shape: tuple[int, int]
+    dtype: np.dtype
+    spec: Array
+    constants: Sequence[float]  # the reference's own
+
+    def normal(self) -> np.ndarray:
+        return self.rng.standard_normal(self.shape)
+
+    def integers(self, low: int, high: int) -> np.ndarray:
+        return self.rng.integers(low, high, self.shape, endpoint=True).astype(np.float64)
+
+    def signs(self) -> np.ndarray:
+        return self.integers(0, 1) * 2 - 1
+
+    def some(self, share: float) -> np.ndarray:
+        """About this share of the elements, and at least one."""
+        chosen = self.rng.random(self.shape) < share
+        chosen.flat[self.rng.integers(chosen.size)] = True
+        return chosen
+
+    def runs(self) -> np.ndarray:
+        """In most rows, one run: the whole row, or an aligned block of it."""
+        rows, cols = self.shape
+        length = 2 ** self.rng.integers(0, cols.bit_length() + 1, (rows, 1))
+        length[self.rng.random(rows) < 0.25] = cols
+        block = self.rng.integers(0, cols, (rows, 1)) // length
+        touched = self.rng.random((rows, 1)) < 0.6
+        touched[self.rng.integers(rows)] = True
+        return touched & (np.arange(cols) // length == block)
+
+    @property
+    def large(self) -> float:
+        """A mean that dwarfs a spread of 1, in a type that can still hold both."""
+        return min(1000.0, 0.4 / float_format(self.dtype).unit)
+
+
+def _spike(draw: Draw) -> np.ndarray:
+    """One in each row: first, last, or just past a tile's edge."""
+    rows, cols = draw.shape
+    places = [0, cols - 1, cols - 1, *[2**k for k in range((cols - 1).bit_length())][-3:]]
+    values = draw.normal()
+    values[np.arange(rows), draw.rng.choice(places, rows)] = draw.rng.choice([-100, 100, 100], rows)
+    return values
+
+
+def _ties(draw: Draw) -> np.ndarray:
+    """Values half way between two of a narrower float, and their nearest neighbours."""
+    bits = draw.rng.choice([3, 4, 4, 8, 8, 11], draw.shape)  # E5M2, E4M3, bfloat16, float16
+    odd = 2 * np.floor(draw.rng.uniform(2.0 ** (bits - 1), 2.0**bits)) + 1
+    ties = draw.signs() * odd * 2.0 ** (draw.integers(-2, 2) - bits)
+    return _nudged(draw, ties, 0.3)
+
+
+def _constants(draw: Draw) -> np.ndarray:
+    """At and around the reference's constants, such as a clamp at 10, and the range's ends."""
+    marks = [c for c in draw.constants if c == 0 or 1e-12 <= abs(c) <= 1e4]
+    marks += [end for end in draw.spec.range or () if np.isfinite(end)]
+    marks = marks or [1.0]
+    # Whole rows near one mark matter too: a floor on a row's maximum acts only then.
+    by_row = draw.rng.random((draw.shape[0], 1)) < 0.5
+    near = np.where(
+        by_row, draw.rng.choice(marks, by_row.shape), draw.rng.choice(marks, draw.shape)
+    )
+    factors = draw.rng.choice([1, 1, 1, 0.5, 0.9, 1.1, 2], draw.shape)
+    return _nudged(draw, near * factors * draw.signs(), 0.5)
+
+
+def _nudged(draw: Draw, values: np.ndarray, share: float) -> np.ndarray:
+    step = 1.5 * float_format(draw.dtype).unit  # rounds to the next value, in any binade
+    return np.where(draw.some(share), values * (1 + step * draw.signs()), values)
+
+
+def _extreme(draw: Draw) -> np.ndarray:
+    """Any exponent, with each row's values close enough together to matter to one another."""
+    format = float_format(draw.dtype)
+    least, most = int(np.log2(format.least)), int(np.log2(format.largest))
+    tops = draw.rng.integers(least, most + 1, (draw.shape[0], 1))
+    ends = draw.rng.choice([least + 4, int(np.log2(format.tiny)) + 6, most], tops.shape)
+    tops = np.where(draw.rng.random(tops.shape) < 0.6, ends, tops)
+    return draw.signs() * draw.rng.uniform(1, 2, draw.shape) * 2.0 ** (tops - draw.integers(0, 12))
+
+
+def _wide(draw: Draw) -> np.ndarray:
+    reach = min(12, int(np.log2(float_format(draw.dtype).largest)) // 3)
+    return draw.normal() * 2.0 ** draw.integers(-reach, reach)
+
+
+FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
+    "normal": Draw.normal,
+    "large": lambda draw: 30 * draw.normal(),
+    "small": lambda draw: 1e-3 * draw.normal(),
+    "large_mean": lambda draw: draw.large + draw.normal(),
+    "negative": lambda draw: -20 + 0.1 * draw.normal(),
+    "constant": lambda draw: np.full(draw.shape, draw.rng.choice([0.7, 1.0, -0.3, 3.0])),
+    "zero": lambda draw: np.zeros(draw.shape),
+    "zero_runs": lambda draw: draw.normal() * ~draw.runs(),  # zeros of both signs
+    "integers": lambda draw: draw.integers(1, 3) * draw.signs(),
+    "large_integers": lambda draw: np.floor(draw.large) + draw.integers(-3, 3),
+    "spike": _spike,
+    "wide": _wide,
+    "ties": _ties,
+    "constants": _constants,
+}
+
+
+def families_of(spec: Array) -> list[str]:
+    """Each special that an input declares is a family of its own."""
+    return [*FAMILIES, *spec.specials]
+
+
+def make_values(
+    rng: np.random.Generator,
+    spec: Array,
+    shape: Shape,
+    dtype: np.dtype,
+    family: str,
+    constants: Sequence[float] = (),
+) -> np.ndarray:
+    if 0 in shape:
+        return np.zeros(shape, dtype)
+    if not is_float(dtype):
+        return _whole_numbers(rng, spec, shape, dtype, family)
+    cols = shape[-1] if shape else 1
+    draw = Draw(rng, (int(np.prod(shape)) // cols, cols), dtype, spec, constants)
+    values = {**FAMILIES, "extreme": _extreme}.get(family, Draw.normal)(draw)
+    values = _into_range(draw, values)
+    if family in ("nan", "inf", "-inf"):
+        special = draw.runs() if rng.random() < 0.6 else draw.some(0.01)
+        values = np.where(special, float(family), values)
+    return values.astype(np.float32 if dtype.itemsize < 4 else dtype).astype(dtype).reshape(shape)
+
+
+def _into_range(draw: Draw, values: np.ndarray) -> np.ndarray:
+    """Mirror what lies outside the declared range into it, or else draw it afresh."""
+    largest = float_format(draw.dtype).largest
+    if draw.spec.range is None:
+        return np.clip(values, -largest, largest)
+    low, high = np.clip(np.asarray(draw.spec.range, np.float64), -largest, largest)
+    near_zero = np.clip(0, low, high)
+    fresh = draw.rng.uniform(max(low, near_zero - 100), min(high, near_zero + 100), draw.shape)
+    for replacement in -values, fresh:
+        values = np.where((low <= values) & (values <= high), values, replacement)
+    # The cast must not round a value out of the range.
+    ends = np.array([low, high]).astype(draw.dtype)
+    outside = np.array([float(ends[0]) < low, float(ends[1]) > high])
+    inward = np.nextafter(ends, np.array([largest, -largest]).astype(draw.dtype))
+    return np.clip(values, *np.where(outside, inward, ends).astype(np.float64))
+
+
+def _whole_numbers(
+    rng: np.random.Generator, spec: Array, shape: Shape, dtype: np.dtype, family: str
+) -> np.ndarray:
+    """Any value of a byte, and small ones of a wider type, unless a range says otherwise."""
+    limits = (0, 1) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    wanted = spec.range or (-256, 256)
+    low, high = int(np.ceil(max(wanted[0], limits[0]))), int(min(wanted[1], limits[1]))
+    if family == "zero":
+        return np.full(shape, min(max(0, low), high), dtype)
+    if family in ("constants", "spike", "wide", "extreme"):
+        ends = [low, min(low + 1, high), max(high - 1, low), high]
+        return np.asarray(rng.choice(np.array(ends, dtype), shape))
+    return np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
+
+
+def make_offsets(rng: np.random.Generator, groups: int, total: int) -> np.ndarray:
+    """Sorted ends. Groups are ragged, empty, or a whole number of tiles long."""
+    ends = rng.integers(0, total, groups, endpoint=True)
+    ends -= ends % rng.choice([1, 1, 1, 16, 32], groups)
+    if groups > 1 and rng.random() < 0.5:
+        empty = rng.random(groups) < 0.3
+        ends = np.where(empty, rng.choice([0, total, *ends[:2]], groups), ends)
+    ends[-1:] = total
+    return np.sort(ends).astype(np.int32)

@@ -1,0 +1,55 @@
+"""Whether the cases that passed could have failed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from oracle.dtypes import float_format, is_float
+from oracle.envelope.interval import Interval
+
+from .compare import admits, overflowed
+from .expected import Expected
+
+
+@dataclass
+class Evidence:
+    """An output is proven once, in some case, zeros would not have passed for it."""
+
+    proven: set[str] = field(default_factory=set)
+    matter: set[str] = field(default_factory=set)  # outputs that were not always truly zero
+    overflowed: int = 0  # elements that proved nothing
+
+    @property
+    def unproven(self) -> list[str]:
+        return sorted(self.matter - self.proven)
+
+    def add(self, expected: Expected, outputs: Iterable[str]) -> None:
+        with np.errstate(all="ignore"):
+            for name in outputs:
+                allowed = expected.allowed[name]
+                if isinstance(allowed, Interval):
+                    self.overflowed += int(overflowed(allowed).sum())
+                if name not in self.proven:
+                    self._weigh(expected, name, Interval.of(allowed))
+
+    def _weigh(self, expected: Expected, name: str, allowed: Interval) -> None:
+        # NaN that must be there rules out zero too, but says nothing of the other elements.
+        numbers = ~allowed.must_be_nan
+        if (numbers & ~admits(allowed, np.zeros(allowed.low.shape))).any():
+            self.proven.add(name)
+            return
+        dtype = expected.graph.outputs[name].dtype
+        # A true zero comes out of float64 as noise, far below the width of its envelope.
+        noise = 2.0**-24 * np.fmin(allowed.high - allowed.low, 1)
+        tiny = float_format(dtype).least if is_float(dtype) else 0
+        negligible = np.abs(expected.true[name].astype(np.float64)) <= np.maximum(noise, tiny)
+        if (numbers & ~negligible).any():
+            self.matter.add(name)
+
+    @property
+    def reason(self) -> str:
+        return (
+            f"zeros would have passed for {', '.join(self.unproven)}: the envelope is wider than "
+            "the values. Try other input ranges, or a steadier formula in the reference."
+        )

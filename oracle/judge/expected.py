@@ -1,0 +1,62 @@
+"""What each output may be, under its own tolerance."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from oracle.declare.tolerances import Tolerance
+from oracle.dtypes import is_float
+from oracle.envelope.evaluate import envelope, exact_values, true_values
+from oracle.envelope.graph import Graph, Node, cotangent_key
+from oracle.envelope.interval import Interval, Value
+
+
+@dataclass(frozen=True, eq=False)
+class Expected:
+    """`skipped_casts` are casts of the reference to leave out, to try an explanation."""
+
+    graph: Graph
+    arrays: Mapping[str, np.ndarray]
+    cotangents: Mapping[str, np.ndarray]
+    tolerances: Mapping[str, Tolerance]
+    skipped_casts: Collection[Node] = ()
+
+    @cached_property
+    def allowed(self) -> dict[str, Value]:
+        by_tolerance = {t: self._under(t) for t in set(self.tolerances.values())}
+        return {name: by_tolerance[t][name] for name, t in self.tolerances.items()}
+
+    @cached_property
+    def true(self) -> dict[str, np.ndarray]:
+        return true_values(self.graph, self._inputs)
+
+    def zeros_have_signs(self, output: str) -> bool:
+        """JAX builds a gradient by adding to +0, which loses a sign that the maths keeps."""
+        return self.tolerances[output].rule == "exact" and not output.startswith("grad:")
+
+    @property
+    def _inputs(self) -> dict[str, np.ndarray]:
+        return {**self.arrays, **{cotangent_key(n): x for n, x in self.cotangents.items()}}
+
+    def _under(self, tolerance: Tolerance) -> Mapping[str, Value]:
+        if tolerance.rule == "exact":
+            return exact_values(self.graph, self._inputs)
+        if tolerance.rule == "allclose":
+            with np.errstate(all="ignore"):
+                return {
+                    name: Interval.of(x).widened(tolerance.rtol, tolerance.atol)
+                    if is_float(x.dtype)
+                    else x
+                    for name, x in self.true.items()
+                }
+        return envelope(self.graph, self._inputs, tolerance, self.skipped_casts)
+
+
+def leading_dtype(arrays: Mapping[str, np.ndarray]) -> str:
+    """The dtype by which a tolerance entry is chosen: that of the first float input."""
+    dtypes = [array.dtype for array in arrays.values()]
+    return next(
+        (dtype.name for dtype in dtypes if is_float(dtype)), dtypes[0].name if dtypes else ""
+    )

@@ -1,0 +1,54 @@
+"""What a check found. These are also the records of the JSON report."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Verdict = Literal["pass", "fail", "inconclusive", "not_run"]
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: str
+    message: str
+    output: str | None
+    dims: dict[str, int]
+    arrays: dict[str, str]  # such as "float32[1, 3]"
+    scalars: dict[str, Any]
+    layouts: dict[str, str]
+    hints: list[str]
+    shrink_seconds: float | None
+    case_file: str | None = None
+    command: str | None = None
+
+
+@dataclass(frozen=True)
+class Note:
+    """A case that was left out, or judged by a sample, and why or how."""
+
+    dims: dict[str, int]
+    text: str
+
+
+@dataclass
+class Result:
+    op: str
+    subject: str
+    verdict: Verdict = "not_run"
+    device: str = "none"
+    cases: int = 0
+    reason: str | None = None
+    failure: Failure | None = None
+    domain: list[str] = field(default_factory=list)  # how the subject narrows its op's
+    refused: dict[str, int] = field(default_factory=dict)  # cases, by layout
+    left_out: list[Note] = field(default_factory=list)
+    sampled: list[Note] = field(default_factory=list)
+    overflowed: int = 0
+    seconds: float = 0.0
+
+
+def exit_status(results: Iterable[Result]) -> int:
+    verdicts = {result.verdict for result in results}
+    if "fail" in verdicts:
+        return 1
+    return 0 if "pass" in verdicts and "inconclusive" not in verdicts else 3

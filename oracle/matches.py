@@ -1,0 +1,92 @@
+"""`assert_matches`: the envelope, for a result that an existing test has already computed."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .declare.results import match_result
+from .declare.tolerances import Entry, Policy, parse_entry
+from .dtypes import DTYPES, dtype_name, stands_for
+from .envelope.graph import trace
+from .errors import Mismatch, OracleError
+from .judge.compare import first_miss
+from .judge.evidence import Evidence
+from .judge.expected import Expected, leading_dtype
+from .run.messages import Sample
+
+
+def assert_matches(
+    actual: Any,
+    reference: Callable[..., Any],
+    *inputs: Any,
+    tolerance: str | Mapping[str, Any] | None = None,
+    **options: Any,
+) -> None:
+    """Raise `Mismatch` unless a right kernel could give `actual` for reference(*inputs, **options).
+
+    `reference` is any JAX function. Arrays may be torch's, JAX's or NumPy's. `tolerance` is
+    "exact", or an entry as in tolerances.yaml. It also raises where zeros would have passed.
+    """
+    __tracebackhide__ = True
+    _warn_of_uncorrected_interpreter()
+    # Tracing may start JAX's GPU back end, which would take most of the device's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    policy = Policy(Entry(), parse_entry(tolerance))
+    given = {f"input {index}": value for index, value in enumerate(inputs)} | options
+    given = {name: x.item() if isinstance(x, np.generic) else x for name, x in given.items()}
+    arrays = {name: _to_numpy(value) for name, value in given.items() if hasattr(value, "shape")}
+
+    def call(traced: dict[str, Any]) -> Any:
+        values = given | traced
+        return reference(*list(values.values())[: len(inputs)], **{n: values[n] for n in options})
+
+    graph = trace(call, {name: (array.shape, array.dtype) for name, array in arrays.items()})
+    policy.entry.require_names(policy.place, "outputs", graph.outputs)
+    try:
+        outputs = match_result(actual, list(graph.outputs))
+    except ValueError as error:
+        raise Mismatch(str(error)) from None
+    result = {}
+    for name, node in graph.outputs.items():
+        got = _to_numpy(outputs[name])
+        if got.shape != node.shape:
+            raise Mismatch(f"{name} has shape {list(got.shape)}, not {list(node.shape)}")
+        if not stands_for(got.dtype.name, node.dtype):
+            raise Mismatch(f"{name} is {got.dtype}, not {node.dtype}")
+        result[name] = Sample(got)
+
+    tolerances = {name: policy.tolerance("", leading_dtype(arrays), name) for name in result}
+    expected = Expected(graph, arrays, {}, tolerances)
+    if miss := first_miss(expected, result):
+        raise Mismatch(str(miss))
+    evidence = Evidence()
+    evidence.add(expected, result)
+    if evidence.unproven:
+        raise Mismatch(f"inconclusive: {evidence.reason}")
+
+
+def _to_numpy(value: Any) -> np.ndarray:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        dtype = DTYPES[dtype_name(value.dtype)]
+        bits = value.detach().cpu().view(getattr(torch, f"int{8 * dtype.itemsize}"))
+        return bits.numpy().view(dtype)
+    array = np.asarray(value)
+    if array.dtype.name not in DTYPES:
+        raise OracleError(f"expected a torch, JAX or NumPy array of real numbers, not {value!r}")
+    return array
+
+
+def _warn_of_uncorrected_interpreter() -> None:
+    triton = sys.modules.get("triton")
+    corrected = "oracle.run.interpreter.floats" in sys.modules
+    if triton and triton.knobs.runtime.interpret and not corrected:
+        warnings.warn(
+            "Triton's interpreter is on, and it gets bfloat16 and FP8 wrong, so a right kernel may "
+            "fail here. `oracle check` runs kernels in a corrected one.",
+            stacklevel=3,
+        )

@@ -1,0 +1,32 @@
+"""The JSON report. docs/formats.md describes it."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from oracle.files import write_atomically
+from oracle.judge.verdict import Result
+
+VERSION = 1
+
+
+def write_json(path: Path, results: Sequence[Result], seed: int, complete: bool) -> None:
+    report = {
+        "version": VERSION,
+        "seed": seed,
+        "complete": complete,
+        "results": msgspec.to_builtins(results),
+    }
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(_finite(report))) + b"\n")
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity or NaN, so such a scalar is written as text."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

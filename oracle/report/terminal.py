@@ -1,0 +1,105 @@
+"""Progress, results and tables in the terminal. A user's words stay text, never markup."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from oracle.declare.op import Op
+from oracle.declare.targets import Check
+from oracle.judge.verdict import Result
+
+from .wording import details, headline
+
+_STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow", "not_run": "yellow"}
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False)
+
+    def say(self, *parts: str | tuple[str, str]) -> None:
+        """One line, never broken, so that a command in it can be pasted."""
+        self._console.print(Text.assemble(*parts), soft_wrap=True)
+
+    @contextmanager
+    def progress(self) -> Iterator[Callable[[Check, int, int], None]]:
+        name = TextColumn("{task.description}", markup=False)
+        columns = name, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+        quiet = not self._console.is_terminal
+        with Progress(*columns, console=self._console, transient=True, disable=quiet) as bar:
+            task = bar.add_task("starting", total=None)
+
+            def update(check: Check, done: int, total: int) -> None:
+                text = f"{check.op.name} / {check.subject.name}"
+                (bar.update if done else bar.reset)(
+                    task, description=text, completed=done, total=total
+                )
+
+            yield update
+
+    def result(self, result: Result) -> None:
+        self.say((result.verdict.upper(), _STYLES[result.verdict]), " ", headline(result))
+        for line in details(result):
+            self.say("  ", (line, "dim" if result.verdict == "pass" else ""))
+
+    def summary(self, results: Sequence[Result]) -> None:
+        self._table(
+            ["op", "subject", "verdict", "device", "cases", "seconds"],
+            [
+                [
+                    r.op,
+                    r.subject,
+                    Text(r.verdict, _STYLES[r.verdict]),
+                    r.device,
+                    str(r.cases),
+                    f"{r.seconds:.1f}",
+                ]
+                for r in results
+            ],
+        )
+        counts = Counter(result.verdict for result in results)
+        self.say(", ".join(f"{counts[v]} {v}" for v in _STYLES if counts[v]) or "no subject to run")
+
+    def ops(self, found: Mapping[Op, Sequence[Check]]) -> None:
+        for op, checks in found.items():
+            self.say((op.name, "bold"), f"   gradients of {', '.join(op.grad)}" * bool(op.grad))
+            for name, spec in op.inputs.items():
+                self.say(f"  {name}: {spec}")
+            if op.dims:
+                self.say("  sizes: ", ", ".join(f"{name} {dim}" for name, dim in op.dims.items()))
+            for subject in (check.subject for check in checks):
+                facts = [subject.framework, *(f"needs {r}" for r in subject.requires)]
+                self.say(
+                    "  subject ",
+                    (subject.name, "bold"),
+                    f": {'; '.join([*facts, *subject.narrowing])}",
+                )
+            if not checks:
+                self.say("  no subject")
+
+    def findings(self, rows: Iterable[tuple[str, bool, str]]) -> None:
+        marks = {True: Text("yes", "green"), False: Text("no", "yellow")}
+        self._table(
+            ["", "here", ""], [[what, marks[works], detail] for what, works, detail in rows]
+        )
+
+    def _table(self, headings: list[str], rows: Sequence[Sequence[str | Text]]) -> None:
+        table = Table(box=box.SIMPLE_HEAD)
+        for heading in headings:
+            table.add_column(
+                heading,
+                overflow="fold",
+                justify="right" if heading in ("cases", "seconds") else "left",
+            )
+        for row in rows:
+            table.add_row(*row)
+        if not self._console.is_terminal:  # a log has no edge to fold at
+            self._console.width = 200
+        if rows:
+            self._console.print(table)

@@ -1,0 +1,115 @@
+"""The parent's handle on a worker process, which it replaces after a crash or a hang."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from oracle.errors import is_users
+
+from .messages import Job, Open, Outcome, Problem, Ready
+
+START_SECONDS = 300
+
+# The worker must find the same modules as its parent, and no others.
+_START = """
+import json, sys
+sys.path[:] = json.loads(sys.argv[1])
+from oracle.run.worker import main
+main()
+"""
+_SEARCH_PATH = list(sys.path)
+
+
+class Worker:
+    """Runs subjects of one framework on one device. It starts at once, to load in the meantime."""
+
+    def __init__(self, framework: str, device: str | None) -> None:
+        self._arguments = [framework, device or ""]
+        self._opened: Open | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._start()
+
+    def open(self, request: Open | None) -> Ready | Problem:
+        """Load a subject. With None, only ask whether the framework has started."""
+        if self._process is None:
+            self._start()
+        self._opened = request
+        self._send(request)
+        return self._receive(START_SECONDS)
+
+    def submit(self, job: Job) -> None:
+        """Start a case. The parent is free until it asks for the `outcome`."""
+        if self._process is None and self._opened:
+            self.open(self._opened)
+        self._send(job)
+
+    def outcome(self, timeout: float) -> Outcome:
+        answer = self._receive(timeout)
+        outcome = Outcome(problem=answer) if isinstance(answer, Problem) else answer
+        # After these, the process's memory or its device cannot be trusted.
+        if outcome.problem and outcome.problem.kind in ("crash", "out_of_bounds"):
+            self.stop()
+        return outcome
+
+    def stop(self) -> None:
+        if self._process:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+            self._connection.close()
+            self._log.close()
+            self._process = None
+
+    def _start(self) -> None:
+        ours, theirs = socket.socketpair()
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lasts as long as the process
+        arguments = [json.dumps(_SEARCH_PATH), str(theirs.fileno()), *self._arguments]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", "-P", "-X", "faulthandler", "-c", _START, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._connection = Connection(ours.detach())
+
+    def _send(self, message: Open | Job | None) -> None:
+        with suppress(OSError, ValueError):  # a dead worker is reported by _receive
+            if isinstance(message, Job):
+                self._log.truncate(0)
+            self._connection.send(message)
+
+    def _receive(self, timeout: float) -> Any:
+        if self._process is None:
+            return Problem("crash", "the worker could not be started again")
+        try:
+            if self._connection.poll(timeout):
+                return self._connection.recv()
+            problem = Problem("hang", f"no result after {timeout:g} s")
+        except (EOFError, OSError):
+            problem = Problem("crash", self._last_words(self._process))
+        self.stop()
+        return problem
+
+    def _last_words(self, process: subprocess.Popen[bytes]) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+        status = process.returncode or 0
+        how = f"died of {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 65536))
+        lines = self._log.read().decode(errors="replace").splitlines()
+        # Python's fault handler prints the stack, innermost frame first.
+        fatal = next((i for i, line in enumerate(lines) if line.startswith("Fatal Python")), None)
+        printed = [line[:200] for line in lines[:fatal] if line.strip()][-3:]
+        frames = [line.strip() for line in lines[fatal or 0 :] if line.startswith("  File ")]
+        theirs = [frame for frame in frames if fatal is not None and is_users(frame)]
+        return "\n".join([f"the worker {how}", *theirs[:1], *printed])

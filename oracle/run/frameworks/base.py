@@ -1,0 +1,85 @@
+"""What the guard needs of a framework. The defaults keep arrays on the host, in NumPy."""
+
+import mmap
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from oracle.dtypes import as_bits
+
+Arrays = Mapping[str, Any]
+Forward = Callable[[Arrays], dict[str, Any]]
+
+ALIGNMENT = 512  # bytes, as a GPU's allocator gives
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
+
+
+def host_memory(count: int, width: int, sparse: bool) -> np.ndarray:
+    """Aligned integers. Sparse ones only reserve their addresses, until they are touched."""
+    if not sparse:
+        raw = np.empty(count * width + ALIGNMENT, np.int8)
+        start = -raw.ctypes.data % ALIGNMENT
+        return raw[start : start + count * width].view(f"i{width}")
+    # An offset that wraps at 2^31 points before the array, so that range is ours too.
+    before = 2**31 * width
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
+    try:
+        region = mmap.mmap(-1, before + count * width, flags)
+    except OSError as error:
+        raise MemoryError(f"cannot reserve addresses for far rows: {error.strerror}") from None
+    return np.frombuffer(region, f"i{width}", count, before)
+
+
+class Framework:
+    """The guard holds every array as signed integers of its width: its "bits"."""
+
+    device = "cpu"
+    accelerated = False
+    capability: int | None = None  # CUDA's, such as 90
+
+    def allocate(self, count: int, width: int, sparse: bool) -> Any:
+        return host_memory(count, width, sparse)
+
+    def view(
+        self, memory: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
+    ) -> Any:
+        width = memory.itemsize
+        return np.ndarray(shape, memory.dtype, memory, offset * width, [s * width for s in strides])
+
+    def upload(self, array: np.ndarray) -> Any:
+        return array
+
+    def download(self, array: Any) -> np.ndarray:
+        return np.asarray(array)
+
+    def typed(self, bits: Any, dtype: np.dtype) -> Any:
+        """Bits as the array that a subject is given."""
+        return bits.view(dtype)
+
+    def is_array(self, value: Any) -> bool:
+        return hasattr(value, "__array__") and hasattr(value, "dtype")
+
+    def snapshot(self, array: Any) -> tuple[Any, str]:
+        """A copy of a subject's array as bits, and the name of its dtype."""
+        copy = np.array(array, order="C")
+        return (as_bits(copy) if copy.itemsize <= 8 else copy), copy.dtype.name
+
+    def call(
+        self, forward: Forward, inputs: Arrays, grad: tuple[str, ...], cotangents: Arrays
+    ) -> Iterator[tuple[str, Any]]:
+        """The outputs by name, and after them the gradients."""
+        yield from forward(inputs).items()
+
+    def watch_allocations(self, poison: int) -> AbstractContextManager[None]:
+        """Poison the memory that a subject allocates for itself."""
+        return nullcontext()
+
+    def classify(self, error: Exception) -> str:
+        """The kind of problem that an exception shows."""
+        return "skipped" if isinstance(error, MemoryError) else "exception"
+
+    def release(self) -> None:
+        """Give back what a case held."""

@@ -1,0 +1,50 @@
+"""JAX subjects. Their arrays cannot be written to or strided, so the guards stay on the host."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..messages import Stop
+from .base import Arrays, Forward, Framework
+
+
+class Adapter(Framework):
+    def __init__(self, device: str | None) -> None:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        try:
+            self._device = jax.devices(device)[0]
+        except RuntimeError:
+            raise Stop("skipped", f"JAX has no device {device} here") from None
+        self.accelerated = self._device.platform != "cpu"
+        if self.accelerated:
+            self.device = f"{self._device.platform} ({self._device.device_kind})"
+            capability = str(getattr(self._device, "compute_capability", "")).replace(".", "")
+            self.capability = int(capability) if capability.isdigit() else None
+
+    def call(
+        self, forward: Forward, inputs: Arrays, grad: tuple[str, ...], cotangents: Arrays
+    ) -> Iterator[tuple[str, Any]]:
+        wide = jax.config.jax_enable_x64 or any(x.dtype == np.float64 for x in inputs.values())
+        with jax.enable_x64(wide), jax.default_device(self._device):
+            # A copy, since on the CPU JAX would share the buffer that the guard goes on to poison.
+            arrays = {name: jax.device_put(x.copy(), self._device) for name, x in inputs.items()}
+            if not grad:
+                yield from forward(arrays).items()
+                return
+
+            def differentiable(varied: Arrays) -> tuple[Arrays, Arrays]:
+                outputs = forward({**arrays, **varied})
+                return {name: outputs[name] for name in cotangents}, outputs
+
+            _, pull, outputs = jax.vjp(differentiable, {n: arrays[n] for n in grad}, has_aux=True)
+            yield from outputs.items()
+            (gradients,) = pull(dict(cotangents))
+            yield from ((f"grad:{name}", gradients[name]) for name in grad)
+
+    def classify(self, error: Exception) -> str:
+        if "RESOURCE_EXHAUSTED" in str(error):
+            return "skipped"
+        return "crash" if "CUDA_ERROR" in str(error) else super().classify(error)

@@ -1,0 +1,144 @@
+"""torch subjects. On the CPU, their Triton kernels run in the corrected interpreter."""
+
+import importlib.util
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..messages import Stop
+from ..poison import GUARD
+from .base import Arrays, Forward, Framework, host_memory
+
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_ALLOCATORS = [
+    (torch, "empty"),
+    (torch, "empty_like"),
+    (torch, "empty_strided"),
+    (Tensor, "new_empty"),
+]
+_MOST_WATCHED = 64  # allocations in one call; watching one keeps its memory from being reused
+_DEVICE_FAULT = re.compile(r"CUDA error|Triton Error \[CUDA\]|CUDA_ERROR|HIP error")
+
+
+class Adapter(Framework):
+    def __init__(self, device: str | None) -> None:
+        interpreting = os.environ.get("TRITON_INTERPRET") == "1"
+        device = device or ("cuda" if torch.cuda.is_available() and not interpreting else "cpu")
+        try:
+            self._device = torch.zeros(1, device=device).device
+        except (RuntimeError, AssertionError, ImportError):
+            raise Stop("skipped", f"torch has no device {device} here") from None
+        self.device, self.accelerated = self._device.type, self._device.type != "cpu"
+        if self._device.type == "cuda":
+            torch.cuda.set_device(self._device)
+            major, minor = torch.cuda.get_device_capability()
+            self.device, self.capability = (
+                f"cuda ({torch.cuda.get_device_name()})",
+                10 * major + minor,
+            )
+        if importlib.util.find_spec("triton") and (interpreting or not self.accelerated):
+            from ..interpreter.install import install
+
+            install()
+
+    def allocate(self, count: int, width: int, sparse: bool) -> Tensor:
+        if self.accelerated:
+            return torch.empty(count, dtype=_BITS[width], device=self._device)
+        return torch.from_numpy(host_memory(count, width, sparse))
+
+    def view(
+        self, memory: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
+    ) -> Tensor:
+        return memory.as_strided(shape, strides, offset)
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.require(array, requirements="CW")).to(self._device)
+
+    def download(self, array: Tensor) -> np.ndarray:
+        return array.cpu().numpy()
+
+    def typed(self, bits: Tensor, dtype: np.dtype) -> Tensor:
+        return bits.view(getattr(torch, dtype.name)).detach()
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, Tensor)
+
+    def snapshot(self, array: Tensor) -> tuple[Tensor, str]:
+        bits = array.detach().view(_BITS.get(array.element_size(), array.dtype))
+        copy = bits.to(self._device, copy=True, memory_format=torch.contiguous_format)
+        return copy, str(array.dtype).removeprefix("torch.")
+
+    def call(
+        self, forward: Forward, inputs: Arrays, grad: tuple[str, ...], cotangents: Arrays
+    ) -> Iterator[tuple[str, Any]]:
+        varied = [inputs[name].requires_grad_() for name in grad]
+        outputs = forward(inputs)
+        yield from outputs.items()
+        if not grad:
+            return
+        tracked = [name for name in cotangents if outputs[name].requires_grad]
+        if not tracked:
+            advice = "if it has no backward pass, declare the subject with grad=False"
+            raise Stop("no_gradient", f"autograd does not reach its outputs; {advice}")
+        gradients = torch.autograd.grad(
+            [outputs[name] for name in tracked],
+            varied,
+            [cotangents[name] for name in tracked],
+            materialize_grads=True,
+        )
+        yield from ((f"grad:{name}", x) for name, x in zip(grad, gradients, strict=True))
+
+    @contextmanager
+    def watch_allocations(self, poison: int) -> Iterator[None]:
+        """A subject's `torch.empty` gives poisoned memory, with a guard band on each side."""
+        bands: list[Tensor] = []
+
+        def watched(allocate: Callable[..., Tensor]) -> Callable[..., Tensor]:
+            def wrapper(*args: Any, **kwargs: Any) -> Tensor:
+                tensor = allocate(*args, **kwargs)
+                if torch.compiler.is_compiling() or not self._is_plain(tensor) or "out" in kwargs:
+                    return tensor
+                size, band = tensor.untyped_storage().nbytes(), GUARD * tensor.element_size()
+                memory = torch.full(
+                    [size + 2 * band], poison, dtype=torch.uint8, device=self._device
+                )
+                if len(bands) < 2 * _MOST_WATCHED:
+                    bands.extend([memory[:band], memory[-band:]])
+                with torch.no_grad():
+                    return tensor.set_(
+                        memory.untyped_storage(), GUARD, tensor.shape, tensor.stride()
+                    )
+
+            return wrapper
+
+        originals = [getattr(owner, name) for owner, name in _ALLOCATORS]
+        for (owner, name), original in zip(_ALLOCATORS, originals, strict=True):
+            setattr(owner, name, watched(original))
+        try:
+            yield
+        finally:
+            for (owner, name), original in zip(_ALLOCATORS, originals, strict=True):
+                setattr(owner, name, original)
+        if bands and (torch.cat(bands) != poison).any():
+            raise Stop("out_of_bounds", "it wrote outside a tensor that it allocated")
+
+    def _is_plain(self, tensor: Tensor) -> bool:
+        dense = type(tensor) is Tensor and tensor.layout == torch.strided
+        return dense and tensor.device == self._device and tensor.numel() > 0
+
+    def classify(self, error: Exception) -> str:
+        if isinstance(error, torch.OutOfMemoryError):
+            return "skipped"
+        return "crash" if _DEVICE_FAULT.search(str(error)) else super().classify(error)
+
+    def release(self) -> None:
+        # A huge case must not keep the device's memory from other workers.
+        if self.capability and torch.cuda.memory_reserved() > 2**32:
+            with suppress(RuntimeError):  # the device has faulted, which the case reports
+                torch.cuda.empty_cache()

@@ -1,0 +1,90 @@
+"""How the interpreter starts a kernel: its arguments, its set-up, and what it cannot run."""
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.language.extra import libdevice
+from triton.runtime import interpreter
+from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorHandle
+
+from ..messages import Stop
+from . import alignment, budget
+from .patching import replaces
+
+_prepared: set[tuple[bool, bool]] = set()
+
+# These checks only feed assertions that are off, and they triple the cost of index arithmetic.
+_builder = interpreter.interpreter_builder
+_builder.options = dataclasses.replace(_builder.options, sanitize_overflow=False)
+
+
+@replaces(interpreter)
+def _patch_lang(original: Callable[..., Any], function: Callable[..., Any]) -> Any:
+    """Triton swaps its language for the interpreter's at every call. Here once is enough."""
+    names = function.__globals__.values()
+    modules = any(value is tl for value in names), any(value is tl.core for value in names)
+    if any(modules) and modules not in _prepared:
+        _prepared.add(modules)
+        original(function)
+        tl.multiple_of = tl.core.multiple_of = alignment.multiple_of
+        # Triton 3.6 calls int() on an array of one element, which NumPy now refuses.
+        tl.tensor.__index__ = lambda self: int(self.handle.data.item())
+    return interpreter._LangPatchScope()
+
+
+@replaces(interpreter)
+def _implicit_cvt(original: Callable[..., Any], argument: Any) -> Any:
+    """A float argument is a float32 scalar, as on the GPU, not a Python float."""
+    if isinstance(argument, float):
+        return tl.tensor(TensorHandle(np.array([argument], np.float32), tl.float32), tl.float32)
+    return original(argument)
+
+
+@replaces(GridExecutor, "__call__")
+def _launch(original: Callable[..., Any], self: Any, *args: Any, **kwargs: Any) -> Any:
+    alignment.forget()
+    with np.errstate(all="ignore"):  # a GPU overflows in silence
+        return original(self, *args, **kwargs)
+
+
+@replaces(InterpreterBuilder)
+def set_grid_dim(original: Callable[..., Any], self: Any, *grid: int) -> None:
+    budget.charge(programs=math.prod(map(int, grid)))
+    original(self, *grid)
+
+
+@replaces(InterpreterBuilder)
+def create_masked_load(
+    original: Callable[..., Any], self: Any, addresses: Any, mask: Any, *args: Any, **kwargs: Any
+) -> Any:
+    budget.charge(accesses=1)
+    alignment.check_access(addresses, mask)
+    return original(self, addresses, mask, *args, **kwargs)
+
+
+@replaces(InterpreterBuilder)
+def create_masked_store(
+    original: Callable[..., Any], self: Any, addresses: Any, values: Any, mask: Any, *args: Any
+) -> Any:
+    budget.charge(accesses=1)
+    alignment.check_access(addresses, mask)
+    return original(self, addresses, values, mask, *args)
+
+
+def _unsupported(what: str) -> Callable[..., None]:
+    def stop(*args: Any, **kwargs: Any) -> None:
+        raise Stop("unsupported", f"Triton's interpreter cannot run {what}")
+
+    return stop
+
+
+InterpreterBuilder.create_inline_asm = _unsupported("inline assembly")
+InterpreterBuilder.create_extern_elementwise = _unsupported("external functions")
+# Outside the compiler these are stubs that return None, which would look like the kernel's fault.
+for _name, _ in inspect.getmembers(libdevice, inspect.isfunction):
+    setattr(libdevice, _name, _unsupported(f"libdevice.{_name}"))

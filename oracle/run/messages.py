@@ -1,0 +1,81 @@
+"""What the parent and the worker say to each other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Open:
+    """Load a subject. The answer is `Ready`, or a `Problem`."""
+
+    source: str
+    op: str
+    subject: str
+
+
+@dataclass(frozen=True)
+class Ready:
+    device: str
+    accelerated: bool
+
+
+@dataclass(frozen=True)
+class Spec:
+    """An array as the kernel sees it. Along `axis`, its first `period` indices repeat."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    layout: str = "contiguous"
+    axis: int | None = None
+    period: int = 0
+
+
+@dataclass(frozen=True)
+class Job:
+    """One case. With `decoys`, the subject first runs on those, in the same buffers."""
+
+    inputs: Mapping[str, Spec]
+    values: Mapping[str, np.ndarray]
+    decoys: Mapping[str, np.ndarray] | None
+    scalars: Mapping[str, Any]
+    outputs: Mapping[str, Spec]
+    buffers: Mapping[str, str]  # the output for each `out` parameter
+    cotangents: Mapping[str, np.ndarray]
+    programs: int | None  # the most that Triton's interpreter may run in one call
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An output. Of one that repeats, only the `indices` along `axis` that tell something new."""
+
+    values: np.ndarray
+    indices: np.ndarray | None = None
+    axis: int = 0
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A failure of some `kind`, or "skipped": the case or subject cannot run here."""
+
+    kind: str
+    message: str
+    output: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`results` has more than one entry only for a subject whose bits may vary."""
+
+    results: list[Mapping[str, Sample]] = field(default_factory=list)
+    problem: Problem | None = None
+    programs: int = 0  # how many Triton's interpreter ran in one call
+
+
+class Stop(BaseException):
+    """Ends a case inside the worker. Not an Exception, so that no subject's code catches it."""
+
+    def __init__(self, kind: str, message: str, output: str | None = None) -> None:
+        self.problem = Problem(kind, message, output)

@@ -1,0 +1,11 @@
+"""The bytes that fill memory which a kernel must neither rely on nor touch."""
+
+# NaN in most float types, then a huge finite number: a max drops NaN, and would hide the first.
+POISONS = (0xFF, 0x7B)
+
+GUARD = 8192  # elements on each side of an array
+
+
+def pattern(poison: int, width: int) -> int:
+    """The signed integer whose `width` bytes are all `poison`."""
+    return int.from_bytes(bytes([poison]) * width, "little", signed=True)

@@ -1,0 +1,80 @@
+"""The worker process. It isolates faults; it is no sandbox for hostile code."""
+
+import ctypes
+import importlib.util
+import os
+import re
+import signal
+import sys
+from multiprocessing.connection import Connection
+from typing import Any
+
+from oracle.declare.op import Op
+from oracle.declare.subject import Subject
+from oracle.declare.targets import load
+from oracle.errors import OracleError, describe
+
+from .frameworks import Framework, start
+from .guard import run_guarded
+from .messages import Job, Open, Problem, Ready, Stop
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    descriptor, framework_name, device = sys.argv[2:]
+    sys.argv[1:] = []  # a check file may parse its own
+    if sys.platform == "linux":  # die with the parent, even in the middle of a hung kernel
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.set_inheritable(int(descriptor), False)
+    connection = Connection(int(descriptor))
+    try:
+        framework: Framework | Problem = start(framework_name, device or None)
+    except Stop as stop:
+        framework = stop.problem
+
+    opened: Any = None
+    while True:
+        try:
+            request = connection.recv()
+        except EOFError:
+            return
+        if isinstance(framework, Problem):
+            connection.send(framework)
+        elif isinstance(request, Job):
+            connection.send(run_guarded(framework, *opened, request))
+        else:
+            try:
+                opened = _open(framework, request) if request else opened
+                connection.send(Ready(framework.device, framework.accelerated))
+            except Stop as stop:
+                connection.send(stop.problem)
+
+
+def _open(framework: Framework, request: Open) -> tuple[Op, Subject]:
+    try:
+        op = next(op for op in load(request.source) if op.name == request.op)
+        subject = next(subject for subject in op.subjects if subject.name == request.subject)
+    except StopIteration:
+        raise Stop("declaration", "its file declares other ops when it is loaded again") from None
+    except OracleError as error:
+        raise Stop("declaration", describe(error)) from None
+    for requirement in subject.requires:
+        if reason := _lacks(framework, requirement):
+            raise Stop("skipped", reason)
+    return op, subject
+
+
+def _lacks(framework: Framework, requirement: str) -> str | None:
+    if requirement == "cuda":
+        return None if framework.capability else "it needs a CUDA device"
+    if architecture := re.fullmatch(r"sm_?(\d+)(a?)", requirement):
+        wanted, found = int(architecture[1]), framework.capability or 0
+        # Code for sm90a runs on that architecture alone.
+        fits = found == wanted if architecture[2] else found >= wanted
+        return None if fits else f"it needs a CUDA device of {requirement}"
+    try:
+        found_module = importlib.util.find_spec(requirement) is not None
+    except (ImportError, ValueError):
+        found_module = False
+    return None if found_module else f"it needs the module {requirement}, which is not installed"

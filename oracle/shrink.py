@@ -1,0 +1,85 @@
+"""Making a failing recipe as small and plain as it can be, while it fails in the same way."""
+
+import time
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from .generate.case import Recipe
+from .trial import Attempt, Trial
+
+SHRINK_SECONDS = 30.0
+
+
+def shrink(trial: Trial, recipe: Recipe, attempt: Attempt) -> tuple[Recipe, Attempt]:
+    """Small candidates go first: a failure may cost a new worker, and a pass costs little."""
+    seconds = max(SHRINK_SECONDS, 2 * trial.timeout if _hung(attempt) else 0)
+    state = _Shrinker(trial, recipe, attempt, time.monotonic() + seconds, {repr(recipe)})
+    before = None
+    while state.recipe != before:
+        before = state.recipe
+        state.drop("layouts")
+        for name in sorted(recipe.dims, key=lambda name: -state.recipe.dims[name]):
+            state.lower(name)
+        state.drop("values")
+        for name, choices in trial.check.op.choices.items():
+            state.takes(replace(state.recipe, scalars={**state.recipe.scalars, name: choices[0]}))
+    return state.recipe, state.attempt
+
+
+def _hung(attempt: Attempt) -> bool:
+    return attempt.problem is not None and attempt.problem.kind == "hang"
+
+
+@dataclass
+class _Shrinker:
+    trial: Trial
+    recipe: Recipe
+    attempt: Attempt
+    deadline: float
+    tried: set[str]
+
+    def takes(self, candidate: Recipe) -> bool:
+        """Move to the candidate if it fails as well."""
+        if repr(candidate) in self.tried or time.monotonic() > self.deadline:
+            return False
+        self.tried.add(repr(candidate))
+        if not self.trial.domain.admits(candidate.dims, candidate.scalars):
+            return False
+        attempt = self.trial.follow(candidate)
+        if attempt.failed_as(self.attempt):
+            self.recipe, self.attempt = candidate, attempt
+        return self.recipe is candidate
+
+    def drop(self, field: str) -> None:
+        """Return all inputs to contiguous layouts or normal values, or else each that can be."""
+
+        def without(*names: str) -> Recipe:
+            kept: Mapping[str, str] = getattr(self.recipe, field)
+            return replace(
+                self.recipe, **{field: {n: x for n, x in kept.items() if n not in names}}
+            )
+
+        names = list(getattr(self.recipe, field))
+        if not self.takes(without(*names)):
+            for name in names:
+                self.takes(without(name))
+
+    def lower(self, name: str) -> None:
+        def with_size(size: int) -> Recipe:
+            return replace(self.recipe, dims={**self.recipe.dims, name: size})
+
+        domain, scalars, start = self.trial.domain, self.recipe.scalars, self.recipe.dims[name]
+        passed = -1
+        for size in (size for size in domain.edges(name, scalars, start) if size < start):
+            if self.takes(with_size(size)):
+                break
+            passed = size
+        # The fault may begin anywhere between the last edge that passed and this size.
+        sizes = domain.sizes(name, scalars, start)
+        low, high = bisect_left(sizes, passed + 1), bisect_left(sizes, self.recipe.dims[name])
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (
+                (low, middle) if self.takes(with_size(sizes[middle])) else (middle + 1, high)
+            )

@@ -1,0 +1,1 @@
+"""What each op means, in pure JAX. One folder a family."""

@@ -1,0 +1,17 @@
+"""E4M3 group quantisation, clamped SwiGLU and token-group padding.
+
+Each function gives the same values eagerly and under `jax.jit`, with its scalars static.
+"""
+
+from .groups import pad_quantize_e4m3, pad_token_groups, unpad_token_groups
+from .quantize import dequantize_e4m3, quantize_e4m3
+from .swiglu import swiglu_qdq
+
+__all__ = [
+    "dequantize_e4m3",
+    "pad_quantize_e4m3",
+    "pad_token_groups",
+    "quantize_e4m3",
+    "swiglu_qdq",
+    "unpad_token_groups",
+]

@@ -1,0 +1,11 @@
+# How the built-in ops are judged. docs/tolerances.md describes the format.
+version: 1
+defaults: {}
+ops:
+  # swiglu_qdq has no entry: exp and division vary by platform, so it gets the default envelope.
+  # The others have one right answer, to the bit.
+  quantize_e4m3: {rule: exact}
+  dequantize_e4m3: {rule: exact}
+  pad_token_groups: {rule: exact}
+  unpad_token_groups: {rule: exact}
+  pad_quantize_e4m3: {rule: exact}
