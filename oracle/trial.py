@@ -39,14 +39,16 @@ class Attempt:
 
 @dataclass
 class Trial:
-    """`budget` is in interpreted programs. With None, the next case runs whatever it costs."""
+    """`budget` is in the interpreter's steps. With None, the next case runs whatever it costs."""
 
     check: Check
     policy: Policy
     worker: Worker
     timeout: float
     budget: int | None = None
-    programs: int = 0  # the most that the interpreter ran for one call
+    steps: int = 0  # the most that the interpreter took in one call
+    _following: Recipe | None = None
+    _made: tuple[Recipe, Case] | None = None
 
     @property
     def domain(self) -> Domain:
@@ -60,8 +62,13 @@ class Trial:
         tolerances = {n: self.policy.tolerance(subject.name, dtype, n) for n in graph.outputs}
         return Expected(graph, case.arrays, case.cotangents, tolerances)
 
-    def follow(self, recipe: Recipe) -> Attempt:
-        return self.attempt(make_case(self.domain, recipe))
+    def follow(self, recipe: Recipe, following: Recipe | None = None) -> Attempt:
+        """While the worker runs this recipe's case, the `following` one is made."""
+        made_from, case = self._made or (None, None)
+        self._made, self._following = None, following
+        return self.attempt(
+            case if case and made_from is recipe else make_case(self.domain, recipe)
+        )
 
     def attempt(self, case: Case, decoy: bool = True) -> Attempt:
         attempt = self._judge(case, decoy)
@@ -79,12 +86,15 @@ class Trial:
         expected = self.expect(case)
         self.worker.submit(self._job(case, decoy))
         try:
-            _ = expected.allowed
+            if following := self._following:
+                self._following, self._made = None, (following, make_case(self.domain, following))
+            if not self.worker.has_answered():  # an answer this early may need no envelope
+                _ = expected.allowed
         except BaseException:
             self.worker.stop()  # its answer would be taken for the next case's
             raise
         outcome: Outcome = self.worker.outcome(self.timeout)
-        self.programs = max(self.programs, outcome.programs)
+        self.steps = max(self.steps, outcome.steps)
         for result in outcome.results:
             if miss := first_miss(expected, result):
                 return Attempt(case, expected, Problem("value", str(miss), miss.output), result)
@@ -121,5 +131,5 @@ class Trial:
             outputs=outputs,
             buffers=given,
             cotangents=case.cotangents,
-            programs=self.budget,
+            budget=self.budget,
         )

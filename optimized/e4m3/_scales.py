@@ -45,6 +45,10 @@ class ScaleLayout:
         """Blocked scales are padded with zeros to whole blocks, which a kernel must write too."""
         return self.shape[0] * 128 if self.blocked else self.rows
 
+    @property
+    def narrowest_tile(self) -> int:
+        return 4 * self.group if self.blocked else self.group
+
     def results(self, rule: str) -> dict[str, tuple[Shape, torch.dtype]]:
         if rule not in CARRY:
             raise ValueError(f"rule must be one of {', '.join(CARRY)}, not {rule!r}")

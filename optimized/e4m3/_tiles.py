@@ -22,7 +22,7 @@ class Tiling:
         rows: int,
         cols: int,
         *arguments: Any,
-        narrowest: int = 128,
+        narrowest: int = 32,
         **constants: Any,
     ) -> None:
         """Run `kernel` over a rows x cols matrix, on the device of its first argument."""

@@ -39,7 +39,7 @@ def dequantize_e4m3(
     TILING.launch(
         _dequantize, rows, cols,
         codes, codes.stride(), scales, scales.stride(), y, y.stride(), rows, cols,
-        GROUP=group, BLOCKED=bool(blocked),
+        GROUP=group, BLOCKED=bool(blocked), narrowest=group,
     )  # fmt: skip
     return y
 

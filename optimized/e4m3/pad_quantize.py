@@ -35,7 +35,7 @@ def pad_quantize_e4m3(
         x, x.stride(), codes, codes.stride(), scales, scales.stride(), ends, starts, padded_ends,
         (ends.stride(0), starts.stride(0), padded_ends.stride(0)),
         tokens, padding.rows, cols, padding.groups, CARRY[rule],
-        ALIGNMENT=alignment, GROUP=group, BLOCKED=bool(blocked), narrowest=4 * group,
+        ALIGNMENT=alignment, GROUP=group, BLOCKED=bool(blocked), narrowest=layout.narrowest_tile,
         LANES=padding.lanes,
     )  # fmt: skip
     return codes, scales, starts, padded_ends

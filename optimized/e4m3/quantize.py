@@ -33,7 +33,7 @@ def quantize_e4m3(
     TILING.launch(
         _quantize, layout.stored_rows, cols,
         x, x.stride(), codes, codes.stride(), scales, scales.stride(), rows, cols, CARRY[rule],
-        GROUP=group, BLOCKED=bool(blocked), narrowest=4 * group,
+        GROUP=group, BLOCKED=bool(blocked), narrowest=layout.narrowest_tile,
     )  # fmt: skip
     return codes, scales
 

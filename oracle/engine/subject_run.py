@@ -20,7 +20,7 @@ from oracle.trial import Attempt, Trial
 
 from .reproduce import with_command, with_saved_case
 from .settings import Settings
-from .sweep import Sweep
+from .sweep import sweep
 
 Progress = Callable[[Check, int, int], None]  # the cases done, and in all
 
@@ -61,7 +61,7 @@ class SubjectRun:
                 result.left_out += [Note(dict(recipe.dims), _NOT_HERE) for recipe in self._examples]
                 self._examples = []
             self._run(progress)
-            result.device = ready.device + " (Triton interpreter)" * bool(self._trial.programs)
+            result.device = ready.device + " (Triton interpreter)" * bool(self._trial.steps)
         elif ready.kind == "skipped":
             result.reason = ready.message
         else:
@@ -86,9 +86,7 @@ class SubjectRun:
         trial = self._trial
         for path, case in self._stored:
             yield path, trial.attempt(case)
-        sweep = Sweep(trial, self._recipes)
-        for recipe in self._recipes:
-            attempt = sweep.follow(recipe)
+        for recipe, attempt in sweep(trial, self._recipes):
             if isinstance(attempt, Problem):
                 self._result.left_out.append(Note(dict(recipe.dims), attempt.message))
             else:

@@ -1,38 +1,50 @@
-"""Keeping the sweep cheap. Both limits stretch for an op whose smallest case is large."""
+"""Keeping the sweep cheap. Both limits stretch for an op whose smallest case is costly."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from oracle.generate.case import Recipe
 from oracle.run.messages import Problem
 from oracle.trial import Attempt, Trial
 
 MOST_ELEMENTS = 2**21  # in a case's inputs
-MOST_PROGRAMS = 130  # in one call under Triton's interpreter, where each costs about a millisecond
+MOST_STEPS = 1500  # in one call under Triton's interpreter: some 130 simple programs
+CHEAP_ELEMENTS = 2**15  # a case this small is worth a try, however its like have fared
 
 _TOO_LARGE = Problem("skipped", "too large for the sweep; declare such sizes in `examples`")
 
 
-class Sweep:
-    def __init__(self, trial: Trial, recipes: Sequence[Recipe]) -> None:
-        self._trial = trial
-        self._most_elements = max(MOST_ELEMENTS, 4 * min(map(self._elements, recipes), default=0))
-        self._over_budget: list[tuple[Recipe, Problem]] = []
+def sweep(trial: Trial, recipes: Sequence[Recipe]) -> Iterator[tuple[Recipe, Attempt | Problem]]:
+    """Each recipe with its attempt, or with the reason why it was not worth making."""
 
-    def follow(self, recipe: Recipe) -> Attempt | Problem:
-        """The attempt, or why it was not worth making."""
-        if self._elements(recipe) > self._most_elements:
+    def elements(recipe: Recipe) -> int:
+        return trial.domain.elements(recipe.dims, recipe.scalars)
+
+    most_elements = max(MOST_ELEMENTS, 4 * min(map(elements, recipes), default=0))
+    over_budget: list[tuple[Recipe, Problem]] = []
+
+    def objection(recipe: Recipe) -> Problem | None:
+        if elements(recipe) > most_elements:
             return _TOO_LARGE
-        for costly, problem in self._over_budget:
-            longest = max(costly.dims, key=costly.dims.__getitem__)
-            longer = recipe.dims[longest] >= costly.dims[longest]
-            if longer and self._elements(recipe) >= self._elements(costly):
-                return problem
-        attempt = self._trial.follow(recipe)
-        if self._trial.budget is None:
-            self._trial.budget = max(MOST_PROGRAMS, 2 * self._trial.programs)
-        if attempt.problem and attempt.problem.kind == "over_budget" and recipe.dims:
-            self._over_budget.append((recipe, attempt.problem))
-        return attempt
+        if elements(recipe) > CHEAP_ELEMENTS:
+            return next((why for costly, why in over_budget if _dwarfs(recipe, costly)), None)
+        return None
 
-    def _elements(self, recipe: Recipe) -> int:
-        return self._trial.domain.elements(recipe.dims, recipe.scalars)
+    for recipe, following in zip_longest(recipes, recipes[1:]):
+        if problem := objection(recipe):
+            yield recipe, problem
+            continue
+        attempt = trial.follow(recipe, None if not following or objection(following) else following)
+        if trial.budget is None:
+            trial.budget = max(MOST_STEPS, 4 * trial.steps)
+        if attempt.problem and attempt.problem.kind == "over_budget":
+            over_budget.append((recipe, attempt.problem))
+        yield recipe, attempt
+
+
+def _dwarfs(recipe: Recipe, other: Recipe) -> bool:
+    """Whether it is well past the other along the dimension that is longest in both."""
+    longest = {max(r.dims, key=r.dims.__getitem__, default="") for r in (recipe, other)}
+    return len(longest) == 1 and all(
+        recipe.dims.get(n, 0) > 3 * other.dims.get(n, 0) for n in longest
+    )

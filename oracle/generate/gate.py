@@ -1,5 +1,6 @@
 """The gate's recipes: the same on every run with the same seed, and small ones first."""
 
+import math
 import random
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ RANDOM_ELEMENTS = 2**15
 # In steps of the dimension. 12 elements of bfloat16 make a row that is not a multiple of 16 bytes.
 SMALL = (1, 2, 3, 3, 4, 5, 7, 8, 12, 17, 33)
 TINY = (1, 2, 2, 3)
+SMALL_VOLUME = 128  # the most that a small case's steps may multiply to
 STRIDED = (3, 4, 5)  # enough rows for the last to lie far away
 
 
@@ -68,7 +70,7 @@ class _Plan:
             takers = [name for name, own in self.families.items() if family in own]
             self.decks.clear()
             for names in [takers] * rounds + [[name] for name in takers if len(takers) > 1]:
-                yield self._recipe(SMALL, values=dict.fromkeys(names, family))
+                yield self._recipe(self._small_steps(), values=dict.fromkeys(names, family))
 
     def layouts(self) -> Iterator[Recipe | None]:
         """Each layout in each array alone, then in all that take it."""
@@ -78,7 +80,7 @@ class _Plan:
         ):
             takers = [name for name, own in allowed.items() if layout in own]
             for names in [[name] for name in takers] + [takers]:
-                yield self._recipe(STRIDED, layouts=dict.fromkeys(names, layout))
+                yield self._recipe(self._steps(STRIDED), layouts=dict.fromkeys(names, layout))
 
     def edges(self) -> Iterator[Recipe | None]:
         """Each dimension's edges with the others tiny, in order of size."""
@@ -89,12 +91,12 @@ class _Plan:
         values = {name: self.rng.choice(own) for name, own in self.families.items()}
         allowed = self.domain.subject.layouts.items()
         layouts = {n: self.rng.choice(own) for n, own in allowed if self.rng.random() < 0.3}
-        steps = [int(2 ** self.rng.uniform(0, 10)) for _ in range(8)]
+        steps = {name: int(2 ** self.rng.uniform(0, 10)) for name in self.domain.op.dims}
         for _ in range(8):
             recipe = self._recipe(steps, values=values, layouts=layouts)
             if recipe and self.domain.elements(recipe.dims, recipe.scalars) <= RANDOM_ELEMENTS:
                 return recipe
-            steps = [step // 2 + 1 for step in steps]
+            steps = {name: step // 2 + 1 for name, step in steps.items()}
         return None
 
     def seed(self) -> int:
@@ -113,7 +115,17 @@ class _Plan:
                 "integers"
             ] * past_a_tile:
                 values = {n: family for n, own in self.families.items() if family in own}
-                yield self._recipe(TINY, {name: size}, values=values)
+                yield self._recipe(self._steps(TINY), {name: size}, values=values)
+
+    def _steps(self, choices: Sequence[int]) -> dict[str, int]:
+        return {name: self.rng.choice(choices) for name in self.domain.op.dims}
+
+    def _small_steps(self) -> dict[str, int]:
+        steps = self._steps(SMALL)
+        while math.prod(steps.values()) > SMALL_VOLUME:
+            name = self.rng.choice(list(steps))
+            steps[name] = min(steps[name], self.rng.choice(TINY))
+        return steps
 
     def _deal(self, name: str, choices: Sequence[Any]) -> Any:
         """From a shuffled deck, so that every choice comes up before any comes twice."""
@@ -122,7 +134,7 @@ class _Plan:
         return self.decks[name].pop()
 
     def _recipe(
-        self, steps: Sequence[int], fixed: Mapping[str, int] = {}, **rest: Mapping[str, str]
+        self, steps: Mapping[str, int], fixed: Mapping[str, int] = {}, **rest: Mapping[str, str]
     ) -> Recipe | None:
         """One with the `fixed` sizes, and others about `steps` long, if the domain has one."""
         op = self.domain.op
@@ -133,16 +145,13 @@ class _Plan:
                 name: chosen[name] if attempt < 20 else self.rng.choice(own)
                 for name, own in op.choices.items()
             }
-            # A predicate may want sizes that are large, equal, or multiples of one another.
-            wider = [2 ** self.rng.randrange(attempt // 30 + 1) for _ in range(attempt // 20)]
-            dims = dict(fixed)
-            for name in (name for name in op.dims if name not in fixed):
-                echo = (
-                    self.rng.choice([*dims.values(), 0]) if attempt % 4 == 3 and attempt > 20 else 0
-                )
-                dims[name] = echo or self._size(name, scalars, self.rng.choice([*steps, *wider]))
+            dims = {name: self._size(name, scalars, steps[name]) for name in op.dims} | dict(fixed)
+            for name in (name for name in op.dims if attempt and name not in fixed):
+                # A predicate may want sizes that are large, equal, or multiples of one another.
+                longer = self.rng.choice(TINY) * 2 ** self.rng.randrange(attempt // 30 + 1)
+                others = list(dims.values()) * (attempt > 20)
+                dims[name] = self.rng.choice([self._size(name, scalars, longer)] * 6 + others)
             if self.domain.admits(dims, scalars):
-                dims = {name: dims[name] for name in op.dims}
                 return Recipe(dims, scalars, dtypes, seed=self.seed(), **rest)
         return None
 

@@ -50,6 +50,9 @@ class Worker:
             self.open(self._opened)
         self._send(job)
 
+    def has_answered(self) -> bool:
+        return self._process is None or self._connection.poll()
+
     def outcome(self, timeout: float) -> Outcome:
         answer = self._receive(timeout)
         outcome = Outcome(problem=answer) if isinstance(answer, Problem) else answer

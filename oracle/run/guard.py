@@ -22,14 +22,14 @@ Outputs = dict[str, Any]
 
 
 def run_guarded(framework: Framework, op: Op, subject: Subject, job: Job) -> Outcome:
-    budget.begin(job.programs)
+    budget.begin(job.budget)
     try:
         results = _Run(framework, Caller(subject.function, op.reference.names), subject, job).all()
         samples = [
             {name: sample(framework, result[name], spec) for name, spec in job.outputs.items()}
             for result in results
         ]
-        return Outcome(list(samples), programs=budget.spent())
+        return Outcome(list(samples), steps=budget.spent())
     except Stop as stop:
         problem = stop.problem
     except SystemExit as error:
@@ -38,7 +38,7 @@ def run_guarded(framework: Framework, op: Op, subject: Subject, job: Job) -> Out
         problem = Problem(framework.classify(error), describe(error))
     finally:
         framework.release()
-    return Outcome(problem=problem, programs=budget.spent())
+    return Outcome(problem=problem, steps=budget.spent())
 
 
 class _Run:
@@ -81,7 +81,7 @@ class _Run:
         for buffer in self.out.values():
             buffer.reset(poison)
 
-        budget.begin(self.job.programs)
+        budget.begin(self.job.budget)
         with self.framework.watch_allocations(poison):
             outputs = self._call()
         for name, buffer in self.inputs.items():

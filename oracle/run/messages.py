@@ -44,7 +44,7 @@ class Job:
     outputs: Mapping[str, Spec]
     buffers: Mapping[str, str]  # the output for each `out` parameter
     cotangents: Mapping[str, np.ndarray]
-    programs: int | None  # the most that Triton's interpreter may run in one call
+    budget: int | None  # the steps that Triton's interpreter may take in one call
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Outcome:
 
     results: list[Mapping[str, Sample]] = field(default_factory=list)
     problem: Problem | None = None
-    programs: int = 0  # how many Triton's interpreter ran in one call
+    steps: int = 0  # that Triton's interpreter took in one call
 
 
 class Stop(BaseException):

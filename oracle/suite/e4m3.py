@@ -16,7 +16,7 @@ ANY_VALUE = [*NON_FINITE, "extreme"]
 GROUP = OneOf(32, 128)
 RULE = OneOf("rceil", "floor", "ceil", "even", "float32")
 BLOCKED = OneOf(False, True)
-ALIGNMENT = OneOf(32, 128, 1, 24)
+ALIGNMENT = OneOf(32, 1, 6, 16)
 ENDS = Offsets("groups", total="tokens")
 
 ROWS = {"rows": Dim(min=0, independent=True)}
@@ -43,11 +43,11 @@ def kernels() -> Any:
 
 
 def triton_subject(op: oracle.Op, *out: str) -> Any:
-    """A subject that writes to the buffers named in `out`. All its arrays take every layout."""
+    """A subject that writes to the buffers named in `out`, in any layout, or has autograd."""
     layouts = dict.fromkeys(out, "any") or None
     return op.subject(
         framework="torch",
-        name="triton" if out else "autograd",
+        name="triton",
         requires=["triton"],
         out=out,
         layouts=layouts,
@@ -127,13 +127,8 @@ pad_token_groups = oracle.op(
 )(reference.pad_token_groups)
 
 
-@triton_subject(pad_token_groups, "y", "starts", "padded_ends")
-def _pad(*inputs: Any, y: Any, starts: Any, padded_ends: Any) -> None:
-    kernels().pad_token_groups(*inputs, out=(y, starts, padded_ends))
-
-
 @triton_subject(pad_token_groups)
-def _pad_with_gradient(*inputs: Any) -> Any:
+def _pad(*inputs: Any) -> Any:
     return kernels().pad_token_groups(*inputs)
 
 
@@ -156,13 +151,8 @@ unpad_token_groups = oracle.op(
 )(reference.unpad_token_groups)
 
 
-@triton_subject(unpad_token_groups, "x")
-def _unpad(*inputs: Any, x: Any) -> None:
-    kernels().unpad_token_groups(*inputs, out=x)
-
-
 @triton_subject(unpad_token_groups)
-def _unpad_with_gradient(*inputs: Any) -> Any:
+def _unpad(*inputs: Any) -> Any:
     return kernels().unpad_token_groups(*inputs)
 
 

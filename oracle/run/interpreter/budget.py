@@ -1,26 +1,43 @@
-"""A limit on the interpreter's work in one call. It counts programs, so it is the same each run."""
+"""A limit on the interpreter's work in one call of a subject.
+
+Work is counted in steps, the kernel's binary operations, so it is the same on every run.
+"""
 
 from ..messages import Stop
 
-# A program that loops costs as much as many that do not.
-ACCESSES_PER_PROGRAM = 16
-
 _limit: int | None = None
-_programs = 0
-_accesses = 0
+_steps = 0
+_launched_at = 0  # the steps before this launch
+_programs = 0  # in this launch
 
 
 def begin(limit: int | None) -> None:
-    global _limit, _programs, _accesses
-    _limit, _programs, _accesses = limit, 0, 0
+    global _limit, _steps
+    _limit, _steps = limit, 0
 
 
 def spent() -> int:
-    return max(_programs, _accesses // ACCESSES_PER_PROGRAM)
+    return _steps
 
 
-def charge(programs: int = 0, accesses: int = 0) -> None:
-    global _programs, _accesses
-    _programs, _accesses = _programs + programs, _accesses + accesses
-    if _limit is not None and spent() > _limit:
+def step() -> None:
+    global _steps
+    _steps += 1
+    _require(_steps)
+
+
+def launch(programs: int) -> None:
+    global _launched_at, _programs
+    _launched_at, _programs = _steps, programs
+
+
+def start_program(index: int) -> None:
+    """Give up early on a launch whose first programs show that it cannot finish in time."""
+    step()
+    if index:
+        _require(_launched_at + (_steps - _launched_at) * _programs // index)
+
+
+def _require(steps: int) -> None:
+    if _limit is not None and steps > _limit:
         raise Stop("over_budget", "too much work for Triton's interpreter")

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,18 +17,23 @@ from ..messages import Stop
 from . import alignment, budget
 from .patching import replaces
 
-_prepared: set[tuple[bool, bool]] = set()
+_prepared: set[tuple[bool, ...]] = set()
 
 # These checks only feed assertions that are off, and they triple the cost of index arithmetic.
 _builder = interpreter.interpreter_builder
 _builder.options = dataclasses.replace(_builder.options, sanitize_overflow=False)
 
 
+@cache
+def _language_modules(function: Callable[..., Any]) -> tuple[bool, ...]:
+    names = function.__globals__.values()
+    return tuple(any(value is module for value in names) for module in (tl, tl.core))
+
+
 @replaces(interpreter)
 def _patch_lang(original: Callable[..., Any], function: Callable[..., Any]) -> Any:
     """Triton swaps its language for the interpreter's at every call. Here once is enough."""
-    names = function.__globals__.values()
-    modules = any(value is tl for value in names), any(value is tl.core for value in names)
+    modules = _language_modules(function)
     if any(modules) and modules not in _prepared:
         _prepared.add(modules)
         original(function)
@@ -54,15 +60,26 @@ def _launch(original: Callable[..., Any], self: Any, *args: Any, **kwargs: Any) 
 
 @replaces(InterpreterBuilder)
 def set_grid_dim(original: Callable[..., Any], self: Any, *grid: int) -> None:
-    budget.charge(programs=math.prod(map(int, grid)))
+    budget.launch(math.prod(map(int, grid)))
     original(self, *grid)
+
+
+@replaces(InterpreterBuilder)
+def set_grid_idx(original: Callable[..., Any], self: Any, x: int, y: int, z: int) -> None:
+    budget.start_program((x * int(self.grid_dim[1]) + y) * int(self.grid_dim[2]) + z)
+    original(self, x, y, z)
+
+
+@replaces(InterpreterBuilder)
+def binary_op(original: Callable[..., Any], self: Any, a: Any, b: Any, op: np.ufunc) -> Any:
+    budget.step()
+    return original(self, a, b, op)
 
 
 @replaces(InterpreterBuilder)
 def create_masked_load(
     original: Callable[..., Any], self: Any, addresses: Any, mask: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    budget.charge(accesses=1)
     alignment.check_access(addresses, mask)
     return original(self, addresses, mask, *args, **kwargs)
 
@@ -71,7 +88,6 @@ def create_masked_load(
 def create_masked_store(
     original: Callable[..., Any], self: Any, addresses: Any, values: Any, mask: Any, *args: Any
 ) -> Any:
-    budget.charge(accesses=1)
     alignment.check_access(addresses, mask)
     return original(self, addresses, values, mask, *args)
 
