@@ -22,6 +22,8 @@ def require(
         raise TypeError(f"{name} must be a torch.Tensor, not {type(tensor).__name__}")
     if dtypes and tensor.dtype not in dtypes:
         raise TypeError(f"{name} must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
+    if tensor.shape == shape:
+        return
     if tensor.ndim != len(shape) or any(
         wanted not in (None, size) for wanted, size in zip(shape, tensor.shape, strict=True)
     ):
@@ -72,10 +74,11 @@ def _common_device(tensors: Mapping[str, Tensor]) -> torch.device:
 
 def _span(tensor: Tensor) -> range:
     """The addresses from a tensor's first byte to its last."""
-    if tensor.numel() == 0:
-        return range(0)
+    start = tensor.data_ptr()
+    if tensor.is_contiguous():
+        return range(start, start + tensor.nbytes)
     last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return range(tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size())
+    return range(start, start + (last + 1) * tensor.element_size())
 
 
 def _overlaps_itself(tensor: Tensor) -> bool:

@@ -10,7 +10,7 @@ from optimized._arguments import FLOATS, outputs, require
 from ._scales import ScaleLayout, power_of_two, scale_offsets
 from ._tiles import Tiling, load_tile, store_tile, tile_origin
 
-TILING = Tiling(elements=4096, widest=1024, warps=4)
+TILING = Tiling(elements=2048, widest=2048, warps=4)
 
 SCALE_DTYPES = (torch.uint8, torch.float8_e8m0fnu, torch.float32)
 

@@ -10,8 +10,9 @@ from optimized._arguments import FLOATS, outputs, require
 from ._scales import CARRY, INFINITY_BITS, largest_magnitude_bits, power_of_two, scale_byte
 from ._tiles import Tiling, load_tile, store_tile, tile_origin
 
-TILING = Tiling(elements=2048, widest=2048, warps=4)
+TILING = Tiling(elements=2048, widest=2048, warps=2)
 
+LOG2_E = tl.constexpr(1.4426950408889634)  # exp2 is one instruction; tl.exp adds three
 RCEIL = tl.constexpr(CARRY["rceil"])
 LEAST_AMAX_BITS = tl.constexpr(0x38D1B717)  # 1e-4
 
@@ -77,7 +78,7 @@ def _swiglu_qdq(
 
     g = tl.minimum(g.to(tl.bfloat16).to(tl.float32), limit, tl.PropagateNan.ALL)
     u = tl.clamp(u.to(tl.bfloat16).to(tl.float32), -limit, limit, tl.PropagateNan.ALL)
-    hidden = (route * (g / (1.0 + tl.exp(-g)) * u)).to(tl.bfloat16).to(tl.float32)
+    hidden = (route * (g / (1.0 + tl.exp2(g * -LOG2_E)) * u)).to(tl.bfloat16).to(tl.float32)
 
     grouped = tl.reshape(hidden, (HEIGHT, WIDTH // 32, 32))
     largest = tl.maximum(largest_magnitude_bits(grouped), LEAST_AMAX_BITS)

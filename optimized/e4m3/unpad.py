@@ -9,7 +9,7 @@ from optimized._arguments import outputs
 from ._groups import Padding, load_shifted, staircase
 from ._tiles import Tiling, load_tile, store_tile, tile_origin
 
-TILING = Tiling(elements=4096, widest=2048, warps=4)
+TILING = Tiling(elements=2048, widest=2048, warps=4)
 
 
 def unpad(y: Tensor, padding: Padding, starts: Tensor, out: Tensor | None = None) -> Tensor:

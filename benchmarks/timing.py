@@ -1,0 +1,40 @@
+"""Timing calls on a CUDA device, side by side."""
+
+import statistics
+from collections.abc import Callable, Mapping
+
+import torch
+
+ROUNDS = 60
+FLUSH_BYTES = 2**28  # several times the L2 cache
+HEAD_START_CYCLES = 500_000  # for each call
+
+
+def copy_of(moved: int) -> Callable[[], object]:
+    """A device copy that reads and writes `moved` bytes in all: the floor for a streaming op."""
+    source = torch.randint(0, 256, [moved // 2], dtype=torch.uint8, device="cuda")
+    target = torch.empty_like(source)
+    return lambda: target.copy_(source)
+
+
+def median_microseconds(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    """Device time from a cold cache. The calls take turns, so that drift falls on all alike."""
+    flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+    events: dict[str, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {n: [] for n in calls}
+    for call in calls.values():
+        call()
+    for _ in range(ROUNDS):
+        # The device waits while the host queues a round, so that launch time is not counted.
+        torch.cuda._sleep(HEAD_START_CYCLES * len(calls))
+        for name, call in calls.items():
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            flush.zero_()
+            start.record()
+            call()
+            end.record()
+            events[name].append((start, end))
+        torch.cuda.synchronize()
+    return {
+        name: 1000 * statistics.median(start.elapsed_time(end) for start, end in pairs)
+        for name, pairs in events.items()
+    }
