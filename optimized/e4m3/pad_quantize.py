@@ -10,7 +10,7 @@ from ._groups import Padding, place_rows
 from ._scales import CARRY, ScaleLayout, store_quantized
 from ._tiles import Tiling, load_tile, tile_origin
 
-TILING = Tiling(elements=4096, widest=2048, warps=4)
+TILING = Tiling(elements=2048, widest=2048, warps=2)
 
 
 def pad_quantize_e4m3(

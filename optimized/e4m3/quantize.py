@@ -9,7 +9,7 @@ from optimized._arguments import FLOATS, outputs, require
 from ._scales import CARRY, ScaleLayout, store_quantized
 from ._tiles import Tiling, load_tile, tile_origin
 
-TILING = Tiling(elements=4096, widest=2048, warps=4)
+TILING = Tiling(elements=2048, widest=2048, warps=2)
 
 
 def quantize_e4m3(
