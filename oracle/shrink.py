@@ -2,8 +2,8 @@
 
 import time
 from bisect import bisect_left
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from .generate.case import Recipe
 from .trial import Attempt, Trial
@@ -55,10 +55,8 @@ class _Shrinker:
         """Return all inputs to contiguous layouts or normal values, or else each that can be."""
 
         def without(*names: str) -> Recipe:
-            kept: Mapping[str, str] = getattr(self.recipe, field)
-            return replace(
-                self.recipe, **{field: {n: x for n, x in kept.items() if n not in names}}
-            )
+            kept: Any = {n: x for n, x in getattr(self.recipe, field).items() if n not in names}
+            return replace(self.recipe, **{field: kept})
 
         names = list(getattr(self.recipe, field))
         if not self.takes(without(*names)):

@@ -160,7 +160,8 @@ class Op:
     def dtype_source(self, name: str) -> str:
         """The input whose choice of dtype this one follows."""
         spec = self.arrays[name]
-        return self.dtype_source(spec.dtype_of) if getattr(spec, "dtype_of", None) else name
+        follows = spec.dtype_of if isinstance(spec, Array) else None
+        return self.dtype_source(follows) if follows else name
 
     def _subject_dtypes(self, narrowed: Any) -> dict[str, tuple[str, ...]]:
         choices = self.dtype_choices

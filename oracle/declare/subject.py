@@ -9,7 +9,15 @@ from .dims import Dim
 from .shapes import OfSizes
 
 FRAMEWORKS = ("torch", "jax", "numpy")
-LAYOUTS = ("contiguous", "padded", "odd_pitch", "transposed", "stepped", "unaligned", "far")
+LAYOUTS: tuple[str, ...] = (
+    "contiguous",
+    "padded",
+    "odd_pitch",
+    "transposed",
+    "stepped",
+    "unaligned",
+    "far",
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -106,7 +106,7 @@ def trace(
         names[:] = outputs
         return list(outputs.values())
 
-    wide = jax.config.jax_enable_x64 or any(dtype == np.float64 for _, dtype in inputs.values())
+    wide = jax.enable_x64.value or any(dtype == np.float64 for _, dtype in inputs.values())
     try:
         # Most jax.numpy functions are jitted, and tracing through that costs three times as much.
         with jax.disable_jit(), jax.enable_x64(wide), jax.default_device("cpu"):

@@ -102,8 +102,8 @@ def graph_of(op: Op, grad: tuple[str, ...], case: Case, **dims: int) -> Graph:
     """The reference traced at a case's shapes, or with some of its `dims` changed."""
     sizes = {**case.dims, **case.scalars, **dims}
     types = tuple((n, (op.arrays[n].shape(sizes), a.dtype)) for n, a in case.arrays.items())
-    # With their types, since 1, 1.0 and True are equal but do not trace alike.
-    return _trace(op, grad, types, tuple((n, type(v), v) for n, v in case.scalars.items()))
+    # With their spellings, since 1, 1.0 and True are equal but do not trace alike.
+    return _trace(op, grad, types, tuple((n, repr(v), v) for n, v in case.scalars.items()))
 
 
 @lru_cache(maxsize=64)
@@ -111,9 +111,9 @@ def _trace(
     op: Op,
     grad: tuple[str, ...],
     types: tuple[tuple[str, ArrayType], ...],
-    typed_scalars: tuple[tuple[str, type, Any], ...],
+    spelt_scalars: tuple[tuple[str, str, Any], ...],
 ) -> Graph:
-    scalars = {name: value for name, _, value in typed_scalars}
+    scalars = {name: value for name, _, value in spelt_scalars}
     try:
         return trace(lambda arrays: op.reference(arrays | scalars), dict(types), grad)
     except DeclarationError as error:

@@ -104,7 +104,7 @@ class _Plan:
 
     def _edges_of(self, name: str) -> Iterator[Recipe | None]:
         choices = self.domain.op.choices.items()
-        settings = [{}] + [{key: value} for key, own in choices for value in own]
+        settings = [{key: value} for key, own in choices for value in own] or [{}]
         first = {key: own[0] for key, own in choices}
         sizes = {size for extra in settings for size in self.domain.edges(name, first | extra)}
         for size in sorted(sizes):

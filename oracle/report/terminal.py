@@ -63,7 +63,7 @@ class Terminal:
                 for r in results
             ],
         )
-        counts = Counter(result.verdict for result in results)
+        counts = Counter[str](result.verdict for result in results)
         self.say(", ".join(f"{counts[v]} {v}" for v in _STYLES if counts[v]) or "no subject to run")
 
     def ops(self, found: Mapping[Op, Sequence[Check]]) -> None:

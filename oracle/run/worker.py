@@ -7,7 +7,6 @@ import re
 import signal
 import sys
 from multiprocessing.connection import Connection
-from typing import Any
 
 from oracle.declare.op import Op
 from oracle.declare.subject import Subject
@@ -33,7 +32,8 @@ def main() -> None:
     except Stop as stop:
         framework = stop.problem
 
-    opened: Any = None
+    op: Op
+    subject: Subject
     while True:
         try:
             request = connection.recv()
@@ -42,10 +42,11 @@ def main() -> None:
         if isinstance(framework, Problem):
             connection.send(framework)
         elif isinstance(request, Job):
-            connection.send(run_guarded(framework, *opened, request))
+            connection.send(run_guarded(framework, op, subject, request))
         else:
             try:
-                opened = _open(framework, request) if request else opened
+                if request:
+                    op, subject = _open(framework, request)
                 connection.send(Ready(framework.device, framework.accelerated))
             except Stop as stop:
                 connection.send(stop.problem)

@@ -97,7 +97,8 @@ def _non_finite_products(a: Interval, b: Interval) -> tuple[list[np.ndarray], li
     """Where some product may be, and where one must be, -inf, +inf and NaN."""
 
     def meet(*pairs: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        return sum(_product(x.astype(np.float32), y.astype(np.float32)) for x, y in pairs) > 0
+        counts = [_product(x.astype(np.float32), y.astype(np.float32)) for x, y in pairs]
+        return np.sum(counts, axis=0) > 0
 
     def classify(top: Callable[[Interval], np.ndarray]) -> list[np.ndarray]:
         """`top` is an interval's high end for what may be, and its low end for what must."""
@@ -122,7 +123,7 @@ def _non_finite_products(a: Interval, b: Interval) -> tuple[list[np.ndarray], li
 
 
 def _either_row(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return a.any(axis=2)[:, :, None] | b.any(axis=2)[:, None, :]
+    return np.expand_dims(a.any(axis=2), 2) | np.expand_dims(b.any(axis=2), 1)
 
 
 RULES = {"dot_general": Rule(_dot, on_intervals(_dot_bounds))}

@@ -27,7 +27,7 @@ class Adapter(Framework):
     def call(
         self, forward: Forward, inputs: Arrays, grad: tuple[str, ...], cotangents: Arrays
     ) -> Iterator[tuple[str, Any]]:
-        wide = jax.config.jax_enable_x64 or any(x.dtype == np.float64 for x in inputs.values())
+        wide = jax.enable_x64.value or any(x.dtype == np.float64 for x in inputs.values())
         with jax.enable_x64(wide), jax.default_device(self._device):
             # A copy, since on the CPU JAX would share the buffer that the guard goes on to poison.
             arrays = {name: jax.device_put(x.copy(), self._device) for name, x in inputs.items()}

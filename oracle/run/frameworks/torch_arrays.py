@@ -58,7 +58,7 @@ class Adapter(Framework):
         return memory.as_strided(shape, strides, offset)
 
     def upload(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.require(array, requirements="CW")).to(self._device)
+        return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self._device)
 
     def download(self, array: Tensor) -> np.ndarray:
         return array.cpu().numpy()

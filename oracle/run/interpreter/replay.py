@@ -51,7 +51,7 @@ class _Unfit(Exception):
     """An argument or a call that a plan cannot stand for."""
 
 
-def _signature(value: Any, tensors: list[Any]) -> Hashable:
+def _signature(value: Any, tensors: list[Any]) -> Any:
     kind = type(value)
     if kind is tl.tensor and type(value.handle) is TensorHandle:
         tensors.append(value)
