@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import sys
+from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from oracle.declare.op import Op
@@ -15,7 +16,7 @@ from oracle.errors import OracleError, describe
 
 from .frameworks import Framework, start
 from .guard import run_guarded
-from .messages import Job, Open, Problem, Ready, Stop
+from .messages import Job, Open, Ready, Stop
 
 _PR_SET_PDEATHSIG = 1
 
@@ -27,29 +28,28 @@ def main() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     os.set_inheritable(int(descriptor), False)
     connection = Connection(int(descriptor))
-    try:
-        framework: Framework | Problem = start(framework_name, device or None)
-    except Stop as stop:
-        framework = stop.problem
-
-    op: Op
-    subject: Subject
-    while True:
+    with suppress(EOFError):  # the parent has gone
         try:
-            request = connection.recv()
-        except EOFError:
-            return
-        if isinstance(framework, Problem):
-            connection.send(framework)
-        elif isinstance(request, Job):
-            connection.send(run_guarded(framework, op, subject, request))
-        else:
-            try:
-                if request:
-                    op, subject = _open(framework, request)
-                connection.send(Ready(framework.device, framework.accelerated))
-            except Stop as stop:
+            framework = start(framework_name, device or None)
+        except Stop as stop:
+            while True:
+                connection.recv()
                 connection.send(stop.problem)
+        _serve(connection, framework)
+
+
+def _serve(connection: Connection, framework: Framework) -> None:
+    opened: tuple[Op, Subject] | None = None
+    while True:
+        request = connection.recv()
+        if opened and isinstance(request, Job):
+            connection.send(run_guarded(framework, *opened, request))
+            continue
+        try:
+            opened = _open(framework, request) if request else None
+            connection.send(Ready(framework.device, framework.accelerated))
+        except Stop as stop:
+            connection.send(stop.problem)
 
 
 def _open(framework: Framework, request: Open) -> tuple[Op, Subject]:

@@ -1,0 +1,90 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+import torch
+
+from oracle.declare.targets import find_ops, select
+from oracle.engine import Settings, run_checks
+from oracle.run.interpreter.install import install
+
+ROOT = Path(__file__).parents[1]
+HAS_GPU = torch.cuda.is_available()
+HEADER = "import jax, jax.numpy as jnp, numpy as np\nimport oracle\nfrom oracle import *\n"
+
+jax.config.update("jax_platforms", "cpu")
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
+hypothesis.settings.load_profile("quick")
+
+if not HAS_GPU:  # kernels that tests call directly run in the corrected interpreter
+    install()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def device():
+    return "cuda" if HAS_GPU else "cpu"
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write a check file, with the usual imports."""
+
+    def write_file(text, name="checks.py"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(HEADER * name.endswith(".py") + textwrap.dedent(text))
+        return path
+
+    return write_file
+
+
+@pytest.fixture
+def gate(tmp_path, write, monkeypatch):
+    """Run the engine on a check file's text or path. The results come by subject."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(source, ops=(), subjects=(), **settings):
+        path = source if isinstance(source, Path) else write(source)
+        found = select(find_ops([str(path)]), ops, subjects)
+        checks = [check for own in found.values() for check in own]
+        results = run_checks(checks, Settings(out=tmp_path / "out", **settings))
+        return {result.subject: result for result in results}
+
+    return run
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Run Python in a process of its own, in the test's folder, as a user's shell would."""
+    environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
+    environment["PYTHONPATH"] = os.pathsep.join(
+        [str(ROOT), environment.get("PYTHONPATH", "")]
+    ).rstrip(os.pathsep)
+
+    def run(*arguments, cwd=tmp_path, **variables):
+        command = [sys.executable, "-P", *map(str, arguments)]
+        return subprocess.run(
+            command,
+            cwd=cwd,
+            env=environment | variables,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+
+    return run
+
+
+@pytest.fixture
+def cli(python):
+    return lambda *arguments, **options: python("-m", "oracle", *arguments, **options)
