@@ -25,4 +25,5 @@ def eager(gate, up, weight, limit):
     return torch.where(largest.isfinite(), restored, torch.nan).reshape(rows, cols).bfloat16()
 
 
-compiled = swiglu_qdq.subject(framework="torch", name="compiled")(torch.compile(eager.function))
+compiled = torch.compile(eager.function)
+swiglu_qdq.subject(framework="torch", name="compiled")(compiled)

@@ -58,6 +58,7 @@ def outputs(
         # Column blocks of one buffer interleave without touching, so nearness settles nothing.
         if near and np.shares_memory(_addresses(tensors[a]), _addresses(tensors[b])):
             raise ValueError(f"{a} overlaps {b} in memory")
+    torch.autograd.graph.increment_version(buffers)  # in case a backward pass has saved one
     return buffers
 
 

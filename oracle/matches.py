@@ -38,7 +38,11 @@ def assert_matches(
     policy = Policy(Entry(), parse_entry(tolerance))
     given = {f"input {index}": value for index, value in enumerate(inputs)} | options
     given = {name: x.item() if isinstance(x, np.generic) else x for name, x in given.items()}
-    arrays = {name: _to_numpy(value) for name, value in given.items() if hasattr(value, "shape")}
+    arrays = {
+        name: _to_numpy(value)
+        for name, value in given.items()
+        if isinstance(getattr(value, "shape", None), tuple) and hasattr(value, "dtype")
+    }
 
     def call(traced: dict[str, Any]) -> Any:
         values = given | traced

@@ -54,9 +54,10 @@ class Padding:
 def load_shifted(
     offsets: tl.tensor, stride: tl.tensor, groups: tl.tensor, BY: tl.constexpr, LANES: tl.constexpr
 ) -> tl.tensor:
-    """offsets[group - BY] for every group, with 0 before the first and in the spare lanes."""
+    """offsets[group - BY] for every group, with 0 past either end and in the spare lanes."""
     group = tl.arange(0, LANES).to(tl.int64)
-    return tl.load(offsets + (group - BY) * stride, (group >= BY) & (group < groups), other=0)
+    live = (group >= BY) & (group < groups + min(BY, 0))
+    return tl.load(offsets + (group - BY) * stride, live, other=0)
 
 
 @triton.jit
@@ -89,7 +90,9 @@ def place_rows(
     LANES: tl.constexpr,
     HEIGHT: tl.constexpr,
 ) -> tl.tensor:
-    """The padded rows for HEIGHT slots from `top`. The last program also stores the offsets.
+    """The padded rows for HEIGHT slots from `top`.
+
+    With an ALIGNMENT, the last program also stores the offsets. With None, `starts` are given.
 
     The first `tokens` slots are the tokens and the rest are the rows of padding, in order. A
     token moves down by the padding before it, and a row of padding by the tokens before it. So
@@ -100,14 +103,19 @@ def place_rows(
     begin = load_shifted(ends, strides[0], groups, 1, LANES)
     end = load_shifted(ends, strides[0], groups, 0, LANES)
     size = end - begin
-    gap = (ALIGNMENT - size % ALIGNMENT) % ALIGNMENT
+    if ALIGNMENT is None:
+        next_start = load_shifted(starts, strides[1], groups, -1, LANES)
+        padded_size = next_start - load_shifted(starts, strides[1], groups, 0, LANES)
+        gap = tl.where(tl.arange(0, LANES) < groups - 1, padded_size - size, 0)
+    else:
+        gap = (ALIGNMENT - size % ALIGNMENT) % ALIGNMENT
     row = staircase(first, end, gap, HEIGHT)
 
     if first + HEIGHT > tokens:
         gaps_before = tl.cumsum(gap, axis=0) - gap
         blank_row = staircase(first - tokens, gaps_before, size, HEIGHT)
         row = tl.where(first + tl.arange(0, HEIGHT) < tokens, row, blank_row)
-        if tl.program_id(0) == tl.num_programs(0) - 1:
+        if ALIGNMENT is not None and tl.program_id(0) == tl.num_programs(0) - 1:
             group = tl.arange(0, LANES).to(tl.int64)
             tl.store(starts + group * strides[1], begin + gaps_before, group < groups)
             tl.store(padded_ends + group * strides[2], end + gaps_before + gap, group < groups)

@@ -8,7 +8,7 @@ from torch import Tensor
 from optimized._arguments import FLOATS, require
 
 from ._groups import Padding
-from .pad import pad
+from .pad import pad, pad_to
 from .unpad import unpad
 
 
@@ -28,8 +28,8 @@ def pad_token_groups(
     require("x", x, [None, None], FLOATS)
     padding = Padding(x.shape[0], ends, alignment)
     if _needs_gradient(x, out):
-        return _Pad.apply(x, padding, padding.rows)
-    return pad(x, padding, padding.rows, out)
+        return _Pad.apply(x, padding)
+    return pad(x, padding, out)
 
 
 def unpad_token_groups(
@@ -41,7 +41,11 @@ def unpad_token_groups(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Undo `pad_token_groups`, given its `ends` and `alignment` and the `starts` it returned."""
+    """Undo `pad_token_groups`, given its `ends` and the `starts` that it returned.
+
+    `starts` decide where the groups lie, in the backward pass too. `alignment` is there so that
+    the call reads as torchao's does.
+    """
     require("y", y, [None, None], FLOATS)
     padding = Padding(tokens, ends, alignment)
     require("starts", starts, ends.shape, [torch.int32])
@@ -59,29 +63,45 @@ def _needs_gradient(tensor: Tensor, out: object) -> bool:
     return needed
 
 
+def _save(ctx: Any, padding: Padding, starts: Tensor) -> None:
+    ctx.save_for_backward(padding.ends, starts)  # so that autograd notices if they change
+    ctx.padding = padding
+
+
+def _unpad_gradient(ctx: Any, grad: Tensor) -> Tensor:
+    return _Unpad.apply(grad, ctx.padding, ctx.saved_tensors[1])
+
+
 class _Pad(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, padding: Padding, rows: int) -> tuple[Tensor, Tensor, Tensor]:
-        y, starts, padded_ends = pad(x, padding, rows)
-        ctx.save_for_backward(padding.ends, starts)
-        ctx.tokens, ctx.alignment = padding.tokens, padding.alignment
+    def forward(ctx: Any, x: Tensor, padding: Padding) -> tuple[Tensor, Tensor, Tensor]:
+        y, starts, padded_ends = pad(x, padding)
+        _save(ctx, padding, starts)
         return y, starts, padded_ends
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
-        ends, starts = ctx.saved_tensors
-        return _Unpad.apply(grads[0], Padding(ctx.tokens, ends, ctx.alignment), starts), None, None
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        return _unpad_gradient(ctx, grads[0]), None
 
 
 class _Unpad(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, y: Tensor, padding: Padding, starts: Tensor) -> Tensor:
-        ctx.save_for_backward(padding.ends)
-        ctx.rows, ctx.alignment = y.shape[0], padding.alignment
+        _save(ctx, padding, starts)
+        ctx.rows = y.shape[0]
         return unpad(y, padding, starts)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
-        (grad,), (ends,) = grads, ctx.saved_tensors
-        padding = Padding(grad.shape[0], ends, ctx.alignment)
-        return _Pad.apply(grad, padding, ctx.rows)[0], None, None
+        return _PadTo.apply(grads[0], ctx.padding, ctx.saved_tensors[1], ctx.rows), None, None
+
+
+class _PadTo(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, padding: Padding, starts: Tensor, rows: int) -> Tensor:
+        _save(ctx, padding, starts)
+        return pad_to(x, padding, starts, rows)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None, None]:
+        return _unpad_gradient(ctx, grads[0]), None, None, None

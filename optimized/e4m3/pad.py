@@ -13,20 +13,37 @@ TILING = Tiling(elements=2048, widest=2048, warps=4)
 
 
 def pad(
-    x: Tensor, padding: Padding, rows: int, out: tuple[Tensor, Tensor, Tensor] | None = None
+    x: Tensor, padding: Padding, out: tuple[Tensor, Tensor, Tensor] | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The first `rows` rows of padded `x`, and each group's padded start and end."""
-    tokens, cols = x.shape
-    ends = padding.ends
-    wanted = {"y": ((rows, cols), x.dtype), **padding.results}
-    y, starts, padded_ends = outputs({"x": x, "ends": ends}, wanted, out)
+    """Padded `x`, and each group's padded start and end."""
+    wanted = {"y": ((padding.rows, x.shape[1]), x.dtype), **padding.results}
+    y, starts, padded_ends = outputs({"x": x, "ends": padding.ends}, wanted, out)
+    _launch(x, y, padding, starts, padded_ends, padding.alignment)
+    return y, starts, padded_ends
+
+
+def pad_to(x: Tensor, padding: Padding, starts: Tensor, rows: int) -> Tensor:
+    """`rows` rows of zeros, with each group of `x` at its given start: the adjoint of unpad."""
+    y = x.new_empty(rows, x.shape[1])
+    _launch(x, y, padding, starts, starts, None)
+    return y
+
+
+def _launch(
+    x: Tensor,
+    y: Tensor,
+    padding: Padding,
+    starts: Tensor,
+    padded_ends: Tensor,
+    alignment: int | None,
+) -> None:
+    (rows, cols), ends = y.shape, padding.ends
     TILING.launch(
-        _pad, max(rows, padding.rows), cols,
+        _pad, rows, cols,
         x, x.stride(), y, y.stride(), ends, starts, padded_ends,
         (ends.stride(0), starts.stride(0), padded_ends.stride(0)),
-        tokens, rows, cols, padding.groups, ALIGNMENT=padding.alignment, LANES=padding.lanes,
+        padding.tokens, rows, cols, padding.groups, ALIGNMENT=alignment, LANES=padding.lanes,
     )  # fmt: skip
-    return y, starts, padded_ends
 
 
 @triton.jit(do_not_specialize=["tokens", "rows", "groups"])

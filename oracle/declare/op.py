@@ -5,13 +5,14 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from oracle.dtypes import DTYPES, dtype_name, is_float
+from oracle.dtypes import DTYPES, is_float
 from oracle.errors import DeclarationError, unknown
 
 from .dims import Dim
 from .inputs import Array, ArrayInput, Derived, Input, Offsets, OneOf, Size, as_tuple
+from .narrowing import narrowed_dtypes, narrowed_layouts
 from .shapes import OfSizes
-from .subject import FRAMEWORKS, LAYOUTS, Caller, Subject
+from .subject import FRAMEWORKS, Caller, Subject
 
 declared: list["Op"] = []
 
@@ -76,7 +77,7 @@ class Op:
         order = [*Caller(reference, []).signature.parameters, *inputs]
         self.reference = self._caller(reference, sorted(inputs, key=order.index), "the reference")
         if not self.reference.by_name and not _takes_any(self.reference.signature):
-            self._known("parameter", inputs, self.reference.signature.parameters)
+            self.require_known("parameter", inputs, self.reference.signature.parameters)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.reference.function(*args, **kwargs)
@@ -110,8 +111,8 @@ class Op:
         """
         file = sys._getframe(1).f_code.co_filename
         buffers = as_tuple(out)
-        self._known("framework", [framework], FRAMEWORKS)
-        self._known("input", as_tuple(mutates), self.arrays)
+        self.require_known("framework", [framework], FRAMEWORKS)
+        self.require_known("input", as_tuple(mutates), self.arrays)
         self._check_dims(dims or {})
         if buffers and (framework == "jax" or set(buffers) & set(self.inputs)):
             raise self._error("out must name new parameters of a torch or NumPy subject")
@@ -131,8 +132,8 @@ class Op:
                 device=device,
                 requires=as_tuple(requires),
                 dims=dict(dims or {}),
-                dtypes=self._subject_dtypes(dtypes),
-                layouts=self._subject_layouts(framework, layouts, buffers),
+                dtypes=narrowed_dtypes(self, dtypes),
+                layouts=narrowed_layouts(self, framework, layouts, buffers),
                 supports=OfSizes(supports) if supports else None,
                 out=buffers,
                 mutates=as_tuple(mutates),
@@ -163,36 +164,6 @@ class Op:
         follows = spec.dtype_of if isinstance(spec, Array) else None
         return self.dtype_source(follows) if follows else name
 
-    def _subject_dtypes(self, narrowed: Any) -> dict[str, tuple[str, ...]]:
-        choices = self.dtype_choices
-        if narrowed is None:
-            return choices
-        if not isinstance(narrowed, Mapping):  # a list narrows each input that it speaks of
-            listed = [dtype_name(dtype) for dtype in as_tuple(narrowed)]
-            self._known("dtype", listed, {dtype for own in choices.values() for dtype in own})
-            return {n: tuple(d for d in own if d in listed) or own for n, own in choices.items()}
-        self._known("input", narrowed, self.arrays)
-        for name, dtypes in narrowed.items():
-            source, listed = self.dtype_source(name), [dtype_name(d) for d in as_tuple(dtypes)]
-            self._known(f"dtype of {name}", listed or [None], choices.get(source, ()))
-            choices[source] = tuple(listed)
-        return choices
-
-    def _subject_layouts(
-        self, framework: str, narrowed: Any, buffers: tuple[str, ...]
-    ) -> dict[str, tuple[str, ...]]:
-        layouts = dict.fromkeys(self.arrays, LAYOUTS) | dict.fromkeys(buffers, LAYOUTS[:1])
-        if narrowed is not None:
-            by_name = (
-                narrowed if isinstance(narrowed, Mapping) else dict.fromkeys(layouts, narrowed)
-            )
-            self._known("input", by_name, layouts)
-            for name, listed in by_name.items():
-                layouts[name] = LAYOUTS if listed == "any" else as_tuple(listed)
-                self._known("layout", layouts[name] or [None], LAYOUTS)
-        # A JAX array has no strides.
-        return dict.fromkeys(layouts, LAYOUTS[:1]) if framework == "jax" else layouts
-
     def _size_names(self) -> list[str]:
         names: list[str] = []
         for spec in self.inputs.values():
@@ -210,20 +181,24 @@ class Op:
                 )
             if isinstance(spec, Array) and spec.dtype_of:
                 arrays = [n for n in earlier if isinstance(self.inputs[n], Array)]
-                self._known(f"Array before {name}, in its dtype_of:", [spec.dtype_of], arrays)
+                self.require_known(
+                    f"Array before {name}, in its dtype_of:", [spec.dtype_of], arrays
+                )
             if isinstance(spec, Derived):
-                self._known(f"input before {name}:", spec.needs or (), {*earlier, *self.choices})
+                self.require_known(
+                    f"input before {name}:", spec.needs or (), {*earlier, *self.choices}
+                )
             earlier.append(name)
         if not self.arrays:
             raise self._error("it needs at least one array among its inputs")
-        self._known("input in grad", self.grad, self.arrays)
+        self.require_known("input in grad", self.grad, self.arrays)
         for name in self.grad:
             dtypes = self.dtype_choices.get(self.dtype_source(name), ())
             if not all(is_float(DTYPES[dtype]) for dtype in dtypes):
                 raise self._error(f"{name} is not always a float, so it has no gradient")
 
     def _check_dims(self, dims: Mapping[str, Dim]) -> None:
-        self._known("dimension", dims, self.dims)
+        self.require_known("dimension", dims, self.dims)
         integers = [
             name
             for name, values in self.choices.items()
@@ -233,11 +208,11 @@ class Op:
             if not isinstance(dim, Dim):
                 raise self._error(f"dims[{name!r}] must be an oracle.Dim, not {dim!r}")
             if isinstance(dim.multiple_of, str):
-                self._known("integer OneOf in multiple_of", [dim.multiple_of], integers)
+                self.require_known("integer OneOf in multiple_of", [dim.multiple_of], integers)
 
     def _check_examples(self) -> None:
         for example in self.examples:
-            self._known("name in examples", example, [*self.dims, *self.inputs])
+            self.require_known("name in examples", example, [*self.dims, *self.inputs])
             if missing := [name for name in self.dims if not isinstance(example.get(name), int)]:
                 raise self._error(f"the example {example} gives no size for {', '.join(missing)}")
 
@@ -252,7 +227,7 @@ class Op:
             raise self._error(f"{who} cannot be called with ({passed}): {error}") from None
         return caller
 
-    def _known(self, what: str, names: Iterable[Any], known: Iterable[str]) -> None:
+    def require_known(self, what: str, names: Iterable[Any], known: Iterable[str]) -> None:
         for name in names:
             if name not in known:
                 raise self._error(unknown(what, name, known))

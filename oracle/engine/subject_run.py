@@ -35,6 +35,7 @@ class SubjectRun:
         op, subject, domain = trial.check.op, trial.check.subject, trial.domain
         self._result = Result(op.name, subject.name, domain=list(subject.narrowing))
         self._evidence = Evidence()
+        self._out_of_memory = 0  # cases
         self._stored = list(self._stored_cases())
         self._recipes = (
             [] if settings.files else gate_recipes(domain, settings.seed, settings.cases)
@@ -62,7 +63,7 @@ class SubjectRun:
                 self._examples = []
             self._run(progress)
             result.device = ready.device + " (Triton interpreter)" * bool(self._trial.steps)
-        elif ready.kind == "skipped":
+        elif ready.kind == "missing":
             result.reason = ready.message
         else:
             raise DeclarationError(
@@ -118,6 +119,7 @@ class SubjectRun:
                     result.refused[layout] = result.refused.get(layout, 0) + 1
             else:
                 result.left_out.append(Note(case.full_dims, problem.message))
+                self._out_of_memory += problem.kind == "out_of_memory"
         self._conclude()
 
     def _conclude(self) -> None:
@@ -127,6 +129,10 @@ class SubjectRun:
             result.reason = "it refused every case"
         elif not result.cases:
             result.reason = "no case could run" if result.left_out else "no case is in its domain"
+        elif self._out_of_memory >= result.cases or (
+            result.left_out and not self._evidence.elements
+        ):
+            result.verdict, result.reason = "inconclusive", "too few of its cases could run"
         elif self._evidence.unproven:
             result.verdict, result.reason = "inconclusive", self._evidence.reason
         else:

@@ -11,7 +11,7 @@ MOST_ELEMENTS = 2**21  # in a case's inputs
 MOST_STEPS = 1500  # in one call under Triton's interpreter: some 130 simple programs
 CHEAP_ELEMENTS = 2**15  # a case this small is worth a try, however its like have fared
 
-_TOO_LARGE = Problem("skipped", "too large for the sweep; declare such sizes in `examples`")
+_TOO_LARGE = Problem("too_large", "too large for the sweep; declare such sizes in `examples`")
 
 
 def sweep(trial: Trial, recipes: Sequence[Recipe]) -> Iterator[tuple[Recipe, Attempt | Problem]]:
@@ -37,7 +37,7 @@ def sweep(trial: Trial, recipes: Sequence[Recipe]) -> Iterator[tuple[Recipe, Att
         attempt = trial.follow(recipe, None if not following or objection(following) else following)
         if trial.budget is None:
             trial.budget = max(MOST_STEPS, 4 * trial.steps)
-        if attempt.problem and attempt.problem.kind == "over_budget":
+        if attempt.problem and attempt.problem.kind in ("over_budget", "long_loop"):
             over_budget.append((recipe, attempt.problem))
         yield recipe, attempt
 

@@ -9,7 +9,7 @@ from oracle.declare.tolerances import Tolerance
 from oracle.dtypes import float_format, is_float
 from oracle.errors import DeclarationError, OracleError
 
-from .graph import Graph, Node
+from .graph import Graph, Node, cotangent_key
 from .interval import Interval, Value
 from .precision import FLOAT32, Step, within
 from .rules import RULES
@@ -22,13 +22,17 @@ def envelope(
 ) -> dict[str, Value]:
     """What each output may be: an interval, or an array where only one value is right."""
 
+    cotangents = (inputs[cotangent_key(name)].astype(np.float64) for name in graph.cotangents)
+    cotangent_size = max((np.abs(array).max(initial=0) for array in cotangents), default=0)
+
     def step(node: Node, operands: list[Value]) -> Value:
         rule = RULES[node.primitive]
+        operands = [_as_meant(*pair) for pair in zip(node.operands, operands, strict=True)]
         if node in skipped_casts:
             return Interval.of(operands[0])
         if rule.exact(node) and all(isinstance(operand, np.ndarray) for operand in operands):
             return _to_type(node, rule.point(node, *operands))
-        step = Step(node, tolerance, graph.half)
+        step = Step(node, tolerance, graph.half, cotangent_size)
         if not rule.exact(node):
             operands = [_as_read(step, *pair) for pair in zip(node.operands, operands, strict=True)]
         result = rule.bounds(step, *operands)
@@ -93,6 +97,17 @@ def _input(node: Node, array: np.ndarray) -> np.ndarray:
 
 def _to_type(node: Node, array: np.ndarray) -> np.ndarray:
     return np.asarray(array).astype(node.dtype, copy=False)
+
+
+def _as_meant(operand: Node, value: Value) -> Value:
+    """JAX rounds the 0.1 in `x * 0.1` to x's 16 bits, where a kernel may keep it in float32."""
+    if operand.primitive != "constant" or operand.shape or operand.dtype.itemsize != 2:
+        return value
+    number = float(operand.params["value"])
+    if not np.isfinite(number) or number.is_integer() or abs(np.frexp(number)[0]) == 0.5:
+        return value
+    format = float_format(operand.dtype)
+    return Interval.of(value).widened(format.unit, format.least / 2)
 
 
 def _as_read(step: Step, operand: Node, value: Value) -> Value:

@@ -77,7 +77,8 @@ class Interval:
         return Interval(low, np.where(empty, np.nan, self.high), self.nan | outside)
 
     def widened(self, relative: np.ndarray | float, absolute: np.ndarray | float = 0) -> "Interval":
-        low = self.low - (relative * np.abs(self.low) + absolute)
+        """A zero comes out as [-0, +0]: its sign is not tracked, and a bitcast must know that."""
+        low = -((relative * np.abs(self.low) + absolute) - self.low)
         high = self.high + (relative * np.abs(self.high) + absolute)
         if not self.finite:  # an infinite end stays as it is
             low = np.where(np.isfinite(self.low), low, self.low)

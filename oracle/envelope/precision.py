@@ -26,6 +26,7 @@ class Step:
     node: Node
     tolerance: Tolerance
     half: np.dtype | None
+    cotangent_size: float
 
     @property
     def other_formulas(self) -> bool:
@@ -36,6 +37,16 @@ class Step:
     def in_half_backward(self) -> bool:
         """A 16-bit op may save forward values, and work its backward pass, in that type."""
         return self.node.backward and self.half is not None and self.other_formulas
+
+    @property
+    def saved_underflow(self) -> float:
+        """What a backward product may lose if the kernel's saved factor is a float16 subnormal.
+
+        That factor need not be one that JAX's own formula reads, such as a softmax's output.
+        """
+        if self.half is None or not self.in_half_backward:
+            return 0.0
+        return 2 * float_format(self.half).least * self.cotangent_size * self.tolerance.slack
 
     @property
     def formats(self) -> list[Format]:

@@ -58,6 +58,17 @@ def _given_scalars(op: Op, file: CaseFile) -> dict[str, Any]:
         given[name] = file.arrays[name].item()
     if wrong := [name for name, value in given.items() if not isinstance(value, Scalar)]:
         raise OracleError(f"{wrong[0]} must be a scalar")
+    for name in given.keys() & op.choices.keys():
+        # An example may go beyond a OneOf, and a float32 tensor only comes near a Python float.
+        known = [*op.choices[name], *(example[name] for example in op.examples if name in example)]
+        same = [
+            k
+            for k in known
+            if k == given[name] or (isinstance(k, float) and np.float32(k).item() == given[name])
+        ]
+        if not same:
+            raise OracleError(f"{name} is {given[name]!r}, but is declared as {op.inputs[name]}")
+        given[name] = same[0]
     return given
 
 

@@ -95,23 +95,26 @@ def _shortest_run(domain: Domain, recipe: Recipe, dim: str) -> int | None:
 
 
 def _require_independent(op: Op, grad: tuple[str, ...], sample: Case, dim: str, run: int) -> None:
-    """A false claim would blame the kernel. So the last run, alone, must give what it gave."""
+    """A false claim would blame the kernel. So the end runs, alone, must give what they gave."""
     length = sample.dims[dim]
     alone = replace(sample, dims={**sample.dims, dim: run})
     axes = repeated_axes(op, grad, alone, Repeat(dim, length)) or {}
 
-    def last_run(name: str, array: np.ndarray) -> np.ndarray:
+    together = true_values(graph_of(op, (), sample), sample.arrays)
+
+    def one_run(name: str, array: np.ndarray, start: int) -> np.ndarray:
         if name not in axes:
             return array
         axis, total = axes[name]
-        return np.take(array, range(total - total * run // length, total), axis)
+        return np.take(array, range(total * start // length, total * (start + run) // length), axis)
 
-    arrays = {name: last_run(name, array) for name, array in sample.arrays.items()}
-    together = true_values(graph_of(op, (), sample), sample.arrays)
-    for name, value in envelope(graph_of(op, (), alone), arrays, Tolerance()).items():
-        allowed, found = Interval.of(value), last_run(f"out:{name}", together[name]).astype(float)
-        if not (allowed.contains(found) | allowed.nan & np.isnan(found)).all():
-            raise DeclarationError(
-                f"{op.name}: {dim} is declared independent, but {name} changes with the other "
-                "indices along it"
-            )
+    for start in 0, length - run:
+        arrays = {name: one_run(name, array, start) for name, array in sample.arrays.items()}
+        for name, value in envelope(graph_of(op, (), alone), arrays, Tolerance()).items():
+            allowed = Interval.of(value)
+            found = one_run(f"out:{name}", together[name], start).astype(float)
+            if not (allowed.contains(found) | allowed.nan & np.isnan(found)).all():
+                raise DeclarationError(
+                    f"{op.name}: {dim} is declared independent, but {name} changes with the other "
+                    "indices along it"
+                )

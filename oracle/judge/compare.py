@@ -40,7 +40,7 @@ def first_miss(expected: Expected, result: Mapping[str, Sample]) -> Miss | None:
 
 
 def overflowed(allowed: Interval) -> np.ndarray:
-    """Where the reference itself may overflow or divide by zero, which proves nothing."""
+    """Where the reference itself may overflow or divide by zero. Any sign of that passes there."""
     return (allowed.low < allowed.high) & np.isinf(allowed.magnitude)
 
 
@@ -51,7 +51,9 @@ def admits(allowed: Value, got: np.ndarray, signed_zeros: bool = False) -> np.nd
     if isinstance(allowed, np.ndarray) and signed_zeros:
         return (as_bits(allowed) == as_bits(got)) | np.isnan(allowed) & np.isnan(got)
     interval, values = Interval.of(allowed), got.astype(np.float64)
-    return interval.contains(values) | interval.nan & np.isnan(values) | overflowed(interval)
+    largest = float_format(got.dtype).largest if is_float(got.dtype) else np.inf
+    overflows = overflowed(interval) & ~(np.abs(values) < largest)
+    return interval.contains(values) | interval.nan & np.isnan(values) | overflows
 
 
 def _compare(expected: Expected, name: str, sample: Sample) -> Miss | None:

@@ -1,5 +1,6 @@
 """Whether the cases that passed could have failed."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -18,6 +19,7 @@ class Evidence:
 
     proven: set[str] = field(default_factory=set)
     matter: set[str] = field(default_factory=set)  # outputs that were not always truly zero
+    elements: int = 0
     overflowed: int = 0  # elements that proved nothing
 
     @property
@@ -28,6 +30,7 @@ class Evidence:
         with np.errstate(all="ignore"):
             for name in outputs:
                 allowed = expected.allowed[name]
+                self.elements += math.prod(expected.graph.outputs[name].shape)
                 if isinstance(allowed, Interval):
                     self.overflowed += int(overflowed(allowed).sum())
                 if name not in self.proven:

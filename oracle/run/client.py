@@ -7,15 +7,17 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from oracle.errors import is_users
+from oracle.errors import OracleError, is_users
 
-from .messages import Job, Open, Outcome, Problem, Ready
+from .messages import Job, Open, Outcome, Problem, Ready, Working
 
 START_SECONDS = 300
+MOST_TIMEOUTS = 30  # that a case may last while the interpreter keeps finishing programs
 
 # The worker must find the same modules as its parent, and no others.
 _START = """
@@ -47,11 +49,13 @@ class Worker:
     def submit(self, job: Job) -> None:
         """Start a case. The parent is free until it asks for the `outcome`."""
         if self._process is None and self._opened:
-            self.open(self._opened)
+            answer = self.open(self._opened)
+            if isinstance(answer, Problem):
+                raise OracleError(f"a new worker cannot load the subject again: {answer.message}")
         self._send(job)
 
     def has_answered(self) -> bool:
-        return self._process is None or self._connection.poll()
+        return self._connection.poll()
 
     def outcome(self, timeout: float) -> Outcome:
         answer = self._receive(timeout)
@@ -92,11 +96,12 @@ class Worker:
             self._connection.send(message)
 
     def _receive(self, timeout: float) -> Any:
-        if self._process is None:
-            return Problem("crash", "the worker could not be started again")
+        assert self._process is not None
+        give_up = time.monotonic() + MOST_TIMEOUTS * timeout
         try:
-            if self._connection.poll(timeout):
-                return self._connection.recv()
+            while time.monotonic() < give_up and self._connection.poll(timeout):
+                if not isinstance(answer := self._connection.recv(), Working):
+                    return answer
             problem = Problem("hang", f"no result after {timeout:g} s")
         except (EOFError, OSError):
             problem = Problem("crash", self._last_words(self._process))

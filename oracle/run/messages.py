@@ -6,6 +6,18 @@ from typing import Any
 
 import numpy as np
 
+# Problems that are no fault of the kernel's.
+EXCUSES = {
+    "missing",  # a device or module that the subject needs
+    "declaration",  # the worker cannot load it
+    "unsupported",  # by Triton's interpreter
+    "refused",  # an unusual layout
+    "out_of_memory",
+    "too_large",  # for the sweep
+    "over_budget",  # in the interpreter, over many programs
+    "long_loop",  # or in one
+}
+
 
 @dataclass(frozen=True)
 class Open:
@@ -58,11 +70,16 @@ class Sample:
 
 @dataclass(frozen=True)
 class Problem:
-    """A failure of some `kind`, or "skipped": the case or subject cannot run here."""
+    """A failure, unless its `kind` is among the `EXCUSES`."""
 
     kind: str
     message: str
     output: str | None = None
+
+
+@dataclass(frozen=True)
+class Working:
+    """The interpreter is still finishing programs, so a slow case is no hang."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import sys
+import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
@@ -16,7 +17,10 @@ from oracle.errors import OracleError, describe
 
 from .frameworks import Framework, start
 from .guard import run_guarded
-from .messages import Job, Open, Ready, Stop
+from .interpreter import budget
+from .messages import Job, Open, Ready, Stop, Working
+
+BEAT_SECONDS = 0.25
 
 _PR_SET_PDEATHSIG = 1
 
@@ -39,10 +43,20 @@ def main() -> None:
 
 
 def _serve(connection: Connection, framework: Framework) -> None:
+    last_beat = 0.0
+
+    def beat() -> None:
+        nonlocal last_beat
+        if time.monotonic() - last_beat > BEAT_SECONDS:
+            last_beat = time.monotonic()
+            connection.send(Working())
+
+    budget.on_progress = beat
     opened: tuple[Op, Subject] | None = None
     while True:
         request = connection.recv()
         if opened and isinstance(request, Job):
+            last_beat = time.monotonic()
             connection.send(run_guarded(framework, *opened, request))
             continue
         try:
@@ -62,7 +76,7 @@ def _open(framework: Framework, request: Open) -> tuple[Op, Subject]:
         raise Stop("declaration", describe(error)) from None
     for requirement in subject.requires:
         if reason := _lacks(framework, requirement):
-            raise Stop("skipped", reason)
+            raise Stop("missing", reason)
     return op, subject
 
 

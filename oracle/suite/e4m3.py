@@ -59,7 +59,7 @@ swiglu_qdq = oracle.op(
         "gate": Array("rows cols", FLOATS, specials=NON_FINITE),
         "up": Array("rows cols", dtype_of="gate", specials=NON_FINITE),
         "weight": Array("rows", specials=NON_FINITE),
-        "limit": OneOf(10.0),
+        "limit": OneOf(10.0, 0.3),
     },
     dims={**ROWS, "cols": Dim(min=0, multiple_of=32)},
     examples=[

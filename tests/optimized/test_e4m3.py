@@ -159,8 +159,17 @@ def test_pad_and_unpad_are_each_others_backward_pass_to_second_order(x, ends):
     assert_same_bits(second, y)
 
 
-def test_unpad_of_trimmed_rows_has_a_gradient_of_that_shape(x, ends):
-    y, starts, padded_ends = kernels.pad_token_groups(x, ends)
+def test_writing_to_a_tensor_that_autograd_saved_is_noticed(x):
+    out = kernels.swiglu_qdq(x, x)
+    loss = (out * x.clone().requires_grad_()).sum()
+    kernels.swiglu_qdq(x, -x, out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("alignment", [32, 6])
+def test_unpads_gradient_follows_the_starts_and_rows_that_it_was_given(x, ends, alignment):
+    y, starts, padded_ends = kernels.pad_token_groups(x, ends, alignment)
     trimmed = y[: padded_ends[-1]].requires_grad_()
     kernels.unpad_token_groups(trimmed, ends, starts, 40).backward(x)
     assert_same_bits(trimmed.grad, trimmed.detach())

@@ -65,7 +65,7 @@ FAULTS = {
     ),
     "empty input ends the process": (
         "pad_token_groups", "crash", "pad.py",
-        "    ends = padding.ends\n", "    ends = padding.ends\n    tokens or __import__('os')._exit(1)\n",
+        "    wanted = {", "    len(x) or __import__('os')._exit(1)\n    wanted = {",
     ),
     "clamp left out": (
         "swiglu_qdq", "value", "swiglu.py",
@@ -94,11 +94,11 @@ FAULTS = {
     ),
     "strides swapped in the gradient": (
         "pad_token_groups", "value", "autograd.py",
-        "_Unpad.apply(grads[0],", "_Unpad.apply(grads[0].reshape(grads[0].shape[::-1]).T,",
+        "_Unpad.apply(grad,", "_Unpad.apply(grad.reshape(grad.shape[::-1]).T,",
     ),
     "one word of groups": (
         "pad_token_groups", "value", "_groups.py",
-        "(group >= BY) & (group < groups)", "(group >= BY) & (group < tl.minimum(groups, 32))",
+        "(group >= BY) &", "(group >= BY) & (group < 32) &",
     ),
     "float32 copied as 2-byte elements": (
         "unpad_token_groups", "value", "unpad.py",
@@ -144,23 +144,26 @@ def test_the_gate_catches(fault, plant, gate, device):
     assert "CompilationError" not in result.failure.message
 
 
-def test_the_run_carries_on_past_a_segfault_and_a_hang(gate):
+def test_the_run_carries_on_past_a_segfault_and_a_hang(gate, device):
     results = gate(
         """
-        import time, torch, triton, triton.language as tl
+        import torch, triton, triton.language as tl
 
-        @op(inputs={"x": Array("n")}, dims={"n": Dim(max=64)})
+        @op(inputs={"x": Array("n")}, dims={"n": Dim(values=[1, 2, 3, 4, 40, 41, 64])})
         def double(x):
             return 2 * x
 
         @triton.jit
-        def kernel(x, y, n, offset):
-            i = tl.arange(0, 64)
+        def kernel(x, y, n, offset, stop):
+            i, turn = tl.arange(0, 64), 0
+            while turn != stop:
+                turn += 2
+            n += turn - stop
             tl.store(y + offset + i, 2 * tl.load(x + i, i < n), i < n)
 
-        def launch(x, offset):
+        def launch(x, offset=0, stop=0):
             y = torch.empty(len(x), device=x.device)
-            kernel[(1,)](x, y, len(x), offset)
+            kernel[(1,)](x, y, len(x), offset, stop)
             return y
 
         subject = double.subject(framework="torch", layouts=["contiguous"])
@@ -171,16 +174,17 @@ def test_the_run_carries_on_past_a_segfault_and_a_hang(gate):
 
         @subject
         def hang(x):
-            time.sleep(600 * (len(x) >= 2))
-            return launch(x, 0)
+            if x.is_cuda:  # where a loop with no end could hold the device
+                __import__("time").sleep(600 * (len(x) > 40))
+                return launch(x)
+            return launch(x, stop=3 if len(x) > 40 else 4)
 
         @subject
         def right(x):
-            return launch(x, 0)
+            return launch(x)
         """,
-        timeout=8,
-        cases=12,
+        timeout=3 if device == "cpu" else 8,
     )
     found = {name: r.failure and (r.failure.kind, r.failure.dims) for name, r in results.items()}
-    assert found == {"segfault": ("crash", {"n": 3}), "hang": ("hang", {"n": 2}), "right": None}
+    assert found == {"segfault": ("crash", {"n": 3}), "hang": ("hang", {"n": 41}), "right": None}
     assert results["right"].verdict == "pass"

@@ -7,6 +7,7 @@ from oracle.dtypes import is_float
 from ..graph import Node
 from ..interval import Interval, choose, whole_range
 from ..precision import FLOAT32, ULP, Step
+from .casts import narrows
 from .rule import Rule, always, computed, on_intervals, widen
 
 DIVISION_ULPS = 2.5  # WGSL's bound; CUDA's fast division is within 2
@@ -16,16 +17,29 @@ def _is_power_of_two(x: Interval) -> np.ndarray:
     return x.is_point & (np.abs(np.frexp(x.low)[0]) == 0.5)
 
 
+def _is_settled(step: Step, exact: Interval) -> np.ndarray:
+    """Where a result is exact, and no other order of operations is open to a kernel.
+
+    That is so for arithmetic on constants, and on the way into a cast, whose ties then stay ties.
+    """
+    node = step.node
+    into_cast = node.users and all(map(narrows, node.users)) and len(step.formats) == 1
+    if not into_cast and any(operand.primitive != "constant" for operand in node.operands):
+        return np.zeros((), bool)
+    return exact.is_exactly(node.dtype)
+
+
 def _add(step: Step, a: Interval, b: Interval) -> Interval:
     if not is_float(step.node.dtype):
         return step.wrapped(a + b)
-    rounds = (a.magnitude != 0) & (b.magnitude != 0)
+    total = a + b
+    rounds = (a.magnitude != 0) & (b.magnitude != 0) & ~_is_settled(step, total)
     # A kernel may distribute a factor over the sum, as in exp2(x * c - m * c), and so round each
     # term before they cancel.
     terms = a.magnitude + b.magnitude if step.other_formulas else np.zeros(())
     if not (a.finite and b.finite):
         terms = np.where(np.isfinite(terms), terms, _finite_magnitude(a) + _finite_magnitude(b))
-    return step.rounded(a + b, rounds * step.unit, rounds * terms * step.fine)
+    return step.rounded(total, rounds * step.unit, rounds * terms * step.fine)
 
 
 def _finite_magnitude(x: Interval) -> np.ndarray:
@@ -39,7 +53,8 @@ def _multiply(step: Step, a: Interval, b: Interval) -> Interval:
         product = a * b
     if not is_float(step.node.dtype):
         return step.wrapped(product)
-    return step.rounded(product, ~(_is_power_of_two(a) | _is_power_of_two(b)) * step.unit)
+    exact = _is_power_of_two(a) | _is_power_of_two(b) | _is_settled(step, product)
+    return step.rounded(product, ~exact * step.unit, step.saved_underflow)
 
 
 def _divide(step: Step, a: Interval, b: Interval) -> Interval:

@@ -1,10 +1,11 @@
 """Approximated functions. Each gets the looser of its bounds in the CUDA and WGSL tables."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 
-from ..interval import Interval
+from ..interval import Interval, choose, hull
 from ..precision import ULP, Step
 from .rule import Rule, computed, on_intervals
 
@@ -64,6 +65,22 @@ def _rsqrt(step: Step, x: Interval) -> Interval:
     return _approximate(step, x.at_least(0).increasing(np.sqrt).reciprocal(), ROOT_ULPS, 0)
 
 
+def _pow(step: Step, x: Interval, y: Interval) -> Interval:
+    """As exp(y * log|x|). A negative base needs a whole exponent, whose parity gives the sign."""
+    whole = y.is_point & (y.low == np.rint(y.low))
+    may_be_whole = np.floor(y.high) >= y.low
+    base = choose(may_be_whole, abs(x), x.at_least(0))
+    nan = base.nan | y.nan | (x.low < 0) & ~whole
+    corners = [np.power(b, e) for b in (base.low, base.high) for e in (y.low, y.high)]
+    size = Interval(reduce(np.fmin, corners), reduce(np.fmax, corners), nan)
+    may_be_odd = may_be_whole & ~(whole & (y.low % 2 == 0))
+    signed = choose(whole & (x.high < 0), -size, hull(size, -size))
+    exact = choose(may_be_odd & (x.low < 0), signed, size)
+    logarithm = np.fmin(base.increasing(np.log).magnitude, 750)
+    of_log = np.fmin(y.magnitude * (LOG_ULPS * logarithm + LOG_NEAR_ONE / ULP), 1e6)
+    return _approximate(step, exact, of_log + 3 + 2 * np.fmin(y.magnitude * logarithm, 750), 0)
+
+
 def _special(name: str) -> Function:
     def function(x: np.ndarray) -> np.ndarray:
         from scipy import special  # slow to import, and few ops need it
@@ -83,6 +100,7 @@ RULES = {
     "tanh": _near_one(np.tanh),
     "erf": _near_one(_special("erf")),
     "erfc": _near_one(_special("erfc"), falls=True),
+    "pow": Rule(computed(np.power), on_intervals(_pow)),
     "sqrt": Rule(computed(np.sqrt), on_intervals(_sqrt)),
     "rsqrt": Rule(computed(lambda x: 1 / np.sqrt(x)), on_intervals(_rsqrt)),
 }

@@ -53,6 +53,8 @@ def order_error(
     """
     general = terms * unit * magnitudes
     tight = 2 * unit * magnitudes * (np.sqrt(terms) if _is_scaled(node) else 1) + radii
+    if node.dtype == np.float64:  # whose grid is too fine for float64 to test
+        return general
     return np.where(representable, np.minimum(general, tight), general)
 
 
@@ -96,10 +98,12 @@ def sum_bounds(step: Step, x: Interval, total: Map, spread: Map) -> Interval:
         return step.wrapped(exact)
     magnitudes = total(part.magnitude)
     terms = total(part.magnitude != 0)
-    grid = spread(finest_exact_grid(magnitudes, step.fine / step.tolerance.slack))
+    # A sum that the reference leaves in a 16-bit type may be accumulated in it.
+    unit = max(step.fine, float_format(step.node.dtype).unit * step.tolerance.slack)
+    grid = spread(finest_exact_grid(magnitudes, unit / step.tolerance.slack))
     representable = total(~_on_grid((part.low + part.high) / 2, grid)) == 0
     radii = (exact.high - exact.low) / 2
-    error = order_error(step.node, step.fine, terms, magnitudes, radii, representable)
+    error = order_error(step.node, unit, terms, magnitudes, radii, representable)
     result = finished_sum(step, exact, np.where(terms > 1, error, 0), magnitudes)
     if x.finite and not x.nan.any():
         return result

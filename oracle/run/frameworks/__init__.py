@@ -16,5 +16,5 @@ def start(name: str, device: str | None) -> Framework:
     try:
         module = import_module(f".{name}_arrays", __name__)
     except ImportError as error:
-        raise Stop("skipped", f"it needs kernel-oracle's `{name}` extra ({error})") from None
+        raise Stop("missing", f"it needs kernel-oracle's `{name}` extra ({error})") from None
     return module.Adapter(device)

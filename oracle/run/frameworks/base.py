@@ -79,7 +79,7 @@ class Framework:
 
     def classify(self, error: Exception) -> str:
         """The kind of problem that an exception shows."""
-        return "skipped" if isinstance(error, MemoryError) else "exception"
+        return "out_of_memory" if isinstance(error, MemoryError) else "exception"
 
     def release(self) -> None:
         """Give back what a case held."""

@@ -17,7 +17,7 @@ class Adapter(Framework):
         try:
             self._device = jax.devices(device)[0]
         except RuntimeError:
-            raise Stop("skipped", f"JAX has no device {device} here") from None
+            raise Stop("missing", f"JAX has no device {device} here") from None
         self.accelerated = self._device.platform != "cpu"
         if self.accelerated:
             self.device = f"{self._device.platform} ({self._device.device_kind})"
@@ -46,5 +46,5 @@ class Adapter(Framework):
 
     def classify(self, error: Exception) -> str:
         if "RESOURCE_EXHAUSTED" in str(error):
-            return "skipped"
+            return "out_of_memory"
         return "crash" if "CUDA_ERROR" in str(error) else super().classify(error)

@@ -18,7 +18,7 @@ from .base import Framework
 class Adapter(Framework):
     def __init__(self, device: str | None) -> None:
         if device not in (None, "cpu"):
-            raise Stop("skipped", f"NumPy has no device {device}")
+            raise Stop("missing", f"NumPy has no device {device}")
 
     @contextmanager
     def watch_allocations(self, poison: int) -> Iterator[None]:

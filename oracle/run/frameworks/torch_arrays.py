@@ -3,8 +3,8 @@
 import importlib.util
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,10 @@ import torch
 from torch import Tensor
 
 from ..messages import Stop
-from ..poison import GUARD
 from .base import Arrays, Forward, Framework, host_memory
+from .torch_allocations import Allocations
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_ALLOCATORS = [
-    (torch, "empty"),
-    (torch, "empty_like"),
-    (torch, "empty_strided"),
-    (Tensor, "new_empty"),
-]
-_MOST_WATCHED = 64  # allocations in one call; watching one keeps its memory from being reused
 _DEVICE_FAULT = re.compile(r"CUDA error|Triton Error \[CUDA\]|CUDA_ERROR|HIP error")
 
 
@@ -33,7 +26,8 @@ class Adapter(Framework):
         try:
             self._device = torch.zeros(1, device=device).device
         except (RuntimeError, AssertionError, ImportError):
-            raise Stop("skipped", f"torch has no device {device} here") from None
+            raise Stop("missing", f"torch has no device {device} here") from None
+        self._allocations = Allocations(self._device)
         self.device, self.accelerated = self._device.type, self._device.type != "cpu"
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
@@ -94,47 +88,12 @@ class Adapter(Framework):
         )
         yield from ((f"grad:{name}", x) for name, x in zip(grad, gradients, strict=True))
 
-    @contextmanager
-    def watch_allocations(self, poison: int) -> Iterator[None]:
-        """A subject's `torch.empty` gives poisoned memory, with a guard band on each side."""
-        bands: list[Tensor] = []
-
-        def watched(allocate: Callable[..., Tensor]) -> Callable[..., Tensor]:
-            def wrapper(*args: Any, **kwargs: Any) -> Tensor:
-                tensor = allocate(*args, **kwargs)
-                if torch.compiler.is_compiling() or not self._is_plain(tensor) or "out" in kwargs:
-                    return tensor
-                size, band = tensor.untyped_storage().nbytes(), GUARD * tensor.element_size()
-                memory = torch.full(
-                    [size + 2 * band], poison, dtype=torch.uint8, device=self._device
-                )
-                if len(bands) < 2 * _MOST_WATCHED:
-                    bands.extend([memory[:band], memory[-band:]])
-                with torch.no_grad():
-                    return tensor.set_(
-                        memory.untyped_storage(), GUARD, tensor.shape, tensor.stride()
-                    )
-
-            return wrapper
-
-        originals = [getattr(owner, name) for owner, name in _ALLOCATORS]
-        for (owner, name), original in zip(_ALLOCATORS, originals, strict=True):
-            setattr(owner, name, watched(original))
-        try:
-            yield
-        finally:
-            for (owner, name), original in zip(_ALLOCATORS, originals, strict=True):
-                setattr(owner, name, original)
-        if bands and (torch.cat(bands) != poison).any():
-            raise Stop("out_of_bounds", "it wrote outside a tensor that it allocated")
-
-    def _is_plain(self, tensor: Tensor) -> bool:
-        dense = type(tensor) is Tensor and tensor.layout == torch.strided
-        return dense and tensor.device == self._device and tensor.numel() > 0
+    def watch_allocations(self, poison: int) -> AbstractContextManager[None]:
+        return self._allocations.watched(poison)
 
     def classify(self, error: Exception) -> str:
         if isinstance(error, torch.OutOfMemoryError):
-            return "skipped"
+            return "out_of_memory"
         return "crash" if _DEVICE_FAULT.search(str(error)) else super().classify(error)
 
     def release(self) -> None:

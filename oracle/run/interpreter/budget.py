@@ -3,11 +3,18 @@
 Work is counted in steps, the kernel's binary operations, so it is the same on every run.
 """
 
+from collections.abc import Callable
+
 from ..messages import Stop
+
+TOO_MUCH = "too much work for Triton's interpreter"
+
+on_progress: Callable[[], None] = lambda: None  # noqa: E731 - the worker replaces it
 
 _limit: int | None = None
 _steps = 0
 _launched_at = 0  # the steps before this launch
+_started_at = 0  # and before this program
 _programs = 0  # in this launch
 
 
@@ -21,9 +28,11 @@ def spent() -> int:
 
 
 def step() -> None:
+    """A program that alone takes the whole budget may be one that never ends."""
     global _steps
     _steps += 1
-    _require(_steps)
+    if _limit is not None and _steps - _started_at > _limit:
+        raise Stop("long_loop", TOO_MUCH)
 
 
 def launch(programs: int) -> None:
@@ -33,11 +42,11 @@ def launch(programs: int) -> None:
 
 def start_program(index: int) -> None:
     """Give up early on a launch whose first programs show that it cannot finish in time."""
+    global _started_at
+    _started_at = _steps
     step()
+    expected = _launched_at + (_steps - _launched_at) * _programs // max(index, 1)
+    if _limit is not None and expected > _limit:
+        raise Stop("over_budget", TOO_MUCH)
     if index:
-        _require(_launched_at + (_steps - _launched_at) * _programs // index)
-
-
-def _require(steps: int) -> None:
-    if _limit is not None and steps > _limit:
-        raise Stop("over_budget", "too much work for Triton's interpreter")
+        on_progress()

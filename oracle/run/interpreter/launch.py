@@ -11,6 +11,7 @@ import numpy as np
 import triton.language as tl
 from triton.language.extra import libdevice
 from triton.runtime import interpreter
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorHandle
 
 from ..messages import Stop
@@ -90,6 +91,12 @@ def create_masked_store(
 ) -> Any:
     alignment.check_access(addresses, mask)
     return original(self, addresses, values, mask, *args)
+
+
+@replaces(Autotuner)
+def _bench(original: Any, *args: Any, **kwargs: Any) -> list[float]:
+    """There is nothing to time, so all configs tie and the first is run."""
+    return [0.0] * 3
 
 
 def _unsupported(what: str) -> Callable[..., None]:

@@ -3,23 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-import numpy as np
+from oracle.declare.targets import Check
+from oracle.declare.tolerances import Policy
+from oracle.envelope.graph import Graph
+from oracle.generate.case import Case, Recipe
+from oracle.generate.domain import Domain
+from oracle.generate.fill import graph_of, with_layouts
+from oracle.generate.repeat import make_case
+from oracle.judge.compare import first_miss
+from oracle.judge.expected import Expected, leading_dtype
+from oracle.run.client import Worker
+from oracle.run.messages import EXCUSES, Outcome, Problem, Sample
 
-from .declare.targets import Check
-from .declare.tolerances import Policy
-from .envelope.graph import Graph
-from .errors import DeclarationError
-from .generate.case import Case, Recipe
-from .generate.domain import Domain
-from .generate.fill import buffers, decoy_for, graph_of, with_layouts
-from .generate.repeat import make_case, repeated_axes
-from .judge.compare import first_miss
-from .judge.expected import Expected, leading_dtype
-from .run.client import Worker
-from .run.messages import Job, Outcome, Problem, Sample, Spec
+from .job import job_for
 
-# Problems that are no fault of the kernel's.
-EXCUSES = ("skipped", "over_budget", "unsupported", "refused")
+# How many cases with a long loop are run to the end all the same, to show that it has one.
+PATIENCE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +46,8 @@ class Trial:
     timeout: float
     budget: int | None = None
     steps: int = 0  # the most that the interpreter took in one call
-    _following: Recipe | None = None
+    _patience: int = PATIENCE
+    _upcoming: Recipe | None = None
     _made: tuple[Recipe, Case] | None = None
 
     @property
@@ -62,32 +62,35 @@ class Trial:
         tolerances = {n: self.policy.tolerance(subject.name, dtype, n) for n in graph.outputs}
         return Expected(graph, case.arrays, case.cotangents, tolerances)
 
-    def follow(self, recipe: Recipe, following: Recipe | None = None) -> Attempt:
-        """While the worker runs this recipe's case, the `following` one is made."""
+    def follow(self, recipe: Recipe, upcoming: Recipe | None = None) -> Attempt:
+        """While the worker runs this recipe's case, the `upcoming` one is made."""
         made_from, case = self._made or (None, None)
-        self._made, self._following = None, following
+        self._made, self._upcoming = None, upcoming
         return self.attempt(
             case if case and made_from is recipe else make_case(self.domain, recipe)
         )
 
     def attempt(self, case: Case, decoy: bool = True) -> Attempt:
-        attempt = self._judge(case, decoy)
+        attempt = self._judge(case, decoy, self.budget)
+        if attempt.problem and attempt.problem.kind == "long_loop" and self._patience:
+            attempt = self._judge(case, decoy, None)
+            self._patience -= not attempt.failed
         if attempt.problem and attempt.problem.kind == "exception":
             usual = with_layouts(self.check.subject, self.graph(case), case, {})
             if usual.layouts != case.layouts:
                 # The exception is a refusal only if the layout is what caused it.
-                again = self._judge(usual, decoy)
+                again = self._judge(usual, decoy, self.budget)
                 if again.failed:
                     return again
                 return replace(attempt, problem=replace(attempt.problem, kind="refused"))
         return attempt
 
-    def _judge(self, case: Case, decoy: bool) -> Attempt:
+    def _judge(self, case: Case, decoy: bool, budget: int | None) -> Attempt:
         expected = self.expect(case)
-        self.worker.submit(self._job(case, decoy))
+        self.worker.submit(job_for(self.check, case, decoy, budget))
         try:
-            if following := self._following:
-                self._following, self._made = None, (following, make_case(self.domain, following))
+            if upcoming := self._upcoming:
+                self._upcoming, self._made = None, (upcoming, make_case(self.domain, upcoming))
             if not self.worker.has_answered():  # an answer this early may need no envelope
                 _ = expected.allowed
         except BaseException:
@@ -99,37 +102,3 @@ class Trial:
             if miss := first_miss(expected, result):
                 return Attempt(case, expected, Problem("value", str(miss), miss.output), result)
         return Attempt(case, expected, outcome.problem, *outcome.results[:1])
-
-    def _job(self, case: Case, decoy: bool) -> Job:
-        op, subject, graph = self.check.op, self.check.subject, self.graph(case)
-        axes = repeated_axes(op, subject.grad, case, case.repeat) if case.repeat else {}
-        if axes is None:
-            raise DeclarationError(f"{op.name}: this case cannot repeat as {case.repeat} says")
-
-        def spec(key: str, shape: tuple[int, ...], dtype: np.dtype, name: str | None) -> Spec:
-            layout = case.layouts.get(name or "", "contiguous")
-            if key not in axes:
-                return Spec(shape, dtype, layout)
-            axis, length = axes[key]
-            return Spec(
-                (*shape[:axis], length, *shape[axis + 1 :]), dtype, layout, axis, shape[axis]
-            )
-
-        given = buffers(subject, graph)
-        parameter = {output: name for name, output in given.items()}
-        outputs = {
-            name: spec(f"out:{name}", node.shape, node.dtype, parameter.get(name))
-            for name, node in graph.outputs.items()
-            # A gradient that sums over a repeated dimension cannot be told from a sample.
-            if not (case.repeat and name.startswith("grad:") and f"out:{name}" not in axes)
-        }
-        return Job(
-            inputs={n: spec(n, x.shape, x.dtype, n) for n, x in case.arrays.items()},
-            values=case.arrays,
-            decoys=decoy_for(op, case) if decoy else None,
-            scalars=case.scalars,
-            outputs=outputs,
-            buffers=given,
-            cotangents=case.cotangents,
-            budget=self.budget,
-        )

@@ -1,0 +1,5 @@
+"""One subject on one case."""
+
+from .trial import Attempt, Trial
+
+__all__ = ["Attempt", "Trial"]

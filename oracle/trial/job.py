@@ -1,0 +1,44 @@
+"""A case as the worker is told of it: full-sized arrays to set up, and no expected values."""
+
+import numpy as np
+
+from oracle.declare.targets import Check
+from oracle.errors import DeclarationError
+from oracle.generate.case import Case
+from oracle.generate.fill import buffers, decoy_for, graph_of
+from oracle.generate.repeat import repeated_axes
+from oracle.run.messages import Job, Spec
+
+
+def job_for(check: Check, case: Case, decoy: bool, budget: int | None) -> Job:
+    op, subject = check.op, check.subject
+    graph = graph_of(op, subject.grad, case)
+    axes = repeated_axes(op, subject.grad, case, case.repeat) if case.repeat else {}
+    if axes is None:
+        raise DeclarationError(f"{op.name}: this case cannot repeat as {case.repeat} says")
+
+    def spec(key: str, shape: tuple[int, ...], dtype: np.dtype, name: str | None) -> Spec:
+        layout = case.layouts.get(name or "", "contiguous")
+        if key not in axes:
+            return Spec(shape, dtype, layout)
+        axis, length = axes[key]
+        return Spec((*shape[:axis], length, *shape[axis + 1 :]), dtype, layout, axis, shape[axis])
+
+    given = buffers(subject, graph)
+    parameter = {output: name for name, output in given.items()}
+    outputs = {
+        name: spec(f"out:{name}", node.shape, node.dtype, parameter.get(name))
+        for name, node in graph.outputs.items()
+        # A gradient that sums over a repeated dimension cannot be told from a sample.
+        if not (case.repeat and name.startswith("grad:") and f"out:{name}" not in axes)
+    }
+    return Job(
+        inputs={n: spec(n, x.shape, x.dtype, n) for n, x in case.arrays.items()},
+        values=case.arrays,
+        decoys=decoy_for(op, case) if decoy else None,
+        scalars=case.scalars,
+        outputs=outputs,
+        buffers=given,
+        cotangents=case.cotangents,
+        budget=budget,
+    )

@@ -1,0 +1,43 @@
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_readme_shows_the_real_failure_and_its_command_reproduces_it(cli, tmp_path):
+    (tmp_path / "examples").mkdir()
+    name = "examples/wrong_rms_norm.py"
+    (tmp_path / name).write_text((ROOT / name).read_text())
+    run = cli("check", name, CUDA_VISIBLE_DEVICES="")
+    shown = (ROOT / "README.md").read_text().split(f"oracle check {name}\n")[1].split("```")[0]
+
+    def steady(text):
+        return re.sub(r"in [\d.]+ s|-[0-9a-f]{6}\.", "", text)
+
+    assert run.returncode == 1 and steady(run.stdout).startswith(steady(shown))
+    again = cli(*shlex.split(re.search("again: oracle (.*)", run.stdout)[1]))
+    assert again.returncode == 1 and "got 1.796875" in again.stdout
+
+
+def test_torch_compile_of_swiglu_fails_for_leaving_out_a_rounding(gate):
+    results = gate(
+        ROOT / "examples/compiled_swiglu.py",
+        subjects=["eager", "compiled"],
+        cases=40,
+        timeout=300,
+        examples=False,
+    )
+    assert results["eager"].verdict == "pass"
+    assert "does not round to bfloat16" in results["compiled"].failure.hints[0]
+
+
+def test_a_real_models_activations_pass(python, cli):
+    capture = python(ROOT / "examples/capture_activations.py", "real.safetensors")
+    if "OSError" in capture.stderr and "huggingface.co" in capture.stderr:
+        pytest.skip("the model cannot be downloaded here")
+    assert capture.returncode == 0, capture.stderr
+    run = cli("check", "--case", "real.safetensors")
+    assert run.returncode == 0 and "PASS swiglu_qdq / triton" in run.stdout

@@ -1,0 +1,256 @@
+"""The rules agree with JAX, and allow no more than they say."""
+
+import re
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax import lax
+
+from oracle import Array, DeclarationError
+from oracle.declare.tolerances import Tolerance
+from oracle.envelope.evaluate import envelope, exact_values
+from oracle.envelope.graph import cotangent_key, trace
+from oracle.envelope.interval import Interval
+from oracle.envelope.rules import RULES
+from oracle.generate.values import FAMILIES, make_values
+from oracle.judge.compare import admits
+
+BF16, E4M3 = np.dtype(ml_dtypes.bfloat16), np.dtype(ml_dtypes.float8_e4m3fn)
+U = 2.0**-24
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def bits(x):
+    return lax.bitcast_convert_type(x.astype(jnp.float32), jnp.int32)
+
+
+def fuzzy(x):
+    """A value that rounding leaves open, so that the interval form of a rule is used."""
+    return x * 1.1 / 1.1
+
+
+DIFFERENTIABLE = {
+    "arithmetic": lambda x, y: (x * y - x) / (jnp.abs(y) + 1) + jnp.square(x) - (-y) ** 3,
+    "inverse powers": lambda x, y: (x * x + 1) ** -2 + lax.rsqrt(y * y + 1) + jnp.sqrt(x * x + 1),
+    "exponentials": lambda x, y: (
+        jnp.exp(-jnp.abs(x)) + jnp.expm1(jnp.minimum(y, 1)) + lax.exp2(-x * x)
+    ),
+    "logarithms": lambda x, y: jnp.log(x * x + 1e-3) + jnp.log1p(jnp.abs(y)),
+    "powers": lambda x, y: (
+        (x * x + 0.1) ** -0.5,
+        (jnp.abs(x) + 0.5) ** jnp.clip(y, -3, 3),
+        x**3.0,
+    ),
+    "sigmoids": lambda x, y: jnp.tanh(x) * jax.nn.sigmoid(y) + lax.erf(x) + lax.erfc(y),
+    "activations": lambda x, y: jax.nn.gelu(x) + jax.nn.softplus(y) + jax.nn.relu(x * y),
+    "softmax": lambda x, y: (jax.nn.softmax(x), jax.nn.log_softmax(y)),
+    "norm": lambda x, y: jax.nn.standardize(x, algorithm="stable") * y[0],
+    "matmul": lambda x, y: (x @ y.T, jnp.einsum("ij,ij->i", x, y), fuzzy(x).T @ y),
+    "sums": lambda x, y: (
+        x.sum(),
+        jnp.cumsum(y, 1),
+        lax.cumsum(x, 0, reverse=True),
+        (x * y).mean(0),
+    ),
+    "moves": lambda x, y: (
+        jnp.concatenate([fuzzy(x), y]).T[::-1, 1::2],
+        jnp.stack([x, y]).reshape(-1),
+        jnp.tile(x, (2, 1)),
+        lax.pad(fuzzy(x), jnp.zeros((), x.dtype), [(2, -1, 1), (-1, 3, 2)]),
+        *jnp.split(y, [2], axis=1),
+        *jnp.unstack(x),
+    ),
+    "indexing": lambda x, y: (
+        fuzzy(x)[jnp.array([2, 0, 0])],
+        jnp.take_along_axis(y, jnp.array([[4, 4], [0, 1], [2, 9]]), axis=1, fill_value=3),
+        x.at[jnp.array([1, 1, 7]), 1:3].add(y[:, :2], mode="drop"),
+    ),
+    "calls": lambda x, y: jax.checkpoint(jax.jit(lambda a: a * lax.stop_gradient(y)))(x),
+}
+STEPWISE = {
+    "comparisons": lambda x, y: [
+        f(fuzzy(x), z) for f in (lax.lt, lax.le, lax.gt, lax.ge, lax.eq, lax.ne) for z in (x, y)
+    ],
+    "choices": lambda x, y: (
+        jnp.where(fuzzy(x) > x, y, -y),
+        lax.clamp(-jnp.abs(y), fuzzy(x), jnp.abs(y)),
+        fuzzy(x).max(1),
+        y.min(),
+        jnp.isfinite(x / y),
+        (fuzzy(x) > y).any(0) ^ ~(fuzzy(x) >= x).all(0),
+    ),
+    "whole numbers": lambda x, y: [
+        *(f(z) for f in (jnp.floor, jnp.ceil, jnp.rint, lax.round) for z in (x, fuzzy(x))),
+        jnp.sign(fuzzy(x) - x),
+        lax.rem(fuzzy(x), y),
+        fuzzy(x).astype(jnp.int32) * 3 // 2 % 5,
+        fuzzy(y).astype(bool),
+    ],
+    "bit operations": lambda x, y: [
+        f(bits(z)) for z in (x, fuzzy(x)) for f in (
+            lambda b: b >> 23 & 255, lambda b: b | 1 << 9, lambda b: b ^ bits(y), lambda b: ~b << 3,
+            lambda b: lax.shift_right_logical(b, 16), lambda b: (b + 0x7FFF).astype(jnp.uint8),
+            lambda b: lax.bitcast_convert_type(b & 0x7F800000, jnp.float32),
+        )
+    ],
+    "casts": lambda x, y: [
+        (fuzzy(x) * 30).astype(dtype)
+        for dtype in ("bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")
+    ],
+}  # fmt: skip
+
+
+def graph_and_jax(function, arrays, gradients):
+    types = {name: (array.shape, array.dtype) for name, array in arrays.items()}
+    graph = trace(lambda named: function(**named), types, list(arrays) if gradients else ())
+
+    @jax.jit
+    def run(x, y, cotangents):
+        if not gradients:
+            return jax.tree.leaves(function(x, y))
+        outputs, pull = jax.vjp(lambda x, y: jax.tree.leaves(function(x, y)), x, y)
+        return [*outputs, *pull(cotangents)]
+
+    return graph, run
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("float32"), BF16], ids=str)
+@pytest.mark.parametrize("name", [*DIFFERENTIABLE, *STEPWISE])
+def test_jitted_jax_lies_inside_the_envelope(name, dtype):
+    function, gradients = {**DIFFERENTIABLE, **STEPWISE}[name], name in DIFFERENTIABLE
+    graph, run = graph_and_jax(function, dict.fromkeys("xy", np.zeros((3, 5), dtype)), gradients)
+    families = st.sampled_from([*FAMILIES, "nan", "inf", "-inf"])
+
+    @given(families, families, st.integers(0, 2**16))
+    def holds(x_family, y_family, seed):
+        rng = np.random.default_rng(seed)
+        x, y = (make_values(rng, Array(""), (3, 5), dtype, f) for f in (x_family, y_family))
+        cotangents = {
+            cotangent_key(name): make_values(rng, Array(""), *graph.cotangents[name], "normal")
+            for name in graph.outputs
+            if name in graph.cotangents
+        }
+        allowed = envelope(graph, {"x": x, "y": y, **cotangents}, Tolerance())
+        for (output, bounds), got in zip(
+            allowed.items(), run(x, y, list(cotangents.values())), strict=True
+        ):
+            assert admits(bounds, np.asarray(got)).all(), output
+
+    holds()
+
+
+def test_every_rule_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "envelope.md").read_text()
+    table = page[page.index("## Primitives") :].split("\n\n")[1]
+    assert set(re.findall(r"`(.+?)`", table)) == set(RULES)
+
+
+ENDS = st.sampled_from([-np.inf, -3.0, -0.5, 0.0, 0.25, 2.0, np.inf])
+
+
+@given(
+    st.lists(ENDS, min_size=3, max_size=3).map(sorted),
+    st.lists(ENDS, min_size=3, max_size=3).map(sorted),
+)
+def test_interval_arithmetic_holds_every_result_of_its_members(a, b):
+    p, q, x, y = Interval(a[0], a[2]), Interval(b[0], b[2]), np.float64(a[1]), np.float64(b[1])
+    for bounds, value in (p + q, x + y), (p * q, x * y), (abs(p), abs(x)), (-p, -x):
+        assert bounds.nan if np.isnan(value) else bounds.contains(value)
+
+
+def bounds(function, *arrays, **tolerance):
+    named = {str(index): np.asarray(array) for index, array in enumerate(arrays)}
+    graph = trace(
+        lambda xs: function(*xs.values()), {n: (x.shape, x.dtype) for n, x in named.items()}
+    )
+    return Interval.of(envelope(graph, named, Tolerance(**tolerance))["out"])
+
+
+def f32(*values):
+    return np.array(values, np.float32)
+
+
+def test_an_exact_tie_stays_exact_through_a_power_of_two():
+    found = bounds(lambda x: (x / 4).astype(E4M3), f32(68, 76))
+    assert found.low.tolist() == found.high.tolist() == [16, 20]
+
+
+def test_a_tie_that_rounding_could_tip_allows_both_neighbours():
+    found = bounds(lambda x: (x / 3).astype(E4M3), f32(51))
+    assert (found.low[0], found.high[0]) == (16, 18)
+
+
+def test_an_exact_sum_into_a_cast_keeps_its_tie():
+    found = bounds(lambda a, b: (a + b).astype(BF16), f32(256, 256), f32(1, 3))
+    assert found.low.tolist() == found.high.tolist() == [256, 260]
+
+
+def test_a_16_bit_ops_constant_may_be_kept_wider():
+    x = np.linspace(1, 2, 1025).astype(np.float16)
+    assert bounds(lambda x: x * 0.1, x).contains((x * np.float32(0.1)).astype(np.float16)).all()
+
+
+def test_where_the_reference_overflows_an_ordinary_wrong_value_still_fails():
+    got = f32(np.inf, np.nan, 3.4028235e38, -3)
+    assert admits(bounds(jnp.exp, f32(*[100] * 4)), got).tolist() == [True, True, True, False]
+
+
+def test_small_integers_expose_one_lost_term_in_a_long_sum():
+    x = np.resize(f32(1, -2, 3), 100_000)
+    assert np.ptp([(s := bounds(lambda x: (x * x).sum(), x)).low, s.high]) < 1
+    assert np.ptp([(s := bounds(lambda x: x @ x, x)).low, s.high]) < 1
+
+
+@pytest.mark.parametrize("x", [np.full(5000, 0.7, np.float32), np.full(100, 0.1)])
+def test_a_long_sum_allows_the_worst_order(x):
+    assert bounds(jnp.sum, x).contains(np.cumsum(x)[-1])
+
+
+def test_one_variable_on_both_sides_is_noticed():
+    assert bounds(lambda x: (x - x.mean()) * (x - x.mean()), f32(0.7, 0.7, 0.7)).low.min() >= 0
+    found = bounds(lambda x: jax.nn.softplus(x * 1.1), f32(20))
+    assert found.high - found.low < 1e-4
+
+
+def test_nan_is_tracked_as_certain_or_possible():
+    found = bounds(lambda x: jnp.sqrt(x * 1.1 - 1.1), f32(0, 1, 2, np.nan))
+    assert found.nan.tolist() == [True, True, False, True]
+    assert found.must_be_nan.tolist() == [True, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("entry", "width"),
+    [
+        ({}, 2 * U),
+        ({"slack": 3}, 6 * U),
+        ({"accumulate_bits": 14}, 2 * 2.0**-14),
+        ({"operands": "tf32"}, 2 * 2.0**-10),
+        ({"compute": "bfloat16"}, 3 * 2.0**-8),
+    ],
+)
+def test_an_entry_sets_a_matmuls_allowance(entry, width):
+    found = bounds(jnp.dot, f32(0.7, 1.3), f32(1.9, 0.3), **entry)
+    assert (found.high - found.low) / (found.high + found.low) == pytest.approx(width, rel=0.01)
+
+
+def test_as_written_drops_the_allowance_for_distributing():
+    assert bounds(lambda x: x - 1000, f32(1000)).high[0] == pytest.approx(2000 * U)
+    assert bounds(lambda x: x - 1000, f32(1000), as_written=True).high[0] == 0
+
+
+def test_exact_values_are_ieee_where_xla_is_not():
+    x = np.concatenate([np.random.default_rng(0).random(99, np.float32), f32(1e-40, -0.0)])
+    graph = trace(lambda named: named["x"] / 448, {"x": (x.shape, x.dtype)})
+    assert exact_values(graph, {"x": x})["out"].tobytes() == (x / np.float32(448)).tobytes()
+
+
+def test_an_unknown_primitive_is_named_with_its_line():
+    with pytest.raises(DeclarationError, match=r"test_envelope.py:\d+: .* primitive `fft`"):
+        bounds(lambda x: jnp.fft.rfft(x).real, f32(1, 2))
