@@ -43,7 +43,7 @@ def outputs(
 
     buffers = out if isinstance(out, Sequence) else [out]
     if len(buffers) != len(wanted):
-        raise ValueError(f"out must be ({', '.join(wanted)}), but has {len(buffers)} items")
+        raise ValueError(f"out must be ({', '.join(wanted)}), not {len(buffers)} of them")
     names = ["out"] if len(wanted) == 1 else [f"out's {name}" for name in wanted]
     given = dict(zip(names, buffers, strict=True))
     for (name, buffer), (shape, dtype) in zip(given.items(), wanted.values(), strict=True):

@@ -14,6 +14,10 @@ class DeclarationError(OracleError):
     """An op or a subject is declared in a way that cannot be run."""
 
 
+class TooLarge(OracleError):
+    """The reference would build an array too large to bound."""
+
+
 class Mismatch(AssertionError):
     """A result is not one that a right kernel could give, or the comparison proved nothing."""
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .declare.results import match_result
+from .declare.subject import Caller
 from .declare.tolerances import Entry, Policy, parse_entry
 from .dtypes import DTYPES, dtype_name, stands_for
 from .envelope.graph import trace
@@ -35,6 +36,10 @@ def assert_matches(
     _warn_of_uncorrected_interpreter()
     # Tracing may start JAX's GPU back end, which would take most of the device's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if not callable(reference):
+        raise OracleError("the reference is a JAX function of the inputs, not an expected array")
+    if {"atol", "rtol"} & options.keys() - Caller(reference, []).signature.parameters.keys():
+        raise OracleError("it needs no atol or rtol; as a last resort they go in tolerance={...}")
     policy = Policy(Entry(), parse_entry(tolerance))
     given = {f"input {index}": value for index, value in enumerate(inputs)} | options
     given = {name: x.item() if isinstance(x, np.generic) else x for name, x in given.items()}
@@ -57,6 +62,8 @@ def assert_matches(
     result = {}
     for name, node in graph.outputs.items():
         got = _to_numpy(outputs[name])
+        if type(outputs[name]) is float and float(got.astype(node.dtype)) == got:  # from .item()
+            got = got.astype(node.dtype)
         if got.shape != node.shape:
             raise Mismatch(f"{name} has shape {list(got.shape)}, not {list(node.shape)}")
         if not stands_for(got.dtype.name, node.dtype):

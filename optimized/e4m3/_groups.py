@@ -27,8 +27,8 @@ class Padding:
             raise ValueError(f"there must be 1 to {MOST_GROUPS} groups, not {self.groups}")
         if not isinstance(self.alignment, int) or self.alignment < 1:
             raise ValueError(f"alignment must be a positive integer, not {self.alignment!r}")
-        if not isinstance(self.tokens, int) or self.tokens < 0:
-            raise ValueError(f"tokens must be an integer, 0 or more, not {self.tokens!r}")
+        if self.tokens < 0:
+            raise ValueError(f"tokens must be 0 or more, not {self.tokens!r}")
         if self.rows > 2**31 - 256:  # leaves room for the last tile's idle rows
             raise ValueError(f"{self.rows} padded rows are more than int32 offsets can count")
 

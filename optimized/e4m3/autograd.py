@@ -1,5 +1,6 @@
 """Padding and unpadding as differentiable functions. Each is the other's backward pass."""
 
+import operator
 from typing import Any
 
 import torch
@@ -47,7 +48,7 @@ def unpad_token_groups(
     the call reads as torchao's does.
     """
     require("y", y, [None, None], FLOATS)
-    padding = Padding(tokens, ends, alignment)
+    padding = Padding(operator.index(tokens), ends, alignment)
     require("starts", starts, ends.shape, [torch.int32])
     if y.shape[0] < tokens:
         raise ValueError(f"y has {y.shape[0]} rows, too few to hold {tokens} tokens")

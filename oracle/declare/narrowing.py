@@ -18,7 +18,9 @@ def narrowed_dtypes(op: "Op", narrowed: Any) -> dict[str, tuple[str, ...]]:
         return choices
     if not isinstance(narrowed, Mapping):  # a list narrows each input that it speaks of
         listed = [dtype_name(dtype) for dtype in as_tuple(narrowed)]
-        op.require_known("dtype", listed, {dtype for own in choices.values() for dtype in own})
+        op.require_known(
+            "dtype for this op", listed, {dtype for own in choices.values() for dtype in own}
+        )
         return {n: tuple(d for d in own if d in listed) or own for n, own in choices.items()}
     op.require_known("input", narrowed, op.arrays)
     for name, dtypes in narrowed.items():

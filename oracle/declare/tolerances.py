@@ -142,9 +142,9 @@ def policy_for(op: Op, given: Path | None, projects: Path | None = None) -> Poli
 def parse_entry(entry: str | Mapping[str, Any] | None) -> Entry:
     """An entry given in code: a mapping as in the file, or the name of a rule."""
     try:
-        fields = {"rule": entry} if isinstance(entry, str) else dict(entry or {})
+        fields = {"rule": entry} if isinstance(entry, str) else entry or {}
         return msgspec.convert(fields, Entry, strict=False)
-    except (msgspec.ValidationError, TypeError) as error:
+    except msgspec.ValidationError as error:
         raise OracleError(f"tolerance={entry!r}: {error}") from None
 
 

@@ -1,5 +1,6 @@
 """One subject's way through its cases."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -104,6 +105,8 @@ class SubjectRun:
             problem, case = attempt.problem, attempt.case
             if problem is None:
                 result.cases += 1
+                sizes = result.largest or case.full_dims, case.full_dims
+                result.largest = max(sizes, key=lambda dims: math.prod(dims.values()))
                 self._evidence.add(attempt.expected, attempt.result)
                 result.sampled += [Note(case.full_dims, _sampling(attempt))] if case.repeat else []
             elif attempt.failed:

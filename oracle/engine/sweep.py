@@ -1,13 +1,15 @@
-"""Keeping the sweep cheap. Both limits stretch for an op whose smallest case is costly."""
+"""Keeping the sweep cheap. The limits stretch for an op whose smallest case is costly."""
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from functools import lru_cache, partial
 
-from oracle.generate.case import Recipe
+from oracle.errors import TooLarge
+from oracle.generate.case import Case, Recipe
+from oracle.generate.repeat import make_case
 from oracle.run.messages import Problem
 from oracle.trial import Attempt, Trial
 
-MOST_ELEMENTS = 2**21  # in a case's inputs
+MOST_ELEMENTS = 2**21  # in a case's inputs; one array in its reference may hold four times as many
 MOST_STEPS = 1500  # in one call under Triton's interpreter: some 130 simple programs
 CHEAP_ELEMENTS = 2**15  # a case this small is worth a try, however its like have fared
 
@@ -23,23 +25,32 @@ def sweep(trial: Trial, recipes: Sequence[Recipe]) -> Iterator[tuple[Recipe, Att
     most_elements = max(MOST_ELEMENTS, 4 * min(map(elements, recipes), default=0))
     over_budget: list[tuple[Recipe, Problem]] = []
 
-    def objection(recipe: Recipe) -> Problem | None:
+    @lru_cache(maxsize=2)
+    def make(index: int) -> Case | Problem | None:
+        if index == len(recipes):
+            return None
+        recipe = recipes[index]
         if elements(recipe) > most_elements:
             return _TOO_LARGE
-        if elements(recipe) > CHEAP_ELEMENTS:
-            return next((why for costly, why in over_budget if _dwarfs(recipe, costly)), None)
-        return None
+        for costly, problem in over_budget if elements(recipe) > CHEAP_ELEMENTS else ():
+            if _dwarfs(recipe, costly):
+                return problem
+        try:
+            return make_case(trial.domain, recipe, 4 * most_elements)
+        except TooLarge:
+            return _TOO_LARGE
 
-    for recipe, following in zip_longest(recipes, recipes[1:]):
-        if problem := objection(recipe):
-            yield recipe, problem
-            continue
-        attempt = trial.follow(recipe, None if not following or objection(following) else following)
-        if trial.budget is None:
-            trial.budget = max(MOST_STEPS, 4 * trial.steps)
-        if attempt.problem and attempt.problem.kind in ("over_budget", "long_loop"):
-            over_budget.append((recipe, attempt.problem))
-        yield recipe, attempt
+    for index, recipe in enumerate(recipes):
+        case = make(index)
+        if isinstance(case, Problem):
+            yield recipe, case
+        elif case:
+            attempt = trial.attempt(case, meanwhile=partial(make, index + 1))
+            if trial.budget is None:
+                trial.budget = max(MOST_STEPS, 4 * trial.steps)
+            if attempt.problem and attempt.problem.kind in ("over_budget", "long_loop"):
+                over_budget.append((recipe, attempt.problem))
+            yield recipe, attempt
 
 
 def _dwarfs(recipe: Recipe, other: Recipe) -> bool:

@@ -1,5 +1,6 @@
 """A reference as a flat list of primitives, with calls inlined and repeats merged."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -60,6 +61,11 @@ class Graph:
         ends = [*(n for n in self.nodes if n.primitive == "input"), *self.outputs.values()]
         halves = DTYPES["bfloat16"], DTYPES["float16"]
         return next((half for half in halves if any(n.dtype == half for n in ends)), None)
+
+    @cached_property
+    def largest(self) -> int:
+        """The elements of its largest array."""
+        return max((math.prod(node.shape) for node in self.nodes), default=0)
 
     @cached_property
     def constants(self) -> list[float]:

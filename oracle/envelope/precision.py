@@ -13,8 +13,8 @@ from .interval import Interval, choose, whole_range
 FLOAT32 = float_format(DTYPES["float32"])
 ULP = 2  # an ulp is at most two unit roundoffs
 
-# Matrix units drop a float32's low 13 bits, rather than round them.
-_TF32_UNIT = 2.0**-10
+# For TF32, matrix units drop the low bits of a float32 rather than round them.
+_OPERANDS = {"tf32": (11, 2.0**-10), "float16": (11, 2.0**-11), "bfloat16": (8, 2.0**-8)}
 # The intervals are float64 themselves, so a float64 step must cover their rounding too.
 _FLOAT64_UNIT = 2.0**-51
 
@@ -73,11 +73,13 @@ class Step:
         return self.unit if self.unit > self.fine else 0.0
 
     @property
-    def matmul_operand_unit(self) -> float:
-        """The rounding that the tolerance entry lets a matmul commit on any operand."""
+    def matmul_operands(self) -> tuple[int, float] | None:
+        """The bits that the tolerance entry lets a matmul's operands keep, and their error."""
         name = self.tolerance.operands or self.tolerance.compute
-        unit = _TF32_UNIT if name == "tf32" else float_format(DTYPES[name]).unit if name else 0.0
-        return unit * self.tolerance.slack
+        if name is None:
+            return None
+        bits, unit = _OPERANDS[name]
+        return bits, unit * self.tolerance.slack
 
     def rounded(
         self, exact: Interval, relative: np.ndarray | float, absolute: np.ndarray | float = 0

@@ -13,6 +13,7 @@ _NARROWING = (
     "if the kernel is not meant to take this case, narrow its domain in subject(...): "
     'dims={"name": oracle.Dim(max=..., multiple_of=...)}, dtypes=[...] or supports=lambda ...'
 )
+_REQUIRING = 'if the module is optional, declare it in subject(...): requires=["name"]'
 _STALE = "it is right when called first, and wrong after the same buffers have held other values"
 
 
@@ -31,11 +32,15 @@ def explain(
     else:
         hints = []
         if problem.kind == "value":
-            hints += precision_hints(trial.check.op.name, _witnesses(trial, found, shrunk, recipe))
+            others = _on_other_values(trial, shrunk, recipe) if recipe else []
+            witnesses = [attempt for attempt in (shrunk, found, *others) if attempt.result]
+            hints += precision_hints(
+                trial.check.op.name, witnesses, all(a.failed for a in others[:1])
+            )
         if recipe and not hints:
             hints += input_hints(trial, recipe, shrunk)
         if problem.kind == "exception":
-            hints.append(_NARROWING)
+            hints.append(_REQUIRING if "ModuleNotFoundError" in problem.message else _NARROWING)
 
     sizes = {**case.full_dims, **case.scalars}
     shapes = {name: list(spec.shape(sizes)) for name, spec in trial.check.op.arrays.items()}
@@ -53,20 +58,16 @@ def explain(
 
 
 def _is_stale(trial: Trial, attempt: Attempt) -> bool:
-    trial.worker.stop()  # only a new process is sure to remember nothing
-    return (
-        trial.attempt(attempt.case, decoy=False).problem is None
-        and trial.attempt(attempt.case).failed
-    )
+    for decoy in False, True:
+        trial.worker.stop()  # only a new process is sure to remember nothing
+        if trial.attempt(attempt.case, decoy).failed != decoy:
+            return False
+    return True
 
 
-def _witnesses(
-    trial: Trial, found: Attempt, shrunk: Attempt, recipe: Recipe | None
-) -> list[Attempt]:
-    """The failures, and the same kernel on other values, so that a coarse fault is not excused."""
-    attempts = [shrunk] if found is shrunk else [shrunk, found]
-    for family in "normal", "small", "large", "large_mean", "spike":
-        if recipe:
-            values = dict.fromkeys(shrunk.case.arrays, family)
-            attempts.append(trial.follow(replace(recipe, values=values)))
-    return [attempt for attempt in attempts if attempt.result]
+def _on_other_values(trial: Trial, shrunk: Attempt, recipe: Recipe) -> list[Attempt]:
+    """The kernel at the same shapes, on normal values first."""
+    return [
+        trial.follow(replace(recipe, values=dict.fromkeys(shrunk.case.arrays, family)))
+        for family in ("normal", "small", "large", "large_mean", "spike")
+    ]

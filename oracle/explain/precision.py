@@ -17,8 +17,12 @@ _ENTRIES = [
 ]
 
 
-def precision_hints(op_name: str, attempts: Sequence[Attempt]) -> Iterator[str]:
-    """A hint must account for every one of `attempts`, since a small case may fit by chance."""
+def precision_hints(op_name: str, attempts: Sequence[Attempt], always: bool) -> Iterator[str]:
+    """A hint must account for every one of `attempts`, since a small case may fit by chance.
+
+    A kernel that is merely coarser is so `always`, on ordinary values too. One that fails only on
+    hard values has an unsteady formula, which no entry should excuse.
+    """
 
     def passes(change: Callable[[Expected, Any], Expected], how: Any) -> bool:
         return not any(first_miss(change(a.expected, how), a.result) for a in attempts)
@@ -40,10 +44,11 @@ def precision_hints(op_name: str, attempts: Sequence[Attempt]) -> Iterator[str]:
             )
             return
 
-    for meaning, entry, settings in _ENTRIES:
+    for meaning, entry, settings in _ENTRIES if always else ():
         if passes(_loosened, settings):
             yield (
-                f"passes if it {meaning}. If it is meant to, say so in tolerances.yaml:\n"
+                f"the error here is that of a kernel that {meaning}. Only if this one is meant to, "
+                "put in tolerances.yaml:\n  version: 1\n"
                 f"  ops: {{{op_name}: {{{entry}, why: ...}}}}"
             )
             return

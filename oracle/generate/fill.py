@@ -14,18 +14,26 @@ from oracle.declare.shapes import Sizes
 from oracle.declare.subject import Subject
 from oracle.dtypes import DTYPES
 from oracle.envelope.graph import ArrayType, Graph, trace
-from oracle.errors import DeclarationError, describe
+from oracle.errors import DeclarationError, TooLarge, describe
 
 from .case import Case, Recipe
 from .layouts import is_unusual
 from .values import make_offsets, make_values
 
+LARGEST_ARRAY = 2**27
+
 _COTANGENT = Array("")
 
 
-def fill(op: Op, subject: Subject, recipe: Recipe) -> Case:
+def fill(op: Op, subject: Subject, recipe: Recipe, largest: int = LARGEST_ARRAY) -> Case:
+    """`largest` limits every array in the reference: small inputs may have a vast outer product."""
     case = fill_inputs(op, recipe)
     graph = graph_of(op, subject.grad, case)
+    if graph.largest > largest:
+        raise TooLarge(
+            f"{op.name}: at {dict(recipe.dims)} the reference builds {graph.largest} elements, too "
+            "many to bound. Declare a dimension independent, or choose smaller sizes."
+        )
     if "constants" in recipe.values.values():
         case = fill_inputs(op, recipe, graph.constants)
     # A sum stays exact only if all that enters it is whole.

@@ -18,6 +18,7 @@ from .values import families_of
 
 RANDOM_CASES = 24
 RANDOM_ELEMENTS = 2**15
+LARGE_ELEMENTS = (2**16, 2**18, 2**20)
 
 # In steps of the dimension. 12 elements of bfloat16 make a row that is not a multiple of 16 bytes.
 SMALL = (1, 2, 3, 3, 4, 5, 7, 8, 12, 17, 33)
@@ -29,7 +30,7 @@ STRIDED = (3, 4, 5)  # enough rows for the last to lie far away
 def gate_recipes(domain: Domain, seed: int, count: int | None = None) -> list[Recipe]:
     """The whole sweep, or `count` recipes: spread over the sweep, or it and then random ones."""
     plan = _Plan(domain, random.Random(f"{seed} {domain.op.name}"))
-    sweep = [r for r in (*plan.values(), *plan.layouts(), *plan.edges()) if r]
+    sweep = [r for r in (*plan.values(), *plan.layouts(), *plan.edges(), *plan.large()) if r]
     if not sweep and not (domain.subject.dims or domain.subject.supports):
         raise DeclarationError(f"{domain.op.name}: found no sizes that satisfy its dims and where")
     count = len(sweep) + RANDOM_CASES if count is None else count
@@ -86,6 +87,17 @@ class _Plan:
         """Each dimension's edges with the others tiny, in order of size."""
         sweeps = [self._edges_of(name) for name in self.domain.op.dims]
         return (recipe for recipes in zip_longest(*sweeps) for recipe in recipes)
+
+    def large(self) -> Iterator[Recipe | None]:
+        """All dimensions long together, for a kernel that handles only so many tiles."""
+        for elements in LARGE_ELEMENTS:
+            fitting = None
+            for power in range(8, 56):
+                recipe = self._recipe(dict.fromkeys(self.domain.op.dims, int(1.3**power)))
+                if recipe and self.domain.elements(recipe.dims, recipe.scalars) > elements:
+                    break
+                fitting = recipe or fitting
+            yield fitting
 
     def anything(self) -> Recipe | None:
         values = {name: self.rng.choice(own) for name, own in self.families.items()}
@@ -158,4 +170,6 @@ class _Plan:
     def _size(self, name: str, scalars: Mapping[str, Any], steps: int) -> int:
         sizes = self.domain.sizes(name, scalars)
         sizes = sizes[bisect_left(sizes, 1) :] or sizes
-        return sizes[(steps - 1) % len(sizes)] if sizes else -1
+        if isinstance(sizes, list) and sizes:  # listed values all take their turn
+            return sizes[(steps - 1) % len(sizes)]
+        return sizes[min(steps, len(sizes)) - 1] if sizes else -1

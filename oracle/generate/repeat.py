@@ -18,7 +18,7 @@ from oracle.errors import DeclarationError
 
 from .case import Case, Recipe, Repeat
 from .domain import Domain
-from .fill import fill, fill_inputs, graph_of
+from .fill import LARGEST_ARRAY, fill, fill_inputs, graph_of
 
 WHOLE_UP_TO = 2**22  # input elements
 SAMPLE_ELEMENTS = 2**20
@@ -26,7 +26,7 @@ PERIODS = (1021, 509, 251, 127, 61, 31, 13, 7, 5, 3)
 LONGEST_RUN = 512
 
 
-def make_case(domain: Domain, recipe: Recipe) -> Case:
+def make_case(domain: Domain, recipe: Recipe, largest: int = LARGEST_ARRAY) -> Case:
     """The recipe's case: whole if it is small or cannot be sampled, and otherwise a sample."""
     op, subject = domain.op, domain.subject
     elements = domain.elements(recipe.dims, recipe.scalars)
@@ -40,7 +40,7 @@ def make_case(domain: Domain, recipe: Recipe) -> Case:
                 sample = fill(op, subject, replace(recipe, dims={**recipe.dims, dim: runs * run}))
                 _require_independent(op, subject.grad, sample, dim, run)
                 return replace(sample, repeat=Repeat(dim, size))
-    return fill(op, subject, recipe)
+    return fill(op, subject, recipe, largest)
 
 
 def repeated_axes(

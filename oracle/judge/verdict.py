@@ -37,6 +37,7 @@ class Result:
     verdict: Verdict = "not_run"
     device: str = "none"
     cases: int = 0
+    largest: dict[str, int] | None = None  # the dimensions of the largest case that passed
     reason: str | None = None
     failure: Failure | None = None
     domain: list[str] = field(default_factory=list)  # how the subject narrows its op's

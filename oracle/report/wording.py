@@ -13,7 +13,9 @@ def headline(result: Result) -> str:
         shrunk = "" if failure.shrink_seconds is None else f", shrunk in {failure.shrink_seconds} s"
         parts.append(f"case {result.cases}{shrunk}")
     elif result.cases:
-        parts.append(_cases(result.cases))
+        parts.append(
+            _cases(result.cases) + (f", up to {_sizes(result.largest)}" if result.largest else "")
+        )
     return "      ".join(parts)
 
 

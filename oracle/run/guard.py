@@ -136,7 +136,9 @@ class _Run:
         if untouched.any():
             what = self._count(name, untouched)
             raise Stop(
-                "unwritten", f"{what} were never written, or came from outside an input", name
+                "unwritten",
+                f"{what} hold poison: never written, added to, or copied from outside an input",
+                name,
             )
 
     def _count(self, name: str, mask: Any) -> str:

@@ -1,6 +1,6 @@
 """One subject on one case: its worker runs it while this process works out the envelope."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from oracle.declare.targets import Check
@@ -47,8 +47,6 @@ class Trial:
     budget: int | None = None
     steps: int = 0  # the most that the interpreter took in one call
     _patience: int = PATIENCE
-    _upcoming: Recipe | None = None
-    _made: tuple[Recipe, Case] | None = None
 
     @property
     def domain(self) -> Domain:
@@ -62,16 +60,14 @@ class Trial:
         tolerances = {n: self.policy.tolerance(subject.name, dtype, n) for n in graph.outputs}
         return Expected(graph, case.arrays, case.cotangents, tolerances)
 
-    def follow(self, recipe: Recipe, upcoming: Recipe | None = None) -> Attempt:
-        """While the worker runs this recipe's case, the `upcoming` one is made."""
-        made_from, case = self._made or (None, None)
-        self._made, self._upcoming = None, upcoming
-        return self.attempt(
-            case if case and made_from is recipe else make_case(self.domain, recipe)
-        )
+    def follow(self, recipe: Recipe) -> Attempt:
+        return self.attempt(make_case(self.domain, recipe))
 
-    def attempt(self, case: Case, decoy: bool = True) -> Attempt:
-        attempt = self._judge(case, decoy, self.budget)
+    def attempt(
+        self, case: Case, decoy: bool = True, meanwhile: Callable[[], object] = lambda: None
+    ) -> Attempt:
+        """`meanwhile` is other work for this process, to do while the worker is busy."""
+        attempt = self._judge(case, decoy, self.budget, meanwhile)
         if attempt.problem and attempt.problem.kind == "long_loop" and self._patience:
             attempt = self._judge(case, decoy, None)
             self._patience -= not attempt.failed
@@ -85,12 +81,17 @@ class Trial:
                 return replace(attempt, problem=replace(attempt.problem, kind="refused"))
         return attempt
 
-    def _judge(self, case: Case, decoy: bool, budget: int | None) -> Attempt:
+    def _judge(
+        self,
+        case: Case,
+        decoy: bool,
+        budget: int | None,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> Attempt:
         expected = self.expect(case)
         self.worker.submit(job_for(self.check, case, decoy, budget))
         try:
-            if upcoming := self._upcoming:
-                self._upcoming, self._made = None, (upcoming, make_case(self.domain, upcoming))
+            meanwhile()
             if not self.worker.has_answered():  # an answer this early may need no envelope
                 _ = expected.allowed
         except BaseException:

@@ -151,9 +151,9 @@ def test_a_less_precise_kernel_is_told_its_entry_and_passes_under_it(gate, write
     """
     results = gate(source)
     assert not any("tolerances.yaml" in hint for hint in results["wrong"].failure.hints)
-    entry = results["tf32"].failure.hints[0].splitlines()[1].strip()
+    entry = results["tf32"].failure.hints[0].split("\n", 1)[1]
     assert "operands: tf32" in entry
-    write(f"version: 1\n{entry}", "tolerances.yaml")
+    write(entry, "tolerances.yaml")
     assert kinds(gate(source)) == {"tf32": "pass", "wrong": "value"}
 
 
@@ -245,3 +245,15 @@ def test_a_subject_that_runs_only_empty_cases_does_not_pass(gate):
             return x
     """)["greedy"]
     assert result.verdict == "inconclusive"
+
+
+def test_the_sweep_leaves_out_a_vast_outer_product(gate):
+    result = gate("""
+        @op(inputs={"x": Array("n")}, dims={"n": Dim(values=[3, 50_000])})
+        def outer(x):
+            return x[:, None] * x
+
+        outer.subject(framework="numpy", name="outer")(lambda x: np.outer(x, x))
+    """)["outer"]
+    assert (result.verdict, result.largest) == ("pass", {"n": 3})
+    assert {note.dims["n"] for note in result.left_out} == {50_000}

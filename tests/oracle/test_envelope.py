@@ -240,6 +240,11 @@ def test_an_entry_sets_a_matmuls_allowance(entry, width):
     assert (found.high - found.low) / (found.high + found.low) == pytest.approx(width, rel=0.01)
 
 
+def test_operands_that_tf32_holds_get_no_allowance_from_it():
+    a, b = np.array([[0.7, 1.3], [1.9, 0.3]], np.float16)
+    assert bounds(jnp.dot, a, b, operands="tf32").high == bounds(jnp.dot, a, b).high
+
+
 def test_as_written_drops_the_allowance_for_distributing():
     assert bounds(lambda x: x - 1000, f32(1000)).high[0] == pytest.approx(2000 * U)
     assert bounds(lambda x: x - 1000, f32(1000), as_written=True).high[0] == 0

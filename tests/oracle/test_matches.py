@@ -37,6 +37,18 @@ def test_structures_scalars_and_other_frameworks():
             assert_matches(wrong, reference, x, 3, shift=x)
 
 
+def test_torchs_gelu_passes_everywhere():
+    x = torch.linspace(-6, 6, 200_001)
+    assert_matches(torch.nn.functional.gelu(x), jax.nn.gelu, x, approximate=False)
+
+
+def test_python_numbers_dtypes_and_old_habits():
+    x = X.astype(np.float32)
+    assert_matches(x.sum().item(), jnp.sum, x, dtype=np.float32)
+    with pytest.raises(OracleError, match="needs no atol"):
+        assert_matches(x, jnp.abs, x, atol=1e-3)
+
+
 def test_tolerances():
     x = np.array([0.0, 1.0], np.float32)
     assert_matches(np.array([0.0, -1], np.float32), jnp.negative, x)

@@ -74,6 +74,12 @@ def tail_padded_with_zero(x):
     cols = x.shape[1]
     return torch.softmax(F.pad(x, (0, -cols % 256 * (cols > 256))), -1)[:, :cols]
 
+@softmax.subject(framework="torch", name="wrong in a capped grid", grad=False)
+def capped_grid(x):
+    y = torch.softmax(x, -1).flatten()
+    y[132 * 1024 :] = 0
+    return y.view(x.shape)
+
 @matmul.subject(framework="torch", name="wrong past three tiles", grad=False)
 def skips_a_term(a, b):
     return a[:, :3000] @ b[:3000] + a[:, 3001:] @ b[3001:] if a.shape[1] > 3000 else a @ b
@@ -85,3 +91,5 @@ def test_right_ones_pass_and_wrong_ones_fail(gate, op):
     for name, result in gate(SOURCE, ops=[op]).items():
         wanted = "fail" if name.startswith("wrong") else "pass"
         assert result.verdict == wanted, (name, result.failure or result.reason)
+        if name == "wrong variance":  # no entry should excuse an unsteady formula
+            assert "tolerances.yaml" not in str(result.failure.hints)

@@ -15,6 +15,8 @@ ROOT_ULPS = 4.5  # either root may be the other's inverse: 2 ulps, and a divisio
 LOG_ULPS = 3
 LOG_NEAR_ONE = 8  # unit roundoffs, absolute, from 0.5 to 2
 NEAR_ONE = 8  # unit roundoffs, absolute, for a function that may be built from values near 1
+# erf is commonly 1 - p(t) exp(-x^2), with a five-term p whose terms cancel. torch's reaches 11.4.
+ERF_NEAR_ONE = 16
 
 
 def _exp_ulps(x: Interval) -> np.ndarray:
@@ -35,14 +37,16 @@ def _exponential(function: Function) -> Rule:
     return Rule(computed(function), on_intervals(bounds))
 
 
-def _near_one(function: Function, domain: float = -np.inf, falls: bool = False) -> Rule:
+def _near_one(
+    function: Function, absolute: float = NEAR_ONE, domain: float = -np.inf, falls: bool = False
+) -> Rule:
     """Such as tanh from 2 * logistic(2x) - 1. The allowance may pass the function's own range."""
 
     def bounds(step: Step, x: Interval) -> Interval:
         x = x.at_least(domain)
         exact = x.decreasing(function) if falls else x.increasing(function)
         ulps = LOG_ULPS if step.other_formulas else _exp_ulps(x) + LOG_ULPS
-        return _approximate(step, exact, ulps, NEAR_ONE * step.other_formulas)
+        return _approximate(step, exact, ulps, absolute * step.other_formulas)
 
     return Rule(computed(function), on_intervals(bounds))
 
@@ -98,8 +102,8 @@ RULES = {
     "log1p": _near_one(np.log1p, domain=-1),
     "logistic": _near_one(lambda x: 1 / (1 + np.exp(-x))),
     "tanh": _near_one(np.tanh),
-    "erf": _near_one(_special("erf")),
-    "erfc": _near_one(_special("erfc"), falls=True),
+    "erf": _near_one(_special("erf"), ERF_NEAR_ONE),
+    "erfc": _near_one(_special("erfc"), ERF_NEAR_ONE, falls=True),
     "pow": Rule(computed(np.power), on_intervals(_pow)),
     "sqrt": Rule(computed(np.sqrt), on_intervals(_sqrt)),
     "rsqrt": Rule(computed(lambda x: 1 / np.sqrt(x)), on_intervals(_rsqrt)),

@@ -81,8 +81,12 @@ def _as_operand(step: Step, operand: Node, x: Interval) -> Interval:
         format = float_format(step.half)
         rounding = ~x.is_exactly(step.half) * format.unit * step.tolerance.slack
         x = within(format, x.widened(rounding))
-    unit = step.matmul_operand_unit
-    return x.widened(unit) if unit > float_format(operand.dtype).unit else x
+    if not step.matmul_operands:
+        return x
+    bits, unit = step.matmul_operands
+    # An operand that the narrower type holds exactly loses nothing.
+    significands = np.ldexp(np.frexp(x.low)[0], bits)
+    return x.widened(unit * ~(x.is_point & (significands == np.rint(significands))))
 
 
 def _coarsest_grid(matrices: np.ndarray) -> np.ndarray:
