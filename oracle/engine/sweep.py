@@ -11,7 +11,9 @@ from oracle.trial import Attempt, Trial
 
 MOST_ELEMENTS = 2**21  # in a case's inputs; one array in its reference may hold four times as many
 MOST_STEPS = 1500  # in one call under Triton's interpreter: some 130 simple programs
+SECOND_CHANCES = 16  # at four times that, so that a costly choice of scalars is still tried
 CHEAP_ELEMENTS = 2**15  # a case this small is worth a try, however its like have fared
+DECOY_EVERY = 8  # cases, under the interpreter: runs cost much there, and any case shows a cache
 
 _TOO_LARGE = Problem("too_large", "too large for the sweep; declare such sizes in `examples`")
 
@@ -23,6 +25,7 @@ def sweep(trial: Trial, recipes: Sequence[Recipe]) -> Iterator[tuple[Recipe, Att
         return trial.domain.elements(recipe.dims, recipe.scalars)
 
     most_elements = max(MOST_ELEMENTS, 4 * min(map(elements, recipes), default=0))
+    second_chances = SECOND_CHANCES
     over_budget: list[tuple[Recipe, Problem]] = []
 
     @lru_cache(maxsize=2)
@@ -45,9 +48,14 @@ def sweep(trial: Trial, recipes: Sequence[Recipe]) -> Iterator[tuple[Recipe, Att
         if isinstance(case, Problem):
             yield recipe, case
         elif case:
-            attempt = trial.attempt(case, meanwhile=partial(make, index + 1))
-            if trial.budget is None:
-                trial.budget = max(MOST_STEPS, 4 * trial.steps)
+            decoy = not trial.steps or index % DECOY_EVERY == 0
+            attempt = trial.attempt(case, decoy, meanwhile=partial(make, index + 1))
+            trial.budget = budget = trial.budget or max(MOST_STEPS, 4 * trial.steps)
+            if attempt.problem and attempt.problem.kind == "over_budget" and second_chances:
+                trial.budget, second_chances = 4 * budget, second_chances - 1
+                attempt = trial.attempt(case, decoy)
+                if not attempt.failed:  # else shrinking needs the same room
+                    trial.budget = budget
             if attempt.problem and attempt.problem.kind in ("over_budget", "long_loop"):
                 over_budget.append((recipe, attempt.problem))
             yield recipe, attempt

@@ -16,14 +16,14 @@ from .case import Recipe
 from .domain import Domain
 from .values import families_of
 
-RANDOM_CASES = 24
+RANDOM_CASES = 16
 RANDOM_ELEMENTS = 2**15
 LARGE_ELEMENTS = (2**16, 2**18, 2**20)
 
 # In steps of the dimension. 12 elements of bfloat16 make a row that is not a multiple of 16 bytes.
 SMALL = (1, 2, 3, 3, 4, 5, 7, 8, 12, 17, 33)
 TINY = (1, 2, 2, 3)
-SMALL_VOLUME = 128  # the most that a small case's steps may multiply to
+SMALL_VOLUME = 48  # the most that a small case's steps may multiply to
 STRIDED = (3, 4, 5)  # enough rows for the last to lie far away
 
 

@@ -31,14 +31,15 @@ def power_of_two(exponent: Array) -> Array:
 def times_power_of_two(x: Array, exponent: Array) -> Array:
     """Finite x * 2^exponent, also where x or the result is subnormal."""
     bits = to_bits(x)
-    biased = (bits & MAGNITUDE) >> FRACTION_BITS
+    biased = bits >> FRACTION_BITS & 0xFF
     whole = ((bits & FRACTION) + (jnp.minimum(biased, 1) << FRACTION_BITS)).astype(jnp.float32)
     # The result is whole * 2^shift steps of 2^-149, and a subnormal's bits count those steps.
     shift = jnp.maximum(biased, 1) - 1 + exponent
     steps = jnp.minimum(whole * power_of_two(shift), 2.0**FRACTION_BITS)
     subnormal = jnp.rint(steps).astype(jnp.int32)
-    field = (to_bits(whole) >> FRACTION_BITS) + shift - 149
-    normal = jnp.where(field < 255, field << FRACTION_BITS | to_bits(whole) & FRACTION, INFINITY)
+    whole_bits = to_bits(whole)
+    field = (whole_bits >> FRACTION_BITS) + shift - 149
+    normal = jnp.where(field < 255, field << FRACTION_BITS | whole_bits & FRACTION, INFINITY)
     magnitude = jnp.where(steps < 2.0**FRACTION_BITS, subnormal, normal)
     return from_bits(magnitude | (bits & ~MAGNITUDE))
 

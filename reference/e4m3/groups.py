@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from .quantize import quantize_e4m3
 
@@ -25,7 +25,7 @@ def pad_token_groups(x: Array, ends: Array, alignment: int = 32) -> Padded:
     """Group j is the rows of x from ends[j - 1] to ends[j]. Every other row of y is +0."""
     tokens = x.shape[0]
     begins = _begins(ends)
-    padded_sizes = (ends - begins + alignment - 1) // alignment * alignment
+    padded_sizes = lax.div(ends - begins + (alignment - 1), alignment) * alignment
     padded_ends = jnp.cumsum(padded_sizes)
     starts = padded_ends - padded_sizes
 

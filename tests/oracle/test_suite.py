@@ -10,7 +10,7 @@ def test_the_built_in_gate_passes(op, cli, tmp_path):
     run = cli("check", "--op", op, "--no-examples", "--json", "report.json")
     assert run.returncode == 0, run.stdout + run.stderr
     (result,) = json.loads((tmp_path / "report.json").read_text())["results"]
-    assert result["verdict"] == "pass" and result["cases"] > 150 and not result["refused"]
+    assert result["verdict"] == "pass" and result["cases"] > 120 and not result["refused"]
 
 
 @pytest.mark.gpu

@@ -143,15 +143,3 @@ def _patch_attr(original: Callable[..., None], owner: Any, name: str, *rest: Any
     original(owner, name, *rest)
     if name in _REPLAYED and owner is not tl.core.tensor_descriptor_base:
         setattr(owner, name, _replayed(getattr(owner, name)))
-
-
-# The builder checks each array that it makes, against a table that it builds each time.
-TensorHandle.__post_init__ = lambda self: None
-_storage: dict[str, Any] = {}
-
-
-@replaces(interpreter)
-def _get_np_dtype(original: Callable[..., Any], type: Any) -> Any:
-    if type.name not in _storage:
-        _storage[type.name] = original(type)
-    return _storage[type.name]
