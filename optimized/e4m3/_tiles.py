@@ -7,14 +7,21 @@ import torch
 import triton
 import triton.language as tl
 
+FEW_TILES = 256
+
 
 @dataclass(frozen=True)
 class Tiling:
-    """A kernel's tuned tile: its elements, its greatest width, and the warps that share it."""
+    """A kernel's tuned tile: its elements, its greatest width, and the warps that share it.
+
+    Where the tiles are too few to fill the device, latency is what counts, and a kernel with much
+    arithmetic does better with `warps_when_few`.
+    """
 
     elements: int
     widest: int
     warps: int
+    warps_when_few: int | None = None
 
     def launch(
         self,
@@ -39,7 +46,7 @@ class Tiling:
                     across=across,
                     HEIGHT=height,
                     WIDTH=width,
-                    num_warps=self.warps,
+                    num_warps=(programs <= FEW_TILES and self.warps_when_few) or self.warps,
                     **constants,
                 )
 

@@ -10,7 +10,7 @@ from optimized._arguments import FLOATS, outputs, require
 from ._scales import CARRY, INFINITY_BITS, largest_magnitude_bits, power_of_two, scale_byte
 from ._tiles import Tiling, load_tile, store_tile, tile_origin
 
-TILING = Tiling(elements=2048, widest=2048, warps=2)
+TILING = Tiling(elements=2048, widest=2048, warps=2, warps_when_few=8)
 
 LOG2_E = tl.constexpr(1.4426950408889634)  # exp2 is one instruction; tl.exp adds three
 RCEIL = tl.constexpr(CARRY["rceil"])

@@ -3,12 +3,13 @@
 import math
 import random
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import cycle, zip_longest
 from typing import Any
 
 from oracle.declare.inputs import Array
+from oracle.declare.subject import LAYOUTS
 from oracle.dtypes import dtype_name
 from oracle.errors import DeclarationError
 
@@ -23,6 +24,7 @@ LARGE_ELEMENTS = (2**16, 2**18, 2**20)
 # In steps of the dimension. 12 elements of bfloat16 make a row that is not a multiple of 16 bytes.
 SMALL = (1, 2, 3, 3, 4, 5, 7, 8, 12, 17, 33)
 TINY = (1, 2, 2, 3)
+HANDS = 4  # sets of small shapes. Families share them: each new shape must be traced, and compiled.
 SMALL_VOLUME = 48  # the most that a small case's steps may multiply to
 STRIDED = (3, 4, 5)  # enough rows for the last to lie far away
 
@@ -62,26 +64,28 @@ class _Plan:
         self.choices: dict[str, Sequence[Any]] = {**domain.op.choices, **domain.subject.dtypes}
         self.decks: dict[str, list[Any]] = {}
 
-    def values(self) -> Iterator[Recipe | None]:
+    def values(self) -> Iterator[Recipe]:
         """Each family with each dtype and scalar, in all inputs at once and in each alone."""
-        rounds = max([2, *map(len, self.choices.values())])
-        for family in dict.fromkeys(
-            f for own in self.families.values() or [["normal"]] for f in own
-        ):
+        hands = cycle([self._hand(self._small_steps) for _ in range(HANDS)])
+        families = dict.fromkeys(family for own in self.families.values() for family in own)
+        for family, hand in zip(families or ["normal"], hands, strict=False):
             takers = [name for name, own in self.families.items() if family in own]
-            self.decks.clear()
-            for names in [takers] * rounds + [[name] for name in takers if len(takers) > 1]:
-                yield self._recipe(self._small_steps(), values=dict.fromkeys(names, family))
+            alone = [([name], base) for name, base in zip(takers, cycle(hand)) if len(takers) > 1]
+            for names, base in [(takers, base) for base in hand] + alone:
+                yield replace(base, values=dict.fromkeys(names, family), seed=self.seed())
 
-    def layouts(self) -> Iterator[Recipe | None]:
+    def layouts(self) -> Iterator[Recipe]:
         """Each layout in each array alone, then in all that take it."""
-        allowed = self.domain.subject.layouts
-        for layout in dict.fromkeys(
-            x for own in allowed.values() for x in own if x != "contiguous"
-        ):
+        allowed, bases = (
+            self.domain.subject.layouts,
+            cycle(self._hand(lambda: self._steps(STRIDED))),
+        )
+        for layout in (layout for layout in LAYOUTS if layout != "contiguous"):
             takers = [name for name, own in allowed.items() if layout in own]
-            for names in [[name] for name in takers] + [takers]:
-                yield self._recipe(self._steps(STRIDED), layouts=dict.fromkeys(names, layout))
+            for names, base in zip(
+                [[name] for name in takers] + [takers] * bool(takers), bases, strict=False
+            ):
+                yield replace(base, layouts=dict.fromkeys(names, layout), seed=self.seed())
 
     def edges(self) -> Iterator[Recipe | None]:
         """Each dimension's edges with the others tiny, in order of size."""
@@ -128,6 +132,12 @@ class _Plan:
             ] * past_a_tile:
                 values = {n: family for n, own in self.families.items() if family in own}
                 yield self._recipe(self._steps(TINY), {name: size}, values=values)
+
+    def _hand(self, steps: Callable[[], Mapping[str, int]]) -> list[Recipe]:
+        """A few recipes that between them take every dtype and scalar."""
+        self.decks.clear()
+        recipes = (self._recipe(steps()) for _ in range(max([3, *map(len, self.choices.values())])))
+        return [recipe for recipe in recipes if recipe]
 
     def _steps(self, choices: Sequence[int]) -> dict[str, int]:
         return {name: self.rng.choice(choices) for name in self.domain.op.dims}

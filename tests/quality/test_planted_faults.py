@@ -138,7 +138,7 @@ def plant(tmp_path):
 def test_the_gate_catches(fault, plant, gate, device):
     op, kind, *edit = FAULTS[fault]
     plant(*edit)
-    result = gate(f"from oracle.suite import {op}")["triton"]
+    result = gate(f"from oracle.suite import {op}", subjects=["triton"])["triton"]
     assert result.verdict == "fail"
     assert result.failure.kind == (kind[device] if isinstance(kind, dict) else kind), result.failure
     assert "CompilationError" not in result.failure.message
