@@ -33,6 +33,7 @@ TOKEN_GROUPS = [
     {"tokens": 64, "cols": 7168, "groups": 8},
     {"tokens": 16384, "cols": 7168, "groups": 8},
     {"tokens": 131072, "cols": 2048, "groups": 256},
+    {"tokens": 4096, "cols": 128, "groups": 1024},
     {"tokens": 32800, "cols": 65536, "groups": 32},
 ]
 

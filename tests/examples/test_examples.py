@@ -19,7 +19,7 @@ def test_the_readme_shows_the_real_failure_and_its_command_reproduces_it(cli, tm
 
     assert run.returncode == 1 and steady(run.stdout).startswith(steady(shown))
     again = cli(*shlex.split(re.search("again: oracle (.*)", run.stdout)[1]))
-    assert again.returncode == 1 and "got 1.796875" in again.stdout
+    assert again.returncode == 1 and again.stdout.splitlines()[1:4] == shown.splitlines()[1:4]
 
 
 def test_torch_compile_of_swiglu_fails_for_leaving_out_a_rounding(gate):

@@ -27,7 +27,7 @@ FAULTS = {
         "dequantize_e4m3", "unwritten", "_tiles.py", "max(-(-cols // width), 1)", "max(cols // width, 1)",
     ),
     "tail padded with a value that counts": (
-        "pad_token_groups", "value", "_tiles.py", "other=0.0", "other=-0.0",
+        "pad_token_groups", "value", "_tiles.py", "other=0.0", "other=1.0",
     ),
     "vector load misaligned": (
         "unpad_token_groups", "crash", "_tiles.py",
