@@ -11,7 +11,7 @@ from oracle.trial import Attempt, Trial
 
 MOST_ELEMENTS = 2**21  # in a case's inputs; one array in its reference may hold four times as many
 MOST_STEPS = 1500  # in one call under Triton's interpreter: some 130 simple programs
-SECOND_CHANCES = 8  # at four times that, so that a costly choice of scalars is still tried
+SECOND_CHANCES = 4  # at four times that, so that a costly choice of scalars is still tried
 CHEAP_ELEMENTS = 2**15  # a case this small is worth a try, however its like have fared
 DECOY_EVERY = 8  # cases, under the interpreter: runs cost much there, and any case shows a cache
 

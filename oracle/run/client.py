@@ -81,6 +81,8 @@ class Worker:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-u", "-P", "-X", "faulthandler", "-c", _START, *arguments],
+                # Threads that spin between operations would take a core from the parent.
+                env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
