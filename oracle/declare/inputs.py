@@ -1,10 +1,14 @@
 """The kinds of input that an op can take."""
 
+import copy
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
 
-from oracle.dtypes import DTYPES, dtype_name, is_float
+import numpy as np
+
+from oracle.dtypes import DTYPES, INTEGERS, dtype_name, is_float
 from oracle.errors import DeclarationError, unknown
 
 from .shapes import Axis, Shape
@@ -23,8 +27,12 @@ def as_tuple(items: Any) -> tuple[Any, ...]:
 class Array:
     """An array that the oracle fills with hard values.
 
-    `dtype_of` names an earlier input whose dtype it shares. `range` bounds its finite values.
-    `specials` adds "-inf", "inf", "nan", or "extreme": finite values of every exponent.
+    dtype_of: an earlier input whose dtype it shares.
+    range: bounds on its finite values, both included. An end may be a size, such as "cols-1".
+    specials: "-inf", "inf", "nan", or "extreme": finite values of every exponent.
+    index_of: a size. The array holds indices below it, as int32 unless `dtypes` says otherwise.
+    unique: no index comes twice, in the whole array (True) or along its last axis ("rows").
+    sentinel: a value that some indices are replaced by, such as -100.
     """
 
     def __init__(
@@ -33,28 +41,84 @@ class Array:
         dtypes: Sequence[Any] | None = None,
         *,
         dtype_of: str | None = None,
-        range: tuple[float, float] | None = None,
+        range: tuple[float | str, float | str] | None = None,
         specials: Sequence[str] = (),
+        index_of: str | int | None = None,
+        unique: bool | Literal["rows"] = False,
+        sentinel: int | None = None,
     ) -> None:
         if dtypes is not None and (dtype_of or not as_tuple(dtypes)):
             raise DeclarationError("an Array takes one or more dtypes, or else dtype_of")
-        if range is not None and (len(range) != 2 or not range[0] <= range[1]):
-            raise DeclarationError(f"range must be (low, high), not {range!r}")
+        usual = "float32" if index_of is None else "int32"
         self.shape = Shape(shape)
-        self.dtypes = tuple(map(dtype_name, as_tuple("float32" if dtypes is None else dtypes)))
+        self.dtypes = tuple(map(dtype_name, as_tuple(usual if dtypes is None else dtypes)))
         self.dtype_of = dtype_of
-        self.range = range
+        self.range = _range(range)
         self.specials = tuple(map(str, as_tuple(specials)))
+        self.index_of = None if index_of is None else Axis(str(index_of))
+        self.unique, self.sentinel = unique, sentinel
         for special in self.specials:
             if special not in SPECIALS:
                 raise DeclarationError(unknown("special", special, SPECIALS))
         if self.specials and not any(is_float(DTYPES[name]) for name in self.dtypes):
             raise DeclarationError("only a float Array can have specials")
+        if self.index_of:
+            self._check_indices()
+        elif unique or sentinel is not None:
+            raise DeclarationError("unique and sentinel are for an Array with index_of")
+
+    @property
+    def bounds(self) -> list[Axis]:
+        """The sizes that bound its values."""
+        return [end for end in (self.index_of, *(self.range or ())) if isinstance(end, Axis)]
+
+    def at(self, sizes: Mapping[str, Any]) -> "Array":
+        """The same, with numbers for the ends of its range."""
+        known = copy.copy(self)
+        known.range = self.range and tuple(e(sizes) if callable(e) else e for e in self.range)
+        return known
+
+    def distinct(self, shape: tuple[int, ...]) -> int:
+        """How many of its indices must differ from one another."""
+        return math.prod(shape[-1:] if self.unique == "rows" else shape if self.unique else ())
+
+    def exists(self, sizes: Mapping[str, Any]) -> bool:
+        """Whether any array of these sizes is as declared."""
+        if not self.bounds or 0 in (shape := self.shape(sizes)):
+            return True
+        if not self.index_of:
+            low, high = self.at(sizes).range
+            return low <= high
+        count = self.index_of(sizes)
+        if count == 0 and self.sentinel is not None:
+            return True
+        return self.distinct(shape) <= count <= min(np.iinfo(d).max for d in self.dtypes) + 1
+
+    def _check_indices(self) -> None:
+        if self.range or not set(self.dtypes) <= set(INTEGERS):
+            raise DeclarationError("an Array with index_of has integer dtypes, and no range")
+        if self.unique not in (False, True, "rows"):
+            raise DeclarationError(f'unique is True or "rows", not {self.unique!r}')
+        for dtype in self.dtypes if self.sentinel is not None else ():
+            limits = np.iinfo(dtype)
+            if type(self.sentinel) is not int or not limits.min <= self.sentinel <= limits.max:
+                raise DeclarationError(f"the sentinel {self.sentinel!r} is no {dtype}")
 
     def __str__(self) -> str:
-        return (
-            f"{f'like {self.dtype_of}' if self.dtype_of else '|'.join(self.dtypes)}[{self.shape}]"
-        )
+        text = f"like {self.dtype_of}" if self.dtype_of else "|".join(self.dtypes)
+        text += f"[{self.shape}]"
+        if self.index_of:
+            text += f", {'unique ' * bool(self.unique)}indices of {self.index_of.text}"
+        return text + f" or {self.sentinel}" * (self.sentinel is not None)
+
+
+def _range(ends: Any) -> Any:
+    if ends is None:
+        return None
+    is_pair = isinstance(ends, tuple | list) and len(ends) == 2
+    if not is_pair or not (any(isinstance(end, str) for end in ends) or ends[0] <= ends[1]):
+        raise DeclarationError(f"range must be (low, high), not {ends!r}")
+    return tuple(Axis(end) if isinstance(end, str) else end for end in ends)
 
 
 class Offsets:

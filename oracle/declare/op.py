@@ -164,10 +164,17 @@ class Op:
         follows = spec.dtype_of if isinstance(spec, Array) else None
         return self.dtype_source(follows) if follows else name
 
+    def is_defined_at(self, sizes: Mapping[str, Any]) -> bool:
+        """Whether `where` holds, and there is room for each array's values."""
+        return (not self.where or self.where(sizes)) and all(
+            spec.exists(sizes) for spec in self.arrays.values() if isinstance(spec, Array)
+        )
+
     def _size_names(self) -> list[str]:
         names: list[str] = []
         for spec in self.inputs.values():
             names += spec.shape.names if isinstance(spec, ArrayInput) else ()
+            names += [n for end in spec.bounds for n in end.names] if type(spec) is Array else ()
             names += spec.total.names if isinstance(spec, Offsets) else ()
             names += spec.size.names if isinstance(spec, Size) else ()
         return names

@@ -31,8 +31,6 @@ def cases_in(op: Op, file: CaseFile) -> list[Case]:
             raise OracleError(f"it holds ({', '.join(file.arrays)}), not ({', '.join(op.arrays)})")
         arrays = {name: file.arrays[name] for name in op.arrays}
         given = _given_scalars(op, file)
-        for name, array in arrays.items():
-            _require_values(op, name, array, arrays)
         cases, reasons = [], []
         open_choices = {n: [given[n]] if n in given else own for n, own in op.choices.items()}
         for values in product(*open_choices.values()):
@@ -85,6 +83,10 @@ def _fit(op: Op, file: CaseFile, arrays: Mapping[str, np.ndarray], scalars: dict
         equations += zip(spec.shape.axes, arrays[name].shape, strict=False)
 
     sizes = _solve(equations, {**file.header.dims, **{n: scalars[n] for n in op.choices}})
+    for name, spec in op.arrays.items():  # a size that only bounds indices: the least that will do
+        if isinstance(spec, Array) and spec.index_of and spec.index_of.text in op.dims:
+            least = max(int(arrays[name].max(initial=0)) + 1, op.dims[spec.index_of.text].least)
+            sizes.setdefault(spec.index_of.text, least)
     if missing := [name for name in op.dims if name not in sizes]:
         raise OracleError(f"its shapes do not tell {missing[0]}")
     dims = {name: sizes[name] for name in op.dims}
@@ -95,6 +97,8 @@ def _fit(op: Op, file: CaseFile, arrays: Mapping[str, np.ndarray], scalars: dict
     for axis, size in equations:
         if axis(sizes) != size:
             raise OracleError(f"{axis.text} is {axis(sizes)} in one input and {size} in another")
+    for name in arrays:
+        _require_values(op, name, arrays, sizes)
     scalars |= {
         name: spec.size(sizes) for name, spec in op.inputs.items() if isinstance(spec, Size)
     }
@@ -126,9 +130,11 @@ def _least_that_gives(axis: Axis, size: int, name: str, sizes: dict[str, Any]) -
     return bisect_left(range(2**40), size, key=lambda value: axis({**sizes, name: value}))
 
 
-def _require_values(op: Op, name: str, array: np.ndarray, arrays: Mapping[str, np.ndarray]) -> None:
+def _require_values(
+    op: Op, name: str, arrays: Mapping[str, np.ndarray], sizes: Mapping[str, Any]
+) -> None:
     """Outside the declared inputs, a kernel owes nothing, so a verdict would mean nothing."""
-    spec = op.arrays[name]
+    spec, array = op.arrays[name], arrays[name]
     if isinstance(spec, Offsets) and (
         array.dtype != np.int32 or np.any(np.diff(array.ravel(), prepend=0) < 0)
     ):
@@ -145,5 +151,15 @@ def _require_values(op: Op, name: str, array: np.ndarray, arrays: Mapping[str, n
             if where.any() and special not in spec.specials:
                 raise OracleError(f"{name} holds {special}, which is not among its specials")
     finite = values[np.isfinite(values)]
-    if spec.range and np.any((finite < spec.range[0]) | (finite > spec.range[1])):
-        raise OracleError(f"{name} goes outside its range, {spec.range}")
+    if (ends := spec.at(sizes).range) and np.any((finite < ends[0]) | (finite > ends[1])):
+        raise OracleError(f"{name} goes outside its range, {ends}")
+    if spec.index_of and array.size:
+        _require_indices(name, spec, values, spec.index_of(sizes))
+
+
+def _require_indices(name: str, spec: Array, values: np.ndarray, count: int) -> None:
+    indices = np.where(values == spec.sentinel, np.nan, values)
+    if np.any((indices < 0) | (indices >= count)):
+        raise OracleError(f"{name} holds an index outside 0..{count - 1}")
+    if np.any(np.diff(np.sort(indices.reshape(-1, spec.distinct(values.shape)))) == 0):
+        raise OracleError(f"{name} is declared unique, but holds an index twice")

@@ -45,7 +45,7 @@ class Domain:
         return [sizes[place] for place in sorted(places) if 0 <= place < len(sizes)]
 
     def admits(self, dims: Mapping[str, int], scalars: Scalars) -> bool:
-        predicates = [p for p in (self.op.where, self.subject.supports) if p]
+        predicates = [p for p in (self.op.is_defined_at, self.subject.supports) if p]
         return all(self._admits_size(name, size, scalars) for name, size in dims.items()) and all(
             predicate({**dims, **scalars}) for predicate in predicates
         )

@@ -17,6 +17,7 @@ from oracle.envelope.graph import ArrayType, Graph, trace
 from oracle.errors import DeclarationError, TooLarge, describe
 
 from .case import Case, Recipe
+from .indices import make_indices
 from .layouts import is_unusual
 from .values import make_offsets, make_values
 
@@ -54,7 +55,12 @@ def fill_inputs(op: Op, recipe: Recipe, constants: Sequence[float] = ()) -> Case
         elif isinstance(spec, Array):
             dtype = DTYPES[recipe.dtypes[op.dtype_source(name)]]
             family = recipe.values.get(name, "normal")
-            arrays[name] = make_values(rng, spec, spec.shape(sizes), dtype, family, constants)
+            shape = spec.shape(sizes)
+            arrays[name] = (
+                make_indices(rng, spec, shape, dtype, family, spec.index_of(sizes))
+                if spec.index_of
+                else make_values(rng, spec.at(sizes), shape, dtype, family, constants)
+            )
         elif isinstance(spec, Offsets):
             arrays[name] = make_offsets(rng, spec.shape(sizes)[0], spec.total(sizes))
         elif isinstance(spec, Derived):

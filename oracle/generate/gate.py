@@ -15,6 +15,7 @@ from oracle.errors import DeclarationError
 
 from .case import Recipe
 from .domain import Domain
+from .indices import index_families
 from .values import families_of
 
 RANDOM_CASES = 16
@@ -60,7 +61,11 @@ class _Plan:
     def __init__(self, domain: Domain, rng: random.Random) -> None:
         self.domain, self.rng = domain, rng
         arrays = domain.op.arrays.items()
-        self.families = {n: families_of(spec) for n, spec in arrays if isinstance(spec, Array)}
+        self.families = {
+            name: index_families(spec) if spec.index_of else families_of(spec)
+            for name, spec in arrays
+            if isinstance(spec, Array)
+        }
         self.choices: dict[str, Sequence[Any]] = {**domain.op.choices, **domain.subject.dtypes}
         self.decks: dict[str, list[Any]] = {}
 
