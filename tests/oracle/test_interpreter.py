@@ -143,11 +143,10 @@ def test_bfloat16_atomic_adds(device):
 def test_what_the_interpreter_cannot_run_is_not_run(gate):
     result = gate("""
         import torch, triton, triton.language as tl
-        from triton.language.extra import libdevice
 
         @triton.jit
         def kernel(x, y):
-            tl.store(y, libdevice.tanh(tl.load(x)))
+            tl.store(y, tl.inline_asm_elementwise("mov.u32 $0, 1;", "=r", [], tl.int32, True, 1))
 
         @op(inputs={"x": Array("1")})
         def tanh(x):
@@ -158,7 +157,7 @@ def test_what_the_interpreter_cannot_run_is_not_run(gate):
             kernel[(1,)](x, y)
     """)["external"]
     assert (result.verdict, result.device) == ("not_run", "cpu (Triton interpreter)")
-    assert "libdevice.tanh" in result.reason
+    assert "inline assembly" in result.reason
 
 
 def test_autotuned_slow_and_overrunning_kernels(gate):

@@ -4,18 +4,19 @@ import dataclasses
 import inspect
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import triton.language as tl
 from triton.language.extra import libdevice
+from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorHandle
 
-from ..messages import Stop
 from . import alignment, budget
+from .faults import unsupported
 from .patching import replaces
 
 _prepared: set[tuple[bool, ...]] = set()
@@ -99,15 +100,12 @@ def _bench(original: Any, *args: Any, **kwargs: Any) -> list[float]:
     return [0.0] * 3
 
 
-def _unsupported(what: str) -> Callable[..., None]:
-    def stop(*args: Any, **kwargs: Any) -> None:
-        raise Stop("unsupported", f"Triton's interpreter cannot run {what}")
-
-    return stop
+@replaces(InterpreterBuilder)
+def create_inline_asm(*args: Any) -> None:
+    raise unsupported("inline assembly")
 
 
-InterpreterBuilder.create_inline_asm = _unsupported("inline assembly")
-InterpreterBuilder.create_extern_elementwise = _unsupported("external functions")
-# Outside the compiler these are stubs that return None, which would look like the kernel's fault.
-for _name, _ in inspect.getmembers(libdevice, inspect.isfunction):
-    setattr(libdevice, _name, _unsupported(f"libdevice.{_name}"))
+# Outside the compiler, the portable libdevice is stubs that return None.
+for _name, _function in inspect.getmembers(cuda_libdevice, tl.core.is_builtin):
+    for _module in libdevice, cuda_libdevice:
+        setattr(_module, _name, partial(_function, _semantic=interpreter.interpreter_semantic))

@@ -1,0 +1,70 @@
+"""Roundings that NumPy lacks: fused, directed, and from floats to integers as a GPU does it."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from oracle.dtypes import as_bits
+
+TO_WHOLE = {"rn": np.rint, "rz": np.trunc, "rd": np.floor, "ru": np.ceil}
+
+_ROOT_BITS = 64  # beyond the operand's own: enough to tell a root from the nearest float64
+
+
+def fused(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """x * y + z in float64, such that a cast to the operands' type is the only rounding."""
+    if z.dtype == np.float64:
+        return np.vectorize(_fused_doubles, [float])(x, y, z)
+    # The product is exact, and the sum is rounded to odd.
+    product, addend = x.astype(np.float64) * y, z.astype(np.float64)
+    total = product + addend
+    part = total - product
+    lost = (product - (total - part)) + (addend - part)
+    is_even = as_bits(np.asarray(total)) % 2 == 0
+    nudged = np.nextafter(total, np.copysign(np.inf, lost))
+    return np.where(is_even & (np.abs(lost) > 0), nudged, total)
+
+
+def _fused_doubles(x: float, y: float, z: float) -> float:
+    try:
+        return float(Fraction(x) * Fraction(y) + Fraction(z))
+    except (OverflowError, ValueError):  # not finite
+        return x * y + z
+
+
+def root(x: Fraction) -> Fraction:
+    scaled = x.numerator * x.denominator << 4 * _ROOT_BITS
+    return Fraction(math.isqrt(scaled), x.denominator << 2 * _ROOT_BITS)
+
+
+def directed(
+    nearest: np.ndarray, mode: str, exact: Callable[..., Fraction], *operands: np.ndarray
+) -> np.ndarray:
+    """A result rounded to nearest, moved to its neighbour where `mode` (rz, rd, ru) says so."""
+    if mode == "rn":
+        return nearest
+
+    def side(rounded: float, *values: Any) -> int:
+        try:
+            true = exact(*map(Fraction, values))
+        except (ArithmeticError, ValueError):  # an infinity or NaN that is no rounding's doing
+            return 0
+        return (true > rounded) - (true < rounded)
+
+    sides = np.vectorize(side, [int])(*(x.astype(object) for x in (nearest, *operands)))
+    wanted = {"ru": 1, "rd": -1, "rz": -np.sign(nearest)}[mode]
+    neighbour = np.nextafter(nearest, np.copysign(np.inf, sides).astype(nearest.dtype))
+    return np.where((sides == wanted) & (sides != 0), neighbour, nearest)
+
+
+def to_integer(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """PTX's `cvt.rzi`. It saturates, and NaN gives 0, or the top bit if either type has 64."""
+    limits, wide = np.iinfo(dtype), x.astype(np.float64)
+    result = np.where(np.isnan(wide), 0, np.maximum(wide, limits.min)).astype(dtype)
+    result[wide >= limits.max] = limits.max
+    if 8 in (x.itemsize, dtype.itemsize):
+        result[np.isnan(wide)] = limits.min or limits.max // 2 + 1
+    return result
