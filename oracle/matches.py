@@ -12,7 +12,7 @@ from .declare.results import match_result
 from .declare.subject import Caller
 from .declare.tolerances import Entry, Policy, parse_entry
 from .dtypes import DTYPES, dtype_name, stands_for
-from .envelope.graph import trace
+from .envelope.tracing import trace
 from .errors import Mismatch, OracleError
 from .judge.compare import first_miss
 from .judge.evidence import Evidence

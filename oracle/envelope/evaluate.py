@@ -1,88 +1,123 @@
 """Running a graph: to bounds, to the bit, or to the true values."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from oracle.declare.tolerances import Tolerance
-from oracle.dtypes import float_format, is_float
 from oracle.errors import DeclarationError, OracleError
 
 from .graph import Graph, Node, cotangent_key
-from .interval import Interval, Value
-from .precision import FLOAT32, Step, within
+from .interval import ANYTHING, Interval, Value, choose
+from .loops import run_while
+from .operands import as_meant, as_read
+from .precision import Step
 from .rules import RULES
+from .rules.ordering import in_order
+from .strips import in_strips
 
 Inputs = Mapping[str, np.ndarray]
+Apply = Callable[[Node, list[Any]], Any]
+
+_STRUCTURE = ("input", "constant", "while", "result")
 
 
 def envelope(
     graph: Graph, inputs: Inputs, tolerance: Tolerance, skipped_casts: Collection[Node] = ()
 ) -> dict[str, Value]:
     """What each output may be: an interval, or an array where only one value is right."""
+    cotangents = (inputs[cotangent_key(name)] for name in graph.cotangents)
+    cotangent_size = max((float(np.abs(x).max(initial=0)) for x in cotangents), default=0)
 
-    cotangents = (inputs[cotangent_key(name)].astype(np.float64) for name in graph.cotangents)
-    cotangent_size = max((np.abs(array).max(initial=0) for array in cotangents), default=0)
-
-    def step(node: Node, operands: list[Value]) -> Value:
+    def bounds(node: Node, operands: list[Value]) -> Value:
         rule = RULES[node.primitive]
-        operands = [_as_meant(*pair) for pair in zip(node.operands, operands, strict=True)]
+        operands = [as_meant(*pair) for pair in zip(node.operands, operands, strict=True)]
         if node in skipped_casts:
             return Interval.of(operands[0])
-        if rule.exact(node) and all(isinstance(operand, np.ndarray) for operand in operands):
+        exact = rule.exact(node)
+        if exact and all(isinstance(operand, np.ndarray) for operand in operands):
             return _to_type(node, rule.point(node, *operands))
         step = Step(node, tolerance, graph.half, cotangent_size)
-        if not rule.exact(node):
-            operands = [_as_read(step, *pair) for pair in zip(node.operands, operands, strict=True)]
+        if rule.computes and not exact:
+            operands = [as_read(step, *pair) for pair in zip(node.operands, operands, strict=True)]
         result = rule.bounds(step, *operands)
         if isinstance(result, np.ndarray) or result.low.shape == result.high.shape == node.shape:
             return result
         low, high = (np.broadcast_to(end, node.shape) for end in (result.low, result.high))
         return Interval(low, high, result.nan)
 
-    return _run(graph, inputs, step)
+    outputs = _run(bounds, graph, inputs, whole=bool(skipped_casts))
+    if graph.cotangents and not any(np.isnan(x).any() for x in inputs.values()):
+        outputs |= {n: _where_defined(x) for n, x in outputs.items() if n.startswith("grad:")}
+    return outputs
 
 
 def exact_values(graph: Graph, inputs: Inputs) -> dict[str, np.ndarray]:
     """The outputs when each step is correctly rounded to its own type."""
     return _run(
-        graph, inputs, lambda node, xs: _to_type(node, RULES[node.primitive].point(node, *xs))
+        lambda node, xs: _to_type(node, RULES[node.primitive].point(node, *xs)), graph, inputs
     )
 
 
 def true_values(graph: Graph, inputs: Inputs) -> dict[str, np.ndarray]:
     """The outputs in float64, with no rounding but the reference's own casts."""
-    return _run(graph, inputs, lambda node, xs: np.asarray(RULES[node.primitive].point(node, *xs)))
+    return _run(lambda node, xs: np.asarray(RULES[node.primitive].point(node, *xs)), graph, inputs)
 
 
 def require_rules(graph: Graph) -> None:
     for node in graph.nodes:
-        if node.primitive not in RULES and node.primitive not in ("input", "constant"):
+        if node.primitive == "while":
+            require_rules(node.params["cond"])
+            require_rules(node.params["body"])
+        elif node.primitive not in RULES and node.primitive not in _STRUCTURE:
             raise DeclarationError(
                 f"{node.source}: the oracle has no rule for JAX's primitive `{node.primitive}`. "
                 "Write that step with other functions, or add a rule in oracle/envelope/rules/."
             )
 
 
-def _run(graph: Graph, inputs: Inputs, step: Callable[[Node, list], Value]) -> dict:
+def _run(apply: Apply, graph: Graph, inputs: Inputs, whole: bool = False) -> dict:
     require_rules(graph)
-    values: dict[Node, Value] = {}
-    uses = Counter({node: len(node.users) for node in graph.nodes})
-    uses.update(graph.outputs.values())
+    given = {x: _input(x, inputs[x.params["name"]]) for x in graph.nodes if x.primitive == "input"}
+    evaluate, wanted = partial(_evaluate, apply, graph), list(graph.outputs.values())
+    if whole or graph.chosen:  # both speak of the graph's own nodes, and strips are copies
+        values = evaluate(graph.nodes, given, wanted)
+    else:
+        values = in_strips(evaluate, graph.nodes, given, wanted)
+    return dict(zip(graph.outputs, values, strict=True))
+
+
+def _evaluate(
+    apply: Apply, graph: Graph, nodes: Sequence[Node], given: Mapping[Node, Any], wanted: list[Node]
+) -> list[Any]:
+    def run_part(part: Graph, inputs: dict[str, Value]) -> dict[str, Value]:
+        known = {x: inputs[x.params["name"]] for x in part.nodes if x.primitive == "input"}
+        results = _evaluate(apply, part, part.nodes, known, list(part.outputs.values()))
+        return dict(zip(part.outputs, results, strict=True))
+
+    values = dict(given)
+    uses = Counter([*wanted, *(operand for node in nodes for operand in node.operands)])
     with np.errstate(all="ignore"):
-        for node in graph.nodes:
-            if node.primitive == "input":
-                values[node] = _input(node, inputs[node.params["name"]])
-            elif node.primitive == "constant":
+        for node in (node for node in nodes if node not in given):
+            operands = [values[operand] for operand in node.operands]
+            if node.primitive == "constant":
                 values[node] = node.params["value"]
+            elif node.primitive == "while":
+                values[node] = run_while(node, operands, run_part)
+            elif node.primitive == "result":
+                values[node] = operands[0][node.params["index"]]
+            elif node in graph.chosen:
+                values[node] = in_order(node, operands, graph.chosen[node])
             else:
-                values[node] = step(node, [values[operand] for operand in node.operands])
+                values[node] = apply(node, operands)
             for operand in node.operands:
                 uses[operand] -= 1
                 if not uses[operand]:
                     del values[operand]
-    return {name: values[node] for name, node in graph.outputs.items()}
+    return [values[node] for node in wanted]
 
 
 def _input(node: Node, array: np.ndarray) -> np.ndarray:
@@ -99,25 +134,8 @@ def _to_type(node: Node, array: np.ndarray) -> np.ndarray:
     return np.asarray(array).astype(node.dtype, copy=False)
 
 
-def _as_meant(operand: Node, value: Value) -> Value:
-    """JAX rounds the 0.1 in `x * 0.1` to x's 16 bits, where a kernel may keep it in float32."""
-    if operand.primitive != "constant" or operand.shape or operand.dtype.itemsize != 2:
-        return value
-    number = float(operand.params["value"])
-    if not np.isfinite(number) or number.is_integer() or abs(np.frexp(number)[0]) == 0.5:
-        return value
-    format = float_format(operand.dtype)
-    return Interval.of(value).widened(format.unit, format.least / 2)
-
-
-def _as_read(step: Step, operand: Node, value: Value) -> Value:
-    """An operand of arithmetic: a subnormal may be read as zero, and a saved value be rounded."""
-    is_cast = step.node.primitive == "convert_element_type"
-    if is_cast or not is_float(operand.dtype) or operand.dtype == np.float64:
-        return value
-    interval = within(FLOAT32, Interval.of(value)) if isinstance(value, np.ndarray) else value
-    is_saved = step.in_half_backward and not operand.backward and operand.primitive != "constant"
-    if is_saved and step.half is not None and operand.dtype != step.half:
-        inexact = ~interval.is_exactly(step.half)
-        return within(float_format(step.half), interval.widened(inexact * step.unit))
-    return interval
+def _where_defined(gradient: Value) -> Value:
+    """JAX's gradient of a norm at zero is 0 * inf. A kernel may know better."""
+    if not (interval := Interval.of(gradient)).nan.any():
+        return gradient
+    return choose(interval.must_be_nan, ANYTHING, interval)

@@ -1,28 +1,24 @@
-"""A reference as a flat list of primitives, with calls inlined and repeats merged."""
+"""A reference as a flat list of primitives."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
-import jax
 import numpy as np
-from jax.extend import core
 
-from oracle.declare.results import flatten_result
 from oracle.dtypes import DTYPES, is_float
-from oracle.errors import DeclarationError, describe, short_path
+from oracle.errors import short_path
 
 ArrayType = tuple[tuple[int, ...], np.dtype]
 
-_CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call"}
-_CALLS |= {"remat", "remat2", "checkpoint"}
-_IDENTITIES = {"stop_gradient", "optimization_barrier", "copy", "copy_p", "name"}
+# Only gradients need a "residual", which is made of forward values, or a "backward" one, which
+# depends on a cotangent too.
+Phase = Literal["forward", "residual", "backward"]
 
-# Stands for an output's cotangent, whose shape is known only once the trace reaches that output.
-_cotangent = core.Primitive("cotangent")
-_cotangent.def_abstract_eval(lambda output, name: output)
+_HERE = str(Path(__file__).parent)
 
 
 @dataclass(eq=False)
@@ -34,7 +30,7 @@ class Node:
     params: Mapping[str, Any]
     shape: tuple[int, ...]
     dtype: np.dtype
-    backward: bool = False  # it depends on a cotangent
+    phase: Phase = "forward"
     traceback: Any = None
     users: list["Node"] = field(default_factory=list, repr=False)
 
@@ -42,18 +38,36 @@ class Node:
     def source(self) -> str:
         """The line of the reference that made it."""
         for frame in self.traceback.frames if self.traceback else ():
-            if "site-packages" not in frame.file_name and frame.file_name != __file__:
+            if "site-packages" not in frame.file_name and not frame.file_name.startswith(_HERE):
                 return f"{short_path(frame.file_name)}:{frame.line_num}"
         return "the reference"
+
+    def origin(self, through: Iterable[str]) -> "Node":
+        """The value that became this one through these primitives alone."""
+        return self.operands[0].origin(through) if self.primitive in through else self
+
+    def uses(self, through: Iterable[str]) -> Iterator["Node"]:
+        """Its users, and in turn theirs where they are of these primitives."""
+        seen, pending = set(), list(self.users)
+        while pending:
+            if (user := pending.pop()) not in seen:
+                seen.add(user)
+                yield user
+                pending += user.users if user.primitive in through else ()
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`nodes` are in order of evaluation. Gradients are among `outputs`, as "grad:x"."""
+    """`nodes` are in order of evaluation. Gradients are among `outputs`, as "grad:x".
+
+    `chosen` holds, for a result of a sort or its kin, the order that a kernel chose.
+    """
 
     nodes: list[Node]
     outputs: dict[str, Node]
-    cotangents: dict[str, ArrayType]
+    cotangents: dict[str, ArrayType] = field(default_factory=dict)
+    has_loops: bool = False
+    chosen: Mapping[Node, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def half(self) -> np.dtype | None:
@@ -64,8 +78,8 @@ class Graph:
 
     @cached_property
     def largest(self) -> int:
-        """The elements of its largest array."""
-        return max((math.prod(node.shape) for node in self.nodes), default=0)
+        """The elements of the largest array that bounding it builds."""
+        return max((math.prod(node.shape) * _window(node) for node in self.nodes), default=0)
 
     @cached_property
     def constants(self) -> list[float]:
@@ -78,122 +92,35 @@ class Graph:
         return sorted({value for value in scalars if np.isfinite(value)})
 
 
+def _window(node: Node) -> int:
+    if node.primitive != "conv_general_dilated":
+        return math.prod(node.params.get("window_dimensions", ()))
+    kernel = node.operands[1].shape
+    features = max(kernel[node.params["dimension_numbers"].rhs_spec[0]], 1)
+    return max(math.prod(kernel) * node.params["feature_group_count"] // features**2, 1)
+
+
 def cotangent_key(output: str) -> str:
     return f"cotangent:{output}"
 
 
-def trace(
-    reference: Callable[[dict[str, Any]], Any],
-    inputs: Mapping[str, ArrayType],
-    grad: Sequence[str] = (),
-) -> Graph:
-    """Trace a function of named arrays. Nothing is compiled or run."""
-    names: list[str] = []
-    cotangents: dict[str, ArrayType] = {}
-
-    def forward(arrays: dict[str, Any]) -> dict[str, Any]:
-        outputs = flatten_result(reference(arrays))
-        names[:] = outputs  # JAX would sort them
-        return {name: jax.numpy.asarray(output) for name, output in outputs.items()}
-
-    def with_gradients(*values: Any) -> list[Any]:
-        arrays = dict(zip(inputs, values, strict=True))
-        if not grad:
-            return list(forward(arrays).values())
-
-        def float_outputs(varied: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-            outputs = forward(arrays | varied)
-            return {name: y for name, y in outputs.items() if is_float(y.dtype)}, outputs
-
-        floats, pull, outputs = jax.vjp(float_outputs, {n: arrays[n] for n in grad}, has_aux=True)
-        cotangents.update({name: (y.shape, y.dtype) for name, y in floats.items()})
-        (gradients,) = pull({name: _cotangent.bind(y, name=name) for name, y in floats.items()})
-        outputs = {n: outputs[n] for n in names} | {f"grad:{n}": gradients[n] for n in grad}
-        names[:] = outputs
-        return list(outputs.values())
-
-    wide = jax.enable_x64.value or any(dtype == np.float64 for _, dtype in inputs.values())
-    try:
-        # Most jax.numpy functions are jitted, and tracing through that costs three times as much.
-        with jax.disable_jit(), jax.enable_x64(wide), jax.default_device("cpu"):
-            types = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in inputs.values()]
-            closed = jax.make_jaxpr(with_gradients)(*types)
-    except Exception as error:
-        shapes = ", ".join(f"{n} {dtype}{list(shape)}" for n, (shape, dtype) in inputs.items())
-        reason = describe(error).split("\nThe error occurred")[0]
-        raise DeclarationError(f"cannot trace the reference on {shapes}: {reason}") from None
-
-    builder = _Builder()
-    arguments = [
-        builder.add("input", (), {"name": name}, variable.aval)
-        for name, variable in zip(inputs, closed.jaxpr.invars, strict=True)
-    ]
-    outputs = dict(zip(names, builder.inline(closed, arguments), strict=True))
-    return Graph(builder.needed_for(list(outputs.values())), outputs, cotangents)
+def needed_for(outputs: Iterable[Node]) -> list[Node]:
+    """The outputs and all that they depend on, each after its operands."""
+    order: dict[Node, None] = {}
+    pending = [(node, False) for node in outputs][::-1]
+    while pending:
+        node, ready = pending.pop()
+        if ready:
+            order[node] = None
+        elif node not in order:
+            pending += [(node, True), *((operand, False) for operand in node.operands[::-1])]
+    return list(order)
 
 
-class _Builder:
-    def __init__(self) -> None:
-        # Merging equal nodes lets a rule see that both operands are one variable, as in x * x.
-        self.nodes: dict[Hashable, Node] = {}
-
-    def add(
-        self,
-        primitive: str,
-        operands: Sequence[Node],
-        params: Mapping[str, Any],
-        aval: Any,
-        traceback: Any = None,
-    ) -> Node:
-        backward = any(operand.backward for operand in operands)
-        node = Node(primitive, tuple(operands), params, aval.shape, aval.dtype, backward, traceback)
-        return self.nodes.setdefault((primitive, node.operands, tuple(params.items())), node)
-
-    def constant(self, value: Any, aval: Any) -> Node:
-        with np.errstate(over="ignore"):
-            array = np.asarray(value).astype(aval.dtype)
-        node = Node("constant", (), {"value": array}, array.shape, array.dtype)
-        return self.nodes.setdefault((array.shape, array.dtype, array.tobytes()), node)
-
-    def inline(self, jaxpr: Any, arguments: Sequence[Node]) -> list[Node]:
-        consts, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
-        values = dict(zip(jaxpr.invars, arguments, strict=True))
-        for variable, value in zip(jaxpr.constvars, consts, strict=True):
-            values[variable] = self.constant(value, variable.aval)
-
-        def read(atom: Any) -> Node:
-            is_literal = isinstance(atom, core.Literal)
-            return self.constant(atom.val, atom.aval) if is_literal else values[atom]
-
-        for equation in jaxpr.eqns:
-            results = self._equation(equation, [read(atom) for atom in equation.invars])
-            values.update(zip(equation.outvars, results, strict=True))
-        return [read(atom) for atom in jaxpr.outvars]
-
-    def _equation(self, equation: Any, operands: list[Node]) -> list[Node]:
-        primitive, params = equation.primitive.name, equation.params
-        avals, traceback = [out.aval for out in equation.outvars], equation.source_info.traceback
-        if primitive in _CALLS:
-            return self.inline(params.get("jaxpr") or params["call_jaxpr"], operands)
-        if primitive in _IDENTITIES:
-            return operands
-        if primitive == "convert_element_type" and operands[0].dtype == avals[0].dtype:
-            return operands
-        if primitive == "cotangent":
-            node = self.add("input", (), {"name": cotangent_key(params["name"])}, avals[0])
-            node.backward = True
-            return [node]
-        if not equation.primitive.multiple_results:
-            return [self.add(primitive, operands, params, avals[0], traceback)]
-        return [
-            self.add(primitive, operands, {**params, "result": index}, aval, traceback)
-            for index, aval in enumerate(avals)
-        ]
-
-    def needed_for(self, outputs: list[Node]) -> list[Node]:
-        needed = set(outputs)
-        for node in reversed(self.nodes.values()):
-            for operand in node.operands if node in needed else ():
-                needed.add(operand)
-                operand.users.append(node)
-        return [node for node in self.nodes.values() if node in needed]
+def linked(outputs: Iterable[Node]) -> list[Node]:
+    """The nodes that are needed for the outputs, each told of its users."""
+    nodes = needed_for(outputs)
+    for node in nodes:
+        for operand in node.operands:
+            operand.users.append(node)
+    return nodes

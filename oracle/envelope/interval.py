@@ -76,6 +76,9 @@ class Interval:
         low = np.where(empty, np.nan, np.maximum(self.low, least))
         return Interval(low, np.where(empty, np.nan, self.high), self.nan | outside)
 
+    def at_most(self, most: float) -> "Interval":
+        return -(-self).at_least(-most) if (self.high > most).any() else self
+
     def widened(self, relative: np.ndarray | float, absolute: np.ndarray | float = 0) -> "Interval":
         """A zero comes out as [-0, +0]: its sign is not tracked, and a bitcast must know that."""
         low = -((relative * np.abs(self.low) + absolute) - self.low)
@@ -128,6 +131,13 @@ class Interval:
 
 
 Value = np.ndarray | Interval
+
+ANYTHING = Interval(-np.inf, np.inf, True)
+NOTHING = Interval(np.nan, np.nan)  # which adds nothing to a hull
+
+
+def moved(value: Value, move: Callable[[np.ndarray], np.ndarray]) -> Value:
+    return move(value) if isinstance(value, np.ndarray) else value.moved(move)
 
 
 def choose(condition: np.ndarray, a: Interval, b: Interval) -> Interval:

@@ -36,7 +36,7 @@ class Step:
     @property
     def in_half_backward(self) -> bool:
         """A 16-bit op may save forward values, and work its backward pass, in that type."""
-        return self.node.backward and self.half is not None and self.other_formulas
+        return self.node.phase == "backward" and self.half is not None and self.other_formulas
 
     @property
     def saved_underflow(self) -> float:

@@ -13,7 +13,8 @@ from oracle.declare.op import Op
 from oracle.declare.shapes import Sizes
 from oracle.declare.subject import Subject
 from oracle.dtypes import DTYPES
-from oracle.envelope.graph import ArrayType, Graph, trace
+from oracle.envelope.graph import ArrayType, Graph
+from oracle.envelope.tracing import trace
 from oracle.errors import DeclarationError, TooLarge, describe
 
 from .case import Case, Recipe
@@ -22,6 +23,9 @@ from .layouts import is_unusual
 from .values import make_offsets, make_values
 
 LARGEST_ARRAY = 2**27
+STEP_ELEMENTS = 1024  # that take as long to bound as one more step does
+
+_loops: dict[Op, bool] = {}  # whether a reference had any when it was first traced
 
 _COTANGENT = Array("")
 
@@ -35,6 +39,8 @@ def fill(op: Op, subject: Subject, recipe: Recipe, largest: int = LARGEST_ARRAY)
             f"{op.name}: at {dict(recipe.dims)} the reference builds {graph.largest} elements, too "
             "many to bound. Declare a dimension independent, or choose smaller sizes."
         )
+    if graph.has_loops and len(graph.nodes) * STEP_ELEMENTS > largest:
+        raise TooLarge(f"{op.name}: at {dict(recipe.dims)} the reference loops too long to bound")
     if "constants" in recipe.values.values():
         case = fill_inputs(op, recipe, graph.constants)
     # A sum stays exact only if all that enters it is whole.
@@ -129,9 +135,13 @@ def _trace(
 ) -> Graph:
     scalars = {name: value for name, _, value in spelt_scalars}
     try:
-        return trace(lambda arrays: op.reference(arrays | scalars), dict(types), grad)
+        graph = trace(
+            lambda arrays: op.reference(arrays | scalars), dict(types), grad, _loops.get(op, True)
+        )
     except DeclarationError as error:
         raise DeclarationError(f"{op.name}: {error}") from None
+    _loops.setdefault(op, graph.has_loops)
+    return graph
 
 
 def _derive(

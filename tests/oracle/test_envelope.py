@@ -15,9 +15,10 @@ from jax import lax
 from oracle import Array, DeclarationError
 from oracle.declare.tolerances import Tolerance
 from oracle.envelope.evaluate import envelope, exact_values
-from oracle.envelope.graph import cotangent_key, trace
+from oracle.envelope.graph import cotangent_key
 from oracle.envelope.interval import Interval
 from oracle.envelope.rules import RULES
+from oracle.envelope.tracing import trace
 from oracle.generate.values import FAMILIES, make_values
 from oracle.judge.compare import admits
 
@@ -72,6 +73,88 @@ DIFFERENTIABLE = {
         jnp.take_along_axis(y, jnp.array([[4, 4], [0, 1], [2, 9]]), axis=1, fill_value=3),
         x.at[jnp.array([1, 1, 7]), 1:3].add(y[:, :2], mode="drop"),
     ),
+    "trigonometry": lambda x, y: (
+        jnp.sin(fuzzy(x)) * jnp.cos(y),
+        jnp.tan(x),
+        jnp.arctan(x) + jnp.arctan2(fuzzy(x), y * y + 1),
+        jnp.arcsin(jnp.tanh(x) * 0.9) + jnp.arccos(jnp.tanh(y) * 0.9),
+    ),
+    "hyperbolic": lambda x, y: (
+        jnp.sinh(jnp.clip(x, -20, 20)),
+        jnp.cosh(jnp.clip(y, -20, 20)),
+        jnp.arcsinh(x),
+        jnp.arccosh(y * y + 1.5),
+        jnp.arctanh(jnp.tanh(x) * 0.9),
+        jnp.cbrt(x * x + 0.1),
+        jnp.log2(y * y + 1),
+    ),
+    "special": lambda x, y: (
+        lax.lgamma(jnp.abs(x) + 0.1),
+        lax.digamma(jnp.abs(y) + 0.1),
+        lax.erf_inv(jnp.tanh(x) * 0.9),
+    ),
+    "products": lambda x, y: (jnp.prod(fuzzy(x), 1), jnp.cumprod(y, 0)),
+    "running": lambda x, y: (
+        lax.cummax(fuzzy(x), 1),
+        lax.cummin(y, 0, reverse=True),
+        lax.cumlogsumexp(x, 1),
+    ),
+    "kinks": lambda x, y: (
+        fuzzy(x).max(1),
+        y.min(),
+        jnp.maximum(fuzzy(x), y),
+        jnp.clip(x, -1, 1),
+        jnp.abs(y),
+        jax.nn.leaky_relu(x),
+        jax.nn.relu6(y),
+    ),
+    "convolution": lambda x, y: (
+        jnp.convolve(x[0], fuzzy(y[0, :3]), "same"),
+        lax.conv_general_dilated(
+            jnp.stack([x, y, -x, x])[None],
+            fuzzy(y[:2, :4]).reshape(2, 2, 2, 1),
+            (2, 1),
+            ((2, 1), (-1, 3)),
+            (1, 2),
+            (2, 1),
+            feature_group_count=2,
+        ),
+        lax.conv_transpose(x[None], y.T[None, :, :2], (2,), "SAME"),
+    ),
+    "pooling": lambda x, y: (
+        lax.reduce_window(fuzzy(x), -np.inf, lax.max, (2, 3), (1, 2), "SAME"),
+        lax.reduce_window(y, np.inf, lax.min, (1, 2), (1, 1), "VALID"),
+        lax.reduce_window(x, 0.0, lax.add, (2, 2), (2, 1), "SAME", (1, 2), (2, 1)),
+    ),
+    "scatters": lambda x, y: (
+        fuzzy(x).at[jnp.array([2, 0])].set(y[:2]),
+        x.at[jnp.array([1, 1, 0])].max(fuzzy(y)),
+        x.at[:, jnp.array([4, 4])].min(y[:, :2]),
+        x.at[jnp.array([1, 2])].mul(y[:2], unique_indices=True),
+        x.at[jnp.array([1, 1])].subtract(y[:2]),
+        jax.ops.segment_sum(x, jnp.array([1, 0, 1]), 2),
+    ),
+    "open indices": lambda x, y: (
+        y[0][fuzzy(jnp.abs(x)).astype(int) % 5],
+        jnp.zeros(5, x.dtype).at[jnp.floor(fuzzy(x)).astype(int)].add(y),
+        lax.dynamic_slice(y, (fuzzy(x[0, 0]).astype(int), jnp.argmax(fuzzy(x[1]))), (2, 2)),
+        lax.dynamic_update_slice(
+            y, x[:2, :2], (fuzzy(x[0, 0]).astype(int), jnp.argmin(fuzzy(x[1])))
+        ),
+    ),
+    "sorting": lambda x, y: (
+        jnp.sort(fuzzy(x)),
+        jnp.sort(y, 0, descending=True),
+        lax.top_k(fuzzy(x), 2)[0],
+        jnp.take_along_axis(y, jnp.argsort(fuzzy(x)), 1),
+        jnp.median(x, 1),
+    ),
+    "loops": lambda x, y: (
+        *lax.scan(lambda h, row: (jnp.tanh(h * row[0] + row[1]),) * 2, x[0], (x, y), reverse=True),
+        lax.fori_loop(0, 3, lambda i, h: h + x[i] * y[i], y[0]),
+        lax.associative_scan(jnp.add, x, axis=1),
+        lax.cond(fuzzy(x[0, 0]) > x[0, 1], lambda: x * y, lambda: x - y),
+    ),
     "calls": lambda x, y: jax.checkpoint(jax.jit(lambda a: a * lax.stop_gradient(y)))(x),
 }
 STEPWISE = {
@@ -100,6 +183,24 @@ STEPWISE = {
             lambda b: lax.bitcast_convert_type(b & 0x7F800000, jnp.float32),
         )
     ],
+    "counting bits": lambda x, y: [
+        f(bits(z)) for z in (x, fuzzy(x))
+        for f in (lax.clz, lax.population_count, jnp.bitwise_xor.reduce)
+    ],
+    "ranks": lambda x, y: [
+        f(z) for z in (x, fuzzy(x)) for f in (
+            jnp.argsort, lambda a: a.argmax(0), lambda a: a.argmin(1), jnp.sort,
+            lambda a: jnp.lexsort((y, a)), lambda a: jnp.searchsorted(jnp.sort(y[0]), a),
+            lambda a: lax.top_k(a + 0.5, 3)[1],
+        )
+    ],
+    "while and switch": lambda x, y: (
+        *lax.while_loop(
+            lambda s: (s[1].sum() > 1) & (s[0] < 9), lambda s: (s[0] + 1, s[1] / 3), (0, jnp.abs(x))
+        ),
+        lax.switch(fuzzy(y[0, 0]).astype(int), [jnp.abs, jnp.negative, jnp.floor], x),
+    ),
+    "precision": lambda x, y: (lax.reduce_precision(fuzzy(x), 5, 4), jnp.nextafter(y + 1, 9)),
     "casts": lambda x, y: [
         (fuzzy(x) * 30).astype(dtype)
         for dtype in ("bfloat16", "float16", "float8_e4m3fn", "float8_e5m2")

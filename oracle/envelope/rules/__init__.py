@@ -1,12 +1,18 @@
 """One rule for each JAX primitive. To support another, add its entry to the file of its kind."""
 
-from . import arithmetic, bits, casts, functions, indexing, logic, matmul, moves, sums
+from importlib import import_module
+
 from .rule import Rule
+
+_KINDS = (
+    "arithmetic", "functions", "trigonometry", "special", "logic", "bits", "casts", "moves",
+    "gather", "scatter", "reductions", "ordering", "matmul", "convolution", "residuals",
+)  # fmt: skip
 
 RULES: dict[str, Rule] = {
     primitive: rule
-    for kind in (arithmetic, bits, casts, functions, indexing, logic, matmul, moves, sums)
-    for primitive, rule in kind.RULES.items()
+    for kind in _KINDS
+    for primitive, rule in import_module(f".{kind}", __name__).RULES.items()
 }
 
 __all__ = ["RULES", "Rule"]

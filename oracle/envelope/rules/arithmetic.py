@@ -54,7 +54,17 @@ def _multiply(step: Step, a: Interval, b: Interval) -> Interval:
     if not is_float(step.node.dtype):
         return step.wrapped(product)
     exact = _is_power_of_two(a) | _is_power_of_two(b) | _is_settled(step, product)
-    return step.rounded(product, ~exact * step.unit, step.saved_underflow)
+    return step.rounded(product, ~exact * (step.unit + _as_division(step)), step.saved_underflow)
+
+
+def _as_division(step: Step) -> float:
+    """A kernel may divide by 3 where the reference multiplies by 1 / 3, which is itself rounded."""
+    for operand in step.node.operands if step.other_formulas else ():
+        if operand.primitive == "constant" and not operand.shape:
+            significand = np.frexp(float(operand.params["value"]))[0]
+            if significand * 2**12 % 1 > 0:
+                return DIVISION_ULPS * ULP * step.fine
+    return 0.0
 
 
 def _divide(step: Step, a: Interval, b: Interval) -> Interval:

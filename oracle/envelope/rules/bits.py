@@ -1,11 +1,13 @@
 """Bit operations, by which references read and build exponents."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..graph import Node
 from ..interval import Interval, choose, whole_range
 from ..precision import Step
-from .rule import Rule, computed, on_intervals
+from .rule import Rule, beside, computed, on_intervals
 
 
 def _known_bits(x: Interval) -> tuple[np.ndarray, np.ndarray]:
@@ -65,7 +67,29 @@ def _reduction(function: np.ufunc) -> Rule:
         return function.reduce(x, axis=tuple(node.params["axes"]))
 
     def bounds(step: Step, x: Interval) -> Interval:
-        return _from_bits(step, *(point(step.node, bits) for bits in _known_bits(x)))
+        surely, possibly = _known_bits(x)
+        folded = point(step.node, surely)
+        if function is not np.bitwise_xor:
+            return _from_bits(step, folded, point(step.node, possibly))
+        unknown = np.bitwise_or.reduce(surely ^ possibly, axis=tuple(step.node.params["axes"]))
+        return _from_bits(step, folded & ~unknown, folded | unknown)
+
+    return Rule(point, bounds, follows=beside("axes"))
+
+
+def _leading_zeros(x: np.ndarray) -> np.ndarray:
+    for shift in 1, 2, 4, 8, 16, 32:
+        x = x | x >> min(shift, 8 * x.itemsize - 1)
+    return np.bitwise_count(~x)
+
+
+def _count(function: Callable[[np.ndarray], np.ndarray]) -> Rule:
+    def point(node: Node, x: np.ndarray) -> np.ndarray:
+        return function(np.asarray(x).astype(node.dtype).view(f"u{node.dtype.itemsize}"))
+
+    def bounds(step: Step, x: Interval) -> Interval:
+        anything = Interval(0.0, 8.0 * step.node.dtype.itemsize)
+        return choose(x.is_point, Interval.of(point(step.node, x.low)), anything)
 
     return Rule(point, bounds)
 
@@ -80,4 +104,7 @@ RULES = {
     "shift_right_logical": _shift_right("u"),
     "reduce_and": _reduction(np.bitwise_and),
     "reduce_or": _reduction(np.bitwise_or),
+    "reduce_xor": _reduction(np.bitwise_xor),
+    "population_count": _count(np.bitwise_count),
+    "clz": _count(_leading_zeros),
 }

@@ -6,11 +6,9 @@ from oracle.dtypes import as_bits, float_format, is_float
 from oracle.errors import DeclarationError
 
 from ..graph import Node
-from ..interval import Interval, Value, choose, hull, whole_range
+from ..interval import ANYTHING, Interval, Value, choose, hull, whole_range
 from ..precision import Step
-from .rule import Rule, always
-
-_ANY_FLOAT = Interval(-np.inf, np.inf, True)
+from .rule import Rule, Sources, always, on_intervals, widen
 
 
 def narrows(node: Node) -> bool:
@@ -91,13 +89,46 @@ def _bitcast(step: Step, x: Interval) -> Interval:
     patterns = [as_bits(np.asarray(end).astype(source)) for end in (x.low, x.high)]
     a, b = (pattern.view(node.dtype).astype(np.float64) for pattern in patterns)
     unordered = x.nan | ((patterns[0] < 0) != (patterns[1] < 0)) | np.isnan(a) | np.isnan(b)
-    anything = _ANY_FLOAT if is_float(node.dtype) else whole_range(node.dtype)
+    anything = ANYTHING if is_float(node.dtype) else whole_range(node.dtype)
     return choose(unordered, anything, Interval(np.minimum(a, b), np.maximum(a, b)))
+
+
+def _bitcast_follows(node: Node, axis: int) -> Sources:
+    return [axis] if axis < len(node.operands[0].shape) else None
+
+
+def _reduce_precision(node: Node, x: np.ndarray) -> np.ndarray:
+    """To nearest even in a format with no subnormals."""
+    bits, most = node.params["mantissa_bits"] + 1, 2 ** (node.params["exponent_bits"] - 1)
+    fraction, exponent = np.frexp(widen(x))
+    rounded = np.ldexp(np.rint(np.ldexp(fraction, bits)), exponent - bits)
+    if 2.0 ** (2 - most) <= float_format(node.dtype).tiny:
+        return rounded
+    size = np.abs(rounded)
+    return rounded * np.where(size >= 2.0**most, np.inf, size >= 2.0 ** (2 - most))
+
+
+def _next_after(node: Node, x: np.ndarray, toward: np.ndarray) -> np.ndarray:
+    return np.nextafter(np.asarray(x).astype(node.dtype), np.asarray(toward).astype(node.dtype))
+
+
+def _next_after_bounds(step: Step, x: Interval, to: Interval) -> Interval:
+    low, high = _next_after(step.node, x.low, to.low), _next_after(step.node, x.high, to.high)
+    return Interval(widen(low), widen(high), x.nan | to.nan)
 
 
 RULES = {
     "convert_element_type": Rule(
-        lambda node, x: _cast(x, node.dtype), _convert, lambda node: not _is_fp8(node.dtype)
+        lambda node, x: _cast(x, node.dtype),
+        _convert,
+        lambda node: not _is_fp8(node.dtype),
+        computes=False,
     ),
-    "bitcast_convert_type": Rule(_reinterpret, _bitcast, always),
+    "bitcast_convert_type": Rule(_reinterpret, _bitcast, always, _bitcast_follows),
+    "reduce_precision": Rule(
+        _reduce_precision,
+        lambda step, x: x.increasing(lambda end: _reduce_precision(step.node, end)),
+        always,
+    ),
+    "nextafter": Rule(_next_after, on_intervals(_next_after_bounds), always),
 }

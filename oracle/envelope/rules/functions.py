@@ -15,8 +15,6 @@ ROOT_ULPS = 4.5  # either root may be the other's inverse: 2 ulps, and a divisio
 LOG_ULPS = 3
 LOG_NEAR_ONE = 8  # unit roundoffs, absolute, from 0.5 to 2
 NEAR_ONE = 8  # unit roundoffs, absolute, for a function that may be built from values near 1
-# erf is commonly 1 - p(t) exp(-x^2), with a five-term p whose terms cancel. torch's reaches 11.4.
-ERF_NEAR_ONE = 16
 
 
 def _exp_ulps(x: Interval) -> np.ndarray:
@@ -24,7 +22,7 @@ def _exp_ulps(x: Interval) -> np.ndarray:
     return 3 + 2 * np.fmin(x.magnitude, 750)
 
 
-def _approximate(
+def approximate(
     step: Step, exact: Interval, ulps: np.ndarray | float, absolute: np.ndarray | float
 ) -> Interval:
     return step.rounded(exact, ulps * ULP * step.fine + step.storage, absolute * step.fine)
@@ -32,41 +30,57 @@ def _approximate(
 
 def _exponential(function: Function) -> Rule:
     def bounds(step: Step, x: Interval) -> Interval:
-        return _approximate(step, x.increasing(function), _exp_ulps(x), 0)
+        return approximate(step, x.increasing(function), _exp_ulps(x), 0)
 
     return Rule(computed(function), on_intervals(bounds))
 
 
-def _near_one(
-    function: Function, absolute: float = NEAR_ONE, domain: float = -np.inf, falls: bool = False
+def near_one(
+    function: Function,
+    absolute: float = NEAR_ONE,
+    domain: tuple[float, float] = (-np.inf, np.inf),
+    falls: bool = False,
+    steps: int = 1,
 ) -> Rule:
-    """Such as tanh from 2 * logistic(2x) - 1. The allowance may pass the function's own range."""
+    """Such as tanh from 2 * logistic(2x) - 1. The allowance may pass the function's own range.
+
+    In a 16-bit type, a compiler may round each of the `steps` of the function's usual formula.
+    """
 
     def bounds(step: Step, x: Interval) -> Interval:
-        x = x.at_least(domain)
+        x = x.at_least(domain[0]).at_most(domain[1])
         exact = x.decreasing(function) if falls else x.increasing(function)
         ulps = LOG_ULPS if step.other_formulas else _exp_ulps(x) + LOG_ULPS
-        return _approximate(step, exact, ulps, absolute * step.other_formulas)
+        exact = exact.widened((steps - 1) * step.storage)
+        return approximate(step, exact, ulps, absolute * step.other_formulas)
 
     return Rule(computed(function), on_intervals(bounds))
 
 
 def _expm1(step: Step, x: Interval) -> Interval:
-    return _approximate(step, x.increasing(np.expm1), _exp_ulps(x), NEAR_ONE * step.other_formulas)
+    return approximate(step, x.increasing(np.expm1), _exp_ulps(x), NEAR_ONE * step.other_formulas)
 
 
-def _log(step: Step, x: Interval) -> Interval:
-    exact = x.at_least(0).increasing(np.log)
-    near_one = (x.high >= 0.5) & (x.low <= 2)
-    return _approximate(step, exact, LOG_ULPS, LOG_NEAR_ONE * near_one)
+def _logarithm(function: Function) -> Rule:
+    def bounds(step: Step, x: Interval) -> Interval:
+        exact = x.at_least(0).increasing(function)
+        return approximate(step, exact, LOG_ULPS, LOG_NEAR_ONE * ((x.high >= 0.5) & (x.low <= 2)))
+
+    return Rule(computed(function), on_intervals(bounds))
+
+
+def _cbrt(step: Step, x: Interval) -> Interval:
+    """As a power."""
+    logarithm = np.fmin(abs(x).increasing(np.log).magnitude, 750)
+    return approximate(step, x.increasing(np.cbrt), 5 + 2 * logarithm, 0)
 
 
 def _sqrt(step: Step, x: Interval) -> Interval:
-    return _approximate(step, x.at_least(0).increasing(np.sqrt), ROOT_ULPS, 0)
+    return approximate(step, x.at_least(0).increasing(np.sqrt), ROOT_ULPS, 0)
 
 
 def _rsqrt(step: Step, x: Interval) -> Interval:
-    return _approximate(step, x.at_least(0).increasing(np.sqrt).reciprocal(), ROOT_ULPS, 0)
+    return approximate(step, x.at_least(0).increasing(np.sqrt).reciprocal(), ROOT_ULPS, 0)
 
 
 def _pow(step: Step, x: Interval, y: Interval) -> Interval:
@@ -82,28 +96,33 @@ def _pow(step: Step, x: Interval, y: Interval) -> Interval:
     exact = choose(may_be_odd & (x.low < 0), signed, size)
     logarithm = np.fmin(base.increasing(np.log).magnitude, 750)
     of_log = np.fmin(y.magnitude * (LOG_ULPS * logarithm + LOG_NEAR_ONE / ULP), 1e6)
-    return _approximate(step, exact, of_log + 3 + 2 * np.fmin(y.magnitude * logarithm, 750), 0)
+    return approximate(step, exact, of_log + 3 + 2 * np.fmin(y.magnitude * logarithm, 750), 0)
 
 
-def _special(name: str) -> Function:
-    def function(x: np.ndarray) -> np.ndarray:
-        from scipy import special  # slow to import, and few ops need it
+def _sinh(step: Step, x: Interval) -> Interval:
+    absolute = NEAR_ONE * step.other_formulas
+    return approximate(step, x.increasing(np.sinh), _exp_ulps(x) + 2, absolute)
 
-        return getattr(special, name)(x)
 
-    return function
+def _cosh(step: Step, x: Interval) -> Interval:
+    return approximate(step, abs(x).increasing(np.cosh), _exp_ulps(x) + 2, 0)
 
 
 RULES = {
     "exp": _exponential(np.exp),
     "exp2": _exponential(np.exp2),
     "expm1": Rule(computed(np.expm1), on_intervals(_expm1)),
-    "log": Rule(computed(np.log), on_intervals(_log)),
-    "log1p": _near_one(np.log1p, domain=-1),
-    "logistic": _near_one(lambda x: 1 / (1 + np.exp(-x))),
-    "tanh": _near_one(np.tanh),
-    "erf": _near_one(_special("erf"), ERF_NEAR_ONE),
-    "erfc": _near_one(_special("erfc"), ERF_NEAR_ONE, falls=True),
+    "log": _logarithm(np.log),
+    "log2": _logarithm(np.log2),
+    "log1p": near_one(np.log1p, domain=(-1, np.inf)),
+    "logistic": near_one(lambda x: 1 / (1 + np.exp(-x))),
+    "tanh": near_one(np.tanh),
+    "sinh": Rule(computed(np.sinh), on_intervals(_sinh)),
+    "cosh": Rule(computed(np.cosh), on_intervals(_cosh)),
+    "asinh": near_one(np.arcsinh, steps=4),
+    "acosh": near_one(np.arccosh, domain=(1, np.inf), steps=4),
+    "atanh": near_one(np.arctanh, domain=(-1, 1), steps=4),
+    "cbrt": Rule(computed(np.cbrt), on_intervals(_cbrt)),
     "pow": Rule(computed(np.power), on_intervals(_pow)),
     "sqrt": Rule(computed(np.sqrt), on_intervals(_sqrt)),
     "rsqrt": Rule(computed(lambda x: 1 / np.sqrt(x)), on_intervals(_rsqrt)),

@@ -8,17 +8,15 @@ import numpy as np
 from oracle.dtypes import is_float
 
 from ..graph import Node
-from ..interval import Interval, Value, choose, hull
+from ..interval import NOTHING, Interval, Value, choose, hull
 from ..precision import Step
 from .rule import Rule, always, computed, on_intervals, widen
 
 # Whether a comparison of two intervals is sure to hold, and whether it can.
 Test = Callable[[Interval, Interval], tuple[np.ndarray, np.ndarray]]
 
-_NOTHING = Interval(np.nan, np.nan)
 
-
-def _truth(surely: np.ndarray, possibly: np.ndarray) -> Value:
+def truth(surely: np.ndarray, possibly: np.ndarray) -> Value:
     surely, possibly = np.broadcast_arrays(surely, possibly)
     if np.array_equal(surely, possibly):
         return np.asarray(surely)
@@ -43,26 +41,48 @@ def _comparison(function: np.ufunc, test: Test, swap: bool = False, negate: bool
             a = b = Interval(a.low, a.low, a.nan)
         surely, possibly = test(b, a) if swap else test(a, b)
         surely = surely & ~(a.nan | b.nan)
-        return _truth(~possibly, ~surely) if negate else _truth(surely, possibly)
+        if step.node.params.get("open_ties") and step.other_formulas:
+            tie = _equal(a, b)[1] & np.isfinite(a.low)
+            surely, possibly = surely & ~tie, possibly | tie
+        return truth(~possibly, ~surely) if negate else truth(surely, possibly)
 
-    return Rule(computed(function), on_intervals(bounds), always)
+    def exact(node: Node) -> bool:
+        return "open_ties" not in node.params
+
+    return Rule(computed(function), on_intervals(bounds), exact, computes=False)
+
+
+def _in_total_order(test: Test) -> Rule:
+    """As searchsorted compares: NaN is above infinity."""
+
+    def ranked(x: Value) -> Interval:
+        x = Interval.of(x).increasing(lambda end: np.minimum(end, np.finfo(np.float64).max))
+        return Interval(np.where(x.must_be_nan, np.inf, x.low), np.where(x.nan, np.inf, x.high))
+
+    return Rule(
+        lambda node, a, b: test(ranked(a), ranked(b))[0],
+        lambda step, a, b: truth(*test(ranked(a), ranked(b))),
+        always,
+    )
 
 
 def _is_finite(step: Step, x: Interval) -> Value:
-    return _truth(np.isfinite(x.magnitude) & ~x.nan, (x.low < np.inf) & (x.high > -np.inf))
+    return truth(np.isfinite(x.magnitude) & ~x.nan, (x.low < np.inf) & (x.high > -np.inf))
 
 
 def _select_point(node: Node, which: np.ndarray, *cases: np.ndarray) -> np.ndarray:
     if len({case.dtype for case in cases}) > 1:
         cases = tuple(map(widen, cases))
-    result = cases[0]
+    result = np.broadcast_to(cases[0], node.shape)
     for index, case in enumerate(cases[1:], 1):
         result = np.where(which == index, case, result)
     return result
 
 
 def _select(step: Step, which: Interval, *cases: Interval) -> Interval:
-    return reduce(hull, (choose(which.contains(i), case, _NOTHING) for i, case in enumerate(cases)))
+    if len(cases) == 2 and which.low is which.high:
+        return choose(which.low != 0, cases[1], cases[0])
+    return reduce(hull, (choose(which.contains(i), case, NOTHING) for i, case in enumerate(cases)))
 
 
 def _maximum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -88,24 +108,6 @@ def _increasing(function: Callable[..., np.ndarray]) -> Rule:
     return Rule(computed(function), on_intervals(bounds), always)
 
 
-def _extreme(function: np.ufunc) -> Rule:
-    def point(node: Node, x: np.ndarray) -> np.ndarray:
-        over_nothing = _ends(node.dtype)[function is np.minimum]
-        return function.reduce(widen(x), axis=tuple(node.params["axes"]), initial=over_nothing)
-
-    def bounds(step: Step, x: Interval) -> Interval:
-        nan = np.broadcast_to(x.nan, x.low.shape).any(axis=tuple(step.node.params["axes"]))
-        return Interval(point(step.node, x.low), point(step.node, x.high), nan)
-
-    return Rule(point, bounds, always)
-
-
-def _ends(dtype: np.dtype) -> tuple[float, float]:
-    if dtype == np.bool_:
-        return False, True
-    return (-np.inf, np.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-
-
 RULES = {
     "lt": _comparison(np.less, _less),
     "le": _comparison(np.less_equal, _at_most),
@@ -113,11 +115,12 @@ RULES = {
     "ge": _comparison(np.greater_equal, _at_most, swap=True),
     "eq": _comparison(np.equal, _equal),
     "ne": _comparison(np.not_equal, _equal, negate=True),
+    "lt_to": _in_total_order(_less),
+    "le_to": _in_total_order(_at_most),
+    "eq_to": _in_total_order(_equal),
     "is_finite": Rule(computed(np.isfinite), _is_finite, always),
     "select_n": Rule(_select_point, on_intervals(_select), always),
     "max": _increasing(_maximum),
     "min": _increasing(_minimum),
     "clamp": _increasing(_clamp),
-    "reduce_max": _extreme(np.maximum),
-    "reduce_min": _extreme(np.minimum),
 }

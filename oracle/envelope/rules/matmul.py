@@ -1,6 +1,7 @@
 """Matrix products: sums whose operands a matrix unit may round."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,8 @@ from oracle.dtypes import float_format, is_float
 from ..graph import Node
 from ..interval import Interval
 from ..precision import Step, within
-from .rule import Rule, on_intervals
+from . import moves
+from .rule import Rule, Sources, on_intervals, whole
 from .sums import (
     accumulator,
     finest_exact_grid,
@@ -21,32 +23,44 @@ from .sums import (
 )
 
 BACKWARD_PRODUCT = 3  # 16-bit roundings: of each operand, and of the result
+LEAST_SCALE = 1 / 32  # of attention's scores, for a head of 1,024
+
+_TO_SCORES = {*moves.RULES, "convert_element_type", "mul", "div", "add", "sub", "select_n", "tanh"}
 
 
-def _as_matrices(node: Node, side: int, x: np.ndarray) -> np.ndarray:
-    """An operand of dot_general as [batch, free, contracted]."""
-    contracted, batch = (list(axes[side]) for axes in node.params["dimension_numbers"])
-    free = [axis for axis in range(x.ndim) if axis not in contracted + batch]
-    sizes = [int(np.prod([x.shape[axis] for axis in axes])) for axes in (batch, free, contracted)]
-    return np.transpose(x, batch + free + contracted).reshape(sizes)
+Arrange = Callable[[Node, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """How a primitive's operands become [batch, free, summed], and their product its result."""
+
+    left: Arrange
+    right: Arrange
+    result: Arrange
+
+
+def product_rule(matrices: Matrices, follows: Callable[[Node, int], Sources] = whole) -> Rule:
+    def point(node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        wide = np.float64 if is_float(node.dtype) else np.int64
+        a, b = matrices.left(node, a.astype(wide)), matrices.right(node, b.astype(wide))
+        return matrices.result(node, _product(a, b))
+
+    def bounds(step: Step, a: Interval, b: Interval) -> Interval:
+        node = step.node
+        a = _as_operand(step, 0, a).moved(partial(matrices.left, node))
+        b = _as_operand(step, 1, b).moved(partial(matrices.right, node))
+        return _product_bounds(step, a, b).moved(partial(matrices.result, node))
+
+    return Rule(point, on_intervals(bounds), follows=follows)
 
 
 def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a @ b.swapaxes(1, 2)
 
 
-def _dot(node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    wide = np.float64 if is_float(node.dtype) else np.int64
-    a, b = (_as_matrices(node, side, x.astype(wide)) for side, x in enumerate((a, b)))
-    return _product(a, b).reshape(node.shape)
-
-
-def _dot_bounds(step: Step, *operands: Interval) -> Interval:
+def _product_bounds(step: Step, a: Interval, b: Interval) -> Interval:
     node = step.node
-    a, b = (
-        _as_operand(step, node.operands[side], x).moved(partial(_as_matrices, node, side))
-        for side, x in enumerate(operands)
-    )
     p, q = finite_part(a), finite_part(b)
     (p_middle, p_radius), (q_middle, q_radius) = (
         ((x.low + x.high) / 2, (x.high - x.low) / 2) for x in (p, q)
@@ -55,7 +69,7 @@ def _dot_bounds(step: Step, *operands: Interval) -> Interval:
     radii = _product(p_radius, q.magnitude) + _product(np.abs(p_middle), q_radius)
     result = Interval(middle - radii, middle + radii)
     if not is_float(node.dtype):
-        return step.wrapped(result).moved(lambda end: end.reshape(node.shape))
+        return step.wrapped(result)
 
     bits = step.tolerance.accumulate_bits
     unit = 2.0**-bits * step.tolerance.slack if bits else step.fine
@@ -70,23 +84,41 @@ def _dot_bounds(step: Step, *operands: Interval) -> Interval:
     result = finished_sum(step, result, error, magnitudes)
     if not (a.finite and b.finite) or a.nan.any() or b.nan.any():
         result = with_non_finite(result, *_non_finite_products(a, b))
-    return result.moved(lambda end: end.reshape(node.shape))
+    return result
 
 
-def _as_operand(step: Step, operand: Node, x: Interval) -> Interval:
+def _as_operand(step: Step, side: int, x: Interval) -> Interval:
     """A matrix unit takes narrow operands: those of a 16-bit op, or as the tolerance says."""
-    if not is_float(operand.dtype):
+    dtype = step.node.operands[side].dtype
+    if not is_float(dtype):
         return x
-    if step.half is not None and step.other_formulas and operand.dtype.itemsize > 2:
+    # An operand that the narrower type holds exactly loses nothing, unless it is scaled first.
+    scaled = side == 0 and step.other_formulas and dtype.itemsize > 1 and _gives_scores(step.node)
+    if step.half is not None and step.other_formulas and (scaled or dtype.itemsize > 2):
         format = float_format(step.half)
-        rounding = ~x.is_exactly(step.half) * format.unit * step.tolerance.slack
-        x = within(format, x.widened(rounding))
+        rounding = (scaled | ~x.is_exactly(step.half)) * format.unit * step.tolerance.slack
+        underflow = scaled * (x.magnitude > 0) * format.least / 2 / LEAST_SCALE
+        x = within(format, x.widened(rounding, underflow))
+    elif scaled:
+        x = x.widened(2 * step.fine)
     if not step.matmul_operands:
         return x
     bits, unit = step.matmul_operands
-    # An operand that the narrower type holds exactly loses nothing.
     significands = np.ldexp(np.frexp(x.low)[0], bits)
     return x.widened(unit * ~(x.is_point & (significands == np.rint(significands))))
+
+
+def _gives_scores(node: Node) -> bool:
+    """Whether it is attention's first product: its softmax is the operand of a second.
+
+    A kernel may fold the scale, and exp2's log2(e), into the queries before it rounds them.
+    """
+    exps = (user for user in node.uses(_TO_SCORES) if user.primitive in ("exp", "exp2"))
+    return node.phase == "forward" and any(
+        user.primitive == "dot_general" and user.phase == "forward"
+        for exp in exps
+        for user in exp.uses(_TO_SCORES)
+    )
 
 
 def _coarsest_grid(matrices: np.ndarray) -> np.ndarray:
@@ -130,4 +162,21 @@ def _either_row(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.expand_dims(a.any(axis=2), 2) | np.expand_dims(b.any(axis=2), 1)
 
 
-RULES = {"dot_general": Rule(_dot, on_intervals(_dot_bounds))}
+def _dot_operand(side: int, node: Node, x: np.ndarray) -> np.ndarray:
+    contracted, batch = (list(axes[side]) for axes in node.params["dimension_numbers"])
+    free = [axis for axis in range(x.ndim) if axis not in contracted + batch]
+    sizes = [int(np.prod([x.shape[axis] for axis in axes])) for axes in (batch, free, contracted)]
+    return np.transpose(x, batch + free + contracted).reshape(sizes)
+
+
+def _dot_follows(node: Node, axis: int) -> Sources:
+    """Only along a batch axis: each strip of rows would need all of the other matrix."""
+    left, right = node.params["dimension_numbers"][1]
+    return [left[axis], right[axis]] if axis < len(left) else None
+
+
+_DOT = Matrices(
+    partial(_dot_operand, 0), partial(_dot_operand, 1), lambda node, x: x.reshape(node.shape)
+)
+
+RULES = {"dot_general": product_rule(_DOT, _dot_follows)}

@@ -1,18 +1,18 @@
 """Primitives that only rearrange elements."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ..graph import Node
 from ..interval import NO_NAN, Interval
 from ..precision import Step
-from .rule import Rule, always, on_intervals, widen
+from .rule import Rule, Sources, always, beside, on_intervals, whole, widen
 
 Move = Callable[..., np.ndarray]
 
 
-def _moves(move: Move) -> Rule:
+def _moves(move: Move, follows: Callable[[Node, int], Sources] = whole) -> Rule:
     def point(node: Node, *xs: np.ndarray) -> np.ndarray:
         return move(node, *(map(widen, xs) if len({x.dtype for x in xs}) > 1 else xs))
 
@@ -24,7 +24,7 @@ def _moves(move: Move) -> Rule:
         points = all(x.low is x.high for x in xs)
         return Interval(low, low if points else move(node, *(x.high for x in xs)), nan)
 
-    return Rule(point, on_intervals(bounds), always)
+    return Rule(point, on_intervals(bounds), always, follows)
 
 
 def _reshape(node: Node, x: np.ndarray) -> np.ndarray:
@@ -42,13 +42,17 @@ def _slice(node: Node, x: np.ndarray) -> np.ndarray:
     return x[tuple(map(slice, node.params["start_indices"], node.params["limit_indices"], steps))]
 
 
-def _pad(node: Node, x: np.ndarray, fill: np.ndarray) -> np.ndarray:
-    """Negative padding crops."""
-    result = np.full(node.shape, fill, x.dtype)
+def padded(
+    x: np.ndarray, fill: np.ndarray | float, config: Sequence[tuple[int, int, int]]
+) -> np.ndarray:
+    """For each axis: how many go before, after, and between its elements. Fewer than none crops."""
+    shape = [
+        max(before + size + max(size - 1, 0) * between + after, 0)
+        for size, (before, after, between) in zip(x.shape, config, strict=True)
+    ]
+    result = np.full(shape, fill, x.dtype)
     sources, targets = [], []
-    for size, total, (before, _, between) in zip(
-        x.shape, node.shape, node.params["padding_config"], strict=True
-    ):
+    for size, total, (before, _, between) in zip(x.shape, shape, config, strict=True):
         step = between + 1
         first, end = max(0, -(before // step)), min(size, -((before - total) // step))
         if first >= end:
@@ -72,18 +76,53 @@ def _iota(node: Node) -> np.ndarray:
     )
 
 
+def _reshape_follows(node: Node, axis: int) -> Sources:
+    """A reshape keeps the order of elements, so the first axis of any length follows its like."""
+    long = [axis for axis, size in enumerate(node.operands[0].shape) if size > 1]
+    return None if node.primitive == "reshape" and node.params["dimensions"] else [*long[:1]]
+
+
+def _broadcast_follows(node: Node, axis: int) -> Sources:
+    axes, shape = list(node.params["broadcast_dimensions"]), node.operands[0].shape
+    return [axes.index(axis) if axis in axes and shape[axes.index(axis)] > 1 else None]
+
+
+def _slice_follows(node: Node, axis: int) -> Sources:
+    shape = node.operands[0].shape
+    return [axis] if len(shape) == len(node.shape) and shape[axis] == node.shape[axis] else None
+
+
+def _pad_follows(node: Node, axis: int) -> Sources:
+    return None if any(node.params["padding_config"][axis]) else [axis, None]
+
+
+def _stack_follows(node: Node, axis: int) -> Sources:
+    return [axis] * len(node.operands) if axis < node.params["axis"] else None
+
+
 RULES = {
-    "reshape": _moves(_reshape),
-    "squeeze": _moves(_reshape),
-    "broadcast_in_dim": _moves(_broadcast),
-    "transpose": _moves(lambda node, x: np.transpose(x, node.params["permutation"])),
-    "rev": _moves(lambda node, x: np.flip(x, tuple(node.params["dimensions"]))),
-    "slice": _moves(_slice),
-    "pad": _moves(_pad),
-    "tile": _moves(lambda node, x: np.tile(x, node.params["reps"])),
-    "concatenate": _moves(lambda node, *xs: np.concatenate(xs, node.params["dimension"])),
-    "stack": _moves(lambda node, *xs: np.stack(xs, node.params["axis"])),
-    "split": _moves(_split),
-    "unstack": _moves(lambda node, x: np.take(x, node.params["result"], node.params["axis"])),
-    "iota": _moves(_iota),
+    "reshape": _moves(_reshape, _reshape_follows),
+    "squeeze": _moves(_reshape, _reshape_follows),
+    "broadcast_in_dim": _moves(_broadcast, _broadcast_follows),
+    "transpose": _moves(
+        lambda node, x: np.transpose(x, node.params["permutation"]),
+        lambda node, axis: [node.params["permutation"][axis]],
+    ),
+    "rev": _moves(
+        lambda node, x: np.flip(x, tuple(node.params["dimensions"])), beside("dimensions")
+    ),
+    "slice": _moves(_slice, _slice_follows),
+    "pad": _moves(
+        lambda node, x, fill: padded(x, fill, node.params["padding_config"]), _pad_follows
+    ),
+    "tile": _moves(lambda node, x: np.tile(x, node.params["reps"]), _slice_follows),
+    "concatenate": _moves(
+        lambda node, *xs: np.concatenate(xs, node.params["dimension"]), beside("dimension")
+    ),
+    "stack": _moves(lambda node, *xs: np.stack(xs, node.params["axis"]), _stack_follows),
+    "split": _moves(_split, beside("axis")),
+    "unstack": _moves(
+        lambda node, x: np.take(x, node.params["result"], node.params["axis"]), beside("axis")
+    ),
+    "iota": _moves(_iota, lambda node, axis: None if axis == node.params["dimension"] else []),
 }

@@ -12,13 +12,39 @@ from ..graph import Node
 from ..interval import Interval, Value
 from ..precision import Step
 
+Sources = list[int | None] | None
+
 
 def always(node: Node) -> bool:
     return True
 
 
+def never(node: Node) -> bool:
+    return False
+
+
 def on_integers(node: Node) -> bool:
     return not is_float(node.dtype)
+
+
+def elementwise(node: Node, axis: int) -> Sources:
+    return [axis if x.shape and x.shape[axis] == node.shape[axis] else None for x in node.operands]
+
+
+def whole(node: Node, axis: int) -> Sources:
+    return None
+
+
+def beside(parameter: str) -> Callable[[Node, int], Sources]:
+    """For a primitive that works along the axes which this parameter names, and may drop them."""
+
+    def follows(node: Node, axis: int) -> Sources:
+        worked, rank = np.atleast_1d(node.params[parameter]), len(node.operands[0].shape)
+        if len(node.shape) < rank:
+            return [[kept for kept in range(rank) if kept not in worked][axis]]
+        return None if axis in worked else [axis] * len(node.operands)
+
+    return follows
 
 
 @dataclass(frozen=True)
@@ -27,11 +53,16 @@ class Rule:
     point(node, *arrays): the result, with floats worked in float64 or better.
     bounds(step, *values): every result that a right kernel may give.
     exact(node): whether known operands leave just one right result, so that `point` serves.
+    follows(node, axis): for each operand, the axis that runs with this one of the result, or None
+        if all of the operand is needed. None for all, if the result cannot be made in parts.
+    computes: False if it only picks or converts its operands, and does no arithmetic on them.
     """
 
     point: Callable[..., np.ndarray]
     bounds: Callable[..., Value]
     exact: Callable[[Node], bool] = on_integers
+    follows: Callable[[Node, int], Sources] = elementwise
+    computes: bool = True
 
 
 def widen(array: np.ndarray) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Sums. A right kernel may add the terms in any order."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from oracle.dtypes import float_format, is_float
@@ -10,9 +8,7 @@ from ..graph import Node
 from ..interval import Interval
 from ..precision import Step
 from . import moves
-from .rule import Rule, on_intervals, widen
-
-Map = Callable[[np.ndarray], np.ndarray]
+from .groupings import Grouping
 
 
 def accumulator(node: Node) -> np.dtype:
@@ -21,10 +17,7 @@ def accumulator(node: Node) -> np.dtype:
 
 def _is_scaled(node: Node) -> bool:
     """Whether the sum is multiplied or divided, as a mean is. A kernel may scale its terms."""
-    return any(
-        user.primitive in ("mul", "div") or (user.primitive in moves.RULES and _is_scaled(user))
-        for user in node.users
-    )
+    return any(user.primitive in ("mul", "div") for user in node.uses(moves.RULES))
 
 
 def finest_exact_grid(magnitudes: np.ndarray, unit: float) -> np.ndarray:
@@ -90,9 +83,8 @@ def finished_sum(
     return result
 
 
-def sum_bounds(step: Step, x: Interval, total: Map, spread: Map) -> Interval:
-    """`total` sums an array of terms, and `spread` hands each sum's value back to its terms."""
-    part = finite_part(x)
+def sum_bounds(step: Step, x: Interval, groups: Grouping) -> Interval:
+    part, total = finite_part(x), groups.sum
     exact = Interval(total(part.low), total(part.high))
     if not is_float(step.node.dtype):
         return step.wrapped(exact)
@@ -100,8 +92,8 @@ def sum_bounds(step: Step, x: Interval, total: Map, spread: Map) -> Interval:
     terms = total(part.magnitude != 0)
     # A sum that the reference leaves in a 16-bit type may be accumulated in it.
     unit = max(step.fine, float_format(step.node.dtype).unit * step.tolerance.slack)
-    grid = spread(finest_exact_grid(magnitudes, unit / step.tolerance.slack))
-    representable = total(~_on_grid((part.low + part.high) / 2, grid)) == 0
+    grid = groups.spread(finest_exact_grid(magnitudes, unit / step.tolerance.slack))
+    representable = ~groups.any(~_on_grid((part.low + part.high) / 2, grid))
     radii = (exact.high - exact.low) / 2
     error = order_error(step.node, unit, terms, magnitudes, radii, representable)
     result = finished_sum(step, exact, np.where(terms > 1, error, 0), magnitudes)
@@ -109,33 +101,4 @@ def sum_bounds(step: Step, x: Interval, total: Map, spread: Map) -> Interval:
         return result
     may = [x.low == -np.inf, x.high == np.inf, np.broadcast_to(x.nan, x.low.shape)]
     must = [x.high == -np.inf, x.low == np.inf, x.must_be_nan]
-    return with_non_finite(result, [total(m) > 0 for m in may], [total(m) > 0 for m in must])
-
-
-def _sum(node: Node, x: np.ndarray) -> np.ndarray:
-    return np.asarray(widen(x).sum(axis=tuple(node.params["axes"])))
-
-
-def _sum_bounds(step: Step, x: Interval) -> Interval:
-    axes = tuple(step.node.params["axes"])
-    return sum_bounds(step, x, lambda a: _sum(step.node, a), lambda a: np.expand_dims(a, axes))
-
-
-def _cumsum(node: Node, x: np.ndarray) -> np.ndarray:
-    axis = node.params["axis"]
-    if node.params["reverse"]:
-        return np.flip(np.cumsum(np.flip(widen(x), axis), axis), axis)
-    return np.cumsum(widen(x), axis)
-
-
-def _cumsum_bounds(step: Step, x: Interval) -> Interval:
-    def coarsest(grids: np.ndarray) -> np.ndarray:
-        return grids.max(axis=step.node.params["axis"], keepdims=True, initial=0)
-
-    return sum_bounds(step, x, lambda a: _cumsum(step.node, a), coarsest)
-
-
-RULES = {
-    "reduce_sum": Rule(_sum, on_intervals(_sum_bounds)),
-    "cumsum": Rule(_cumsum, on_intervals(_cumsum_bounds)),
-}
+    return with_non_finite(result, [*map(groups.any, may)], [*map(groups.any, must)])

@@ -1,0 +1,164 @@
+"""Flattening a jaxpr: calls are inlined, scans unrolled, and repeats merged."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from oracle.errors import TooLarge
+
+from .graph import Graph, Node, Phase, cotangent_key, linked
+
+MOST_NODES = 2**18
+
+_CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call"}
+_CALLS |= {"remat", "remat2", "checkpoint", "composite", "eval_jaxpr"}
+_IDENTITIES = {"stop_gradient", "optimization_barrier", "copy", "copy_p", "name", "stage"}
+_IDENTITIES |= {"device_put", "sharding_constraint"}
+
+# Stands for an output's cotangent, whose shape is known only once the trace reaches that output.
+cotangent_p = core.Primitive("cotangent")
+cotangent_p.def_abstract_eval(lambda output, name: output)
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.has_loops = False
+        # Merging equal nodes lets a rule see that both operands are one variable, as in x * x.
+        self._nodes: dict[Hashable, Node] = {}
+
+    def inputs(self, names: Iterable[Any], jaxpr: Any) -> list[Node]:
+        variables = getattr(jaxpr, "jaxpr", jaxpr).invars
+        pairs = zip(names, variables, strict=True)
+        return [self._add("input", (), {"name": name}, v.aval) for name, v in pairs]
+
+    def inline(self, jaxpr: Any, arguments: Sequence[Node], caller: Any = None) -> list[Node]:
+        """A library's function is traced once for all callers, so it takes this one's line."""
+        consts, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
+        caller = caller if "site-packages" in str(jaxpr.debug_info.func_src_info) else None
+        values = dict(zip(jaxpr.invars, arguments, strict=True))
+        for variable, value in zip(jaxpr.constvars, consts, strict=True):
+            values[variable] = self._constant(value, variable.aval)
+
+        def read(atom: Any) -> Node:
+            is_literal = isinstance(atom, core.Literal)
+            return self._constant(atom.val, atom.aval) if is_literal else values[atom]
+
+        for equation in jaxpr.eqns:
+            if equation.outvars:  # else it only prints or checks
+                operands = [read(atom) for atom in equation.invars]
+                results = self._equation(
+                    equation, operands, caller or equation.source_info.traceback
+                )
+                values.update(zip(equation.outvars, results, strict=True))
+        return [read(atom) for atom in jaxpr.outvars]
+
+    def _add(
+        self,
+        primitive: str,
+        operands: Sequence[Node],
+        params: Mapping[str, Any],
+        like: Any,
+        traceback: Any = None,
+    ) -> Node:
+        phase: Phase = "backward" if any(x.phase == "backward" for x in operands) else "forward"
+        node = Node(primitive, tuple(operands), params, like.shape, like.dtype, phase, traceback)
+        return self._nodes.setdefault((primitive, node.operands, tuple(params.items())), node)
+
+    def _constant(self, value: Any, like: Any) -> Node:
+        with np.errstate(over="ignore"):
+            array = np.asarray(value).astype(like.dtype)
+        node = Node("constant", (), {"value": array}, array.shape, array.dtype)
+        return self._nodes.setdefault((array.shape, array.dtype, array.tobytes()), node)
+
+    def _zeros(self, like: Any) -> Node:
+        return self._constant(np.zeros(like.shape), like)
+
+    def _equation(self, equation: Any, operands: list[Node], traceback: Any) -> list[Node]:
+        primitive, params = equation.primitive.name, equation.params
+        avals = [out.aval for out in equation.outvars]
+        if primitive in _CALLS:
+            return self.inline(params.get("jaxpr") or params["call_jaxpr"], operands, traceback)
+        if primitive in _IDENTITIES:
+            return operands
+        match primitive:
+            case "convert_element_type" if operands[0].dtype == avals[0].dtype:
+                return operands
+            case "empty" | "empty2":
+                return [self._zeros(avals[0])]
+            case "cotangent":
+                node = self._add("input", (), {"name": cotangent_key(params["name"])}, avals[0])
+                node.phase = "backward"
+                return [node]
+            case "cond":
+                branches = [self.inline(branch, operands[1:]) for branch in params["branches"]]
+                return [
+                    self._add("select_n", [operands[0], *cases], {}, cases[0], traceback)
+                    for cases in zip(*branches, strict=True)
+                ]
+            case "scan":
+                return self._scan(params, operands, avals)
+            case "while":
+                return self._while(params, operands, avals, traceback)
+        if not equation.primitive.multiple_results:
+            return [self._add(primitive, operands, params, avals[0], traceback)]
+        return [
+            self._add(primitive, operands, {**params, "result": index}, aval, traceback)
+            for index, aval in enumerate(avals)
+        ]
+
+    def _scan(
+        self, params: Mapping[str, Any], operands: list[Node], avals: list[Any]
+    ) -> list[Node]:
+        self.has_loops = True
+        body, length = params["jaxpr"], params["length"]
+        inner = getattr(body, "jaxpr", body)
+        # What is scanned over, or stacked, has one axis more outside the body than inside it.
+        scanned = sum(
+            len(x.shape) > v.aval.ndim for x, v in zip(operands, inner.invars, strict=True)
+        )
+        carried = sum(x.ndim == v.aval.ndim for x, v in zip(avals, inner.outvars, strict=True))
+        fixed = len(operands) - scanned - carried
+        carry, sequences = operands[fixed : fixed + carried], operands[fixed + carried :]
+        direction = -1 if params["reverse"] else 1
+        turns: list[list[Node]] = []
+        for turn in range(length)[::direction]:
+            if len(self._nodes) + length * len(inner.eqns) * (not turns) > MOST_NODES:
+                raise TooLarge(f"the reference's scan of {length} turns is too long to bound")
+            items = [self._item(sequence, turn) for sequence in sequences]
+            results = self.inline(body, [*operands[:fixed], *carry, *items])
+            carry = results[:carried]
+            turns.append(results[carried:])
+        return carry + [
+            self._add("stack", [turn[index] for turn in turns[::direction]], {"axis": 0}, aval)
+            if turns
+            else self._zeros(aval)
+            for index, aval in enumerate(avals[carried:])
+        ]
+
+    def _item(self, sequence: Node, index: int) -> Node:
+        if sequence.primitive == "stack" and sequence.params["axis"] == 0:
+            return sequence.operands[index]
+        like = jax.ShapeDtypeStruct(sequence.shape[1:], sequence.dtype)
+        return self._add("unstack", [sequence], {"axis": 0, "result": index}, like)
+
+    def _while(
+        self, params: Mapping[str, Any], operands: list[Node], avals: list[Any], traceback: Any
+    ) -> list[Node]:
+        """How long it runs depends on the values, so its test and its body stay graphs apart."""
+        self.has_loops = True
+        parts = {part: _graph(params[f"{part}_jaxpr"]) for part in ("cond", "body")}
+        counts = {f"{part}_nconsts": params[f"{part}_nconsts"] for part in parts}
+        like = jax.ShapeDtypeStruct((), np.dtype(bool))
+        loop = self._add("while", operands, parts | counts, like, traceback)
+        return [self._add("result", [loop], {"index": i}, aval) for i, aval in enumerate(avals)]
+
+
+def _graph(jaxpr: Any) -> Graph:
+    """Its inputs and outputs are named by number."""
+    builder = Builder()
+    names = map(str, range(len(getattr(jaxpr, "jaxpr", jaxpr).invars)))
+    outputs = builder.inline(jaxpr, builder.inputs(names, jaxpr))
+    return Graph(linked(outputs), {str(index): node for index, node in enumerate(outputs)})

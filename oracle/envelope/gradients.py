@@ -1,0 +1,89 @@
+"""Where a right backward pass may differ from the one that JAX derives. It edits a new graph."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from oracle.dtypes import is_float
+
+from .graph import Node, needed_for
+
+_ORDERINGS = {"lt", "le", "gt", "ge"}
+_RESHAPES = {"reshape", "broadcast_in_dim", "squeeze", "convert_element_type"}
+_SUMS = {"reduce_sum", "dot_general"}
+
+
+def allow_other_gradients(outputs: Mapping[str, Node], inputs: Sequence[Node]) -> None:
+    """`inputs` are those whose gradients are among the outputs."""
+    nodes = needed_for(outputs.values())
+    forward = set(needed_for(x for name, x in outputs.items() if not name.startswith("grad:")))
+    varied = set(inputs)
+    for node in nodes:
+        if varied.intersection(node.operands):
+            varied.add(node)
+            if node.phase == "forward" and node not in forward:
+                node.phase = "residual"
+    _open_kinks([node for node in nodes if node in varied or node.phase == "backward"], varied)
+    _save_means(needed_for(outputs.values()))
+
+
+def _open_kinks(nodes: list[Node], varied: set[Node]) -> None:
+    """At a kink, such as a tie in a maximum, the gradient of either side is right."""
+    extremes = {frozenset(node.operands) for node in nodes if node.primitive in ("max", "min")}
+    kinks: dict[Node, Node] = {}
+    for node in nodes:
+        if node.phase == "forward":
+            if node.primitive == "select_n" and _orders(test := node.operands[0], varied):
+                kinks[test] = replace(
+                    test, primitive="kink", operands=(test, *test.operands, *node.operands[1:]),
+                    shape=node.shape, phase="residual", users=[],
+                )  # fmt: skip
+            continue
+        if node.primitive == "eq":
+            _name_winner(node)
+        is_tie = node.primitive == "eq" and frozenset(node.operands) in extremes
+        if is_tie or _orders(node, varied) or node.primitive in ("sort", "top_k"):
+            node.params = {**node.params, "open_ties": True}
+        if (
+            node.primitive == "reduce_sum"
+            and node.operands[0].origin(_RESHAPES).primitive == "wins"
+        ):
+            node.primitive = "winners"
+        if node.primitive == "select_n" and node.operands[0] in kinks:
+            node.operands = (kinks[node.operands[0]], *node.operands[1:])
+
+
+def _orders(node: Node, varied: set[Node]) -> bool:
+    return node.primitive in _ORDERINGS and node in varied and is_float(node.operands[0].dtype)
+
+
+def _name_winner(node: Node) -> None:
+    """JAX asks if x == max(x, ...), which intervals could never be sure of."""
+    x, extreme = node.operands[0], node.operands[1].origin(_RESHAPES)
+    if x not in extreme.operands or not is_float(x.dtype):
+        return
+    if extreme.primitive in ("max", "min"):
+        other = extreme.operands[extreme.operands[0] is x]
+        node.primitive, node.operands = "ge" if extreme.primitive == "max" else "le", (x, other)
+    elif extreme.primitive in ("reduce_max", "reduce_min"):
+        node.primitive, node.operands = "wins", (x,)
+        node.params = {"axes": extreme.params["axes"], "least": extreme.primitive == "reduce_min"}
+
+
+def _save_means(nodes: list[Node]) -> None:
+    """A backward pass may save a mean rather than x - mean, and subtract it again."""
+    again: dict[Node, Node] = {}
+    for node in nodes:
+        operands = tuple(again.get(operand, operand) for operand in node.operands)
+        if node.phase != "forward":
+            node.operands = operands
+        elif node.primitive == "sub" and _is_mean(mean := node.operands[1]):
+            saved = Node("saved", (mean,), {}, mean.shape, mean.dtype, traceback=mean.traceback)
+            again[node] = replace(node, operands=(node.operands[0], saved), users=[])
+        elif operands != node.operands and node.primitive not in _SUMS:  # a sum is saved itself
+            again[node] = replace(node, operands=operands, users=[])
+
+
+def _is_mean(node: Node) -> bool:
+    scaled = node.origin(_RESHAPES)
+    is_scaled = scaled.primitive in ("div", "mul") and is_float(scaled.dtype)
+    return is_scaled and scaled.operands[0].origin(_RESHAPES).primitive == "reduce_sum"

@@ -1,0 +1,46 @@
+"""What a kernel may hold in place of an operand, before any arithmetic is done on it."""
+
+import numpy as np
+
+from oracle.dtypes import float_format, is_float
+
+from .graph import Node
+from .interval import Interval, Value
+from .precision import FLOAT32, Step, within
+from .rules import moves
+
+
+def as_meant(operand: Node, value: Value) -> Value:
+    """JAX rounds the 0.1 in `x * 0.1` to x's 16 bits, where a kernel may keep it in float32."""
+    if operand.primitive != "constant" or operand.shape or operand.dtype.itemsize != 2:
+        return value
+    number = float(operand.params["value"])
+    if not np.isfinite(number) or number.is_integer() or abs(np.frexp(number)[0]) == 0.5:
+        return value
+    format = float_format(operand.dtype)
+    return Interval.of(value).widened(format.unit, format.least / 2)
+
+
+def as_read(step: Step, operand: Node, value: Value) -> Value:
+    """An operand of arithmetic: a subnormal may be read as zero, and a saved value be rounded."""
+    if not is_float(operand.dtype) or operand.dtype == np.float64:
+        return value
+    interval = within(FLOAT32, Interval.of(value)) if isinstance(value, np.ndarray) else value
+    is_saved = operand.phase != step.node.phase and operand.primitive != "constant"
+    if not (is_saved and step.other_formulas and step.half is not None):
+        return interval
+    format = float_format(step.half)
+    roundings = (operand.dtype != step.half) & ~interval.is_exactly(step.half)
+    roundings = roundings + _log_probabilities(operand, interval)
+    return within(format, interval.widened(roundings * format.unit * step.tolerance.slack))
+
+
+def _log_probabilities(operand: Node, value: Interval) -> np.ndarray | float:
+    """A log-softmax may save its own output, and take exp of it. This is that output's size."""
+    if operand.primitive == "exp":
+        for total in (user for user in operand.users if user.primitive == "reduce_sum"):
+            if any(user.primitive == "log" for user in total.uses({*moves.RULES, "abs"})):
+                sums = value.high.sum(tuple(total.params["axes"]), keepdims=True)
+                # No probability that float32 can hold has a larger logarithm.
+                return np.fmin(np.abs(np.log(value.low / sums)), 104) * 1.5
+    return 0.0

@@ -1,0 +1,121 @@
+"""Which elements of an array a gather, a scatter or a dynamic slice reaches."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from ..graph import Node
+from ..interval import Interval, Value
+
+
+@dataclass(frozen=True)
+class Access:
+    """The elements that are read or written form `shape`.
+
+    Its `window_axes` run along a window of the `operand`, of sizes `window`, less the `dropped`
+    axes. Its others pick the window's start, along the `indexed` axes, from the indices.
+    """
+
+    operand: tuple[int, ...]
+    shape: tuple[int, ...]
+    window: Sequence[int]
+    window_axes: Sequence[int]
+    dropped: Sequence[int]
+    indexed: Sequence[int]
+    batching: Mapping[int, int]
+    skips: bool = False  # a window that is not inside the operand; else it is moved inside
+
+    def places(self, indices: np.ndarray) -> np.ndarray:
+        """Each element's flat place in the operand, or one past its end if it is skipped."""
+        rank = len(self.shape)
+        picking_axes = [axis for axis in range(rank) if axis not in self.window_axes]
+        spanned = iter(self.window_axes)
+
+        def counting(axis: int) -> np.ndarray:
+            return np.arange(self.shape[axis]).reshape(
+                [-1 if i == axis else 1 for i in range(rank)]
+            )
+
+        starts = np.expand_dims(indices.astype(np.int64), tuple(self.window_axes))
+        flat, inside = np.zeros((), np.int64), np.ones((), bool)
+        for axis, size in enumerate(self.operand):
+            position = np.zeros((), np.int64)
+            if axis in self.indexed:
+                start = starts[..., list(self.indexed).index(axis)]
+                position = np.clip(start, 0, size - self.window[axis])
+                inside = inside & (position == start) if self.skips else inside
+            if axis in self.batching:
+                position = counting(picking_axes[self.batching[axis]])
+            elif axis not in self.dropped:
+                position = position + counting(next(spanned))
+            flat = flat * size + position
+        return np.broadcast_to(np.where(inside, flat, np.prod(self.operand, dtype=int)), self.shape)
+
+    def each(self, of_windows: np.ndarray) -> np.ndarray:
+        """Something that is known of each window, for each of its elements."""
+        return np.broadcast_to(np.expand_dims(of_windows, tuple(self.window_axes)), self.shape)
+
+
+class Reach:
+    """Indices that rounding may leave open.
+
+    One of two neighbours, as after a floor, is tried both ways. One that is less sure than that is
+    `astray`: it may be anywhere along the axes that are `open`.
+    """
+
+    def __init__(self, access: Access, indices: Value) -> None:
+        self.access, self.indices = access, Interval.of(indices)
+        spans = self.indices.high - self.indices.low
+        self._unsure = [i for i in range(spans.shape[-1]) if spans[..., i].any()]
+        self.open = tuple(access.indexed[i] for i in self._unsure)
+        self.sure = access.each(~spans.any(-1))
+        self.astray = access.each((spans > 1).any(-1))
+
+    def places(self) -> Iterator[np.ndarray]:
+        for highs in product((False, True), repeat=len(self._unsure)):
+            is_high = np.zeros(self.indices.low.shape[-1], bool)
+            is_high[self._unsure] = highs
+            yield self.access.places(np.where(is_high, self.indices.high, self.indices.low))
+
+    def lines(self) -> np.ndarray:
+        """Each element's place with its open indices at 0, to stand for all that they may be."""
+        first = self.indices.low.copy()
+        first[..., self._unsure] = 0
+        return self.access.places(first)
+
+
+def gathered(node: Node) -> Access:
+    dims = node.params["dimension_numbers"]
+    batching = dict(zip(dims.operand_batching_dims, dims.start_indices_batching_dims, strict=True))
+    return Access(
+        node.operands[0].shape, node.shape, node.params["slice_sizes"], dims.offset_dims,
+        dims.collapsed_slice_dims, dims.start_index_map, batching,
+        skips=node.params["mode"].name == "FILL_OR_DROP",
+    )  # fmt: skip
+
+
+def scattered(node: Node) -> Access:
+    dims, operand, updates = node.params["dimension_numbers"], node.shape, node.operands[2].shape
+    batching = dict(
+        zip(dims.operand_batching_dims, dims.scatter_indices_batching_dims, strict=True)
+    )
+    sizes = (updates[axis] for axis in dims.update_window_dims)
+    single = {*dims.inserted_window_dims, *batching}
+    window = [1 if axis in single else next(sizes) for axis in range(len(operand))]
+    return Access(
+        operand, updates, window, dims.update_window_dims, dims.inserted_window_dims,
+        dims.scatter_dims_to_operand_dims, batching, skips=node.params["mode"].name != "CLIP",
+    )  # fmt: skip
+
+
+def sliced(operand: tuple[int, ...], window: tuple[int, ...]) -> Access:
+    axes = range(len(operand))
+    return Access(operand, window, window, axes, (), axes, {})
+
+
+def as_indices(starts: Sequence[Value]) -> Interval:
+    """A dynamic slice's starts, as a gather has them."""
+    ends = [Interval.of(start) for start in starts]
+    return Interval(np.array([x.low for x in ends]), np.array([x.high for x in ends]))

@@ -1,0 +1,101 @@
+"""The values that only a backward pass needs. All but the last are `gradients.py`'s own."""
+
+import math
+
+import numpy as np
+
+from oracle.dtypes import float_format
+
+from ..graph import Node
+from ..interval import Interval, Value
+from ..precision import Step
+from .groupings import along_axes, at_places, pooled
+from .logic import truth
+from .rule import Rule, beside, never, on_integers, on_intervals, whole, widen
+from .sums import sum_bounds
+
+
+def _kink(step: Step, test: Interval, a: Interval, b: Interval, *cases: Interval) -> Value:
+    """The test of a `where`, open at a tie if both branches meet there."""
+    meet = (cases[0].low <= cases[1].high) & (cases[1].low <= cases[0].high)
+    tie = (a.low <= b.high) & (b.low <= a.high) & meet & step.other_formulas
+    return truth((test.low > 0) & ~tie, (test.high > 0) | tie)
+
+
+def _leads(x: Interval, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Where an element is surely the only largest along the axes, and where it may be a largest."""
+    possibly = ~(x.high < x.low.max(axes, keepdims=True, initial=-np.inf)) | x.nan
+    return possibly & (possibly.sum(axes, keepdims=True) == 1), possibly
+
+
+def _wins_point(node: Node, x: np.ndarray) -> np.ndarray:
+    x = -widen(x) if node.params["least"] else widen(x)
+    return x == x.max(tuple(node.params["axes"]), keepdims=True, initial=-np.inf)
+
+
+def _wins(step: Step, x: Interval) -> Value:
+    if not step.other_formulas and x.is_point.all():
+        return _wins_point(step.node, x.low)
+    axes = tuple(step.node.params["axes"])
+    surely, possibly = _leads(-x if step.node.params["least"] else x, axes)
+    if not x.nan.any():
+        return truth(surely, possibly)
+    # Where NaN is the maximum, JAX's gradient is 0 / 0.
+    nan = np.broadcast_to(x.nan, x.low.shape).any(axes, keepdims=True)
+    return Interval((surely & ~nan) * 1.0, possibly * 1.0, nan)
+
+
+def _winners(step: Step, wins: Interval) -> Interval:
+    """How many tie for the lead: at least one, though none is sure to."""
+    groups = along_axes(step.node)
+    most = groups.sum(wins.high)
+    return Interval(np.maximum(groups.sum(wins.low), np.minimum(most, 1)), most)
+
+
+def _saved(step: Step, x: Interval) -> Interval:
+    if step.half is None or not step.other_formulas:
+        return x
+    format = float_format(step.half)
+    inexact = (x.low != 0) | (x.high != 0)
+    return x.widened(format.unit * step.tolerance.slack, inexact * format.least)
+
+
+def _pool_windows(node: Node, x: Interval) -> tuple[Interval, np.ndarray]:
+    """As rows: each window's values, of which the largest is picked, and their flat places."""
+    x = x if node.params["select_prim"].name == "ge" else -x
+    size, width = x.low.size, math.prod(node.params["window_dimensions"])
+    low, high = (pooled(node, end, -np.inf).reshape(-1, width) for end in (x.low, x.high))
+    places = pooled(node, np.arange(size).reshape(x.low.shape), size)
+    return Interval(low, high), places.reshape(-1, width)
+
+
+def _unpool_point(node: Node, source: np.ndarray, x: np.ndarray) -> np.ndarray:
+    values, places = _pool_windows(node, Interval.of(x))
+    picked = np.take_along_axis(places, values.low.argmax(1)[:, None], 1)
+    return at_places(picked.reshape(-1), node.shape).sum(widen(source).reshape(-1))
+
+
+def _unpool(step: Step, source: Interval, x: Interval) -> Interval:
+    """The gradient of max pooling: each window's goes to its largest element."""
+    values, places = _pool_windows(step.node, x)
+    surely, possibly = _leads(values, (1,))
+    terms = source.moved(lambda end: end.reshape(-1, 1)) * Interval(surely * 1.0, possibly * 1.0)
+    terms = terms.moved(lambda end: end[possibly])
+    return sum_bounds(step, terms, at_places(places[possibly], step.node.shape))
+
+
+RULES = {
+    "kink": Rule(
+        lambda node, test, *rest: np.broadcast_to(test, node.shape),
+        on_intervals(_kink), never, computes=False,
+    ),
+    "wins": Rule(_wins_point, on_intervals(_wins), never, beside("axes"), computes=False),
+    "winners": Rule(
+        lambda node, wins: along_axes(node).sum(widen(wins)),
+        on_intervals(_winners), follows=beside("axes"), computes=False,
+    ),
+    "saved": Rule(lambda node, x: x, on_intervals(_saved), computes=False),
+    "select_and_scatter_add": Rule(
+        _unpool_point, on_intervals(_unpool), on_integers, whole, computes=False
+    ),
+}  # fmt: skip

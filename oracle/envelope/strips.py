@@ -1,0 +1,154 @@
+"""Large graphs, a strip of rows at a time. Strips stay in the cache, and run on several cores."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from .graph import Node
+from .interval import Interval, Value, moved
+from .rules import RULES
+
+STRIPS_FROM = 2**19  # elements in the largest array
+STRIP_ELEMENTS = 2**16
+MOST_THREADS = 4  # Python's lock leaves no work for more
+
+# Takes the nodes to run, the values that are known, and the nodes whose values to return.
+Evaluate = Callable[[Sequence[Node], Mapping[Node, Any], list[Node]], list[Any]]
+
+
+def in_strips(
+    evaluate: Evaluate, nodes: Sequence[Node], given: Mapping[Node, Value], wanted: list[Node]
+) -> list[Any]:
+    """The same values as `evaluate` gives on the whole."""
+    widest = max(nodes, key=lambda node: math.prod(node.shape), default=None)
+    if widest is None or math.prod(widest.shape) < STRIPS_FROM:
+        return evaluate(nodes, given, wanted)
+    rows = next(
+        size for size in max(given, key=_size, default=widest).shape + widest.shape if size > 1
+    )
+    height = max(1, STRIP_ELEMENTS * rows // _size(widest))
+
+    # Even stages run whole and odd ones in strips. A sum over all rows, say, ends a stage.
+    stages: dict[Node, int] = {}
+    for node in nodes:
+        latest = max((stages[operand] for operand in node.operands), default=0)
+        stages[node] = latest + (latest % 2 != (_cut_operands(node, rows) is not None))
+    values = dict(given)
+    for stage in range(max(stages.values()) + 1):
+        own = [node for node in nodes if stages[node] == stage and node not in given]
+        kept = {*wanted, *(x for node in nodes if stages[node] > stage for x in node.operands)}
+        results = [node for node in own if node in kept]
+        if stage % 2 and own:
+            found = _Stage(evaluate, own, values, results, rows).run(height)
+        else:
+            found = evaluate(own, values, results)
+        values = {
+            n: x for n, x in (*values.items(), *zip(results, found, strict=True)) if n in kept
+        }
+    return [values[node] for node in wanted]
+
+
+def _size(node: Node) -> int:
+    return math.prod(node.shape)
+
+
+def _row_axis(node: Node, rows: int) -> int | None:
+    """Its first axis of any length, if a whole number of that axis's indices go to each row."""
+    axis = next((axis for axis, size in enumerate(node.shape) if size != 1), None)
+    return axis if axis is not None and _size(node) and node.shape[axis] % rows == 0 else None
+
+
+def _cut_operands(node: Node, rows: int) -> list[bool] | None:
+    """Which operands a strip of the node needs only that strip of. None if it has no strips."""
+    axis, rule = _row_axis(node, rows), RULES.get(node.primitive)
+    if axis is None or rule is None or (sources := rule.follows(node, axis)) is None:
+        return None
+    pairs = list(zip(node.operands, sources, strict=True))
+    if all(source is None or source == _row_axis(x, rows) for x, source in pairs):
+        return [source is not None for source in sources]
+    return None
+
+
+class _Stage:
+    def __init__(
+        self,
+        evaluate: Evaluate,
+        nodes: list[Node],
+        known: Mapping[Node, Value],
+        results: list[Node],
+        rows: int,
+    ) -> None:
+        self._evaluate, self._nodes, self._known, self._rows = evaluate, nodes, known, rows
+        self._results = {node: _Whole(node.shape) for node in results}
+
+    def run(self, height: int) -> list[Value]:
+        starts = range(0, self._rows, height)
+        with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+            for _ in pool.map(lambda i: self._strip(i, min(i + height, self._rows)), starts):
+                pass
+        return [whole.value() for whole in self._results.values()]
+
+    def _strip(self, start: int, stop: int) -> None:
+        copies: dict[Node, Node] = {}
+        given: dict[Node, Value] = {}
+
+        def part(node: Node) -> tuple[slice, ...]:
+            axis = _row_axis(node, self._rows) or 0
+            each = node.shape[axis] // self._rows
+            return (*(slice(0, 1),) * axis, slice(start * each, stop * each))
+
+        def shape(node: Node) -> tuple[int, ...]:
+            return (*(cut.stop - cut.start for cut in part(node)), *node.shape[len(part(node)) :])
+
+        def operand(node: Node, cut: bool) -> Node:
+            if not cut:
+                given[node] = self._known[node]
+                return node
+            if node not in copies:
+                copies[node], value = replace(node, shape=shape(node)), self._known[node]
+                given[copies[node]] = moved(value, lambda array: array[part(node)])
+            return copies[node]
+
+        for node in self._nodes:
+            cuts = _cut_operands(node, self._rows) or ()
+            operands = tuple(map(operand, node.operands, cuts))
+            copies[node] = replace(node, operands=operands, shape=shape(node))
+        nodes, wanted = ([copies[node] for node in own] for own in (self._nodes, self._results))
+        for node, value in zip(self._results, self._evaluate(nodes, given, wanted), strict=True):
+            self._results[node].put(part(node), value)
+
+
+class _Whole:
+    """A value that arrives in strips, some of which may be known to the bit."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._arrays: list[tuple[tuple[slice, ...], np.ndarray]] = []
+        self._interval: Interval | None = None
+        self._shape, self._lock = shape, Lock()
+
+    def put(self, index: tuple[slice, ...], value: Value) -> None:
+        if isinstance(value, np.ndarray):
+            self._arrays.append((index, value))
+            return
+        with self._lock:
+            shape = self._shape
+            self._interval = whole = self._interval or Interval(
+                np.empty(shape), np.empty(shape), np.zeros(shape, bool)
+            )
+        whole.low[index], whole.high[index], whole.nan[index] = value.low, value.high, value.nan
+
+    def value(self) -> Value:
+        if self._interval is None:
+            whole = np.empty(self._shape, self._arrays[0][1].dtype)
+            for index, array in self._arrays:
+                whole[index] = array
+            return whole
+        for index, array in self._arrays:
+            self.put(index, Interval.of(array))
+        return self._interval

@@ -1,0 +1,65 @@
+"""From a JAX function to its graph. Nothing is compiled or run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from oracle.declare.results import flatten_result
+from oracle.dtypes import is_float
+from oracle.errors import DeclarationError, describe
+
+from .builder import Builder, cotangent_p
+from .gradients import allow_other_gradients
+from .graph import ArrayType, Graph, linked
+
+
+def trace(
+    reference: Callable[[dict[str, Any]], Any],
+    inputs: Mapping[str, ArrayType],
+    grad: Sequence[str] = (),
+    may_loop: bool = True,
+) -> Graph:
+    """Trace a function of named arrays. With `may_loop` off, that takes a third of the time."""
+    names: list[str] = []
+    cotangents: dict[str, ArrayType] = {}
+
+    def forward(arrays: dict[str, Any]) -> dict[str, Any]:
+        outputs = flatten_result(reference(arrays))
+        names[:] = outputs  # JAX would sort them
+        return {name: jax.numpy.asarray(output) for name, output in outputs.items()}
+
+    def with_gradients(*values: Any) -> list[Any]:
+        arrays = dict(zip(inputs, values, strict=True))
+        if not grad:
+            return list(forward(arrays).values())
+
+        def float_outputs(varied: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+            outputs = forward(arrays | varied)
+            return {name: y for name, y in outputs.items() if is_float(y.dtype)}, outputs
+
+        floats, pull, outputs = jax.vjp(float_outputs, {n: arrays[n] for n in grad}, has_aux=True)
+        cotangents.update({name: (y.shape, y.dtype) for name, y in floats.items()})
+        (gradients,) = pull({name: cotangent_p.bind(y, name=name) for name, y in floats.items()})
+        outputs = {n: outputs[n] for n in names} | {f"grad:{n}": gradients[n] for n in grad}
+        names[:] = outputs
+        return list(outputs.values())
+
+    wide = jax.enable_x64.value or any(dtype == np.float64 for _, dtype in inputs.values())
+    try:
+        # Without jit, jax.numpy's functions cost much less, but each turn of a scan is traced.
+        with jax.disable_jit(not may_loop), jax.enable_x64(wide), jax.default_device("cpu"):
+            types = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in inputs.values()]
+            closed = jax.make_jaxpr(with_gradients)(*types)
+    except Exception as error:
+        shapes = ", ".join(f"{n} {dtype}{list(shape)}" for n, (shape, dtype) in inputs.items())
+        reason = describe(error).split("\nThe error occurred")[0]
+        raise DeclarationError(f"cannot trace the reference on {shapes}: {reason}") from None
+
+    builder = Builder()
+    arguments = builder.inputs(inputs, closed)
+    outputs = dict(zip(names, builder.inline(closed, arguments), strict=True))
+    if grad:
+        allow_other_gradients(outputs, [x for x in arguments if x.params["name"] in grad])
+    return Graph(linked(outputs.values()), outputs, cotangents, builder.has_loops)
