@@ -3,9 +3,11 @@
 import os
 from importlib import import_module
 
+_CORRECTIONS = "accesses arithmetic assembly dots floats host launch libdevice replay shortcuts"
+
 
 def install() -> None:
     """Call it before Triton is first imported: its own functions are compiled or not from then."""
     os.environ["TRITON_INTERPRET"] = "1"
-    for corrections in ".floats", ".launch", ".libdevice", ".replay", ".shortcuts":
-        import_module(corrections, __package__)
+    for corrections in _CORRECTIONS.split():
+        import_module(f".{corrections}", __package__)

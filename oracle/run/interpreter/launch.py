@@ -1,111 +1,86 @@
-"""How the interpreter starts a kernel: its arguments, its set-up, and what it cannot run."""
+"""Launching a kernel: its programs run one after another."""
 
 import dataclasses
-import inspect
 import math
+import operator
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
-import triton.language as tl
-from triton.language.extra import libdevice
-from triton.language.extra.cuda import libdevice as cuda_libdevice
+import triton
+from triton.backends.nvidia.compiler import CUDAOptions, min_dot_size
 from triton.runtime import interpreter
-from triton.runtime.autotuner import Autotuner
-from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorHandle
+from triton.runtime.interpreter import GridExecutor, InterpretedFunction
 
-from . import alignment, budget
-from .faults import unsupported
+from . import alignment, budget, host
+from .arguments import passed
+from .faults import KernelError, excuse
 from .patching import replaces
+from .source import as_compiled, runnable
 
-_prepared: set[tuple[bool, ...]] = set()
+_LARGEST_GRID = 2**31 - 1, 65535, 65535
 
-# These checks only feed assertions that are off, and they triple the cost of index arithmetic.
 _builder = interpreter.interpreter_builder
-_builder.options = dataclasses.replace(_builder.options, sanitize_overflow=False)
+_builder.codegen_fns["min_dot_size"] = min_dot_size(host.TARGET)
 
 
 @cache
-def _language_modules(function: Callable[..., Any]) -> tuple[bool, ...]:
-    names = function.__globals__.values()
-    return tuple(any(value is module for value in names) for module in (tl, tl.core))
+def _options(debug: bool) -> Any:
+    return dataclasses.replace(
+        _builder.options,
+        debug=debug,
+        sanitize_overflow=False,  # it triples the cost of index arithmetic
+        allowed_dot_input_precisions=CUDAOptions.allowed_dot_input_precisions,
+    )
 
 
-@replaces(interpreter)
-def _patch_lang(original: Callable[..., Any], function: Callable[..., Any]) -> Any:
-    """Triton swaps its language for the interpreter's at every call. Here once is enough."""
-    modules = _language_modules(function)
-    if any(modules) and modules not in _prepared:
-        _prepared.add(modules)
-        original(function)
-        tl.multiple_of = tl.core.multiple_of = alignment.multiple_of
-        # Triton 3.6 calls int() on an array of one element, which NumPy now refuses.
-        tl.tensor.__index__ = lambda self: int(self.handle.data.item())
-    return interpreter._LangPatchScope()
+@replaces(InterpretedFunction)
+def run(original: Any, self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+    if not warmup:
+        for hook in self.pre_run_hooks:
+            hook(*args, **kwargs)
+        debug = kwargs.get("debug", self.kwargs.get("debug")) or triton.knobs.runtime.debug
+        _builder.options = _options(bool(debug))
+        # The other keywords are options for the compiler.
+        _launch(self, grid, args, {name: kwargs[name] for name in kwargs if name in self.arg_names})
+    return host.Compiled(self, kwargs.get("num_warps", 4))
 
 
-@replaces(interpreter)
-def _implicit_cvt(original: Callable[..., Any], argument: Any) -> Any:
-    """A float argument is a float32 scalar, as on the GPU, not a Python float."""
-    if isinstance(argument, float):
-        return tl.tensor(TensorHandle(np.array([argument], np.float32), tl.float32), tl.float32)
-    return original(argument)
+def _launch(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    function, compiled = runnable(kernel), as_compiled(kernel)
+    bound = compiled.signature.bind(*args, **kwargs)
+    bound.apply_defaults()
+    given = bound.arguments
+    grid = _checked(grid(dict(given)) if callable(grid) else grid)
 
-
-@replaces(GridExecutor, "__call__")
-def _launch(original: Callable[..., Any], self: Any, *args: Any, **kwargs: Any) -> Any:
-    alignment.forget()
+    copier = GridExecutor(kernel.fn, kernel.arg_names, grid)  # for tensors that are on a device
+    _, on_host = copier._init_args_hst((), given)
     with np.errstate(all="ignore"):  # a GPU overflows in silence
-        return original(self, *args, **kwargs)
+        bound.arguments = {p.name: passed(on_host[p.name], p) for p in compiled.params}
+        _run_programs(function, grid, bound.args, bound.kwargs)
+    copier._restore_args_dev((), (), given, on_host)
 
 
-@replaces(InterpreterBuilder)
-def set_grid_dim(original: Callable[..., Any], self: Any, *grid: int) -> None:
-    budget.launch(math.prod(map(int, grid)))
-    original(self, *grid)
+def _checked(grid: Any) -> tuple[int, ...]:
+    sizes = (*map(operator.index, grid), 1, 1)[:3]
+    if any(map(operator.gt, sizes, _LARGEST_GRID)):
+        raise KernelError(f"the grid {sizes} passes a GPU's limits, {_LARGEST_GRID}")
+    return sizes
 
 
-@replaces(InterpreterBuilder)
-def set_grid_idx(original: Callable[..., Any], self: Any, x: int, y: int, z: int) -> None:
-    budget.start_program((x * int(self.grid_dim[1]) + y) * int(self.grid_dim[2]) + z)
-    original(self, x, y, z)
-
-
-@replaces(InterpreterBuilder)
-def binary_op(original: Callable[..., Any], self: Any, a: Any, b: Any, op: np.ufunc) -> Any:
-    budget.step()
-    return original(self, a, b, op)
-
-
-@replaces(InterpreterBuilder)
-def create_masked_load(
-    original: Callable[..., Any], self: Any, addresses: Any, mask: Any, *args: Any, **kwargs: Any
-) -> Any:
-    alignment.check_access(addresses, mask)
-    return original(self, addresses, mask, *args, **kwargs)
-
-
-@replaces(InterpreterBuilder)
-def create_masked_store(
-    original: Callable[..., Any], self: Any, addresses: Any, values: Any, mask: Any, *args: Any
-) -> Any:
-    alignment.check_access(addresses, mask)
-    return original(self, addresses, values, mask, *args)
-
-
-@replaces(Autotuner)
-def _bench(original: Any, *args: Any, **kwargs: Any) -> list[float]:
-    """There is nothing to time, so all configs tie and the first is run."""
-    return [0.0] * 3
-
-
-@replaces(InterpreterBuilder)
-def create_inline_asm(*args: Any) -> None:
-    raise unsupported("inline assembly")
-
-
-# Outside the compiler, the portable libdevice is stubs that return None.
-for _name, _function in inspect.getmembers(cuda_libdevice, tl.core.is_builtin):
-    for _module in libdevice, cuda_libdevice:
-        setattr(_module, _name, partial(_function, _semantic=interpreter.interpreter_semantic))
+def _run_programs(
+    function: Callable[..., Any], grid: tuple[int, ...], args: Any, kwargs: Any
+) -> None:
+    alignment.forget()
+    budget.launch(math.prod(grid))
+    _builder.set_grid_dim(*grid)
+    try:
+        for index in range(math.prod(grid)):
+            budget.start_program(index)
+            x, rest = divmod(index, grid[1] * grid[2])
+            _builder.set_grid_idx(x, *divmod(rest, grid[2]))
+            function(*args, **kwargs)
+    except Exception as error:
+        excuse(error)
+        raise

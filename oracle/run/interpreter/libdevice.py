@@ -7,7 +7,7 @@ from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
@@ -16,6 +16,11 @@ from .patching import replaces
 from .rounding import TO_WHOLE, directed, fused, root, to_integer
 
 Function = Callable[..., Any]
+
+
+def _special(name: str) -> Function:
+    """Looked up late, since the import would add 0.2 s to each worker's start."""
+    return lambda *operands: getattr(scipy.special, name)(*operands)
 
 
 def _norm(*sides: np.ndarray) -> np.ndarray:
@@ -49,7 +54,7 @@ _SCIPY = "erf erfc erfcinv erfcx erfinv exp10 j0 j1 y0 y1 yn"
 # These get float64 operands, and their results are then rounded.
 _MATHS: dict[str, Function] = {
     **{name: getattr(np, name) for name in _NUMPY.split()},
-    **{name: getattr(special, name) for name in _SCIPY.split()},
+    **{name: _special(name) for name in _SCIPY.split()},
     **{f"a{f}{h}": getattr(np, f"arc{f}{h}") for f in ("sin", "cos", "tan") for h in ("", "h")},
     **dict.fromkeys(["norm3d", "norm4d"], _norm),
     **dict.fromkeys(["rhypot", "rnorm3d", "rnorm4d"], lambda *sides: 1 / _norm(*sides)),
@@ -60,23 +65,23 @@ _MATHS: dict[str, Function] = {
     **dict.fromkeys(["pow", "powi"], np.power),
     "atan2": np.arctan2,
     "cospi": lambda x: _sinpi(0.5 - np.abs(np.fmod(x, 2))),
-    "cyl_bessel_i0": special.i0,
-    "cyl_bessel_i1": special.i1,
+    "cyl_bessel_i0": _special("i0"),
+    "cyl_bessel_i1": _special("i1"),
     "fast_fdivide": lambda x, y: x * np.where(np.abs(y) > 2.0**126, 0 * np.sign(y), 1 / y),
     "fast_pow": lambda x, y: np.exp2(y * np.log2(x)),
     "fdim": lambda x, y: np.where(x <= y, 0, x - y),
     "ilogb": lambda x: np.where(np.isnan(x), -np.inf, _logb(x)),
-    "jn": special.jv,
-    "lgamma": lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)),
+    "jn": _special("jv"),
+    "lgamma": lambda x: np.where(np.isinf(x), np.inf, scipy.special.gammaln(x)),
     "logb": _logb,
-    "normcdf": special.ndtr,
-    "normcdfinv": special.ndtri,
+    "normcdf": _special("ndtr"),
+    "normcdfinv": _special("ndtri"),
     "rcbrt": lambda x: 1 / np.cbrt(x),
     "remainder": _remainder,
     "saturate": lambda x: np.fmin(np.fmax(x, 0), 1),
     "scalbn": np.ldexp,
     "sinpi": _sinpi,
-    "tgamma": special.gamma,
+    "tgamma": _special("gamma"),
 }
 
 
@@ -152,7 +157,7 @@ def model(symbol: str) -> Function:
     """A function of the result's dtype and the operands."""
     name = symbol.removeprefix("__nv_")
     if match := re.fullmatch(rf"[fd]?({'|'.join(_ROUNDED)})f?_(r[nzdu])", name):
-        return partial(_rounded, *match.groups())
+        return partial(_rounded, match[1], match[2])
     if match := re.fullmatch(r"\w+2\w+_(r[nzdu])", name):
         return partial(_converted, match[1])
     if "_as_" in name:

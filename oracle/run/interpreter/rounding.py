@@ -68,3 +68,13 @@ def to_integer(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if 8 in (x.itemsize, dtype.itemsize):
         result[np.isnan(wide)] = limits.min or limits.max // 2 + 1
     return result
+
+
+def truncated_tf32(x: np.ndarray) -> np.ndarray:
+    """The matrix units ignore a float32's last 13 bits."""
+    return (as_bits(x) & -(2**13)).view(np.float32)
+
+
+def nearest_tf32(x: np.ndarray) -> np.ndarray:
+    """Ties go away from zero."""
+    return np.where(np.isnan(x), x, truncated_tf32((as_bits(x) + 2**12).view(np.float32)))
