@@ -1,12 +1,26 @@
 """Intervals of float64, with exact arithmetic over the reals, the infinities and NaN."""
 
 from collections.abc import Callable
-from functools import cached_property, reduce
+from functools import reduce
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-NO_NAN = np.zeros((), bool)
+NO_NAN = NOWHERE = np.zeros((), bool)
+
+T = TypeVar("T")
+
+
+class _once(Generic[T]):
+    """A cached property. Before Python 3.12, functools' own lets only one thread in at a time."""
+
+    def __init__(self, function: Callable[["Interval"], T]) -> None:
+        self._function = function
+
+    def __get__(self, interval: "Interval", owner: type) -> T:
+        value = vars(interval)[self._function.__name__] = self._function(interval)
+        return value
 
 
 class Interval:
@@ -29,20 +43,33 @@ class Interval:
         nan = np.isnan(point)
         return Interval(point, point, nan if nan.any() else NO_NAN)
 
-    @cached_property
+    @_once
+    def least(self) -> float:
+        """The lowest of all its elements, or NaN if one must be."""
+        return float(self.low.min(initial=np.inf))
+
+    @_once
+    def most(self) -> float:
+        return float(self.high.max(initial=-np.inf))
+
+    @_once
     def magnitude(self) -> np.ndarray:
+        if self.least > 0:
+            return self.high
         if self.low is self.high:
             return np.abs(self.low)
         return np.maximum(np.abs(self.low), np.abs(self.high))
 
-    @cached_property
+    @property
     def finite(self) -> bool:
         """Whether every end is finite."""
-        return bool(np.isfinite(self.magnitude).all())
+        return -np.inf < self.least and self.most < np.inf
 
-    @property
+    @_once
     def is_point(self) -> np.ndarray:
-        return self.low == self.high
+        """It broadcasts, like `nan`."""
+        points = self.low == self.high
+        return points if points.any() else NOWHERE
 
     @property
     def must_be_nan(self) -> np.ndarray:
@@ -50,7 +77,10 @@ class Interval:
 
     def is_exactly(self, dtype: np.dtype) -> np.ndarray:
         """Where it is one value, which `dtype` can hold."""
-        return self.is_point & (self.low.astype(dtype).astype(np.float64) == self.low)
+        if self.is_point is NOWHERE:
+            return NOWHERE
+        held = self.low.astype(np.float32) if dtype.itemsize < 4 else self.low  # which is quicker
+        return self.is_point & (held.astype(dtype).astype(np.float64) == self.low)
 
     def contains(self, value: np.ndarray | float) -> np.ndarray:
         return (self.low <= value) & (value <= self.high)
@@ -81,17 +111,27 @@ class Interval:
 
     def widened(self, relative: np.ndarray | float, absolute: np.ndarray | float = 0) -> "Interval":
         """A zero comes out as [-0, +0]: its sign is not tracked, and a bitcast must know that."""
-        low = -((relative * np.abs(self.low) + absolute) - self.low)
-        high = self.high + (relative * np.abs(self.high) + absolute)
+
+        def allowance(end: np.ndarray) -> np.ndarray:
+            part = relative * (end if self.least >= 0 else np.abs(end))
+            return part + absolute if np.ndim(absolute) or absolute else part
+
+        below = allowance(self.low)
+        low = -(below - self.low)
+        high = self.high + (below if self.low is self.high else allowance(self.high))
         if not self.finite:  # an infinite end stays as it is
             low = np.where(np.isfinite(self.low), low, self.low)
             high = np.where(np.isfinite(self.high), high, self.high)
         return Interval(low, high, self.nan)
 
     def __neg__(self) -> "Interval":
-        return self.decreasing(np.negative)
+        return (
+            self.increasing(np.negative) if self.low is self.high else self.decreasing(np.negative)
+        )
 
     def __abs__(self) -> "Interval":
+        if self.low is self.high:
+            return self.increasing(np.abs)
         return Interval(
             np.maximum(np.maximum(self.low, -self.high), 0) + 0.0, self.magnitude, self.nan
         )
@@ -106,18 +146,29 @@ class Interval:
         )
 
     def __mul__(self, other: "Interval") -> "Interval":
+        nan, finite = self.nan | other.nan, self.finite and other.finite
+        if finite and self.least > 0 and other.least > 0:
+            return Interval(self.low * other.low, self.high * other.high, nan)
         corners = [a * b for a in self._ends for b in other._ends]
-        nan = self.nan | other.nan
-        if not (self.finite and other.finite):
-            for a, b in (self, other), (other, self):
-                nan = nan | a.contains(0) & np.isinf(b.magnitude)
-                # An interval that reaches infinity holds finite values too, which zero keeps zero.
-                corners.append(
-                    np.where(a.contains(0) & (b.low < b.high) & np.isinf(b.magnitude), 0, np.nan)
-                )
+        if finite and len(corners) == 4 and (self.least > 0 or other.least > 0):
+            # The low end comes from the low end of the factor that may be negative.
+            lows, highs = (
+                (corners[::2], corners[1::2]) if self.least > 0 else (corners[:2], corners[2:])
+            )
+            return Interval(np.minimum(*lows), np.maximum(*highs), nan)
+        if finite:
+            return Interval(reduce(np.minimum, corners), reduce(np.maximum, corners), nan)
+        for a, b in (self, other), (other, self):
+            nan = nan | a.contains(0) & np.isinf(b.magnitude)
+            # An interval that reaches infinity holds finite values too, which zero keeps zero.
+            corners.append(
+                np.where(a.contains(0) & (b.low < b.high) & np.isinf(b.magnitude), 0, np.nan)
+            )
         return Interval(reduce(np.fmin, corners), reduce(np.fmax, corners), nan)
 
     def reciprocal(self) -> "Interval":
+        if self.least > 0:
+            return self.decreasing(lambda end: 1 / end)
         spans_zero = (self.low < self.high) & self.contains(0)
         low, high = 1 / self.high, 1 / self.low
         if spans_zero.any():

@@ -57,6 +57,11 @@ class Step:
         return [float_format(dtype) for dtype in dtypes]
 
     @property
+    def range(self) -> Format:
+        """The one among them that overflows and underflows first."""
+        return min(self.formats, key=lambda format: format.largest)
+
+    @property
     def fine(self) -> float:
         """The unit roundoff of accumulators and of functions' insides: float32's, or finer."""
         unit = _FLOAT64_UNIT if self.node.dtype == np.float64 else FLOAT32.unit
@@ -86,9 +91,7 @@ class Step:
     ) -> Interval:
         """An exact result with its allowance, and with what overflow and underflow make of it."""
         result = exact.widened(relative, absolute)
-        for format in self.formats:
-            result = within(format, result)
-        return result
+        return within(self.range, result)
 
     def wrapped(self, exact: Interval) -> Interval:
         """An integer result. One that may overflow could be anything."""
@@ -99,9 +102,11 @@ class Step:
 def within(format: Format, value: Interval) -> Interval:
     """Add what `format` does to values out of its range. A kernel that works wider keeps them."""
     low, high = value.low, value.high
-    if (value.magnitude > format.largest).any():
+    if not -format.largest <= value.least <= value.most <= format.largest:
         low = np.where(low < -format.largest, -np.inf, low)
         high = np.where(high > format.largest, np.inf, high)
+    elif value.least >= format.tiny or min(np.abs(low).min(), np.abs(high).min()) >= format.tiny:
+        return value
     small_low = (np.abs(low) < format.tiny) & (low != 0)
     small_high = (np.abs(high) < format.tiny) & (high != 0)
     if small_low.any() or small_high.any():

@@ -26,19 +26,25 @@ def in_strips(
     evaluate: Evaluate, nodes: Sequence[Node], given: Mapping[Node, Value], wanted: list[Node]
 ) -> list[Any]:
     """The same values as `evaluate` gives on the whole."""
-    widest = max(nodes, key=lambda node: math.prod(node.shape), default=None)
-    if widest is None or math.prod(widest.shape) < STRIPS_FROM:
+    large = [node for node in nodes if _size(node) >= STRIPS_FROM]
+    if not large:
         return evaluate(nodes, given, wanted)
-    rows = next(
-        size for size in max(given, key=_size, default=widest).shape + widest.shape if size > 1
+    rows = max(
+        sorted({next(size for size in node.shape if size > 1) for node in large}, reverse=True),
+        key=lambda rows: sum(_size(node) for node in large if _cut_operands(node, rows)),
     )
-    height = max(1, STRIP_ELEMENTS * rows // _size(widest))
+    height = max(1, STRIP_ELEMENTS * rows // max(map(_size, large)))
 
     # Even stages run whole and odd ones in strips. A sum over all rows, say, ends a stage.
     stages: dict[Node, int] = {}
     for node in nodes:
-        latest = max((stages[operand] for operand in node.operands), default=0)
-        stages[node] = latest + (latest % 2 != (_cut_operands(node, rows) is not None))
+        cuts = _cut_operands(node, rows)
+        pairs = list(zip(node.operands, cuts or [False] * len(node.operands), strict=True))
+        ready = max((stages[x] + (stages[x] % 2 and not cut) for x, cut in pairs), default=0)
+        is_large = any(
+            _size(x) >= STRIPS_FROM or stages.get(x, 0) % 2 for x in (node, *node.operands)
+        )
+        stages[node] = ready + (ready % 2 != (cuts is not None and is_large))
     values = dict(given)
     for stage in range(max(stages.values()) + 1):
         own = [node for node in nodes if stages[node] == stage and node not in given]

@@ -5,7 +5,7 @@ import numpy as np
 from oracle.dtypes import is_float
 
 from ..graph import Node
-from ..interval import Interval, choose, whole_range
+from ..interval import NOWHERE, Interval, choose, whole_range
 from ..precision import FLOAT32, ULP, Step
 from .casts import narrows
 from .rule import Rule, always, computed, on_intervals, widen
@@ -14,7 +14,9 @@ DIVISION_ULPS = 2.5  # WGSL's bound; CUDA's fast division is within 2
 
 
 def _is_power_of_two(x: Interval) -> np.ndarray:
-    return x.is_point & (np.abs(np.frexp(x.low)[0]) == 0.5)
+    if x.is_point is NOWHERE:
+        return NOWHERE
+    return x.is_point & (np.asarray(x.low, np.float64).view(np.int64) << 12 == 0)
 
 
 def _is_settled(step: Step, exact: Interval) -> np.ndarray:
@@ -25,7 +27,7 @@ def _is_settled(step: Step, exact: Interval) -> np.ndarray:
     node = step.node
     into_cast = node.users and all(map(narrows, node.users)) and len(step.formats) == 1
     if not into_cast and any(operand.primitive != "constant" for operand in node.operands):
-        return np.zeros((), bool)
+        return NOWHERE
     return exact.is_exactly(node.dtype)
 
 
@@ -34,12 +36,13 @@ def _add(step: Step, a: Interval, b: Interval) -> Interval:
         return step.wrapped(a + b)
     total = a + b
     rounds = (a.magnitude != 0) & (b.magnitude != 0) & ~_is_settled(step, total)
+    rounds = np.ones((), bool) if rounds.all() else rounds
     # A kernel may distribute a factor over the sum, as in exp2(x * c - m * c), and so round each
     # term before they cancel.
     terms = a.magnitude + b.magnitude if step.other_formulas else np.zeros(())
     if not (a.finite and b.finite):
         terms = np.where(np.isfinite(terms), terms, _finite_magnitude(a) + _finite_magnitude(b))
-    return step.rounded(total, rounds * step.unit, rounds * terms * step.fine)
+    return step.rounded(total, rounds * step.unit, terms * (rounds * step.fine))
 
 
 def _finite_magnitude(x: Interval) -> np.ndarray:
@@ -73,7 +76,10 @@ def _divide(step: Step, a: Interval, b: Interval) -> Interval:
         return choose(b.contains(0), whole_range(step.node.dtype), step.wrapped(quotient))
     allowance = ~_is_power_of_two(b) * (DIVISION_ULPS * ULP * step.fine + step.storage)
     inverse = b.reciprocal()
-    if step.node.dtype != np.float64:  # fast division flushes the inverse of a huge divisor
+    is_huge = not max(-b.least, b.most) < 1 / FLOAT32.tiny
+    if (
+        is_huge and step.node.dtype != np.float64
+    ):  # fast division flushes the inverse of a huge divisor
         low = np.where((inverse.low > 0) & (inverse.low < FLOAT32.tiny), 0.0, inverse.low)
         high = np.where((inverse.high < 0) & (inverse.high > -FLOAT32.tiny), -0.0, inverse.high)
         inverse = Interval(low, high, inverse.nan)

@@ -50,8 +50,10 @@ def _convert(step: Step, value: Value) -> Value:
         return x
 
     ends, nan = [x.low, x.high], x.nan
-    if _is_fp8(node.dtype):
+    if _is_fp8(node.dtype) and not max(-x.least, x.most) <= float_format(node.dtype).largest:
         ends, nan = _saturate(x, node.dtype)
+    if node.operands[0].dtype == np.float32:  # from which ml_dtypes casts ten times as fast
+        ends = [end.astype(np.float32) for end in ends]
     low, high = (np.asarray(_cast(end, node.dtype)) for end in ends)
     rounded = Interval(low.astype(np.float64), high.astype(np.float64), nan)
     if node.users and (step.in_half_backward or step.tolerance.compute):

@@ -78,7 +78,7 @@ def _bounds(step: Step, *operands: Value) -> Value:
     # Rivals are neighbours that rounding could swap, or that tie where no rule breaks the tie.
     starts = np.ones(order.shape, bool)
     starts[..., 1:] = reach < low[..., 1:]
-    unsure = np.take_along_axis(~np.all([key.is_point for key in keys], axis=0), order, -1)
+    unsure = np.take_along_axis(np.any([x.low != x.high for x in keys], axis=0), order, -1)
     is_kink = node.params.get("open_ties") and step.other_formulas
     if not is_kink and node.params.get("is_stable", True):
         starts |= ~_over_runs(np.logical_or, unsure, starts)
