@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .declare.dims import Dim
     from .declare.inputs import Array, Derived, Offsets, OneOf, Size
     from .declare.op import Op, op
+    from .declare.outputs import Output, Selection
     from .declare.subject import Subject
     from .matches import assert_matches
 
@@ -22,6 +23,8 @@ __all__ = [
     "OneOf",
     "Op",
     "OracleError",
+    "Output",
+    "Selection",
     "Size",
     "Subject",
     "assert_matches",
@@ -32,6 +35,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["Array", "Derived", "Offsets", "OneOf", "Size"], ".declare.inputs"),
     **dict.fromkeys(["Op", "op"], ".declare.op"),
+    **dict.fromkeys(["Output", "Selection"], ".declare.outputs"),
     "Dim": ".declare.dims",
     "Subject": ".declare.subject",
     "assert_matches": ".matches",

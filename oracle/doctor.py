@@ -17,6 +17,11 @@ class Finding(NamedTuple):
     detail: str
 
 
+def _version(module: str) -> str:
+    """Its distribution may go by another name, such as cupy-cuda13x."""
+    return metadata.version(metadata.packages_distributions().get(module, [module])[0])
+
+
 def examine() -> Iterator[Finding]:
     """Each framework is started in a real worker, as a check would start it."""
     yield Finding("python", True, platform.python_version())
@@ -30,17 +35,14 @@ def examine() -> Iterator[Finding]:
         if isinstance(answer, Problem):
             yield Finding(f"{name} subjects", False, answer.message)
         else:
-            yield Finding(
-                f"{name} subjects", True, f"{name} {metadata.version(name)} on {answer.device}"
-            )
+            yield Finding(f"{name} subjects", True, f"{name} {_version(name)} on {answer.device}")
 
     torch = answers["torch"]
     if isinstance(torch, Problem) or not importlib.util.find_spec("triton"):
         yield Finding("Triton kernels", False, "they need kernel-oracle's `triton` extra")
     else:
         where = f"on {torch.device}" if torch.accelerated else "in its interpreter, corrected"
-        version = metadata.version(metadata.packages_distributions()["triton"][0])
-        yield Finding("Triton kernels", True, f"triton {version} {where}")
+        yield Finding("Triton kernels", True, f"triton {_version('triton')} {where}")
     if not any(
         not isinstance(answer, Problem) and answer.accelerated for answer in answers.values()
     ):

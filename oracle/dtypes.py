@@ -42,6 +42,12 @@ def stands_for(found: str, wanted: np.dtype) -> bool:
     return found == wanted.name or (found, wanted.name) == ("int64", "int32")
 
 
+def is_wider(found: str, wanted: np.dtype) -> bool:
+    """Whether both are floats or both integers, and the one found has more bits."""
+    alike = any(found in kind and wanted.name in kind for kind in (FLOATS, INTEGERS))
+    return alike and DTYPES[found].itemsize > wanted.itemsize
+
+
 def as_bits(array: np.ndarray) -> np.ndarray:
     """The same memory as signed integers, which every framework can copy and compare exactly."""
     return array.view(f"i{array.itemsize}")

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .declare.calls import signature_of
 from .declare.results import match_result
-from .declare.subject import Caller
 from .declare.tolerances import Entry, Policy, parse_entry
 from .dtypes import DTYPES, dtype_name, stands_for
 from .envelope.tracing import trace
@@ -38,7 +38,7 @@ def assert_matches(
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if not callable(reference):
         raise OracleError("the reference is a JAX function of the inputs, not an expected array")
-    if {"atol", "rtol"} & options.keys() - Caller(reference, []).signature.parameters.keys():
+    if {"atol", "rtol"} & options.keys() - signature_of(reference).parameters.keys():
         raise OracleError("it needs no atol or rtol; as a last resort they go in tolerance={...}")
     policy = Policy(Entry(), parse_entry(tolerance))
     given = {f"input {index}": value for index, value in enumerate(inputs)} | options

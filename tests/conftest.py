@@ -58,9 +58,19 @@ def gate(tmp_path, write, monkeypatch):
         found = select(find_ops([str(path)]), ops, subjects)
         checks = [check for own in found.values() for check in own]
         results = run_checks(checks, Settings(out=tmp_path / "out", **settings))
-        return {result.subject: result for result in results}
+        return Found({result.subject: result for result in results})
 
     return run
+
+
+class Found(dict):
+    """Results by subject."""
+
+    @property
+    def wrong(self):
+        """For each that did not pass, the kind of its failure, or else its verdict."""
+        others = {name: result for name, result in self.items() if result.verdict != "pass"}
+        return {name: r.failure.kind if r.failure else r.verdict for name, r in others.items()}
 
 
 @pytest.fixture

@@ -37,6 +37,13 @@ class Dim:
     def step(self, scalars: Mapping[str, Any]) -> int:
         return scalars[self.multiple_of] if isinstance(self.multiple_of, str) else self.multiple_of
 
+    def near_least(self, steps: int) -> int:
+        """The size that lies so many steps above its least, or else its greatest."""
+        step = self.step({})
+        first = -(-self.least // step) * step
+        sizes = sorted(self.values or range(first, first + (steps + 1) * step, step))
+        return [size for size in sizes if self.admits(size, {})][: steps + 1][-1]
+
     def admits(self, size: int, scalars: Mapping[str, Any]) -> bool:
         listed = self.values is None or size in self.values
         return listed and self._within(size) and size % self.step(scalars) == 0

@@ -11,6 +11,7 @@ import numpy as np
 from oracle.dtypes import DTYPES, INTEGERS, dtype_name, is_float
 from oracle.errors import DeclarationError, unknown
 
+from .calls import ByName
 from .shapes import Axis, Shape
 
 SPECIALS = ("-inf", "inf", "nan", "extreme")
@@ -33,6 +34,8 @@ class Array:
     index_of: a size. The array holds indices below it, as int32 unless `dtypes` says otherwise.
     unique: no index comes twice, in the whole array (True) or along its last axis ("rows").
     sentinel: a value that some indices are replaced by, such as -100.
+    used: a function that names other inputs or dimensions, and returns a mask. The other slots
+        hold NaN, or the sentinel, which then appears nowhere else.
     """
 
     def __init__(
@@ -46,6 +49,7 @@ class Array:
         index_of: str | int | None = None,
         unique: bool | Literal["rows"] = False,
         sentinel: int | None = None,
+        used: Callable[..., Any] | None = None,
     ) -> None:
         if dtypes is not None and (dtype_of or not as_tuple(dtypes)):
             raise DeclarationError("an Array takes one or more dtypes, or else dtype_of")
@@ -57,6 +61,7 @@ class Array:
         self.specials = tuple(map(str, as_tuple(specials)))
         self.index_of = None if index_of is None else Axis(str(index_of))
         self.unique, self.sentinel = unique, sentinel
+        self.used = None if used is None else ByName(used, "used")
         for special in self.specials:
             if special not in SPECIALS:
                 raise DeclarationError(unknown("special", special, SPECIALS))
@@ -172,5 +177,32 @@ class Size:
         return f"the size {self.size.text}"
 
 
-ArrayInput = Array | Offsets | Derived
-Input = ArrayInput | OneOf | Size
+class BuiltArray:
+    """An array that an op's `build` returns, as it was in one small case."""
+
+    def __init__(self, example: np.ndarray) -> None:
+        self.dtype, self.ndim = example.dtype, example.ndim
+
+    def __str__(self) -> str:
+        return f"built, {self.dtype} of rank {self.ndim}"
+
+
+class BuiltScalar:
+    """A scalar that an op's `build` returns."""
+
+    def __str__(self) -> str:
+        return "built, a scalar"
+
+
+Shaped = Array | Offsets | Derived
+ArrayInput = Shaped | BuiltArray
+Input = ArrayInput | OneOf | Size | BuiltScalar
+
+
+def size_names(spec: Input) -> list[str]:
+    """The dimensions and integer scalars that an input's declaration speaks of."""
+    sizes = list(spec.shape.axes) if isinstance(spec, Shaped) else []
+    sizes += spec.bounds if isinstance(spec, Array) else ()
+    sizes += [spec.total] if isinstance(spec, Offsets) else ()
+    sizes += [spec.size] if isinstance(spec, Size) else ()
+    return [name for size in sizes for name in size.names]

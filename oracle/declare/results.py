@@ -14,11 +14,37 @@ def flatten_result(result: Any) -> dict[str, Any]:
     return {"out": result}
 
 
-def match_result(result: Any, names: Sequence[str]) -> dict[str, Any]:
-    """A kernel's result under the reference's names: a dict's by key, and others' in order."""
+def match_result(result: Any, names: Sequence[str], written: Sequence[str] = ()) -> dict[str, Any]:
+    """A kernel's result under the reference's names: a dict's by key, and others' in order.
+
+    It may leave out those that are `written` in place.
+    """
     found = flatten_result(result)
-    if set(found) == set(names):
-        return {name: found[name] for name in names}
-    if len(found) != len(names) or isinstance(result, Mapping):
-        raise ValueError(f"it gives ({', '.join(found)}), and the reference ({', '.join(names)})")
-    return dict(zip(names, found.values(), strict=True))
+    needed = [name for name in names if name not in written]
+    if set(needed) <= set(found) <= set(names):
+        return {name: found[name] for name in names if name in found}
+    for own in () if isinstance(result, Mapping) or result is None else (needed, names):
+        if len(found) == len(own):
+            return dict(zip(own, found.values(), strict=True))
+    if not needed:
+        return {}
+    gives = "None" if result is None else f"({', '.join(found)})"
+    raise ValueError(f"it gives {gives}, and the reference ({', '.join(needed)})")
+
+
+def match_gradients(result: Any, inputs: Sequence[str]) -> dict[str, Any]:
+    """A backward kernel's result, as "grad:x". A dict may go by those names or by the inputs'."""
+    if isinstance(result, Mapping):
+        result = {str(name).removeprefix("grad:"): value for name, value in result.items()}
+    return {f"grad:{name}": value for name, value in match_result(result, inputs).items()}
+
+
+def cotangent_key(output: str) -> str:
+    return f"cotangent:{output}"
+
+
+def is_cotangent(name: str) -> bool:
+    return str(name).startswith(cotangent_key(""))
+
+
+ANY_COTANGENT = cotangent_key("*")

@@ -1,14 +1,17 @@
 """A kernel that claims to compute an op."""
 
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .calls import Backward, Caller
 from .dims import Dim
+from .inputs import Array
+from .results import ANY_COTANGENT, is_cotangent
 from .shapes import OfSizes
 
-FRAMEWORKS = ("torch", "jax", "numpy")
+FRAMEWORKS = ("torch", "jax", "numpy", "cupy")
+CLAIMS = ("cuda_graph",)
 LAYOUTS: tuple[str, ...] = (
     "contiguous",
     "padded",
@@ -18,13 +21,15 @@ LAYOUTS: tuple[str, ...] = (
     "unaligned",
     "far",
 )
+COTANGENT_LAYOUTS = (*LAYOUTS, "broadcast")
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
     """Made by `Op.subject`, which describes the fields. It stays callable."""
 
-    function: Callable[..., Any]
+    forward: Caller
+    backward: Backward | None
     name: str
     file: str
     framework: str
@@ -35,38 +40,30 @@ class Subject:
     layouts: Mapping[str, tuple[str, ...]]
     supports: OfSizes | None
     out: tuple[str, ...]
+    scratch: Mapping[str, Array]
+    params: tuple[Mapping[str, Any], ...]  # one empty set, if it has none
     mutates: tuple[str, ...]
+    writes: tuple[str, ...]  # the results that it leaves in its inputs
     grad: tuple[str, ...]
     deterministic: bool
+    same_bits_as: str | None
+    claims: tuple[str, ...]
     narrowing: tuple[str, ...]  # how its domain differs from the op's, in words
+    trusted: bool = False  # it is the op's `agrees_with`, so what is on trial is the reference
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+        return self.forward.function(*args, **kwargs)
 
+    def layouts_of(self, name: str) -> tuple[str, ...]:
+        """Those of an input, an `out` buffer or a cotangent, with the usual one first."""
+        return self.layouts.get(name) or self.layouts[ANY_COTANGENT]
 
-class Caller:
-    """Passes inputs by name where a function has all their names, and otherwise in order."""
+    def may_change(self, name: str) -> bool:
+        every_cotangent = is_cotangent(name) and ANY_COTANGENT in self.mutates
+        return every_cotangent or name in (*self.mutates, *self.writes)
 
-    def __init__(self, function: Callable[..., Any], names: list[str]) -> None:
-        self.function, self.names = function, names
-        try:
-            self.signature = inspect.signature(function)
-        except (TypeError, ValueError):  # a builtin
-            self.signature = inspect.signature(lambda *args, **kwargs: None)
-        parameters = self.signature.parameters
-        self.by_name = all(
-            name in parameters and parameters[name].kind != inspect.Parameter.POSITIONAL_ONLY
-            for name in names
-        )
-
-    def __call__(self, inputs: Mapping[str, Any], **extra: Any) -> Any:
-        return self._apply(self.function, inputs, extra)
-
-    def check(self, extra: tuple[str, ...] = ()) -> None:
-        """Raise TypeError if a call with these extra keywords would not fit."""
-        self._apply(self.signature.bind, dict.fromkeys(self.names), dict.fromkeys(extra))
-
-    def _apply(self, to: Callable[..., Any], inputs: Mapping[str, Any], extra: Any) -> Any:
-        if self.by_name:
-            return to(**inputs, **extra)
-        return to(*(inputs[name] for name in self.names), **extra)
+    def keywords(self, params: Mapping[str, Any]) -> list[str]:
+        """What its forward pass gets beside the inputs: all but what only `backward` asks for."""
+        later = self.backward.parameters if self.backward else ()
+        shared = [n for n in (*self.scratch, *params) if n not in later or self.forward.takes(n)]
+        return [*self.out, *shared]

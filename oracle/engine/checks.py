@@ -1,16 +1,21 @@
 """Running several checks, on workers that they share."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from oracle.declare.op import Op
+from oracle.declare.subject import Subject
 from oracle.declare.targets import Check
 from oracle.declare.tolerances import policy_for
+from oracle.declare.validate import about, require_known
 from oracle.errors import OracleError
 from oracle.generate.captured import is_for
 from oracle.generate.casefile import CaseFile
 from oracle.judge.verdict import Result
 from oracle.run.client import Worker
-from oracle.trial import Trial
+from oracle.trial import Trial, Twin
 
+from .agreement import require_agreement
 from .settings import Settings
 from .subject_run import Progress, SubjectRun
 
@@ -19,19 +24,43 @@ def run_checks(
     checks: Sequence[Check], settings: Settings, progress: Progress = lambda *_: None
 ) -> Iterator[Result]:
     """A result for each check. Most wrong declarations and files raise before a kernel has run."""
-    workers: dict[tuple[str, str | None], Worker] = {}
+    workers: dict[tuple[str, str | None, bool], Worker] = {}
+
+    def worker_for(subject: Subject, is_twin: bool = False) -> Worker:
+        key = subject.framework, subject.device, is_twin
+        workers[key] = workers.get(key) or Worker(subject.framework, subject.device)
+        return workers[key]
+
+    def prepare(check: Check) -> SubjectRun:
+        policy = policy_for(check.op, settings.tolerances, settings.project_tolerances)
+        trial = Trial(check, policy, worker_for(check.subject), settings.timeout)
+        if other := _twin_of(check):
+            trial.twin = Twin(replace(check, subject=other), worker_for(other, is_twin=True))
+        return SubjectRun(
+            trial, replace(settings, examples=False) if check.subject.trusted else settings
+        )
+
     try:
-        runs = []
-        for check in _concerned(checks, settings.files):
-            key = check.subject.framework, check.subject.device
-            workers[key] = workers.get(key) or Worker(*key)
-            policy = policy_for(check.op, settings.tolerances, settings.project_tolerances)
-            runs.append(SubjectRun(Trial(check, policy, workers[key], settings.timeout), settings))
-        for run in runs:
+        runs = [(check, prepare(check)) for check in _concerned(checks, settings.files)]
+        agreed: set[Op] = set()
+        for check, run in runs:
+            if check.op not in agreed:
+                agreed.add(check.op)
+                ways = (prepare(replace(check, subject=way)) for way in check.op.trusted)
+                require_agreement((way.to_verdict(progress) for way in ways), not settings.files)
             yield run.to_verdict(progress)
     finally:
         for worker in workers.values():
             worker.stop()
+
+
+def _twin_of(check: Check) -> Subject | None:
+    if (name := check.subject.same_bits_as) is None:
+        return None
+    others = {other.name: other for other in check.op.subjects if other is not check.subject}
+    with about(f"{check.op.name} / {check.subject.name}"):
+        require_known("subject in same_bits_as:", [name], others)
+    return others[name]
 
 
 def _concerned(checks: Sequence[Check], files: Sequence[CaseFile]) -> list[Check]:

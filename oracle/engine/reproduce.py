@@ -30,7 +30,7 @@ def with_saved_case(failure: Failure, case: Case, check: Check, settings: Settin
 def with_command(failure: Failure, path: Path, check: Check, settings: Settings) -> Failure:
     target = short_path(check.source) if check.source.endswith(".py") else check.source
     words = ["oracle", "check", target]
-    if len(check.op.subjects) > 1:
+    if len(check.op.subjects) > 1 and not check.subject.trusted:
         words += ["--subject", check.subject.name]
     if settings.tolerances:
         words += ["--tolerances", short_path(settings.tolerances)]

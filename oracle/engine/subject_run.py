@@ -3,27 +3,32 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from oracle.declare.targets import Check
-from oracle.envelope.evaluate import require_rules
 from oracle.errors import DeclarationError, short_path
 from oracle.explain.failure import explain
 from oracle.generate.captured import cases_in, is_for
 from oracle.generate.case import Case, Recipe
-from oracle.generate.fill import buffers, fill_inputs, graph_of, with_cotangents, with_layouts
+from oracle.generate.fill import adapt, fill_inputs
 from oracle.generate.gate import example_recipes, gate_recipes
+from oracle.generate.repeat import make_case
 from oracle.judge.evidence import Evidence
 from oracle.judge.verdict import Failure, Note, Result
-from oracle.run.messages import Open, Problem
+from oracle.run.messages import Open, Problem, Ready
 from oracle.shrink import shrink
 from oracle.trial import Attempt, Trial
 
 from .reproduce import with_command, with_saved_case
 from .settings import Settings
 from .sweep import sweep
+from .traced import check_traced
+from .tunings import Tunings
 
 Progress = Callable[[Check, int, int], None]  # the cases done, and in all
+
+TRUSTED_TRIES = 24  # cases that a trusted function may refuse, before it is called another way
 
 _NOT_HERE = "production sizes run on an accelerator, or with --examples"
 
@@ -47,11 +52,8 @@ class SubjectRun:
             fill_inputs(op, r) for r in self._recipes[:1]
         ]
         for case in samples[:1]:
-            require_rules(trial.graph(case))
-            buffers(subject, trial.graph(case))
-            entry, place = trial.policy.entry, trial.policy.place
-            entry.require_names(place, "outputs", graph_of(op, op.grad, case).outputs)
-            entry.require_names(place, "subjects", [other.name for other in op.subjects])
+            check_traced(trial, case)
+        self._tunings = Tunings(trial, len(self._recipes), settings.seed)
 
     def to_verdict(self, progress: Progress) -> Result:
         check, result, start = self._trial.check, self._result, time.monotonic()
@@ -62,7 +64,10 @@ class SubjectRun:
             if not (ready.accelerated if wanted is None else wanted):
                 result.left_out += [Note(dict(recipe.dims), _NOT_HERE) for recipe in self._examples]
                 self._examples = []
+            if self._trial.twin:
+                self._trial.twin.open()
             self._run(progress)
+            result.tried, result.unchecked = self._tunings.tried, list(self._unchecked(ready))
             result.device = ready.device + " (Triton interpreter)" * bool(self._trial.steps)
         elif ready.kind == "missing":
             result.reason = ready.message
@@ -77,25 +82,24 @@ class SubjectRun:
         trial, op = self._trial, self._trial.check.op
         for file in self._settings.files:
             for case in cases_in(op, file) if is_for(op, file) else ():
-                graph = trial.graph(case)
-                case = with_layouts(trial.check.subject, graph, case, case.layouts)
+                case = adapt(op, trial.check.subject, case)
                 if trial.domain.holds(case):
-                    yield file.path, with_cotangents(graph, case)
+                    yield file.path, case
                 else:
                     self._result.left_out.append(Note(case.full_dims, "outside its domain"))
 
     def _attempts(self) -> Iterator[tuple[Path | Recipe, Attempt]]:
         trial = self._trial
         for path, case in self._stored:
-            yield path, trial.attempt(case)
-        for recipe, attempt in sweep(trial, self._recipes):
+            yield path, self._tunings.attempt(case, every=True)
+        for recipe, attempt in sweep(trial, self._tunings, self._recipes):
             if isinstance(attempt, Problem):
                 self._result.left_out.append(Note(dict(recipe.dims), attempt.message))
             else:
                 yield recipe, attempt
         trial.budget = None
         for recipe in self._examples:
-            yield recipe, trial.follow(recipe)
+            yield recipe, self._tunings.attempt(make_case(trial.domain, recipe), every=True)
 
     def _run(self, progress: Progress) -> None:
         result = self._result
@@ -117,6 +121,10 @@ class SubjectRun:
             elif problem.kind == "unsupported":
                 result.reason = problem.message
                 return
+            elif problem.kind == "refused" and self._trial.check.subject.trusted:
+                result.reason = result.reason or problem.message
+                if not result.cases and done >= TRUSTED_TRIES:
+                    return
             elif problem.kind == "refused":
                 for layout in dict.fromkeys(case.layouts.values()):
                     result.refused[layout] = result.refused.get(layout, 0) + 1
@@ -131,7 +139,8 @@ class SubjectRun:
         if not result.cases and result.refused:
             result.reason = "it refused every case"
         elif not result.cases:
-            result.reason = "no case could run" if result.left_out else "no case is in its domain"
+            why = "no case could run" if result.left_out else "no case is in its domain"
+            result.reason = result.reason or why
         elif self._out_of_memory >= result.cases or (
             result.left_out and not self._evidence.elements
         ):
@@ -141,12 +150,20 @@ class SubjectRun:
         else:
             result.verdict = "pass"
 
+    def _unchecked(self, ready: Ready) -> Iterator[str]:
+        subject, twin = self._trial.check.subject, self._trial.twin
+        if "cuda_graph" in subject.claims and not ready.captures:
+            yield "the claim cuda_graph, which needs a torch or CuPy subject on a CUDA device"
+        if twin and not twin.compared and not self._result.failure:
+            why = twin.obstacle.splitlines()[0]
+            yield f"the same bits as {twin.check.subject.name}, which did not run: {why}"
+
     def _failure(self, origin: Path | Recipe, found: Attempt) -> Failure:
         trial, settings, start = self._trial, self._settings, time.monotonic()
         if isinstance(origin, Path):
             failure = explain(trial, found, found, recipe=None, shrink_seconds=None)
             return with_command(failure, origin, trial.check, settings)
-        recipe, shrunk = shrink(trial, origin, found)
+        recipe, shrunk = shrink(trial, replace(origin, tuning=found.case.tuning), found)
         failure = explain(trial, found, shrunk, recipe, round(time.monotonic() - start, 1))
         return with_saved_case(failure, shrunk.case, trial.check, settings)
 

@@ -9,6 +9,8 @@ from oracle.generate.repeat import make_case
 from oracle.run.messages import Problem
 from oracle.trial import Attempt, Trial
 
+from .tunings import Tunings
+
 MOST_ELEMENTS = 2**21  # in a case's inputs; one array in its reference may hold four times as many
 MOST_STEPS = 1500  # in one call under Triton's interpreter: some 130 simple programs
 SECOND_CHANCES = 4  # at four times that, so that a costly choice of scalars is still tried
@@ -18,7 +20,9 @@ DECOY_EVERY = 8  # cases, under the interpreter: runs cost much there, and any c
 _TOO_LARGE = Problem("too_large", "too large for the sweep; declare such sizes in `examples`")
 
 
-def sweep(trial: Trial, recipes: Sequence[Recipe]) -> Iterator[tuple[Recipe, Attempt | Problem]]:
+def sweep(
+    trial: Trial, tunings: Tunings, recipes: Sequence[Recipe]
+) -> Iterator[tuple[Recipe, Attempt | Problem]]:
     """Each recipe with its attempt, or with the reason why it was not worth making."""
 
     def elements(recipe: Recipe) -> int:
@@ -49,11 +53,11 @@ def sweep(trial: Trial, recipes: Sequence[Recipe]) -> Iterator[tuple[Recipe, Att
             yield recipe, case
         elif case:
             decoy = not trial.steps or index % DECOY_EVERY == 0
-            attempt = trial.attempt(case, decoy, meanwhile=partial(make, index + 1))
+            attempt = tunings.attempt(case, decoy, meanwhile=partial(make, index + 1))
             trial.budget = budget = trial.budget or max(MOST_STEPS, 4 * trial.steps)
             if attempt.problem and attempt.problem.kind == "over_budget" and second_chances:
                 trial.budget, second_chances = 4 * budget, second_chances - 1
-                attempt = trial.attempt(case, decoy)
+                attempt = tunings.attempt(case, decoy)
                 if not attempt.failed:  # else shrinking needs the same room
                     trial.budget = budget
             if attempt.problem and attempt.problem.kind in ("over_budget", "long_loop"):

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from oracle.declare.inputs import Scalar
 from oracle.generate.case import Recipe
 from oracle.judge.verdict import Failure
 from oracle.trial import Attempt, Trial
 
-from .inputs import input_hints
+from .inputs import input_hints, tuning_hints
 from .precision import precision_hints
 
 _NARROWING = (
@@ -29,6 +30,8 @@ def explain(
     assert problem is not None
     if problem.kind == "value" and _is_stale(trial, shrunk):
         problem, hints = replace(problem, kind="stale"), [_STALE]
+    elif problem.kind == "value" and _is_untouched(trial, shrunk):
+        hints = [f"the input {problem.output} is unchanged: it must be written in place"]
     else:
         hints = []
         if problem.kind == "value":
@@ -39,21 +42,24 @@ def explain(
             )
         if recipe and not hints:
             hints += input_hints(trial, recipe, shrunk)
+        hints += tuning_hints(trial, shrunk)
         if problem.kind == "exception":
             hints.append(_REQUIRING if "ModuleNotFoundError" in problem.message else _NARROWING)
 
-    sizes = {**case.full_dims, **case.scalars}
-    shapes = {name: list(spec.shape(sizes)) for name, spec in trial.check.op.arrays.items()}
+    shapes = trial.check.op.shapes({**case.full_dims, **case.scalars})
+    params = trial.check.subject.params[case.tuning.params]
     return Failure(
         kind=problem.kind,
         message=problem.message,
         output=problem.output,
         dims=case.full_dims,
-        arrays={name: f"{array.dtype}{shapes[name]}" for name, array in case.arrays.items()},
+        arrays={n: f"{x.dtype}{list(shapes.get(n, x.shape))}" for n, x in case.arrays.items()},
         scalars=dict(case.scalars),
         layouts=dict(case.layouts),
         hints=hints,
         shrink_seconds=shrink_seconds,
+        params={name: x if isinstance(x, Scalar) else repr(x) for name, x in params.items()},
+        configs={tuned.kernel: tuned.config for tuned in shrunk.tuned},
     )
 
 
@@ -63,6 +69,13 @@ def _is_stale(trial: Trial, attempt: Attempt) -> bool:
         if trial.attempt(attempt.case, decoy).failed != decoy:
             return False
     return True
+
+
+def _is_untouched(trial: Trial, attempt: Attempt) -> bool:
+    name = attempt.problem.output if attempt.problem else None
+    if name is None or name not in trial.check.subject.writes:
+        return False
+    return attempt.result[name].period.tobytes() == attempt.case.arrays[name].tobytes()
 
 
 def _on_other_values(trial: Trial, shrunk: Attempt, recipe: Recipe) -> list[Attempt]:

@@ -4,10 +4,11 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 
-from oracle.generate.case import Recipe
+from oracle.generate.case import Recipe, Tuning
 from oracle.trial import Attempt, Trial
 
 NEIGHBOURS = 9
+OTHER_TUNINGS = 3
 
 
 def input_hints(trial: Trial, recipe: Recipe, attempt: Attempt) -> Iterator[str]:
@@ -34,6 +35,21 @@ def input_hints(trial: Trial, recipe: Recipe, attempt: Attempt) -> Iterator[str]
         fine = [d for d in others if passes(replace(recipe, dtypes={**recipe.dtypes, name: d}))]
         if fine:
             yield f"passes with {name} as {' or '.join(fine)}"
+
+
+def tuning_hints(trial: Trial, attempt: Attempt) -> Iterator[str]:
+    if attempt.problem and attempt.problem.kind in ("hang", "nondeterministic"):
+        return
+    case, sets = attempt.case, trial.check.subject.params
+    configs = max((tuned.choices for tuned in attempt.tuned), default=1)
+    others = [Tuning(params, case.tuning.config) for params in range(len(sets))]
+    others += [Tuning(case.tuning.params, config) for config in range(configs)]
+    for tuning in [other for other in others if other != case.tuning][:OTHER_TUNINGS]:
+        other = trial.attempt(replace(case, tuning=tuning))
+        if other.problem is None:
+            params = [f"{name}={value}" for name, value in sets[tuning.params].items()]
+            yield f"passes with {', '.join(params + [tuned.config for tuned in other.tuned])}"
+            return
 
 
 def _by_size(trial: Trial, recipe: Recipe, name: str) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oracle.declare.inputs import Array, Offsets, Scalar, Size
+from oracle.declare.inputs import Array, BuiltArray, Offsets, Scalar, Shaped, Size
 from oracle.declare.op import Op
 from oracle.declare.shapes import Axis
 from oracle.dtypes import is_float
@@ -15,6 +15,7 @@ from oracle.errors import OracleError
 
 from .case import Case
 from .casefile import CaseFile
+from .masks import used_slots
 
 
 def is_for(op: Op, file: CaseFile) -> bool:
@@ -77,41 +78,49 @@ def _fit(op: Op, file: CaseFile, arrays: Mapping[str, np.ndarray], scalars: dict
             equations.append((spec.size, scalars[name]))
         if isinstance(spec, Offsets) and arrays[name].size:
             equations.append((spec.total, int(arrays[name].flat[-1])))
-    for name, spec in op.arrays.items():
+        if isinstance(spec, BuiltArray) and spec.ndim != arrays[name].ndim:
+            raise OracleError(f"{name} has shape {list(arrays[name].shape)}, but is {spec}")
+    shaped = {name: spec for name, spec in op.arrays.items() if isinstance(spec, Shaped)}
+    for name, spec in shaped.items():
         if not spec.shape.function and len(spec.shape.axes) != arrays[name].ndim:
             raise OracleError(f"{name} has shape {list(arrays[name].shape)}, not [{spec.shape}]")
         equations += zip(spec.shape.axes, arrays[name].shape, strict=False)
 
-    sizes = _solve(equations, {**file.header.dims, **{n: scalars[n] for n in op.choices}})
-    for name, spec in op.arrays.items():  # a size that only bounds indices: the least that will do
+    known = {**(op.builder.dims_in(arrays) if op.builder else {}), **file.header.dims}
+    sizes = _solve(equations, known | {name: scalars[name] for name in op.choices})
+    for name, spec in shaped.items():  # a size that only bounds indices: the least that will do
         if isinstance(spec, Array) and spec.index_of and spec.index_of.text in op.dims:
             least = max(int(arrays[name].max(initial=0)) + 1, op.dims[spec.index_of.text].least)
             sizes.setdefault(spec.index_of.text, least)
     if missing := [name for name in op.dims if name not in sizes]:
         raise OracleError(f"its shapes do not tell {missing[0]}")
     dims = {name: sizes[name] for name in op.dims}
-    for name, spec in op.arrays.items():
+    for name, spec in shaped.items():
         if arrays[name].shape != spec.shape(sizes):
             found, wanted = list(arrays[name].shape), list(spec.shape(sizes))
             raise OracleError(f"{name} has shape {found}, but [{spec.shape}] is {wanted} here")
     for axis, size in equations:
         if axis(sizes) != size:
             raise OracleError(f"{axis.text} is {axis(sizes)} in one input and {size} in another")
-    for name in arrays:
-        _require_values(op, name, arrays, sizes)
     scalars |= {
         name: spec.size(sizes) for name, spec in op.inputs.items() if isinstance(spec, Size)
     }
+    if missing := [name for name in op.inputs if name not in arrays and name not in scalars]:
+        raise OracleError(f"it does not give the scalar {missing[0]}")
 
     repeat = file.header.repeat
-    if repeat and not 0 < dims.get(repeat.dim, 0) < repeat.size:
+    if repeat and (op.builder or not 0 < dims.get(repeat.dim, 0) < repeat.size):
         raise OracleError(f"it cannot repeat along {repeat.dim} to {repeat.size}")
-    case = Case(arrays, scalars, dims, file.header.layouts, file.cotangents, repeat)
+    case = Case(
+        arrays, scalars, dims, file.header.layouts, file.cotangents, repeat, file.header.tuning
+    )
     for name, size in case.full_dims.items():
         if not op.dims[name].admits(size, scalars):
             raise OracleError(f"{name} is {size}, but is declared as {op.dims[name]}")
     if op.where and not op.where({**case.full_dims, **scalars}):
         raise OracleError(f"the op's `where` rules out {case.full_dims}")
+    for name in arrays:
+        _require_values(op, name, arrays, sizes | scalars)
     return case
 
 
@@ -145,16 +154,19 @@ def _require_values(
     if array.dtype.name not in dtypes:
         raise OracleError(f"{name} is {array.dtype}, not {' or '.join(dtypes)}")
     values = array.astype(np.float64)
+    used = used_slots(op, name, {**sizes, **arrays})
+    # An unused slot may hold anything.
+    used = np.ones(array.shape, bool) if used is None else used
     if is_float(array.dtype):
         found = {"nan": np.isnan(values), "inf": values == np.inf, "-inf": values == -np.inf}
         for special, where in found.items():
-            if where.any() and special not in spec.specials:
+            if (where & used).any() and special not in spec.specials:
                 raise OracleError(f"{name} holds {special}, which is not among its specials")
-    finite = values[np.isfinite(values)]
+    finite = values[np.isfinite(values) & used]
     if (ends := spec.at(sizes).range) and np.any((finite < ends[0]) | (finite > ends[1])):
         raise OracleError(f"{name} goes outside its range, {ends}")
     if spec.index_of and array.size:
-        _require_indices(name, spec, values, spec.index_of(sizes))
+        _require_indices(name, spec, np.where(used, values, np.nan), spec.index_of(sizes))
 
 
 def _require_indices(name: str, spec: Array, values: np.ndarray, count: int) -> None:

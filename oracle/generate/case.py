@@ -8,6 +8,14 @@ import numpy as np
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """Places in two lists: the subject's params, and each autotuned kernel's configs."""
+
+    params: int = 0
+    config: int = 0
+
+
+@dataclass(frozen=True)
 class Recipe:
     """An input missing from `layouts` is contiguous, and one missing from `values` is normal."""
 
@@ -17,6 +25,7 @@ class Recipe:
     layouts: Mapping[str, str] = field(default_factory=dict)
     values: Mapping[str, str] = field(default_factory=dict)
     seed: int = 0
+    tuning: Tuning = Tuning()
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,8 @@ class Case:
     layouts: Mapping[str, str] = field(default_factory=dict)
     cotangents: Mapping[str, np.ndarray] = field(default_factory=dict)
     repeat: Repeat | None = None
+    tuning: Tuning = Tuning()
+    specified: Mapping[str, np.ndarray] = field(default_factory=dict)  # masks, by output
 
     @property
     def full_dims(self) -> dict[str, int]:

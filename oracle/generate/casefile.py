@@ -10,12 +10,12 @@ import msgspec
 import numpy as np
 import safetensors
 
-from oracle.declare.subject import LAYOUTS
+from oracle.declare.results import cotangent_key, is_cotangent
+from oracle.declare.subject import COTANGENT_LAYOUTS, LAYOUTS
 from oracle.dtypes import DTYPES
-from oracle.envelope.graph import cotangent_key
 from oracle.errors import OracleError, unknown
 
-from .case import Case, Repeat
+from .case import Case, Repeat, Tuning
 
 VERSION = 1
 METADATA_KEY = "kernel_oracle"
@@ -38,6 +38,7 @@ class Header(msgspec.Struct):
     scalars: dict[str, Any] = {}
     layouts: dict[str, str] = {}
     repeat: Repeat | None = None
+    tuning: Tuning = Tuning()
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def encode_case(op_name: str, case: Case) -> bytes:
         scalars=dict(case.scalars),
         layouts=dict(case.layouts),
         repeat=case.repeat,
+        tuning=case.tuning,
     )
     named = {**case.arrays, **{cotangent_key(name): a for name, a in case.cotangents.items()}}
     arrays = {name: np.require(array, requirements="C") for name, array in named.items()}
@@ -81,7 +83,7 @@ def read_case_file(path: Path) -> CaseFile:
     except (ValueError, msgspec.ValidationError) as error:
         raise OracleError(f"{path}: {error}") from None
     prefix = cotangent_key("")
-    inputs = {name: array for name, array in arrays.items() if not name.startswith(prefix)}
+    inputs = {name: array for name, array in arrays.items() if not is_cotangent(name)}
     cotangents = {n.removeprefix(prefix): a for n, a in arrays.items() if n not in inputs}
     return CaseFile(path, header, inputs, cotangents)
 
@@ -92,9 +94,9 @@ def _header(text: str | None) -> Header:
     if isinstance(version, int) and version > VERSION:
         raise ValueError(f"it is version {version}; upgrade kernel-oracle to read it")
     header = msgspec.convert(fields, Header)
-    for layout in header.layouts.values():
-        if layout not in LAYOUTS:
-            raise ValueError(unknown("layout", layout, LAYOUTS))
+    for name, layout in header.layouts.items():
+        if layout not in (known := COTANGENT_LAYOUTS if is_cotangent(name) else LAYOUTS):
+            raise ValueError(unknown("layout", layout, known))
     return header
 
 

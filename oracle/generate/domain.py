@@ -55,12 +55,14 @@ class Domain:
         return (
             self.admits(case.full_dims, case.scalars)
             and all(case.arrays[n].dtype.name in own for n, own in self.subject.dtypes.items())
-            and all(case.layouts.get(n, own[0]) in own for n, own in self.subject.layouts.items())
+            and all(layout in self.subject.layouts_of(n) for n, layout in case.layouts.items())
         )
 
     def elements(self, dims: Mapping[str, int], scalars: Scalars) -> int:
         """How many elements the inputs hold."""
-        return sum(math.prod(spec.shape({**dims, **scalars})) for spec in self.op.arrays.values())
+        if self.op.builder:
+            return self.op.builder.elements(dims)
+        return sum(map(math.prod, self.op.shapes({**dims, **scalars}).values()))
 
     def _admits_size(self, name: str, size: int, scalars: Scalars) -> bool:
         narrowed = self.subject.dims.get(name)

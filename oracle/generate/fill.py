@@ -10,9 +10,11 @@ import numpy as np
 
 from oracle.declare.inputs import Array, Derived, Offsets, Size
 from oracle.declare.op import Op
+from oracle.declare.results import cotangent_key
 from oracle.declare.shapes import Sizes
 from oracle.declare.subject import Subject
-from oracle.dtypes import DTYPES
+from oracle.declare.validate import about
+from oracle.dtypes import DTYPES, as_bits
 from oracle.envelope.graph import ArrayType, Graph
 from oracle.envelope.tracing import trace
 from oracle.errors import DeclarationError, TooLarge, describe
@@ -20,10 +22,12 @@ from oracle.errors import DeclarationError, TooLarge, describe
 from .case import Case, Recipe
 from .indices import make_indices
 from .layouts import is_unusual
+from .masks import with_specified, with_unused_slots
 from .values import make_offsets, make_values
 
 LARGEST_ARRAY = 2**27
 STEP_ELEMENTS = 1024  # that take as long to bound as one more step does
+DECOY_SEEDS = range(2**32, 2**32 + 4)
 
 _loops: dict[Op, bool] = {}  # whether a reference had any when it was first traced
 
@@ -45,12 +49,27 @@ def fill(op: Op, subject: Subject, recipe: Recipe, largest: int = LARGEST_ARRAY)
         case = fill_inputs(op, recipe, graph.constants)
     # A sum stays exact only if all that enters it is whole.
     family = "integers" if set(recipe.values.values()) == {"integers"} else "normal"
-    return with_layouts(
-        subject, graph, with_cotangents(graph, case, recipe.seed, family), recipe.layouts
-    )
+    cotangents = dict(with_cotangents(graph, case, recipe.seed, family).cotangents)
+    for name, array in cotangents.items():
+        if recipe.layouts.get(cotangent_key(name)) == "broadcast" and array.size:
+            cotangents[name] = np.full_like(array, array.flat[0])
+    case = replace(case, cotangents=cotangents, layouts=recipe.layouts, tuning=recipe.tuning)
+    return adapt(op, subject, case)
+
+
+def adapt(op: Op, subject: Subject, case: Case) -> Case:
+    """A case with the cotangents, masks and layouts that this subject needs, and no others."""
+    graph = graph_of(op, subject.grad, case)
+    case = with_specified(op, graph, with_cotangents(graph, case))
+    return with_layouts(subject, graph, case, case.layouts)
 
 
 def fill_inputs(op: Op, recipe: Recipe, constants: Sequence[float] = ()) -> Case:
+    if op.builder:
+        with about(op.name):
+            built = op.builder(_rng(recipe.seed, "build"), recipe.dims)
+        others = {name: value for name, value in built.items() if name not in op.arrays}
+        return Case({name: built[name] for name in op.arrays}, others, dict(recipe.dims))
     sizes = Sizes({**recipe.dims, **recipe.scalars})
     scalars = dict(recipe.scalars)
     arrays: dict[str, np.ndarray] = {}
@@ -71,7 +90,7 @@ def fill_inputs(op: Op, recipe: Recipe, constants: Sequence[float] = ()) -> Case
             arrays[name] = make_offsets(rng, spec.shape(sizes)[0], spec.total(sizes))
         elif isinstance(spec, Derived):
             arrays[name] = _derive(f"{op.name}: {name}", spec, rng, sizes, {**scalars, **arrays})
-    return Case(arrays, scalars, dict(recipe.dims))
+    return with_unused_slots(op, Case(arrays, scalars, dict(recipe.dims)))
 
 
 def with_cotangents(graph: Graph, case: Case, seed: int = 0, family: str = "normal") -> Case:
@@ -81,7 +100,7 @@ def with_cotangents(graph: Graph, case: Case, seed: int = 0, family: str = "norm
         given = case.cotangents.get(name)
         if given is not None and (given.shape, given.dtype) != (shape, dtype):
             raise DeclarationError(f"the cotangent of {name} must be {dtype}{list(shape)}")
-        rng = _rng(seed, f"cotangent:{name}")
+        rng = _rng(seed, cotangent_key(name))
         cotangents[name] = (
             make_values(rng, _COTANGENT, shape, dtype, family) if given is None else given
         )
@@ -94,34 +113,44 @@ def with_layouts(subject: Subject, graph: Graph, case: Case, wanted: Mapping[str
     shapes |= {
         name: graph.outputs[output].shape for name, output in buffers(subject, graph).items()
     }
-    layouts = {name: wanted.get(name, subject.layouts[name][0]) for name in shapes}
+    shapes |= {cotangent_key(name): array.shape for name, array in case.cotangents.items()}
+    layouts = {name: wanted.get(name, subject.layouts_of(name)[0]) for name in shapes}
+    for name, array in case.cotangents.items():
+        if layouts[cotangent_key(name)] == "broadcast" and len(np.unique(as_bits(array))) > 1:
+            del layouts[cotangent_key(name)]
     return replace(case, layouts={n: x for n, x in layouts.items() if is_unusual(x, shapes[n])})
 
 
 def buffers(subject: Subject, graph: Graph) -> dict[str, str]:
     """The output that each of a subject's `out` parameters receives."""
-    if not subject.out or set(subject.out) == set(graph.outputs):
+    outputs = [n for n in graph.outputs if not n.startswith("grad:") and n not in subject.writes]
+    if not subject.out or set(subject.out) == set(outputs):
         return {name: name for name in subject.out}
-    if len(subject.out) != len(graph.outputs):
+    if len(subject.out) != len(outputs):
         raise DeclarationError(
-            f"{subject.name}: out= must name one parameter for each of ({', '.join(graph.outputs)})"
+            f"{subject.name}: out= must name one parameter for each of ({', '.join(outputs)})"
         )
-    return dict(zip(subject.out, graph.outputs, strict=True))
+    return dict(zip(subject.out, outputs, strict=True))
 
 
 def decoy_for(op: Op, case: Case) -> Mapping[str, np.ndarray]:
     """Other valid inputs of the same shapes. Run first, they expose a result that is cached."""
+
+    def outline(case: Case) -> list[Any]:
+        # What `build` returns may vary in shape, and an integer beside it may count its elements.
+        counts = {n: value for n, value in case.scalars.items() if not isinstance(value, float)}
+        return [counts, {name: (a.shape, a.dtype) for name, a in case.arrays.items()}]
+
     dtypes = {name: case.arrays[name].dtype.name for name in op.dtype_choices}
     scalars = {name: case.scalars[name] for name in op.choices}
-    arrays = fill_inputs(op, Recipe(case.dims, scalars, dtypes, seed=2**32)).arrays
-    fits = all(arrays[name].dtype == array.dtype for name, array in case.arrays.items())
-    return arrays if fits else case.arrays
+    decoys = (fill_inputs(op, Recipe(case.dims, scalars, dtypes, seed=s)) for s in DECOY_SEEDS)
+    return next((decoy for decoy in decoys if outline(decoy) == outline(case)), case).arrays
 
 
 def graph_of(op: Op, grad: tuple[str, ...], case: Case, **dims: int) -> Graph:
     """The reference traced at a case's shapes, or with some of its `dims` changed."""
-    sizes = {**case.dims, **case.scalars, **dims}
-    types = tuple((n, (op.arrays[n].shape(sizes), a.dtype)) for n, a in case.arrays.items())
+    shapes = op.shapes({**case.dims, **case.scalars, **dims})
+    types = tuple((n, (shapes.get(n, a.shape), a.dtype)) for n, a in case.arrays.items())
     # With their spellings, since 1, 1.0 and True are equal but do not trace alike.
     return _trace(op, grad, types, tuple((n, repr(v), v) for n, v in case.scalars.items()))
 
@@ -134,12 +163,10 @@ def _trace(
     spelt_scalars: tuple[tuple[str, str, Any], ...],
 ) -> Graph:
     scalars = {name: value for name, _, value in spelt_scalars}
-    try:
+    with about(op.name):
         graph = trace(
             lambda arrays: op.reference(arrays | scalars), dict(types), grad, _loops.get(op, True)
         )
-    except DeclarationError as error:
-        raise DeclarationError(f"{op.name}: {error}") from None
     _loops.setdefault(op, graph.has_loops)
     return graph
 

@@ -9,12 +9,14 @@ from itertools import cycle, zip_longest
 from typing import Any
 
 from oracle.declare.inputs import Array
-from oracle.declare.subject import LAYOUTS
+from oracle.declare.results import cotangent_key
+from oracle.declare.subject import COTANGENT_LAYOUTS
 from oracle.dtypes import dtype_name
 from oracle.errors import DeclarationError
 
 from .case import Recipe
 from .domain import Domain
+from .fill import fill_inputs, graph_of
 from .indices import index_families
 from .values import families_of
 
@@ -67,13 +69,15 @@ class _Plan:
             if isinstance(spec, Array)
         }
         self.choices: dict[str, Sequence[Any]] = {**domain.op.choices, **domain.subject.dtypes}
+        strided = [*domain.op.arrays, *domain.subject.out]
+        self.allowed = {name: domain.subject.layouts_of(name) for name in strided}
         self.decks: dict[str, list[Any]] = {}
 
     def values(self) -> Iterator[Recipe]:
         """Each family with each dtype and scalar, in all inputs at once and in each alone."""
         hands = cycle([self._hand(self._small_steps) for _ in range(HANDS)])
         families = dict.fromkeys(family for own in self.families.values() for family in own)
-        for family, hand in zip(families or ["normal"], hands, strict=False):
+        for family, hand in zip(families or ["normal"] * HANDS, hands, strict=False):
             takers = [name for name, own in self.families.items() if family in own]
             alone = [([name], base) for name, base in zip(takers, cycle(hand)) if len(takers) > 1]
             for names, base in [(takers, base) for base in hand] + alone:
@@ -81,12 +85,12 @@ class _Plan:
 
     def layouts(self) -> Iterator[Recipe]:
         """Each layout in each array alone, then in all that take it."""
-        allowed, bases = (
-            self.domain.subject.layouts,
-            cycle(self._hand(lambda: self._steps(STRIDED))),
-        )
-        for layout in (layout for layout in LAYOUTS if layout != "contiguous"):
-            takers = [name for name, own in allowed.items() if layout in own]
+        hand = self._hand(lambda: self._steps(STRIDED))
+        for recipe in hand[:1]:
+            self._add_cotangents(recipe)
+        bases = cycle(hand)
+        for layout in COTANGENT_LAYOUTS[1:]:
+            takers = [name for name, own in self.allowed.items() if layout in own]
             for names, base in zip(
                 [[name] for name in takers] + [takers] * bool(takers), bases, strict=False
             ):
@@ -110,7 +114,7 @@ class _Plan:
 
     def anything(self) -> Recipe | None:
         values = {name: self.rng.choice(own) for name, own in self.families.items()}
-        allowed = self.domain.subject.layouts.items()
+        allowed = self.allowed.items()
         layouts = {n: self.rng.choice(own) for n, own in allowed if self.rng.random() < 0.3}
         steps = {name: int(2 ** self.rng.uniform(0, 10)) for name in self.domain.op.dims}
         for _ in range(8):
@@ -122,6 +126,13 @@ class _Plan:
 
     def seed(self) -> int:
         return self.rng.getrandbits(32)
+
+    def _add_cotangents(self, recipe: Recipe) -> None:
+        """They take layouts too, but only a trace tells which there are."""
+        op, subject = self.domain.op, self.domain.subject
+        if subject.grad:
+            graph = graph_of(op, subject.grad, fill_inputs(op, recipe))
+            self.allowed |= {n: subject.layouts_of(n) for n in map(cotangent_key, graph.cotangents)}
 
     def _edges_of(self, name: str) -> Iterator[Recipe | None]:
         choices = self.domain.op.choices.items()
@@ -161,7 +172,7 @@ class _Plan:
         return self.decks[name].pop()
 
     def _recipe(
-        self, steps: Mapping[str, int], fixed: Mapping[str, int] = {}, **rest: Mapping[str, str]
+        self, steps: Mapping[str, int], fixed: Mapping[str, int] = {}, **rest: Any
     ) -> Recipe | None:
         """One with the `fixed` sizes, and others about `steps` long, if the domain has one."""
         op = self.domain.op

@@ -11,7 +11,7 @@ Shape = tuple[int, ...]
 
 def index_families(spec: Array) -> list[str]:
     families = ["normal", "ends", "sorted", *["repeats"] * (not spec.unique)]
-    return families + ["no_sentinels", "all_sentinels"] * (spec.sentinel is not None)
+    return families + ["no_sentinels", "all_sentinels"] * _scatters_sentinels(spec)
 
 
 def make_indices(
@@ -25,9 +25,13 @@ def make_indices(
     indices = (_distinct if spec.unique else _any)(rng, rows, family, count)
     if family == "sorted":
         indices = np.sort(indices)
-    if spec.sentinel is not None and family != "no_sentinels":
-        indices = np.where(rng.random(rows) < 0.2, spec.sentinel, indices)
+    if _scatters_sentinels(spec) and family != "no_sentinels":
+        indices[rng.random(rows) < 0.2] = spec.sentinel
     return indices.astype(dtype).reshape(shape)
+
+
+def _scatters_sentinels(spec: Array) -> bool:
+    return spec.sentinel is not None and not spec.used
 
 
 def _any(rng: np.random.Generator, shape: Shape, family: str, count: int) -> np.ndarray:

@@ -33,6 +33,8 @@ def place(layout: str, shape: Shape) -> Placement:
             strides = tuple(2 * step for step in contiguous.strides)
         case "unaligned":
             return Placement(contiguous.strides, offset=1)
+        case "broadcast":  # one element, as in the cotangent of a sum
+            strides = (0,) * len(shape)
         case "far":
             return _far(shape) or contiguous
         case _:

@@ -68,7 +68,7 @@ def _shapes(
 ) -> dict[str, tuple[int, ...]]:
     sizes = {**case.dims, **case.scalars, dim: size}
     outputs = graph_of(op, grad, case, **{dim: size}).outputs
-    inputs = {name: spec.shape(sizes) for name, spec in op.arrays.items()}
+    inputs = op.shapes(sizes)
     return inputs | {f"out:{name}": node.shape for name, node in outputs.items()}
 
 

@@ -57,10 +57,11 @@ def admits(allowed: Value, got: np.ndarray, signed_zeros: bool = False) -> np.nd
 
 
 def _compare(expected: Expected, name: str, sample: Sample) -> Miss | None:
-    allowed, got = expected.allowed[name], sample.values
+    allowed, counts, got = expected.allowed[name], expected.counts(name), sample.values
     if sample.indices is not None:
         allowed = _repeated(allowed, sample.indices, sample.axis)
-    wrong = ~admits(allowed, got, expected.zeros_have_signs(name))
+        counts = np.take(counts, sample.indices, sample.axis, mode="wrap")
+    wrong = counts & ~admits(allowed, got, expected.zeros_have_signs(name))
     if not wrong.any():
         return None
 
@@ -80,7 +81,13 @@ def _compare(expected: Expected, name: str, sample: Sample) -> Miss | None:
         text += ", or nan"
     exact = expected.tolerances[name].rule == "exact"
     return Miss(
-        name, int(wrong.sum()), got.size, tuple(index), _number(values[at], got.dtype), text, exact
+        name,
+        int(wrong.sum()),
+        int(counts.sum()),
+        tuple(index),
+        _number(values[at], got.dtype),
+        text,
+        exact,
     )
 
 

@@ -1,6 +1,5 @@
 """Whether the cases that passed could have failed."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -19,26 +18,33 @@ class Evidence:
 
     proven: set[str] = field(default_factory=set)
     matter: set[str] = field(default_factory=set)  # outputs that were not always truly zero
+    hidden: dict[str, bool] = field(default_factory=dict)  # whether masks left nothing of it
     elements: int = 0
     overflowed: int = 0  # elements that proved nothing
 
     @property
     def unproven(self) -> list[str]:
-        return sorted(self.matter - self.proven)
+        return self._never_specified or sorted(self.matter - self.proven)
+
+    @property
+    def _never_specified(self) -> list[str]:
+        return [name for name, always in self.hidden.items() if always]
 
     def add(self, expected: Expected, outputs: Iterable[str]) -> None:
         with np.errstate(all="ignore"):
             for name in outputs:
-                allowed = expected.allowed[name]
-                self.elements += math.prod(expected.graph.outputs[name].shape)
+                allowed, counts = expected.allowed[name], expected.counts(name)
+                self.elements += int(np.count_nonzero(counts))
+                if counts.size:
+                    self.hidden[name] = self.hidden.get(name, True) and not counts.any()
                 if isinstance(allowed, Interval):
-                    self.overflowed += int(overflowed(allowed).sum())
+                    self.overflowed += int((overflowed(allowed) & counts).sum())
                 if name not in self.proven:
                     self._weigh(expected, name, Interval.of(allowed))
 
     def _weigh(self, expected: Expected, name: str, allowed: Interval) -> None:
         # NaN that must be there rules out zero too, but says nothing of the other elements.
-        numbers = ~allowed.must_be_nan
+        numbers = ~allowed.must_be_nan & expected.counts(name)
         if (numbers & ~admits(allowed, np.zeros(allowed.low.shape))).any():
             self.proven.add(name)
             return
@@ -52,6 +58,8 @@ class Evidence:
 
     @property
     def reason(self) -> str:
+        if self._never_specified:
+            return f"`where` left no element of {', '.join(self.unproven)} to judge, in any case"
         return (
             f"zeros would have passed for {', '.join(self.unproven)}: the envelope is wider than "
             "the values. Try other input ranges, or a steadier formula in the reference."

@@ -1,7 +1,7 @@
 """What each output may be, under its own tolerance."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -15,13 +15,17 @@ from oracle.envelope.interval import Interval, Value
 
 @dataclass(frozen=True, eq=False)
 class Expected:
-    """`skipped_casts` are casts of the reference to leave out, to try an explanation."""
+    """`skipped_casts` are casts of the reference to leave out, to try an explanation.
+
+    `specified` holds a mask for each output of which only some elements count.
+    """
 
     graph: Graph
     arrays: Mapping[str, np.ndarray]
     cotangents: Mapping[str, np.ndarray]
     tolerances: Mapping[str, Tolerance]
     skipped_casts: Collection[Node] = ()
+    specified: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def allowed(self) -> dict[str, Value]:
@@ -31,6 +35,10 @@ class Expected:
     @cached_property
     def true(self) -> dict[str, np.ndarray]:
         return true_values(self.graph, self._inputs)
+
+    def counts(self, output: str) -> np.ndarray:
+        """Which of an output's elements are judged."""
+        return np.broadcast_to(self.specified.get(output, True), self.graph.outputs[output].shape)
 
     def zeros_have_signs(self, output: str) -> bool:
         """JAX builds a gradient by adding to +0, which loses a sign that the maths keeps."""

@@ -1,6 +1,6 @@
 """What a check found. These are also the records of the JSON report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -20,6 +20,23 @@ class Failure:
     shrink_seconds: float | None
     case_file: str | None = None
     command: str | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    configs: dict[str, str] = field(default_factory=dict)  # by autotuned kernel
+
+    def lines(self) -> Iterator[str]:
+        layouts = dict(self.layouts)
+        inputs = [f"{n} {text} {layouts.pop(n, '')}".strip() for n, text in self.arrays.items()]
+        inputs += [f"{name} {layout}" for name, layout in layouts.items()]  # buffers, cotangents
+        yield "   ".join(inputs + [f"{name}={value}" for name, value in self.scalars.items()])
+        if self.params:
+            yield "with params " + ", ".join(f"{n}={value}" for n, value in self.params.items())
+        for kernel, config in self.configs.items():
+            yield f"with {kernel}'s config {config}"
+        kind = "" if self.kind == "value" else f"{self.kind.replace('_', ' ')}: "
+        yield kind + self.message
+        yield from self.hints
+        if self.command:
+            yield f"again: {self.command}"
 
 
 @dataclass(frozen=True)
@@ -44,6 +61,8 @@ class Result:
     refused: dict[str, int] = field(default_factory=dict)  # cases, by layout
     left_out: list[Note] = field(default_factory=list)
     sampled: list[Note] = field(default_factory=list)
+    tried: dict[str, tuple[int, int]] = field(default_factory=dict)  # so many, of so many
+    unchecked: list[str] = field(default_factory=list)  # claims, each with the reason
     overflowed: int = 0
     seconds: float = 0.0
 

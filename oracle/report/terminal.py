@@ -70,11 +70,16 @@ class Terminal:
         for op, checks in found.items():
             self.say((op.name, "bold"), f"   gradients of {', '.join(op.grad)}" * bool(op.grad))
             for name, spec in op.inputs.items():
-                self.say(f"  {name}: {spec}")
+                self.say(f"  {name}: {spec}", ", written in place" * (name in op.writes))
+            for name, output in op.outputs.items():
+                self.say(f"  output {name}: {output}")
             if op.dims:
                 self.say("  sizes: ", ", ".join(f"{name} {dim}" for name, dim in op.dims.items()))
             for subject in (check.subject for check in checks):
                 facts = [subject.framework, *(f"needs {r}" for r in subject.requires)]
+                facts += [f"{len(subject.params)} sets of params"] * any(subject.params)
+                facts += [f"same bits as {subject.same_bits_as}"] * bool(subject.same_bits_as)
+                facts += [f"claims {claim}" for claim in subject.claims]
                 self.say(
                     "  subject ",
                     (subject.name, "bold"),

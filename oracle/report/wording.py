@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from oracle.judge.verdict import Failure, Note, Result
+from oracle.judge.verdict import Note, Result
+
+_TUNINGS = {"params": "sets of params", "configs": "autotune configs"}
 
 
 def headline(result: Result) -> str:
@@ -20,22 +22,8 @@ def headline(result: Result) -> str:
 
 
 def details(result: Result) -> list[str]:
-    lines = _failure(result.failure) if result.failure else _coverage(result)
+    lines = result.failure.lines() if result.failure else _coverage(result)
     return [line for text in lines for line in text.splitlines()]
-
-
-def _failure(failure: Failure) -> Iterator[str]:
-    layouts = dict(failure.layouts)
-    inputs = [
-        f"{name} {text} {layouts.pop(name, '')}".strip() for name, text in failure.arrays.items()
-    ]
-    inputs += [f"{name} {layout}" for name, layout in layouts.items()]  # of output buffers
-    yield "   ".join(inputs + [f"{name}={value}" for name, value in failure.scalars.items()])
-    kind = "" if failure.kind == "value" else f"{failure.kind.replace('_', ' ')}: "
-    yield kind + failure.message
-    yield from failure.hints
-    if failure.command:
-        yield f"again: {failure.command}"
 
 
 def _coverage(result: Result) -> Iterator[str]:
@@ -43,6 +31,9 @@ def _coverage(result: Result) -> Iterator[str]:
         yield result.reason
     if result.domain:
         yield f"only for: {'; '.join(result.domain)}"
+    for what, (tried, total) in result.tried.items():
+        yield f"tried {tried} of {total} {_TUNINGS[what]}"
+    yield from (f"not checked: {claim}" for claim in result.unchecked)
     if result.refused:
         counts = ", ".join(f"{layout} ({count})" for layout, count in result.refused.items())
         yield f"refused layouts: {counts}"

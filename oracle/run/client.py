@@ -9,12 +9,13 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
 from oracle.errors import OracleError, is_users
 
-from .messages import Job, Open, Outcome, Problem, Ready, Working
+from .messages import Job, Open, Outcome, Problem, Ready, Tuned, Working
 
 START_SECONDS = 300
 MOST_TIMEOUTS = 30  # that a case may last while the interpreter keeps finishing programs
@@ -36,6 +37,7 @@ class Worker:
         self._arguments = [framework, device or ""]
         self._opened: Open | None = None
         self._process: subprocess.Popen[bytes] | None = None
+        self._tuned: dict[str, Tuned] = {}  # in the case that is running, by kernel
         self._start()
 
     def open(self, request: Open | None) -> Ready | Problem:
@@ -52,6 +54,7 @@ class Worker:
             answer = self.open(self._opened)
             if isinstance(answer, Problem):
                 raise OracleError(f"a new worker cannot load the subject again: {answer.message}")
+        self._tuned = {}
         self._send(job)
 
     def has_answered(self) -> bool:
@@ -61,9 +64,9 @@ class Worker:
         answer = self._receive(timeout)
         outcome = Outcome(problem=answer) if isinstance(answer, Problem) else answer
         # After these, the process's memory or its device cannot be trusted.
-        if outcome.problem and outcome.problem.kind in ("crash", "out_of_bounds"):
+        if outcome.problem and outcome.problem.kind in ("crash", "out_of_bounds", "cuda_graph"):
             self.stop()
-        return outcome
+        return replace(outcome, tuned=tuple(self._tuned.values()))
 
     def stop(self) -> None:
         if self._process:
@@ -102,7 +105,10 @@ class Worker:
         give_up = time.monotonic() + MOST_TIMEOUTS * timeout
         try:
             while time.monotonic() < give_up and self._connection.poll(timeout):
-                if not isinstance(answer := self._connection.recv(), Working):
+                answer = self._connection.recv()
+                if isinstance(answer, Tuned):
+                    self._tuned[answer.kernel] = answer
+                elif not isinstance(answer, Working):
                     return answer
             problem = Problem("hang", f"no result after {timeout:g} s")
         except (EOFError, OSError):

@@ -1,30 +1,28 @@
 """Running one case, with every check that needs no expected values."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from oracle.declare.op import Op
-from oracle.declare.results import match_result
-from oracle.declare.subject import Caller, Subject
-from oracle.dtypes import stands_for
+from oracle.declare.subject import Subject
 from oracle.errors import describe
 
+from . import autotune
 from .frameworks import Framework
 from .interpreter import budget
-from .memory import Buffer, sample
+from .memory import sample
 from .messages import Job, Outcome, Problem, Stop
 from .poison import POISONS, pattern
-
-Outputs = dict[str, Any]
+from .stage import Outputs, Stage
 
 
 def run_guarded(framework: Framework, op: Op, subject: Subject, job: Job) -> Outcome:
     budget.begin(job.budget)
+    autotune.begin(job.tuning.config)
     try:
-        results = _Run(framework, Caller(subject.function, op.reference.names), subject, job).all()
+        results = _Run(framework, op, subject, job).all()
         samples = [
             {name: sample(framework, result[name], spec) for name, spec in job.outputs.items()}
             for result in results
@@ -42,16 +40,25 @@ def run_guarded(framework: Framework, op: Op, subject: Subject, job: Job) -> Out
 
 
 class _Run:
-    def __init__(self, framework: Framework, caller: Caller, subject: Subject, job: Job) -> None:
-        self.framework, self.caller, self.subject, self.job = framework, caller, subject, job
-        self.inputs = {name: Buffer(framework, spec) for name, spec in job.inputs.items()}
-        self.out = {name: Buffer(framework, job.outputs[o]) for name, o in job.buffers.items()}
-        self.cotangents = {
-            name: Buffer(framework, replace(job.outputs[name], layout="contiguous"))
-            for name in job.cotangents
-        }
+    def __init__(self, framework: Framework, op: Op, subject: Subject, job: Job) -> None:
+        self.framework, self.subject, self.job = framework, subject, job
+        self.stage = Stage(framework, op, subject, job)
 
     def all(self) -> list[Outputs]:
+        """The results to judge: more than one only if the subject's bits may vary."""
+        results = self._eager()
+        if "cuda_graph" not in self.subject.claims or not self.framework.captures:
+            return results
+        replayed = self._replayed()
+        if not self.subject.deterministic:
+            return [*results, replayed]
+        for name, eager in results[0].items():
+            if (differs := replayed[name] != eager).any():
+                what = f"{self._count(name, differs)} differ from the eager result"
+                raise Stop("cuda_graph", f"replayed on new values, {what}", name)
+        return results
+
+    def _eager(self) -> list[Outputs]:
         """Run on the decoys, then twice on the case, under each poison in turn."""
         if self.job.decoys is not None:
             self._once(self.job.decoys, POISONS[1])
@@ -74,61 +81,28 @@ class _Run:
         raise Stop("stray_read", f"{what} depend on {cause}", name)
 
     def _once(self, values: Mapping[str, np.ndarray], poison: int) -> Outputs:
-        for name, buffer in self.inputs.items():
-            buffer.reset(poison, values[name])
-        for name, buffer in self.cotangents.items():
-            buffer.reset(poison, self.job.cotangents[name])
-        for buffer in self.out.values():
-            buffer.reset(poison)
-
+        self.stage.load(values, poison)
         budget.begin(self.job.budget)
         with self.framework.watch_allocations(poison):
-            outputs = self._call()
-        for name, buffer in self.inputs.items():
-            if name not in self.subject.mutates and not buffer.is_unchanged():
-                advice = f"if it may, declare mutates=[{name!r}]"
-                raise Stop("input_modified", f"it wrote to its input {name}; {advice}")
-        cotangents = {f"the cotangent of {name}": b for name, b in self.cotangents.items()}
-        for name, buffer in {**self.inputs, **self.out, **cotangents}.items():
-            if not buffer.surroundings_are_intact():
-                raise Stop("out_of_bounds", f"it wrote outside the elements of {name}")
+            outputs = self.stage.call()
+        self.stage.require_intact()
         return outputs
 
-    def _call(self) -> Outputs:
-        inputs, out, cotangents = (
-            {name: self.framework.typed(b.array, b.spec.dtype) for name, b in buffers.items()}
-            for buffers in (self.inputs, self.out, self.cotangents)
-        )
-        names = [name for name in self.job.outputs if not name.startswith("grad:")]
-        outputs: Outputs = {}
-
-        def forward(arrays: Mapping[str, Any]) -> Outputs:
-            result = self.caller({**arrays, **self.job.scalars}, **out)
-            if out:
-                return {self.job.buffers[name]: buffer for name, buffer in out.items()}
-            try:
-                return match_result(result, names)
-            except ValueError as error:
-                raise Stop("shape", str(error)) from None
-
-        # Each output is copied as it comes, since a backward pass may overwrite it.
-        for name, array in self.framework.call(forward, inputs, self.subject.grad, cotangents):
-            if name in self.job.outputs:
-                outputs[name] = self._checked(name, array)
+    def _replayed(self) -> Outputs:
+        """Capture a call on the decoys. Replay it on them, and then on the case."""
+        decoys = self.job.decoys or self.job.values
+        self.stage.load(decoys, POISONS[1])
+        try:
+            outputs, replay = self.framework.capture(self.stage.call)
+        except Exception as error:
+            if self.framework.classify(error) == "out_of_memory":
+                raise
+            raise Stop("cuda_graph", f"it cannot be captured: {describe(error)}") from None
+        for values, poison in (decoys, POISONS[1]), (self.job.values, POISONS[0]):
+            self.stage.load(values, poison)
+            replay()
+            self.stage.require_intact()
         return outputs
-
-    def _checked(self, name: str, array: Any) -> Any:
-        spec = self.job.outputs[name]
-        if not self.framework.is_array(array):
-            raise Stop("shape", f"{name} is {type(array).__name__}, not an array", name)
-        bits, dtype = self.framework.snapshot(array)
-        if tuple(bits.shape) != spec.shape:
-            raise Stop(
-                "shape", f"{name} has shape {list(bits.shape)}, not {list(spec.shape)}", name
-            )
-        if not stands_for(dtype, spec.dtype):
-            raise Stop("dtype", f"{name} is {dtype}, not {spec.dtype}", name)
-        return bits
 
     def _require_written(self, name: str, first: Any, second: Any) -> None:
         width = first.itemsize

@@ -17,14 +17,19 @@ class Buffer:
     """`array` is the elements, as the framework's integers of the same width."""
 
     def __init__(self, framework: Framework, spec: Spec) -> None:
-        self.framework, self.spec = framework, spec
+        self.framework, self.dtype, seen = framework, spec.dtype, spec
+        # No framework writes through a stride of 0, so the one element is held as a scalar.
+        self.spec = spec = Spec((), spec.dtype) if spec.layout == "broadcast" else spec
         shape, width = spec.shape, spec.dtype.itemsize
         placement = place(spec.layout, shape)
         strides, far = placement.strides, placement.far_axis
         reaches = [(size - 1) * step for size, step in zip(shape, strides, strict=True)]
         span = placement.offset + sum(reaches) + 1 if math.prod(shape) else 0
         memory = framework.allocate(span + 2 * GUARD, width, sparse=far is not None)
-        self.array = framework.view(memory, shape, strides, GUARD + placement.offset)
+        self._elements = framework.view(memory, shape, strides, GUARD + placement.offset)
+        self.array = framework.view(
+            memory, seen.shape, place(seen.layout, seen.shape).strides, GUARD + placement.offset
+        )
         self._watched = memory
         if far is not None:  # only the surroundings of each row
             band = min(GUARD, (strides[far] - (span - reaches[far])) // 2, 2**20 // shape[far])
@@ -37,26 +42,28 @@ class Buffer:
         self._watched[...] = self._poison
         if values is None:
             return
+        if not self.spec.shape:
+            values = values.reshape(-1)[:1].reshape(())
         self._written = self.framework.upload(as_bits(values))
         axis, done = self.spec.axis, self.spec.period
         if axis is None:
-            self.array[...] = self._written
+            self._elements[...] = self._written
             return
-        self.array[_along(axis, 0, done)] = self._written
+        self._elements[_along(axis, 0, done)] = self._written
         while (more := min(done, self.spec.shape[axis] - done)) > 0:
-            self.array[_along(axis, done, done + more)] = self.array[_along(axis, 0, more)]
+            self._elements[_along(axis, done, done + more)] = self._elements[_along(axis, 0, more)]
             done += more
 
     def is_unchanged(self) -> bool:
         axis, period = self.spec.axis, self.spec.period
         if axis is None:
-            return not (self.array != self._written).any()
-        start = self.array[_along(axis, 0, period)]
-        return not ((start != self._written).any() or _breaks(self.array, axis, period).any())
+            return not (self._elements != self._written).any()
+        start = self._elements[_along(axis, 0, period)]
+        return not ((start != self._written).any() or _breaks(self._elements, axis, period).any())
 
     def surroundings_are_intact(self) -> bool:
         """Whether nothing but the elements was written. It destroys them, so ask last."""
-        self.array[...] = self._poison
+        self._elements[...] = self._poison
         return not (self._watched != self._poison).any()
 
 
@@ -71,7 +78,7 @@ def sample(framework: Framework, array: Any, spec: Spec) -> Sample:
         odd = odd[np.linspace(0, len(odd) - 1, period).astype(int)]
     indices = np.unique(np.concatenate([np.arange(period), odd, [spec.shape[axis] - 1]]))
     taken = array[(*(slice(None),) * axis, framework.upload(indices))]
-    return Sample(framework.download(taken).view(dtype), indices, axis)
+    return Sample(framework.download(taken).view(dtype), indices, axis, period)
 
 
 def _breaks(array: Any, axis: int, period: int) -> Any:

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from oracle.generate.case import Tuning
+
 # Problems that are no fault of the kernel's.
 EXCUSES = {
     "missing",  # a device or module that the subject needs
     "declaration",  # the worker cannot load it
     "unsupported",  # by Triton's interpreter
-    "refused",  # an unusual layout
+    "refused",  # an unusual layout, or any case by a trusted function
     "out_of_memory",
     "too_large",  # for the sweep
     "over_budget",  # in the interpreter, over many programs
@@ -32,6 +34,7 @@ class Open:
 class Ready:
     device: str
     accelerated: bool
+    captures: bool  # CUDA graphs
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,16 @@ class Spec:
 class Job:
     """One case. With `decoys`, the subject first runs on those, in the same buffers."""
 
-    inputs: Mapping[str, Spec]
+    inputs: Mapping[str, Spec]  # and cotangents
     values: Mapping[str, np.ndarray]
     decoys: Mapping[str, np.ndarray] | None
     scalars: Mapping[str, Any]
     outputs: Mapping[str, Spec]
     buffers: Mapping[str, str]  # the output for each `out` parameter
+    scratch: Mapping[str, Spec]
     cotangents: Mapping[str, np.ndarray]
+    specified: Mapping[str, np.ndarray]  # the masks of those outputs that have one
+    tuning: Tuning
     budget: int | None  # the steps that Triton's interpreter may take in one call
 
 
@@ -66,6 +72,13 @@ class Sample:
     values: np.ndarray
     indices: np.ndarray | None = None
     axis: int = 0
+    length: int = 0  # of a period
+
+    @property
+    def period(self) -> np.ndarray:
+        """The whole output, or its first period."""
+        whole = self.indices is None
+        return self.values if whole else np.take(self.values, range(self.length), self.axis)
 
 
 @dataclass(frozen=True)
@@ -83,12 +96,22 @@ class Working:
 
 
 @dataclass(frozen=True)
+class Tuned:
+    """An autotuned kernel is about to run one of its `choices`. It is sent ahead of any crash."""
+
+    kernel: str
+    config: str
+    choices: int
+
+
+@dataclass(frozen=True)
 class Outcome:
     """`results` has more than one entry only for a subject whose bits may vary."""
 
     results: list[Mapping[str, Sample]] = field(default_factory=list)
     problem: Problem | None = None
     steps: int = 0  # that Triton's interpreter took in one call
+    tuned: tuple[Tuned, ...] = ()
 
 
 class Stop(BaseException):

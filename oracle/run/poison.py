@@ -4,6 +4,7 @@
 POISONS = (0xFF, 0x7B)
 
 GUARD = 8192  # elements on each side of an array
+MOST_WATCHED = 64  # allocations in one call; watching one keeps its memory from being reused
 
 
 def pattern(poison: int, width: int) -> int:

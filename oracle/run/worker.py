@@ -15,6 +15,7 @@ from oracle.declare.subject import Subject
 from oracle.declare.targets import load
 from oracle.errors import OracleError, describe
 
+from . import autotune
 from .frameworks import Framework, start
 from .guard import run_guarded
 from .interpreter import budget
@@ -51,7 +52,7 @@ def _serve(connection: Connection, framework: Framework) -> None:
             last_beat = time.monotonic()
             connection.send(Working())
 
-    budget.on_progress = beat
+    budget.on_progress, autotune.on_choice = beat, connection.send
     opened: tuple[Op, Subject] | None = None
     while True:
         request = connection.recv()
@@ -61,7 +62,7 @@ def _serve(connection: Connection, framework: Framework) -> None:
             continue
         try:
             opened = _open(framework, request) if request else None
-            connection.send(Ready(framework.device, framework.accelerated))
+            connection.send(Ready(framework.device, framework.accelerated, framework.captures))
         except Stop as stop:
             connection.send(stop.problem)
 
@@ -69,7 +70,7 @@ def _serve(connection: Connection, framework: Framework) -> None:
 def _open(framework: Framework, request: Open) -> tuple[Op, Subject]:
     try:
         op = next(op for op in load(request.source) if op.name == request.op)
-        subject = next(subject for subject in op.subjects if subject.name == request.subject)
+        subject = next(s for s in (*op.subjects, *op.trusted) if s.name == request.subject)
     except StopIteration:
         raise Stop("declaration", "its file declares other ops when it is loaded again") from None
     except OracleError as error:

@@ -1,5 +1,6 @@
 """One subject on one case."""
 
 from .trial import Attempt, Trial
+from .twin import Twin
 
-__all__ = ["Attempt", "Trial"]
+__all__ = ["Attempt", "Trial", "Twin"]

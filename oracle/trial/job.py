@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from oracle.declare.results import cotangent_key
 from oracle.declare.targets import Check
+from oracle.dtypes import DTYPES
 from oracle.errors import DeclarationError
 from oracle.generate.case import Case
 from oracle.generate.fill import buffers, decoy_for, graph_of
@@ -32,13 +34,26 @@ def job_for(check: Check, case: Case, decoy: bool, budget: int | None) -> Job:
         # A gradient that sums over a repeated dimension cannot be told from a sample.
         if not (case.repeat and name.startswith("grad:") and f"out:{name}" not in axes)
     }
+    inputs = {name: spec(name, x.shape, x.dtype, name) for name, x in case.arrays.items()}
+    for name, x in case.cotangents.items():
+        inputs[cotangent_key(name)] = spec(f"out:{name}", x.shape, x.dtype, cotangent_key(name))
+    sizes = {**case.full_dims, **case.scalars, **subject.params[case.tuning.params]}
+    scratch = {
+        name: Spec(
+            x.shape(sizes), case.arrays[x.dtype_of].dtype if x.dtype_of else DTYPES[x.dtypes[0]]
+        )
+        for name, x in subject.scratch.items()
+    }
     return Job(
-        inputs={n: spec(n, x.shape, x.dtype, n) for n, x in case.arrays.items()},
+        inputs=inputs,
         values=case.arrays,
         decoys=decoy_for(op, case) if decoy else None,
         scalars=case.scalars,
         outputs=outputs,
         buffers=given,
+        scratch=scratch,
         cotangents=case.cotangents,
+        specified=case.specified,
+        tuning=case.tuning,
         budget=budget,
     )

@@ -13,9 +13,11 @@ from oracle.generate.repeat import make_case
 from oracle.judge.compare import first_miss
 from oracle.judge.expected import Expected, leading_dtype
 from oracle.run.client import Worker
-from oracle.run.messages import EXCUSES, Outcome, Problem, Sample
+from oracle.run.messages import EXCUSES, Outcome, Problem, Sample, Tuned
 
 from .job import job_for
+from .trusted import allowed_to_differ, loosened
+from .twin import Twin
 
 # How many cases with a long loop are run to the end all the same, to show that it has one.
 PATIENCE = 3
@@ -27,6 +29,7 @@ class Attempt:
     expected: Expected
     problem: Problem | None
     result: Mapping[str, Sample] = field(default_factory=dict)
+    tuned: tuple[Tuned, ...] = ()
 
     @property
     def failed(self) -> bool:
@@ -46,6 +49,7 @@ class Trial:
     timeout: float
     budget: int | None = None
     steps: int = 0  # the most that the interpreter took in one call
+    twin: Twin | None = None
     _patience: int = PATIENCE
 
     @property
@@ -58,37 +62,54 @@ class Trial:
     def expect(self, case: Case) -> Expected:
         graph, subject, dtype = self.graph(case), self.check.subject, leading_dtype(case.arrays)
         tolerances = {n: self.policy.tolerance(subject.name, dtype, n) for n in graph.outputs}
-        return Expected(graph, case.arrays, case.cotangents, tolerances)
+        if subject.trusted:
+            tolerances = {name: loosened(own, graph) for name, own in tolerances.items()}
+        return Expected(graph, case.arrays, case.cotangents, tolerances, specified=case.specified)
 
     def follow(self, recipe: Recipe) -> Attempt:
         return self.attempt(make_case(self.domain, recipe))
 
     def attempt(
-        self, case: Case, decoy: bool = True, meanwhile: Callable[[], object] = lambda: None
+        self,
+        case: Case,
+        decoy: bool = True,
+        meanwhile: Callable[[], object] = lambda: None,
+        expected: Expected | None = None,
     ) -> Attempt:
-        """`meanwhile` is other work for this process, to do while the worker is busy."""
-        attempt = self._judge(case, decoy, self.budget, meanwhile)
+        """`meanwhile` is other work for this process, to do while the worker is busy.
+
+        `expected` saves working the envelope out again, for the same values under another tuning.
+        """
+        expected = expected or self.expect(case)
+        attempt = self._judge(case, expected, decoy, self.budget, meanwhile)
         if attempt.problem and attempt.problem.kind == "long_loop" and self._patience:
-            attempt = self._judge(case, decoy, None)
+            attempt = self._judge(case, expected, decoy, None)
             self._patience -= not attempt.failed
-        if attempt.problem and attempt.problem.kind == "exception":
+        problem = attempt.problem
+        if (
+            problem
+            and self.check.subject.trusted
+            and allowed_to_differ(self.check.op, case, problem)
+        ):
+            return replace(attempt, problem=replace(problem, kind="refused"))
+        if problem and problem.kind == "exception":
             usual = with_layouts(self.check.subject, self.graph(case), case, {})
             if usual.layouts != case.layouts:
                 # The exception is a refusal only if the layout is what caused it.
-                again = self._judge(usual, decoy, self.budget)
+                again = self._judge(usual, expected, decoy, self.budget)
                 if again.failed:
                     return again
-                return replace(attempt, problem=replace(attempt.problem, kind="refused"))
+                return replace(attempt, problem=replace(problem, kind="refused"))
         return attempt
 
     def _judge(
         self,
         case: Case,
+        expected: Expected,
         decoy: bool,
         budget: int | None,
         meanwhile: Callable[[], object] = lambda: None,
     ) -> Attempt:
-        expected = self.expect(case)
         self.worker.submit(job_for(self.check, case, decoy, budget))
         try:
             meanwhile()
@@ -99,7 +120,12 @@ class Trial:
             raise
         outcome: Outcome = self.worker.outcome(self.timeout)
         self.steps = max(self.steps, outcome.steps)
+        attempt = Attempt(case, expected, outcome.problem, tuned=outcome.tuned)
         for result in outcome.results:
+            attempt = replace(attempt, result=result)
             if miss := first_miss(expected, result):
-                return Attempt(case, expected, Problem("value", str(miss), miss.output), result)
-        return Attempt(case, expected, outcome.problem, *outcome.results[:1])
+                return replace(attempt, problem=Problem("value", str(miss), miss.output))
+        if self.twin and attempt.result:
+            problem = self.twin.difference(case, attempt.result, self.timeout, budget)
+            return replace(attempt, problem=problem)
+        return attempt

@@ -52,10 +52,13 @@ def test_any_text_is_a_shape_or_a_clear_error(text):
         (lambda: oracle.op(inputs=X)(lambda y: y), "unknown parameter 'x'"),
         (lambda: oracle.op(inputs={"x": Array("n", dtype_of="x")})(identity), "dtype_of"),
         (
-            lambda: oracle.op(inputs=X)(identity).subject(framework="pytorch"),
+            lambda: oracle.op(inputs=X)(identity).subject(framework="pytorch")(identity),
             "did you mean 'torch'",
         ),
-        (lambda: oracle.op(inputs=X)(identity).subject(framework="jax", out=["y"]), "out must"),
+        (
+            lambda: oracle.op(inputs=X)(identity).subject(framework="jax", out=["y"])(identity),
+            "out must",
+        ),
         (
             lambda: oracle.op(inputs=X)(identity).subject(framework="numpy")(lambda: 0),
             "cannot be called",

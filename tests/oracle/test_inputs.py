@@ -1,5 +1,7 @@
 """Indices, ragged lengths, unused slots and whole cases that a function builds."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -72,3 +74,89 @@ def test_a_files_indices_are_checked(tmp_path, indices, words):
 def test_a_wrong_input_says_what_is_wrong(declare, words):
     with pytest.raises(DeclarationError, match=words):
         declare()
+
+
+def test_unused_slots_hold_nan_or_the_sentinel(tmp_path):
+    def live(lengths, k):
+        return np.arange(k) < lengths
+
+    inputs = {
+        "x": Array("n k", ["bfloat16", "float32"], used=live),
+        "i": Array("n k", index_of="n", sentinel=-1, used=live),
+        "lengths": Array("n 1", ["int32"], range=(0, "k")),
+    }
+    op = oracle.op(inputs=inputs, dims={"n": Dim(max=4), "k": Dim(max=9)})(lambda x, i, lengths: x)
+    domain = Domain(op, op.subject(framework="numpy")(lambda x, i, lengths: x))
+    for recipe in gate_recipes(domain, seed=0, count=40):
+        arrays = fill_inputs(op, recipe).arrays
+        used = live(arrays["lengths"], recipe.dims["k"])
+        assert (np.isnan(arrays["x"]) == ~used).all() and ((arrays["i"] == -1) == ~used).all()
+
+    arrays = {"x": np.float32([[1, np.nan]]), "i": np.int32([[0, 7]])}
+    for length in 1, 2:
+        save_file(arrays | {"lengths": np.int32([[length]])}, tmp_path / str(length))
+    assert cases_in(op, read_case_file(tmp_path / "1"))
+    with pytest.raises(OracleError, match="x holds nan"):
+        cases_in(op, read_case_file(tmp_path / "2"))
+
+
+BUILT = """
+def graph(rng, dims):
+    edges = np.argwhere(rng.random((dims.nodes, dims.nodes)) < 0.5)
+    return {"x": rng.standard_normal(dims.nodes, np.float32), "edges": edges, "rate": 0.5}
+
+@op(build=graph, dims={"nodes": Dim(min=2, max=40)})
+def gather(x, edges, rate): return rate * x[edges[:, 1]]
+
+def state(rng, dims): return {"x": rng.standard_normal((dims.n, dims.n), np.float32), "steps": dims.n}
+
+@op(build=state, dims={"n": Dim()})
+def step(x, steps): return x * steps
+"""
+
+
+def test_built_cases_are_shrunk_laid_out_and_saved(gate, tmp_path):
+    source = BUILT + """
+@gather.subject(framework="numpy")
+def right(x, edges, rate): return rate * x[edges[:, 1]]
+@step.subject(framework="numpy")
+def unbounded(x, steps): return x * steps
+@step.subject(framework="numpy")
+def from_eleven(x, steps): return x * min(steps, 10)
+@step.subject(framework="numpy")
+def dense(x, steps): return x.ravel("K").reshape(x.shape) * steps
+cache = {}
+@step.subject(framework="numpy")
+def cached(x, steps): return cache.setdefault((x.ctypes.data, x.shape), x * steps)
+"""  # fmt: skip
+    found = gate(source, cases=30)
+    assert found.wrong == {"from_eleven": "value", "dense": "value", "cached": "stale"}
+    assert found["unbounded"].left_out  # it was never built, at 16385 x 16385
+    assert found["dense"].failure.layouts == {"x": "transposed"}
+    failure = found["from_eleven"].failure
+    assert (failure.dims, failure.scalars) == ({"n": 11}, {"steps": 11})
+
+    save_file({"x": np.ones((12, 12), np.float32), "steps": np.array(12)}, tmp_path / "plain")
+    for path, size in (Path(failure.case_file), 11), (tmp_path / "plain", 12):
+        again = gate(source, subjects=["from_eleven"], files=[read_case_file(path)])
+        assert again["from_eleven"].failure.dims == {"n": size}
+
+
+def test_a_built_op_is_listed(write, cli):
+    listing = cli("list", write(BUILT)).stdout
+    assert "edges: built, int64 of rank 2" in listing and "rate: built, a scalar" in listing
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({}, "either inputs or build"),
+        ({"build": lambda rng, dims: [1]}, "not a dict"),
+        ({"build": lambda rng, dims: {"x": np.ones(dims.n)}}, "build fails at {}"),
+        ({"inputs": {"x": Array("n", used=lambda m: m)}}, "in x's used"),
+        ({"inputs": {"x": Array("n", ["int8"], used=lambda n: True)}}, "no NaN and no sentinel"),
+    ],
+)
+def test_a_wrong_op_says_what_is_wrong(options, words):
+    with pytest.raises(DeclarationError, match=words):
+        oracle.op(**options)(lambda x: x)

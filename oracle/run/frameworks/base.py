@@ -2,16 +2,17 @@
 
 import mmap
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
-from oracle.dtypes import as_bits
+from oracle.dtypes import as_bits, stands_for
 
 Arrays = Mapping[str, Any]
 Forward = Callable[[Arrays], dict[str, Any]]
+Captured = tuple[dict[str, Any], Callable[[], None]]
 
 ALIGNMENT = 512  # bytes, as a GPU's allocator gives
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
@@ -39,6 +40,7 @@ class Framework:
     device = "cpu"
     accelerated = False
     capability: int | None = None  # CUDA's, such as 90
+    captures = False  # whether it can capture a CUDA graph here
 
     def allocate(self, count: int, width: int, sparse: bool) -> Any:
         return host_memory(count, width, sparse)
@@ -62,16 +64,29 @@ class Framework:
     def is_array(self, value: Any) -> bool:
         return hasattr(value, "__array__") and hasattr(value, "dtype")
 
+    def stands_for(self, found: str, wanted: np.dtype) -> bool:
+        """Whether an output has the dtype that it should."""
+        return stands_for(found, wanted)
+
     def snapshot(self, array: Any) -> tuple[Any, str]:
         """A copy of a subject's array as bits, and the name of its dtype."""
         copy = np.array(array, order="C")
         return (as_bits(copy) if copy.itemsize <= 8 else copy), copy.dtype.name
 
     def call(
-        self, forward: Forward, inputs: Arrays, grad: tuple[str, ...], cotangents: Arrays
+        self,
+        forward: Forward,
+        inputs: Arrays,
+        grad: tuple[str, ...],
+        cotangents: Arrays,
+        writable: Collection[str],
     ) -> Iterator[tuple[str, Any]]:
-        """The outputs by name, and after them the gradients."""
+        """The outputs by name, and after them the gradients. `writable` inputs may change."""
         yield from forward(inputs).items()
+
+    def capture(self, call: Callable[[], dict[str, Any]]) -> Captured:
+        """Record a call in a CUDA graph. Each replay refreshes the arrays that it returned."""
+        raise NotImplementedError
 
     def watch_allocations(self, poison: int) -> AbstractContextManager[None]:
         """Poison the memory that a subject allocates for itself."""

@@ -1,7 +1,7 @@
 """JAX subjects. Their arrays cannot be written to or strided, so the guards stay on the host."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import jax
@@ -25,7 +25,12 @@ class Adapter(Framework):
             self.capability = int(capability) if capability.isdigit() else None
 
     def call(
-        self, forward: Forward, inputs: Arrays, grad: tuple[str, ...], cotangents: Arrays
+        self,
+        forward: Forward,
+        inputs: Arrays,
+        grad: tuple[str, ...],
+        cotangents: Arrays,
+        writable: Collection[str],
     ) -> Iterator[tuple[str, Any]]:
         wide = jax.enable_x64.value or any(x.dtype == np.float64 for x in inputs.values())
         with jax.enable_x64(wide), jax.default_device(self._device):

@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 
 from ..messages import Stop
-from ..poison import GUARD
+from ..poison import GUARD, MOST_WATCHED
 
 _FILLS = ("empty", "zeros", "ones", "full")
 _ALLOCATORS: list[tuple[Any, str]] = [
     (torch, name) for fill in _FILLS for name in (fill, f"{fill}_like")
 ]
 _ALLOCATORS += [(Tensor, f"new_{fill}") for fill in _FILLS] + [(torch, "empty_strided")]
-_MOST_WATCHED = 64  # allocations in one call; watching one keeps its memory from being reused
 
 
 class Allocations:
@@ -51,7 +50,7 @@ class Allocations:
             memory = self._full(
                 [size + 2 * band], self._poison, dtype=torch.uint8, device=self._device
             )
-            if len(self._bands) < 2 * _MOST_WATCHED:
+            if len(self._bands) < 2 * MOST_WATCHED:
                 self._bands += [memory[:band], memory[-band:]]
             with torch.no_grad():
                 values = tensor.detach()

@@ -3,7 +3,7 @@
 import importlib.util
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -11,12 +11,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import autotune
 from ..messages import Stop
-from .base import Arrays, Forward, Framework, host_memory
+from .base import Arrays, Captured, Forward, Framework, host_memory
 from .torch_allocations import Allocations
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _DEVICE_FAULT = re.compile(r"CUDA error|Triton Error \[CUDA\]|CUDA_ERROR|HIP error")
+
+
+class _Writable(torch.autograd.Function):
+    """A leaf's own memory, as a tensor that autograd lets a subject change in place."""
+
+    @staticmethod
+    def forward(context: Any, leaf: Tensor, same_memory: Tensor) -> Tensor:
+        context.mark_dirty(same_memory)
+        return same_memory
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient, None
 
 
 class Adapter(Framework):
@@ -31,6 +45,7 @@ class Adapter(Framework):
         self.device, self.accelerated = self._device.type, self._device.type != "cpu"
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
+            self.captures, self._side_stream = not interpreting, torch.cuda.Stream()
             major, minor = torch.cuda.get_device_capability()
             self.device, self.capability = (
                 f"cuda ({torch.cuda.get_device_name()})",
@@ -40,6 +55,8 @@ class Adapter(Framework):
             from ..interpreter.install import install
 
             install()
+        if importlib.util.find_spec("triton"):
+            autotune.install()
 
     def allocate(self, count: int, width: int, sparse: bool) -> Tensor:
         if self.accelerated:
@@ -69,10 +86,19 @@ class Adapter(Framework):
         return copy, str(array.dtype).removeprefix("torch.")
 
     def call(
-        self, forward: Forward, inputs: Arrays, grad: tuple[str, ...], cotangents: Arrays
+        self,
+        forward: Forward,
+        inputs: Arrays,
+        grad: tuple[str, ...],
+        cotangents: Arrays,
+        writable: Collection[str],
     ) -> Iterator[tuple[str, Any]]:
-        varied = [inputs[name].requires_grad_() for name in grad]
-        outputs = forward(inputs)
+        varied = [inputs[name].detach().requires_grad_() for name in grad]
+        tracking = {
+            name: _Writable.apply(leaf, inputs[name]) if name in writable else leaf
+            for name, leaf in zip(grad, varied, strict=True)
+        }
+        outputs = forward({**inputs, **tracking})
         yield from outputs.items()
         if not grad:
             return
@@ -87,6 +113,24 @@ class Adapter(Framework):
             materialize_grads=True,
         )
         yield from ((f"grad:{name}", x) for name, x in zip(grad, gradients, strict=True))
+
+    def capture(self, call: Callable[[], dict[str, Any]]) -> Captured:
+        graph, failure = torch.cuda.CUDAGraph(), None
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._side_stream):  # libraries set up each stream on first use
+            call()
+        torch.cuda.synchronize()
+        try:
+            with torch.cuda.graph(graph, stream=self._side_stream):
+                try:
+                    outputs = call()
+                except Exception as error:
+                    failure = error
+                    raise
+        except Exception as error:
+            # Ending a broken capture raises as well, and says less than what broke it.
+            raise failure or error from None
+        return outputs, graph.replay
 
     def watch_allocations(self, poison: int) -> AbstractContextManager[None]:
         return self._allocations.watched(poison)

@@ -1,0 +1,5 @@
+version: 1
+ops:
+  fp8_matmul:
+    matmul: {accumulate_bits: 14}
+    why: Hopper's FP8 units keep about 14 bits of the running sum.

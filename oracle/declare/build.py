@@ -1,0 +1,111 @@
+"""An op whose cases a function builds whole. Its inputs are learnt from a few small calls."""
+
+import math
+import random
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from oracle.dtypes import DTYPES
+from oracle.errors import DeclarationError, describe
+
+from .dims import Dim
+from .inputs import BuiltArray, BuiltScalar, Scalar
+from .shapes import OfSizes, Sizes
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+class Builder:
+    def __init__(
+        self, function: Callable[..., Any], dims: Mapping[str, Dim], where: OfSizes | None
+    ) -> None:
+        if not callable(function):
+            raise DeclarationError(f"build must be a function of (rng, dims), not {function!r}")
+        if any(dim.independent for dim in dims.values()):
+            raise DeclarationError("a built case cannot be sampled, so no Dim is independent")
+        self._function, self._dims, self._where = function, dims, where
+        self._base = self._small_sizes()
+        first = self._build(np.random.default_rng(0), self._base)
+        self._shapes = _shapes(first)
+        self.inputs = {
+            name: BuiltArray(value) if name in self._shapes else BuiltScalar()
+            for name, value in first.items()
+        }
+
+    def __call__(self, rng: np.random.Generator, dims: Mapping[str, int]) -> dict[str, Any]:
+        built = self._build(rng, dims)
+        if built.keys() != self.inputs.keys() or _shapes(built).keys() != self._shapes.keys():
+            raise DeclarationError(
+                f"build must give the same arrays and scalars at {dict(dims)} as at {self._base}"
+            )
+        return built
+
+    def elements(self, dims: Mapping[str, int]) -> int:
+        """About how many a case would hold. To build it and count might exhaust the memory."""
+
+        def grown(name: str, dim: str) -> float:
+            ratio = dims[dim] / max(self._base[dim], 1)
+            if dim not in self._doubled:
+                return ratio
+            before, after = (max(math.prod(s[name]), 1) for s in (self._shapes, self._doubled[dim]))
+            return ratio ** max(round(math.log2(after / before)), 0)
+
+        return sum(
+            int(math.prod(shape) * math.prod(grown(name, dim) for dim in dims))
+            for name, shape in self._shapes.items()
+        )
+
+    def dims_in(self, arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
+        """The dimensions that are the length of some axis."""
+        return {
+            dim: length
+            for dim, doubled in self._doubled.items()
+            for name, shape in self._shapes.items()
+            for before, after, length in zip(shape, doubled[name], arrays[name].shape, strict=False)
+            if (before, after) == (self._base[dim], 2 * self._base[dim])
+        }
+
+    @cached_property
+    def _doubled(self) -> dict[str, Shapes]:
+        """The shapes when each dimension alone is twice as long, where it may be."""
+        sizes = {dim: {**self._base, dim: 2 * size} for dim, size in self._base.items()}
+        rng = np.random.default_rng(0)
+        return {dim: _shapes(self(rng, own)) for dim, own in sizes.items() if self._admits(own)}
+
+    def _small_sizes(self) -> dict[str, int]:
+        rng = random.Random(0)
+        for attempt in range(4000):
+            steps = [3] if attempt == 0 else range(2 + attempt // 20)
+            sizes = {name: dim.near_least(rng.choice(steps)) for name, dim in self._dims.items()}
+            if self._admits(sizes):
+                return sizes
+        raise DeclarationError("found no sizes that satisfy its dims and where")
+
+    def _admits(self, sizes: Mapping[str, int]) -> bool:
+        allowed = all(dim.admits(sizes[name], {}) for name, dim in self._dims.items())
+        return allowed and (not self._where or self._where(sizes))
+
+    def _build(self, rng: np.random.Generator, dims: Mapping[str, int]) -> dict[str, Any]:
+        try:
+            built = self._function(rng, Sizes(dims))
+            if not isinstance(built, Mapping):
+                raise DeclarationError(f"it returns {type(built).__name__}, not a dict of inputs")
+            return {name: _as_input(name, value) for name, value in built.items()}
+        except Exception as error:
+            raise DeclarationError(f"build fails at {dict(dims)}: {describe(error)}") from None
+
+
+def _as_input(name: str, value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, Scalar):
+        return value
+    if (array := np.asarray(value)).dtype.name not in DTYPES:
+        raise DeclarationError(f"{name} is neither a scalar nor an array of real numbers")
+    return array
+
+
+def _shapes(built: Mapping[str, Any]) -> Shapes:
+    return {name: value.shape for name, value in built.items() if isinstance(value, np.ndarray)}

@@ -1,0 +1,101 @@
+"""Calling a user's functions, each with the arguments that its parameters ask for."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from inspect import Parameter
+from typing import Any
+
+from oracle.errors import DeclarationError
+
+from .results import cotangent_key
+
+COTANGENT_PREFIXES = ("grad_", "d_", "d")
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):  # a builtin
+        return inspect.signature(lambda *args, **kwargs: None)
+
+
+class Caller:
+    """Passes inputs by name where a function has all their names, and otherwise in order."""
+
+    def __init__(self, function: Callable[..., Any], names: list[str]) -> None:
+        self.function, self.names = function, names
+        self.signature = signature_of(function)
+        parameters = self.signature.parameters
+        self.by_name = all(
+            name in parameters and parameters[name].kind != Parameter.POSITIONAL_ONLY
+            for name in names
+        )
+
+    def __call__(self, inputs: Mapping[str, Any], /, **extra: Any) -> Any:
+        return self._apply(self.function, inputs, extra)
+
+    def check(self, who: str, extra: Sequence[str] = ()) -> None:
+        """Raise unless a call with these extra keywords would fit."""
+        try:
+            self._apply(self.signature.bind, dict.fromkeys(self.names), dict.fromkeys(extra))
+        except TypeError as error:
+            passed = ", ".join([*self.names, *extra])
+            raise DeclarationError(f"{who} cannot be called with ({passed}): {error}") from None
+
+    def takes(self, keyword: str) -> bool:
+        parameters = self.signature.parameters
+        return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+    @property
+    def renamed(self) -> dict[str, str]:
+        """The input that each parameter receives, where they are passed in order."""
+        parameters = () if self.by_name else self.signature.parameters
+        return dict(zip(parameters, self.names, strict=False))
+
+    def _apply(self, to: Callable[..., Any], inputs: Mapping[str, Any], extra: Any) -> Any:
+        if self.by_name:
+            return to(**inputs, **extra)
+        return to(*(inputs[name] for name in self.names), **extra)
+
+
+class ByName:
+    """A function that is given whichever of the things on offer its parameters name."""
+
+    def __init__(self, function: Callable[..., Any], option: str) -> None:
+        if not callable(function):
+            raise DeclarationError(f"{option} must be a function, not {function!r}")
+        self.function = function
+        self.parameters = {
+            name: parameter
+            for name, parameter in signature_of(function).parameters.items()
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        }
+        self.required = [name for name, p in self.parameters.items() if p.default is p.empty]
+
+    def __call__(self, offered: Mapping[str, Any]) -> Any:
+        given = {name: offered[name] for name in self.parameters if name in offered}
+        unnamed = [n for n in given if self.parameters[n].kind is Parameter.POSITIONAL_ONLY]
+        return self.function(*[given.pop(name) for name in unnamed], **given)
+
+
+class Backward(ByName):
+    """A raw backward kernel. It may call the inputs what its forward pass calls them."""
+
+    def __init__(self, function: Callable[..., Any], forward: Caller) -> None:
+        super().__init__(function, "backward")
+        self._renamed = forward.renamed
+
+    def sources(self, offered: Collection[str], outputs: Sequence[str]) -> dict[str, str]:
+        """What each parameter receives. Those with other names take the cotangents, in order."""
+        known = {p + name: cotangent_key(name) for p in COTANGENT_PREFIXES for name in outputs}
+        known |= {name: name for name in offered} | self._renamed
+        sources = {name: known[name] for name in self.parameters if name in known}
+        others = [name for name in self.required if name not in known]
+        left = [key for key in map(cotangent_key, outputs) if key not in sources.values()]
+        if len(others) != len(left) and (others or len(left) == len(outputs)):
+            names = [*offered, *(COTANGENT_PREFIXES[0] + name for name in outputs)]
+            raise DeclarationError(
+                f"cannot tell what backward({', '.join(self.parameters)}) asks for. It needs a "
+                f"cotangent, and its parameters may be any of: {', '.join(dict.fromkeys(names))}"
+            )
+        return sources | dict(zip(others, left, strict=False))

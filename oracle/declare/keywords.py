@@ -1,0 +1,40 @@
+"""What a subject is given beside its op's inputs: scratch buffers, and tuning values."""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
+
+from oracle.errors import DeclarationError
+
+from .inputs import Array
+
+
+def scratch_arrays(scratch: Any) -> dict[str, Array]:
+    """Each is an Array, a shape of float32, or (shape, dtype)."""
+    if not isinstance(scratch, Mapping):
+        raise DeclarationError(f'scratch is a dict such as {{"sums": "rows"}}, not {scratch!r}')
+    arrays = {}
+    for name, spec in scratch.items():
+        if not isinstance(spec, Array):
+            spec = Array(*spec) if isinstance(spec, tuple) and len(spec) == 2 else Array(spec)
+        if len(spec.dtypes) > 1:
+            raise DeclarationError(f"the scratch {name} takes one dtype, or else dtype_of")
+        arrays[name] = spec
+    return arrays
+
+
+def param_sets(params: Any) -> tuple[dict[str, Any], ...]:
+    """Every combination of a dict's lists, or a list of dicts as it stands."""
+    sets = params
+    if isinstance(params, Mapping) and all(map(_is_list, params.values())):
+        sets = [dict(zip(params, values, strict=True)) for values in product(*params.values())]
+    if not _is_list(sets) or not all(isinstance(one, Mapping) for one in sets):
+        raise DeclarationError(
+            f'params is lists by name, as in {{"BLOCK": [64, 128]}}, or a list of dicts, '
+            f"not {params!r}"
+        )
+    return tuple(map(dict, sets))
+
+
+def _is_list(values: Any) -> bool:
+    return isinstance(values, Sequence) and not isinstance(values, str) and len(values) > 0

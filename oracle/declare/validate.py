@@ -1,0 +1,125 @@
+"""What can be found wrong with a declaration before its reference is traced."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from oracle.dtypes import DTYPES, is_float
+from oracle.errors import DeclarationError, unknown
+
+from .dims import Dim
+from .inputs import Array, BuiltArray, Derived, Input
+from .outputs import Output
+from .results import is_cotangent
+from .subject import CLAIMS, FRAMEWORKS, Subject
+
+if TYPE_CHECKING:
+    from .op import Op
+
+
+@contextmanager
+def about(who: str) -> Iterator[None]:
+    """Say whose declaration an error is in."""
+    try:
+        yield
+    except DeclarationError as error:
+        raise DeclarationError(f"{who}: {error}") from None
+
+
+def require_known(what: str, names: Iterable[Any], known: Iterable[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise DeclarationError(unknown(what, name, known))
+
+
+def check_op(op: "Op") -> None:
+    _check_inputs(op)
+    _check_grad(op)
+    require_known("input in writes", op.writes, op.arrays)
+    for name, output in op.outputs.items():
+        if not isinstance(output, Output):
+            raise DeclarationError(f"outputs[{name!r}] is {output!r}, not an Output or Selection")
+        needs = output.where.required if output.where else ()
+        require_known(f"input or dimension in {name}'s where:", needs, [*op.inputs, *op.dims])
+    for example in op.examples:
+        require_known("name in examples", example, [*op.dims, *op.inputs])
+        if missing := [name for name in op.dims if not isinstance(example.get(name), int)]:
+            raise DeclarationError(f"the example {example} gives no size for {', '.join(missing)}")
+    op.reference.check("the reference")
+    parameters = op.reference.signature.parameters
+    unnamed = any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters.values())
+    if not op.reference.by_name and not unnamed:
+        require_known("parameter", op.inputs, parameters)
+
+
+def check_dims(op: "Op", dims: Mapping[str, Dim]) -> None:
+    require_known("dimension", dims, op.dims)
+    integers = [
+        name
+        for name, values in op.choices.items()
+        if all(type(value) is int and value > 0 for value in values)
+    ]
+    for name, dim in dims.items():
+        if not isinstance(dim, Dim):
+            raise DeclarationError(f"dims[{name!r}] must be an oracle.Dim, not {dim!r}")
+        if isinstance(dim.multiple_of, str):
+            require_known("integer OneOf in multiple_of", [dim.multiple_of], integers)
+
+
+def check_subject(op: "Op", subject: Subject) -> None:
+    require_known("framework", [subject.framework], FRAMEWORKS)
+    require_known("claim", subject.claims, CLAIMS)
+    require_known("input", [n for n in subject.mutates if not is_cotangent(n)], op.arrays)
+    check_dims(op, subject.dims)
+    if subject.framework == "jax" and (subject.out or subject.scratch):
+        raise DeclarationError("scratch and out must be written to, which a JAX array cannot be")
+    if subject.backward and not subject.grad:
+        raise DeclarationError("backward needs an op with grad=[...], and no grad=False")
+    if any(other.name == subject.name for other in op.subjects):
+        raise DeclarationError(f"two subjects are called {subject.name!r}; give one a name=")
+
+    tuned = dict.fromkeys(name for params in subject.params for name in params)
+    for name, count in Counter([*op.inputs, *subject.out, *subject.scratch, *tuned]).items():
+        if count > 1:
+            raise DeclarationError(f"scratch, params and out must be new parameters, not {name}")
+    for params in subject.params:
+        for name, spec in subject.scratch.items():
+            require_known(f"size in {name}:", spec.shape.names, [*op.dims, *op.choices, *params])
+            require_known(f"input in {name}'s dtype_of:", filter(None, [spec.dtype_of]), op.arrays)
+        subject.forward.check(f"the subject {subject.name}", subject.keywords(params))
+
+
+def _check_inputs(op: "Op") -> None:
+    earlier: list[str] = []
+    for name, spec in op.inputs.items():
+        if not isinstance(spec, Input):
+            raise DeclarationError(
+                f"input {name} is {spec!r}, not an Array, OneOf, Offsets, Derived or Size"
+            )
+        if isinstance(spec, Array) and spec.dtype_of:
+            arrays = [n for n in earlier if isinstance(op.inputs[n], Array)]
+            require_known(f"Array before {name}, in its dtype_of:", [spec.dtype_of], arrays)
+        if isinstance(spec, Array) and spec.used:
+            known = [*op.inputs, *op.dims]
+            require_known(f"input or dimension in {name}'s used:", spec.used.required, known)
+            if spec.sentinel is None and not _is_always_float(op, name):
+                raise DeclarationError(f"{name} has no NaN and no sentinel for its unused slots")
+        if isinstance(spec, Derived):
+            require_known(f"input before {name}:", spec.needs or (), {*earlier, *op.choices})
+        earlier.append(name)
+    if not op.arrays:
+        raise DeclarationError("it needs at least one array among its inputs")
+
+
+def _check_grad(op: "Op") -> None:
+    require_known("input in grad", op.grad, op.arrays)
+    for name in op.grad:
+        if not _is_always_float(op, name):
+            raise DeclarationError(f"{name} is not always a float, so it has no gradient")
+
+
+def _is_always_float(op: "Op", name: str) -> bool:
+    if isinstance(spec := op.arrays[name], BuiltArray):
+        return is_float(spec.dtype)
+    return all(is_float(DTYPES[d]) for d in op.dtype_choices.get(op.dtype_source(name), ()))

@@ -1,0 +1,65 @@
+"""The elements that count: an input's `used` slots, and the specified part of an output."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from oracle.declare.calls import ByName
+from oracle.declare.inputs import Array
+from oracle.declare.op import Op
+from oracle.envelope.graph import Graph
+from oracle.errors import DeclarationError, describe
+
+from .case import Case
+
+
+def used_slots(op: Op, name: str, known: Mapping[str, Any]) -> np.ndarray | None:
+    """`known` holds a case's inputs and dimensions."""
+    spec = op.arrays[name]
+    if not isinstance(spec, Array) or not spec.used:
+        return None
+    return _mask(f"{op.name}: {name}'s used", spec.used, known, known[name].shape)
+
+
+def with_unused_slots(op: Op, case: Case) -> Case:
+    """NaN, or an index array's sentinel, in each slot that is not used."""
+    arrays = dict(case.arrays)
+    for name, spec in op.arrays.items():
+        used = used_slots(op, name, {**case.dims, **case.scalars, **arrays})
+        if used is not None and isinstance(spec, Array):
+            filler = np.nan if spec.sentinel is None else spec.sentinel
+            arrays[name] = np.where(used, arrays[name], np.array(filler, arrays[name].dtype))
+    return replace(case, arrays=arrays)
+
+
+def with_specified(op: Op, graph: Graph, case: Case) -> Case:
+    """The outputs' masks. Nothing may depend on an unspecified element, so its cotangent is 0."""
+    known = {**case.dims, **case.scalars, **case.arrays}
+    masks = {
+        name: _mask(f"{op.name}: {name}'s where", output.where, known, graph.outputs[name].shape)
+        for name, output in op.outputs.items()
+        if output.where and name in graph.outputs
+    }
+    cotangents = {
+        name: np.where(masks[name], array, np.zeros((), array.dtype)) if name in masks else array
+        for name, array in case.cotangents.items()
+    }
+    return replace(case, specified=masks, cotangents=cotangents)
+
+
+def _mask(
+    who: str, function: ByName, known: Mapping[str, Any], shape: tuple[int, ...]
+) -> np.ndarray:
+    try:
+        mask = np.asarray(function(known))
+    except Exception as error:
+        raise DeclarationError(f"{who} fails: {describe(error)}") from None
+    pairs = zip(reversed(mask.shape), reversed(shape), strict=False)
+    if mask.dtype != bool or mask.ndim > len(shape) or any(a not in (1, b) for a, b in pairs):
+        raise DeclarationError(
+            f"{who} gives {mask.dtype}{list(mask.shape)}, not a bool mask that broadcasts to "
+            f"{list(shape)}"
+        )
+    return np.broadcast_to(mask, shape)

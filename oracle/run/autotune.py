@@ -1,0 +1,66 @@
+"""Triton's autotuner, made to run the config that the oracle chooses instead of the fastest."""
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from .messages import Tuned
+
+on_choice: Callable[[Tuned], None] = lambda tuned: None  # noqa: E731 - the worker replaces it
+
+_wanted = 0
+_last: dict[Any, Any] = {}  # the config that each kernel last ran in this case
+
+
+def begin(config: int) -> None:
+    """For one case, each autotuned kernel takes the config at this place in its list."""
+    global _wanted
+    _wanted = config
+    _last.clear()
+
+
+def install() -> None:
+    from triton.runtime.autotuner import Autotuner
+
+    Autotuner.run = _run
+
+
+def _run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    """Where the wanted config is pruned, or cannot be built, the next one stands in for it."""
+    named = tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    configs = list(tuner.configs)
+    kept = list(tuner.prune_configs(kwargs)) if len(configs) > 1 else configs
+    wanted = configs[_wanted % len(configs)]
+    start = kept.index(wanted) if wanted in kept else _wanted % len(kept)
+    candidates = kept[start:] + kept[:start]
+    is_first_launch = tuner not in _last
+    for config in candidates:
+        settings = config.all_kwargs()
+        if _last.get(tuner) is not config:
+            text = ", ".join(f"{name}={value}" for name, value in settings.items())
+            on_choice(Tuned(tuner.base_fn.__name__, text, max(len(configs), len(kept))))
+        _last[tuner] = tuner.best_config = config
+        # Triton applies reset_to_zero when it has just tuned, and never on a later launch.
+        if is_first_launch and len(configs) > 1:
+            tuner.pre_hook(named | kwargs | settings, reset_only=True)
+        if config.pre_hook:
+            config.pre_hook(named | kwargs | settings)
+        try:
+            return tuner.fn.run(*args, **kwargs, **settings)
+        except Exception as error:
+            if config is candidates[-1] or not _cannot_be_built(error):
+                raise
+    raise AssertionError("an autotuner has at least one config")
+
+
+def _cannot_be_built(error: BaseException | None) -> bool:
+    """The errors for which the autotuner passes a config over."""
+    from triton.compiler.errors import CompileTimeAssertionFailure
+    from triton.runtime.errors import OutOfResources, PTXASError
+
+    if error is None:
+        return False
+    # The interpreter meets a static assertion only as it runs, and wraps what that raises.
+    asserted = any("static_assert" in f.name for f in traceback.extract_tb(error.__traceback__))
+    skipped = isinstance(error, OutOfResources | CompileTimeAssertionFailure | PTXASError)
+    return skipped or asserted or _cannot_be_built(error.__cause__)

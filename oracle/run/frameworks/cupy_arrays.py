@@ -1,0 +1,141 @@
+"""CuPy subjects, and through them raw CUDA. CuPy has no FP8, so those arrays go as uint8."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import cupy
+import numpy as np
+
+from ..messages import Stop
+from ..poison import GUARD, MOST_WATCHED
+from .base import Arrays, Captured, Forward, Framework
+
+_BAND = 8 * GUARD  # bytes, since an allocator is not told the dtype
+
+
+class Adapter(Framework):
+    accelerated = captures = True
+
+    def __init__(self, device: str | None) -> None:
+        kind, _, index = (device or "cuda").partition(":")
+        try:
+            if kind != "cuda":
+                raise ValueError(kind)
+            self._device = cupy.cuda.Device(int(index or 0))
+            self._device.use()
+            name = cupy.cuda.runtime.getDeviceProperties(self._device.id)["name"].decode()
+        except (RuntimeError, ValueError):
+            raise Stop("missing", f"CuPy has no device {device or 'cuda'} here") from None
+        self.device, self.capability = f"cuda ({name})", int(self._device.compute_capability)
+        self._side_stream = cupy.cuda.Stream(non_blocking=True)
+        self._is_capturing = False
+
+    def allocate(self, count: int, width: int, sparse: bool) -> Any:
+        return cupy.empty(count, f"i{width}")
+
+    def view(
+        self, memory: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
+    ) -> Any:
+        width = memory.itemsize
+        steps = tuple(step * width for step in strides)
+        return cupy.ndarray(shape, memory.dtype, memory.data + offset * width, steps)
+
+    def upload(self, array: np.ndarray) -> Any:
+        return cupy.asarray(array)
+
+    def download(self, array: Any) -> np.ndarray:
+        return cupy.asnumpy(array)
+
+    def typed(self, bits: Any, dtype: np.dtype) -> Any:
+        return bits.view(np.uint8 if _is_fp8(dtype) else dtype)
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, cupy.ndarray)
+
+    def stands_for(self, found: str, wanted: np.dtype) -> bool:
+        return (found == "uint8" and _is_fp8(wanted)) or super().stands_for(found, wanted)
+
+    def snapshot(self, array: Any) -> tuple[Any, str]:
+        self._wait()
+        bits = array.view(f"i{array.itemsize}") if array.itemsize <= 8 else array
+        copy = bits.copy(order="C")
+        self._wait()
+        return copy, array.dtype.name
+
+    def call(
+        self,
+        forward: Forward,
+        inputs: Arrays,
+        grad: tuple[str, ...],
+        cotangents: Arrays,
+        writable: Collection[str],
+    ) -> Iterator[tuple[str, Any]]:
+        self._wait()
+        yield from forward(inputs).items()
+        self._wait()
+
+    def capture(self, call: Callable[[], dict[str, Any]]) -> Captured:
+        with self._side_stream as stream:
+            call()  # libraries set up each stream on first use
+            self._device.synchronize()
+            stream.begin_capture()
+            self._is_capturing = True
+            try:
+                outputs = call()
+            except BaseException:
+                with suppress(RuntimeError):  # it says less than what broke the capture
+                    stream.end_capture()
+                raise
+            finally:
+                self._is_capturing = False
+            graph = stream.end_capture()
+
+        def replay() -> None:
+            self._device.synchronize()
+            graph.launch(stream)
+            self._device.synchronize()
+
+        return outputs, replay
+
+    @contextmanager
+    def watch_allocations(self, poison: int) -> Iterator[None]:
+        """Every allocation passes through here, whichever function of CuPy's asks for it."""
+        allocate, bands = cupy.cuda.get_allocator(), list[Any]()
+
+        def guarded(size: int) -> Any:
+            if not size:
+                return allocate(size)
+            memory = allocate(size + 2 * _BAND)
+            memory.memset_async(poison, size + 2 * _BAND)
+            cupy.cuda.get_current_stream().synchronize()  # it may be used on another stream
+            if len(bands) < 2 * MOST_WATCHED:
+                bands.extend(cupy.ndarray(_BAND, np.uint8, memory + at) for at in (0, _BAND + size))
+            return memory + _BAND
+
+        with cupy.cuda.using_allocator(guarded):
+            yield
+        if any((band.get() != poison).any() for band in bands):
+            raise Stop("out_of_bounds", "it wrote outside an array that it allocated")
+
+    def classify(self, error: Exception) -> str:
+        try:
+            self._device.synchronize()
+        except RuntimeError:  # after a fault, every call to the device fails
+            return "crash"
+        return super().classify(error)
+
+    def release(self) -> None:
+        # A huge case must not keep the device's memory from other workers.
+        if (pool := cupy.get_default_memory_pool()).total_bytes() > 2**32:
+            with suppress(RuntimeError):  # the device has faulted, which the case reports
+                pool.free_all_blocks()
+
+    def _wait(self) -> None:
+        """For every stream, since a subject may launch on its own. A capture allows no waiting."""
+        if not self._is_capturing:
+            self._device.synchronize()
+
+
+def _is_fp8(dtype: np.dtype) -> bool:
+    return dtype.name.startswith("float8")

@@ -1,0 +1,138 @@
+"""A case's guarded buffers, and one call of the subject in them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from oracle.declare.op import Op
+from oracle.declare.results import cotangent_key, is_cotangent, match_gradients, match_result
+from oracle.declare.subject import Subject
+from oracle.dtypes import DTYPES, as_bits, is_wider
+
+from .frameworks import Framework
+from .memory import Buffer
+from .messages import Job, Stop
+
+Outputs = dict[str, Any]
+
+
+class Stage:
+    def __init__(self, framework: Framework, op: Op, subject: Subject, job: Job) -> None:
+        self._framework, self._op, self._subject, self._job = framework, op, subject, job
+        self._params = subject.params[job.tuning.params]
+        self._filled = {name: Buffer(framework, spec) for name, spec in job.inputs.items()}
+        empty = {**{name: job.outputs[o] for name, o in job.buffers.items()}, **job.scratch}
+        self._empty = {name: Buffer(framework, spec) for name, spec in empty.items()}
+        self._masks = {name: self._mask(name) for name in job.specified if name in job.outputs}
+
+    def load(self, values: Mapping[str, np.ndarray], poison: int) -> None:
+        """The inputs take these values, the cotangents the case's, and all else the poison."""
+        values = {**values, **{cotangent_key(n): x for n, x in self._job.cotangents.items()}}
+        for name, buffer in (self._filled | self._empty).items():
+            buffer.reset(poison, values.get(name))
+
+    def call(self) -> Outputs:
+        """A copy of each output, as bits, with zeros for its unspecified elements."""
+        subject, job, outputs = self._subject, self._job, Outputs()
+        filled, empty = (
+            {name: self._typed(buffer) for name, buffer in buffers.items()}
+            for buffers in (self._filled, self._empty)
+        )
+
+        def keep(results: Iterable[tuple[str, Any]]) -> None:
+            # Each is copied as it comes, since a backward pass may overwrite it.
+            outputs.update((n, self._copy(n, array)) for n, array in results if n in job.outputs)
+
+        def both_passes(arrays: Mapping[str, Any]) -> Outputs:
+            results = self._forward(arrays, empty)
+            keep(results.items())
+            written = {name: results[name] for name in self._op.writes}
+            return self._backward({**results, **arrays, **written, **empty})
+
+        if subject.backward:
+            keep(self._framework.call(both_passes, filled, (), {}, ()))
+            return outputs
+        cotangents = {name: filled.pop(cotangent_key(name)) for name in job.cotangents}
+        writable = [name for name in filled if subject.may_change(name)]
+        keep(
+            self._framework.call(
+                lambda arrays: self._forward(arrays, empty),
+                filled,
+                subject.grad,
+                cotangents,
+                writable,
+            )
+        )
+        return outputs
+
+    def require_intact(self) -> None:
+        """It destroys what the buffers hold."""
+        for name, buffer in self._filled.items():
+            if not self._subject.may_change(name) and not buffer.is_unchanged():
+                what = name if is_cotangent(name) else f"its input {name}"
+                advice = f"if it may, declare mutates=[{name!r}]"
+                raise Stop("input_modified", f"it wrote to {what}; {advice}")
+        for name, buffer in (self._filled | self._empty).items():
+            if not buffer.surroundings_are_intact():
+                raise Stop("out_of_bounds", f"it wrote outside the elements of {name}")
+
+    def _forward(self, arrays: Mapping[str, Any], empty: Mapping[str, Any]) -> Outputs:
+        subject, job = self._subject, self._job
+        offered = {**arrays, **job.scalars, **empty, **self._params}
+        result = subject.forward(
+            {name: offered[name] for name in subject.forward.names},
+            **{name: offered[name] for name in subject.keywords(self._params)},
+        )
+        names = [name for name in job.outputs if not name.startswith("grad:")]
+        try:
+            found = (
+                {output: empty[name] for name, output in job.buffers.items()}
+                if subject.out
+                else match_result(result, names, subject.writes)
+            )
+        except ValueError as error:
+            raise Stop("shape", str(error)) from None
+        # Autograd goes through a written input as the subject returns it, if it does.
+        return {name: found[name] if name in found else arrays[name] for name in names}
+
+    def _backward(self, arrays: Mapping[str, Any]) -> Outputs:
+        backward, offered = self._subject.backward, {**arrays, **self._job.scalars, **self._params}
+        assert backward is not None
+        sources = backward.sources(offered, list(self._job.cotangents))
+        result = backward({parameter: offered[name] for parameter, name in sources.items()})
+        try:
+            return match_gradients(result, self._subject.grad)
+        except ValueError as error:
+            raise Stop("shape", f"backward: {error}") from None
+
+    def _copy(self, name: str, array: Any) -> Any:
+        framework, spec, trusted = self._framework, self._job.outputs[name], self._subject.trusted
+        if name in self._subject.writes and not trusted:
+            array = self._typed(self._filled[name])
+        if not framework.is_array(array):
+            raise Stop("shape", f"{name} is {type(array).__name__}, not an array", name)
+        bits, dtype = framework.snapshot(array)
+        if tuple(bits.shape) != spec.shape:
+            raise Stop(
+                "shape", f"{name} has shape {list(bits.shape)}, not {list(spec.shape)}", name
+            )
+        if trusted and is_wider(dtype, spec.dtype):  # NumPy drifts into float64 unasked
+            rounded = framework.download(bits).view(DTYPES[dtype]).astype(spec.dtype)
+            bits = framework.upload(as_bits(rounded))
+        elif not framework.stands_for(dtype, spec.dtype):
+            raise Stop("dtype", f"{name} is {dtype}, not {spec.dtype}", name)
+        if name in self._masks:
+            bits *= self._masks[name]
+        return bits
+
+    def _typed(self, buffer: Buffer) -> Any:
+        return self._framework.typed(buffer.array, buffer.dtype)
+
+    def _mask(self, name: str) -> Any:
+        """Ones and zeros, repeated as the output is."""
+        spec = replace(self._job.outputs[name], dtype=np.dtype(np.int8), layout="contiguous")
+        buffer = Buffer(self._framework, spec)
+        buffer.reset(0, self._job.specified[name].astype(np.int8))
+        return buffer.array

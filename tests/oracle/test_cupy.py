@@ -1,0 +1,74 @@
+"""CuPy subjects."""
+
+import importlib.util
+
+import pytest
+
+HAS_CUPY = importlib.util.find_spec("cupy") is not None
+needs_cupy = pytest.mark.skipif(not HAS_CUPY, reason="needs CuPy")
+
+DOUBLE = """
+@op(inputs={"x": Array("rows cols", ["float32", "bfloat16"])}, dims={"rows": Dim(max=5), "cols": Dim(max=9)})
+def double(x):
+    return 2 * x
+
+def cp():
+    import cupy
+    return cupy
+"""
+
+
+@pytest.mark.skipif(HAS_CUPY, reason="needs CuPy to be missing")
+def test_without_cupy_it_is_not_run(gate):
+    result = gate(DOUBLE + "double.subject(framework='cupy')(lambda x: x + x)")["<lambda>"]
+    assert result.verdict == "not_run" and "`cupy` extra" in result.reason
+
+
+@pytest.mark.gpu
+@needs_cupy
+def test_right_subjects_pass_in_every_layout(gate):
+    found = gate(DOUBLE + """
+@double.subject(framework="cupy", claims=["cuda_graph"])
+def adds(x): return x + x
+
+@op(inputs={"x": Array("n", ["float8_e4m3fn"])})
+def reverse(x): return x[::-1]
+@reverse.subject(framework="cupy")
+def as_bytes(x): return x[::-1]
+""", cases=60)  # fmt: skip
+    assert not found.wrong and not found["adds"].refused and not found["adds"].unchecked
+
+
+@pytest.mark.gpu
+@needs_cupy
+def test_each_guard_names_its_kind(gate):
+    found = gate(DOUBLE + """
+ONE = {"rows": Dim(max=1), "cols": Dim(max=1)}
+cupy = double.subject(framework="cupy", dims=ONE, dtypes=["float32"], claims=["cuda_graph"])
+
+def poke(array, at):
+    source = 'extern "C" __global__ void poke(float* x, long long at) { x[at] = 0; }'
+    cp().RawKernel(source, "poke")((1,), (1,), (array, np.int64(at)))
+
+@cupy
+def value(x): return x + x + x
+@cupy
+def unwritten(x): return cp().empty_like(x)
+@cupy
+def input_modified(x):
+    x += x
+    return x
+@cupy
+def out_of_bounds(x):
+    poke(y := x + x, 1)
+    return y
+@cupy
+def crash(x):
+    poke(x, 2**40)
+    return x + x
+@cupy
+def cuda_graph(x):
+    cp().cuda.get_current_stream().synchronize()
+    return x + x
+""", cases=1)  # fmt: skip
+    assert found.wrong == {name: name for name in found}
