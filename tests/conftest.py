@@ -12,6 +12,7 @@ import torch
 from oracle.declare.targets import find_ops, select
 from oracle.engine import Settings, run_checks
 from oracle.run.interpreter.install import install
+from oracle.trial import Trial
 
 ROOT = Path(__file__).parents[1]
 HAS_GPU = torch.cuda.is_available()
@@ -61,6 +62,12 @@ def gate(tmp_path, write, monkeypatch):
         return Found({result.subject: result for result in results})
 
     return run
+
+
+@pytest.fixture
+def lasting_workers(monkeypatch):
+    """Replace a worker only after a crash. A new one takes seconds, and only `stale` needs it."""
+    monkeypatch.setattr(Trial, "start_afresh", lambda trial: None)
 
 
 class Found(dict):

@@ -13,7 +13,7 @@ from .dims import Dim
 from .inputs import Array, ArrayInput, Input, OneOf, Shaped, as_tuple, size_names
 from .keywords import param_sets, scratch_arrays
 from .narrowing import narrowed_dtypes, narrowed_layouts
-from .outputs import Output
+from .outputs import Output, Selection
 from .results import ANY_COTANGENT
 from .shapes import OfSizes
 from .subject import Subject
@@ -34,7 +34,7 @@ def op(
     examples: Sequence[Mapping[str, Any]] = (),
     grad: Sequence[str] = (),
     writes: Sequence[str] = (),
-    outputs: Mapping[str, Output] | None = None,
+    outputs: Mapping[str, Output | Selection] | None = None,
     agrees_with: Function | None = None,
 ) -> Callable[[Function], "Op"]:
     """Declare the decorated JAX function as an op's reference.
@@ -92,7 +92,7 @@ class Op:
         examples: Sequence[Mapping[str, Any]],
         grad: Sequence[str],
         writes: Sequence[str],
-        outputs: Mapping[str, Output],
+        outputs: Mapping[str, Output | Selection],
     ) -> None:
         if (inputs is None) == (build is None):
             raise DeclarationError("it takes either inputs or build")
@@ -211,6 +211,10 @@ class Op:
             for name, spec in self.arrays.items()
             if isinstance(spec, Array) and not spec.dtype_of
         }
+
+    @property
+    def selections(self) -> dict[str, Selection]:
+        return {name: own for name, own in self.outputs.items() if isinstance(own, Selection)}
 
     def dtype_source(self, name: str) -> str:
         """The input whose choice of dtype this one follows."""

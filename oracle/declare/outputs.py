@@ -14,24 +14,23 @@ class Output:
     `where` names inputs or dimensions, and returns a mask that broadcasts to the output.
     """
 
-    def __init__(self, *, where: Callable[..., Any] | None = None) -> None:
-        self.where = None if where is None else ByName(where, "where")
+    def __init__(self, *, where: Callable[..., Any]) -> None:
+        self.where = ByName(where, "where")
 
     def __str__(self) -> str:
-        return "specified in part" if self.where else "specified in full"
+        return "specified in part"
 
 
-class Selection(Output):
+class Selection:
     """The indices from a top-k, argmax or argsort, where any choice among near ties is right.
 
     With `ordered=False` the chosen indices may come in any order. Outputs that depend on the
     choice are judged by the kernel's own.
     """
 
-    def __init__(self, *, ordered: bool = True, where: Callable[..., Any] | None = None) -> None:
+    def __init__(self, *, ordered: bool = True) -> None:
         if not isinstance(ordered, bool):
             raise DeclarationError(f"ordered is True or False, not {ordered!r}")
-        super().__init__(where=where)
         self.ordered = ordered
 
     def __str__(self) -> str:

@@ -10,7 +10,7 @@ from oracle.errors import DeclarationError, unknown
 
 from .dims import Dim
 from .inputs import Array, BuiltArray, Derived, Input
-from .outputs import Output
+from .outputs import Output, Selection
 from .results import is_cotangent
 from .subject import CLAIMS, FRAMEWORKS, Subject
 
@@ -38,9 +38,9 @@ def check_op(op: "Op") -> None:
     _check_grad(op)
     require_known("input in writes", op.writes, op.arrays)
     for name, output in op.outputs.items():
-        if not isinstance(output, Output):
+        if not isinstance(output, Output | Selection):
             raise DeclarationError(f"outputs[{name!r}] is {output!r}, not an Output or Selection")
-        needs = output.where.required if output.where else ()
+        needs = output.where.required if isinstance(output, Output) else ()
         require_known(f"input or dimension in {name}'s where:", needs, [*op.inputs, *op.dims])
     for example in op.examples:
         require_known("name in examples", example, [*op.dims, *op.inputs])

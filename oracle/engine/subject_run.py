@@ -116,7 +116,7 @@ class SubjectRun:
             elif attempt.failed:
                 result.cases += 1
                 result.verdict, result.failure = "fail", self._failure(origin, attempt)
-                self._trial.worker.stop()  # a wrong kernel may have damaged it
+                self._trial.start_afresh()  # a wrong kernel may have damaged its worker
                 return
             elif problem.kind == "unsupported":
                 result.reason = problem.message

@@ -4,6 +4,7 @@ from oracle.declare.results import ANY_COTANGENT, cotangent_key, is_cotangent
 from oracle.declare.validate import about, require_known
 from oracle.dtypes import stands_for
 from oracle.envelope.evaluate import require_rules
+from oracle.envelope.selection import chooser
 from oracle.errors import DeclarationError
 from oracle.generate.case import Case
 from oracle.generate.fill import buffers, graph_of
@@ -20,6 +21,8 @@ def check_traced(trial: Trial, case: Case) -> None:
 
     with about(op.name):
         require_known("output", op.outputs, whole.outputs)
+        for name in op.selections:
+            chooser(graph, name)
         for name in op.writes:
             array, node = case.arrays[name], graph.outputs.get(name)
             if node is None:

@@ -65,7 +65,7 @@ def explain(
 
 def _is_stale(trial: Trial, attempt: Attempt) -> bool:
     for decoy in False, True:
-        trial.worker.stop()  # only a new process is sure to remember nothing
+        trial.start_afresh()
         if trial.attempt(attempt.case, decoy).failed != decoy:
             return False
     return True

@@ -9,6 +9,7 @@ import numpy as np
 from oracle.declare.calls import ByName
 from oracle.declare.inputs import Array
 from oracle.declare.op import Op
+from oracle.declare.outputs import Output
 from oracle.envelope.graph import Graph
 from oracle.errors import DeclarationError, describe
 
@@ -40,7 +41,7 @@ def with_specified(op: Op, graph: Graph, case: Case) -> Case:
     masks = {
         name: _mask(f"{op.name}: {name}'s where", output.where, known, graph.outputs[name].shape)
         for name, output in op.outputs.items()
-        if output.where and name in graph.outputs
+        if isinstance(output, Output) and name in graph.outputs
     }
     cotangents = {
         name: np.where(masks[name], array, np.zeros((), array.dtype)) if name in masks else array

@@ -9,7 +9,7 @@ from oracle.dtypes import as_bits, float_format, is_float
 from oracle.envelope.interval import Interval, Value
 from oracle.run.messages import Sample
 
-from .expected import Expected
+from .expected import Expected, WrongChoice
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,12 @@ class Miss:
         )
 
 
-def first_miss(expected: Expected, result: Mapping[str, Sample]) -> Miss | None:
+def first_miss(expected: Expected, result: Mapping[str, Sample]) -> Miss | WrongChoice | None:
+    followed = expected.following(result)
+    if isinstance(followed, WrongChoice):
+        return followed
     with np.errstate(all="ignore"):
-        misses = (_compare(expected, name, sample) for name, sample in result.items())
+        misses = (_compare(followed, name, sample) for name, sample in result.items())
         return next((miss for miss in misses if miss), None)
 
 

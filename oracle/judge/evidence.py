@@ -40,7 +40,10 @@ class Evidence:
                 if isinstance(allowed, Interval):
                     self.overflowed += int((overflowed(allowed) & counts).sum())
                 if name not in self.proven:
-                    self._weigh(expected, name, Interval.of(allowed))
+                    # A kernel's own choice is always allowed, so ask what was open to it.
+                    before = expected.before_choice
+                    source = before if before and name in before.selections else expected
+                    self._weigh(source, name, Interval.of(source.allowed[name]))
 
     def _weigh(self, expected: Expected, name: str, allowed: Interval) -> None:
         # NaN that must be there rules out zero too, but says nothing of the other elements.

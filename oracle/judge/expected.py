@@ -1,23 +1,38 @@
 """What each output may be, under its own tolerance."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from oracle.declare.outputs import Selection
 from oracle.declare.tolerances import Tolerance
 from oracle.dtypes import is_float
 from oracle.envelope.evaluate import envelope, exact_values, true_values
 from oracle.envelope.graph import Graph, Node, cotangent_key
 from oracle.envelope.interval import Interval, Value
+from oracle.envelope.selection import chooser, follow
+from oracle.run.messages import Sample
+
+
+@dataclass(frozen=True)
+class WrongChoice:
+    """A selection that no rounding of the scores could lead to."""
+
+    output: str
+    reason: str
+
+    def __str__(self) -> str:
+        return self.reason
 
 
 @dataclass(frozen=True, eq=False)
 class Expected:
     """`skipped_casts` are casts of the reference to leave out, to try an explanation.
 
-    `specified` holds a mask for each output of which only some elements count.
+    `specified` holds a mask for each output of which only some elements count. `selections` are
+    the choices still open to the kernel. Once they are followed, `before_choice` is how it was.
     """
 
     graph: Graph
@@ -26,6 +41,8 @@ class Expected:
     tolerances: Mapping[str, Tolerance]
     skipped_casts: Collection[Node] = ()
     specified: Mapping[str, np.ndarray] = field(default_factory=dict)
+    selections: Mapping[str, Selection] = field(default_factory=dict)
+    before_choice: "Expected | None" = None
 
     @cached_property
     def allowed(self) -> dict[str, Value]:
@@ -35,6 +52,21 @@ class Expected:
     @cached_property
     def true(self) -> dict[str, np.ndarray]:
         return true_values(self.graph, self._inputs)
+
+    def following(self, result: Mapping[str, Sample]) -> "Expected | WrongChoice":
+        """What is expected of a kernel that chose as in this result, if it may."""
+        if not self.selections:
+            return self
+        graph = self.graph
+        # One choice may be among what another has chosen, so they go in the reference's order.
+        for name in sorted(self.selections, key=lambda n: graph.nodes.index(chooser(graph, n))):
+            chosen, ordered = result[name].period, self.selections[name].ordered
+            with np.errstate(all="ignore"):
+                after = follow(graph, self._inputs, self.tolerances[name], name, chosen, ordered)
+            if isinstance(after, str):
+                return WrongChoice(name, after)
+            graph = after
+        return replace(self, graph=graph, selections={}, before_choice=self)
 
     def counts(self, output: str) -> np.ndarray:
         """Which of an output's elements are judged."""

@@ -64,7 +64,18 @@ class Trial:
         tolerances = {n: self.policy.tolerance(subject.name, dtype, n) for n in graph.outputs}
         if subject.trusted:
             tolerances = {name: loosened(own, graph) for name, own in tolerances.items()}
-        return Expected(graph, case.arrays, case.cotangents, tolerances, specified=case.specified)
+        return Expected(
+            graph,
+            case.arrays,
+            case.cotangents,
+            tolerances,
+            specified=case.specified,
+            selections=self.check.op.selections,
+        )
+
+    def start_afresh(self) -> None:
+        """The next case runs in a new process, which remembers nothing of these."""
+        self.worker.stop()
 
     def follow(self, recipe: Recipe) -> Attempt:
         return self.attempt(make_case(self.domain, recipe))
@@ -113,7 +124,8 @@ class Trial:
         self.worker.submit(job_for(self.check, case, decoy, budget))
         try:
             meanwhile()
-            if not self.worker.has_answered():  # an answer this early may need no envelope
+            # An answer this early may need no envelope, and a selection's waits on the answer.
+            if not self.worker.has_answered() and not expected.selections:
                 _ = expected.allowed
         except BaseException:
             self.worker.stop()  # its answer would be taken for the next case's
@@ -122,8 +134,10 @@ class Trial:
         self.steps = max(self.steps, outcome.steps)
         attempt = Attempt(case, expected, outcome.problem, tuned=outcome.tuned)
         for result in outcome.results:
-            attempt = replace(attempt, result=result)
-            if miss := first_miss(expected, result):
+            followed = expected.following(result)
+            judged = followed if isinstance(followed, Expected) else expected
+            attempt = replace(attempt, expected=judged, result=result)
+            if miss := first_miss(judged, result):
                 return replace(attempt, problem=Problem("value", str(miss), miss.output))
         if self.twin and attempt.result:
             problem = self.twin.difference(case, attempt.result, self.timeout, budget)

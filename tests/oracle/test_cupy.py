@@ -6,9 +6,11 @@ import pytest
 
 HAS_CUPY = importlib.util.find_spec("cupy") is not None
 needs_cupy = pytest.mark.skipif(not HAS_CUPY, reason="needs CuPy")
+pytestmark = pytest.mark.usefixtures("lasting_workers")
 
 DOUBLE = """
-@op(inputs={"x": Array("rows cols", ["float32", "bfloat16"])}, dims={"rows": Dim(max=5), "cols": Dim(max=9)})
+@op(inputs={"x": Array("rows cols", ["float32", "bfloat16"])},
+    dims={"rows": Dim(max=5), "cols": Dim(max=9)})
 def double(x):
     return 2 * x
 

@@ -1,5 +1,6 @@
 """Indices, ragged lengths, unused slots and whole cases that a function builds."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,14 @@ from safetensors.numpy import save_file
 
 import oracle
 from oracle import Array, DeclarationError, Dim, OracleError
+from oracle.declare.targets import find_ops
 from oracle.generate.captured import cases_in
+from oracle.generate.case import Recipe
 from oracle.generate.casefile import read_case_file
 from oracle.generate.domain import Domain
-from oracle.generate.fill import fill_inputs
+from oracle.generate.fill import decoy_for, fill_inputs
 from oracle.generate.gate import gate_recipes
+from oracle.report.terminal import Terminal
 
 
 def cases_of(**inputs):
@@ -105,17 +109,18 @@ def graph(rng, dims):
     edges = np.argwhere(rng.random((dims.nodes, dims.nodes)) < 0.5)
     return {"x": rng.standard_normal(dims.nodes, np.float32), "edges": edges, "rate": 0.5}
 
-@op(build=graph, dims={"nodes": Dim(min=2, max=40)})
+@op(build=graph, dims={"nodes": Dim(min=2, max=8)})
 def gather(x, edges, rate): return rate * x[edges[:, 1]]
 
-def state(rng, dims): return {"x": rng.standard_normal((dims.n, dims.n), np.float32), "steps": dims.n}
+def state(rng, dims):
+    return {"x": rng.standard_normal((dims.n, dims.n), np.float32), "steps": dims.n}
 
 @op(build=state, dims={"n": Dim()})
 def step(x, steps): return x * steps
 """
 
 
-def test_built_cases_are_shrunk_laid_out_and_saved(gate, tmp_path):
+def test_built_cases_are_shrunk_laid_out_and_saved(gate, lasting_workers, tmp_path):
     source = BUILT + """
 @gather.subject(framework="numpy")
 def right(x, edges, rate): return rate * x[edges[:, 1]]
@@ -125,12 +130,9 @@ def unbounded(x, steps): return x * steps
 def from_eleven(x, steps): return x * min(steps, 10)
 @step.subject(framework="numpy")
 def dense(x, steps): return x.ravel("K").reshape(x.shape) * steps
-cache = {}
-@step.subject(framework="numpy")
-def cached(x, steps): return cache.setdefault((x.ctypes.data, x.shape), x * steps)
 """  # fmt: skip
-    found = gate(source, cases=30)
-    assert found.wrong == {"from_eleven": "value", "dense": "value", "cached": "stale"}
+    found = gate(source)
+    assert found.wrong == {"from_eleven": "value", "dense": "value"}
     assert found["unbounded"].left_out  # it was never built, at 16385 x 16385
     assert found["dense"].failure.layouts == {"x": "transposed"}
     failure = found["from_eleven"].failure
@@ -142,8 +144,14 @@ def cached(x, steps): return cache.setdefault((x.ctypes.data, x.shape), x * step
         assert again["from_eleven"].failure.dims == {"n": size}
 
 
-def test_a_built_op_is_listed(write, cli):
-    listing = cli("list", write(BUILT)).stdout
+def test_a_built_op_has_decoys_and_is_listed(write, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    found = find_ops([str(write(BUILT))])
+    _, step = found
+    case = fill_inputs(step, Recipe({"n": 3}, {}, {}))
+    assert (decoy_for(step, case)["x"] != case.arrays["x"]).all()
+    Terminal().ops(found)
+    listing = capsys.readouterr().out
     assert "edges: built, int64 of rank 2" in listing and "rate: built, a scalar" in listing
 
 

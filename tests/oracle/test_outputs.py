@@ -1,16 +1,19 @@
 """Results written in place, outputs specified in part, selections, and a trusted function."""
 
-import re
-import shlex
+from pathlib import Path
 
 import pytest
 
 from oracle import DeclarationError
+from oracle.generate.casefile import read_case_file
+
+pytestmark = pytest.mark.usefixtures("lasting_workers")
 
 ADD = """
 SMALL = {"rows": Dim(max=5), "cols": Dim(max=9)}
 
-@op(inputs={"x": Array("rows cols"), "r": Array("rows cols")}, dims=SMALL, writes=["r"], grad=["x", "r"])
+@op(inputs={"x": Array("rows cols"), "r": Array("rows cols")}, dims=SMALL,
+    writes=["r"], grad=["x", "r"])
 def add(x, r):
     return {"y": 2 * (x + r), "r": x + r}
 """
@@ -98,12 +101,46 @@ def right(x, y): np.copyto(y, 2 * x, where=x > 0)
     assert not found.wrong and found["right"].sampled
 
 
+def test_any_choice_among_ties_is_right_and_the_rest_follows_it(gate):
+    found = gate("""
+def declare(name, ordered):
+    @op(inputs={"x": Array("rows n"), "v": Array("rows n")}, grad=["x"], name=name,
+        dims={"rows": Dim(max=4), "n": Dim(min=3, max=9)},
+        outputs={"at": Selection(ordered=ordered)})
+    def best(x, v):
+        top, at = jax.lax.top_k(x, 2)
+        return {"at": at, "y": top + jnp.take_along_axis(v, at, 1)}
+    return best
+ordered, unordered = declare("ordered", True), declare("unordered", False)
+
+def backward(x, at, grad_y):
+    np.put_along_axis(grad := np.zeros_like(x), at, grad_y, 1)
+    return grad
+def subject(op, name, choose, gather=None):
+    op.subject(framework="numpy", name=name, backward=backward, layouts=["contiguous"])(
+        lambda x, v: (choose(x), np.take_along_axis(x + v, (gather or choose)(x), 1)))
+def ranked(x): return np.argsort(x, kind="stable")[:, ::-1]  # the last of equals comes first
+
+subject(ordered, "last_of_equals", lambda x: ranked(x)[:, :2])
+subject(unordered, "any_order", lambda x: ranked(x)[:, [1, 0]])
+subject(ordered, "out_of_order", lambda x: ranked(x)[:, [1, 0]])
+subject(unordered, "third_best", lambda x: ranked(x)[:, [0, 2]])
+subject(unordered, "twice", lambda x: ranked(x)[:, [0, 0]])
+subject(ordered, "two_minds", lambda x: ranked(x)[:, :2],
+        lambda x: np.argsort(-x, kind="stable")[:, :2])
+""", cases=30)  # fmt: skip
+    outputs = {name: found[name].failure.output for name in found.wrong}
+    assert outputs == {"out_of_order": "at", "third_best": "at", "twice": "at", "two_minds": "y"}
+    assert "chosen twice" in found["twice"].failure.message
+
+
 @pytest.mark.parametrize(
     ("option", "result", "words"),
     [
         ("writes=['x']", "2 * x", "must return a dict"),
         ("writes=['x']", "{'x': x.sum()}", "cannot be written"),
-        ("outputs={'y': Output()}", "x", "unknown output 'y'"),
+        ("outputs={'y': Selection()}", "x", "unknown output 'y'"),
+        ("outputs={'out': Selection()}", "x.astype(int)", "as it comes from"),
         ("outputs={'out': Output(where=lambda x: x)}", "x", "not a bool mask"),
     ],
 )
@@ -137,10 +174,11 @@ def test_a_trusted_function_that_never_runs_is_an_error(gate):
         gate(VARIANCE.format(trusted="lambda x: 1 // 0", ddof=1), cases=1)
 
 
-def test_a_slip_in_the_reference_blames_no_kernel(write, cli):
-    run = cli("check", write(VARIANCE.format(trusted="lambda x: x.double().var(dim=-1)", ddof=0)))
-    assert run.returncode == 2 and "FAIL" not in run.stdout
-    assert "the reference and the trusted function in agrees_with (torch) differ" in run.stderr
-    assert "x float32[1, 2]" in run.stderr
-    again = cli(*shlex.split(re.search("again: oracle (.*)", run.stderr)[1]))
-    assert again.returncode == 2 and "differ" in again.stderr
+def test_a_slip_in_the_reference_blames_no_kernel(gate):
+    source = VARIANCE.format(trusted="lambda x: x.astype(float).var(-1, ddof=1)", ddof=0)
+    with pytest.raises(DeclarationError, match="reference and the trusted function") as caught:
+        gate(source)
+    message = str(caught.value)
+    assert "x float32[1, 2]" in message and "--subject" not in message
+    with pytest.raises(DeclarationError, match="differ"):
+        gate(source, files=[read_case_file(Path(message.split("--case ")[1]))])

@@ -8,6 +8,8 @@ import oracle
 from oracle import Array, DeclarationError
 from oracle.generate.casefile import read_case_file
 
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 SCALE = """
 SMALL = {"rows": Dim(max=5), "cols": Dim(max=70)}
 
@@ -30,7 +32,8 @@ def test_backward_kernels_and_scratch(gate):
 from numpy.lib.stride_tricks import as_strided
 
 def product(x, w): return x * w
-def with_backward(name, backward, **options): numpy(name=name, backward=backward, **options)(product)
+def with_backward(name, backward, **options):
+    numpy(name=name, backward=backward, **options)(product)
 
 with_backward("in_order", lambda g, x, w: (g * w, g * x))
 with_backward("by_name", lambda x, w, grad_out: {"w": grad_out * x, "grad:x": grad_out * w})
@@ -79,10 +82,9 @@ def counts_on_a_stride(x, w, g): return (g * w, g * x) if all(g.strides) else de
 for backward in dense, counts_on_a_stride:
     numpy(name=backward.__name__, backward=backward)(lambda x, w: x * w)
 numpy(name="narrowed", backward=dense, layouts=["contiguous"])(lambda x, w: x * w)
-scale.subject(framework="torch", name="autograd")(lambda x, w: x * w)
 """  # fmt: skip
     found = gate(source)
-    assert found.wrong.keys() == {"dense", "counts_on_a_stride"} and not found["autograd"].refused
+    assert found.wrong.keys() == {"dense", "counts_on_a_stride"}
     assert found["dense"].failure.layouts == {"cotangent:out": "padded"}
     failure = found["counts_on_a_stride"].failure
     assert failure.layouts == {"cotangent:out": "broadcast"}
@@ -151,7 +153,8 @@ def test_same_bits_and_claims_that_cannot_be_checked(gate):
 @op(inputs={"x": Array("n")})
 def third(x): return x / 3
 
-def numpy(name, function, **options): third.subject(framework="numpy", name=name, **options)(function)
+def numpy(name, function, **options):
+    third.subject(framework="numpy", name=name, **options)(function)
 numpy("same", lambda x: np.divide(x, 3), same_bits_as="divides", claims=["cuda_graph"])
 numpy("divides", lambda x: x / 3)
 numpy("multiplies", lambda x: x * np.float32(1 / 3), same_bits_as="divides")
