@@ -1,5 +1,6 @@
-"""What a kernel's wrapper finds when it asks Triton about the device: a small Hopper GPU."""
+"""What a kernel's wrapper finds when it asks about the device: a small Hopper GPU."""
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -47,6 +48,31 @@ class Compiled(_StandIn):
 def _bench(original: Any, *args: Any, **kwargs: Any) -> list[float]:
     """There is nothing to time, so all configs tie and the first is run."""
     return [0.0] * 3
+
+
+def _is_cpu(device: Any) -> bool:
+    return isinstance(device, torch.device) and device.type == "cpu"
+
+
+@replaces(torch.cuda.device, "__init__")
+def _select_device(original: Callable[..., None], self: Any, device: Any) -> None:
+    """For `with torch.cuda.device(x.device)`. A negative index selects nothing."""
+    original(self, -1 if _is_cpu(device) else device)
+
+
+@replaces(torch.cuda)
+def get_device_properties(original: Callable[..., Any], device: Any = None) -> Any:
+    """torch's `get_device_capability` and `get_device_name` read this too."""
+    if torch.cuda.is_available() and not _is_cpu(device):
+        return original(device)
+    return _StandIn(
+        name="Triton interpreter",
+        major=TARGET.arch // 10,
+        minor=TARGET.arch % 10,
+        multi_processor_count=_PROPERTIES["multiprocessor_count"],
+        shared_memory_per_block_optin=_PROPERTIES["max_shared_mem"],
+        warp_size=TARGET.warp_size,
+    )
 
 
 driver.set_active(

@@ -11,7 +11,7 @@ from triton.runtime.interpreter import TensorHandle
 
 from .faults import KernelError, unsupported
 from .floats import values
-from .statements import Diverged, assigned, constant
+from .statements import assigned, constant
 
 Arrays = list[np.ndarray]
 
@@ -124,7 +124,9 @@ def _on_lanes(
         returned = assigned(
             function(*(tl.tensor(TensorHandle(x, t), t) for x, t in zip(lanes, types, strict=True)))
         )
-    except Diverged:
+    except Exception:  # the lanes took different paths, or it made a block of a scalar
+        if len(lanes[0]) == 1:
+            raise
         parts = zip(*(np.array_split(x, 2) for x in lanes), strict=True)
         halves = zip(*(_on_lanes(function, types, part) for part in parts), strict=True)
         return [(np.concatenate([x, y]).reshape(shape), type) for (x, type), (y, _) in halves]

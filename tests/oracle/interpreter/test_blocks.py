@@ -17,6 +17,12 @@ def larger(a, b):
 
 
 @triton.jit
+def smaller(a, b):
+    is_float: tl.constexpr = (a + tl.zeros([1], a.dtype)).dtype.is_floating()  # as Inductor asks
+    return tl.where(a < b if is_float else False, a, b)
+
+
+@triton.jit
 def affine(scale, shift, next_scale, next_shift):
     return scale * next_scale, shift * next_scale + next_shift
 
@@ -29,6 +35,7 @@ def reductions(x, y):
         total,
         largest,
         x.reduce(0, larger),
+        tl.reduce(x, 0, smaller),
         tl.sum(rows),
         tl.reshape(tl.broadcast_to(tl.sum(rows, -1, keep_dims=True), (4, 8)), (32,)),
         tl.argmax(x, 0),
@@ -50,6 +57,7 @@ def test_reductions_and_scans(conforms, whole_numbers, dtype):
         "first of a tuple": x.sum(),
         "second of a tuple": y.max(),
         "a branch": x.max(),
+        "a block in the function": x.min(),
         "all axes": x.sum(),
         "last axis": x.view(4, 8).sum(1).repeat_interleave(8),
         "argmax takes the first of a tie": x.argmax(),

@@ -171,7 +171,11 @@ def test_a_wrapper_that_sizes_its_grid_by_the_device(same):
     compiled = fill.warmup(out, 40, STEP=3, grid=(1,))
     compiled._init_handles()
     resident = min(properties["max_num_regs"] // (compiled.n_regs * properties["warpSize"] * 4), 2)
-    compiled[(properties["multiprocessor_count"] * resident, 1, 1)](out, 40, 3)
+    processors = torch.cuda.get_device_properties(out.device).multi_processor_count
+    assert processors == properties["multiprocessor_count"]
+    assert torch.cuda.get_device_capability()[0] == driver.get_current_target().arch // 10
+    with torch.cuda.device(out.device):
+        compiled[(processors * resident, 1, 1)](out, 40, 3)
     same(out, {"filled": 3 * torch.arange(40)})
 
 
@@ -217,3 +221,18 @@ def test_a_grid_past_the_limit_is_an_error(device):
     faulty[(1, 2)](out, 1, "none")
     with pytest.raises(Exception, match=r"grid|invalid argument"):
         faulty[(1, 65536)](out, 1, "none")
+
+
+@triton.jit
+def promises(n):
+    tl.assume(n > 2)
+    tl.device_assert(n > 3, "too small")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a failed assertion ends a GPU's context")
+def test_assumptions_are_checked_always_and_assertions_when_debugging():
+    promises[(1,)](3)
+    with pytest.raises(AssertionError, match="too small"):
+        promises[(1,)](3, debug=True)
+    with pytest.raises(AssertionError, match="Assume"):
+        promises[(1,)](2)

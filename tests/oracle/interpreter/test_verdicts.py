@@ -17,8 +17,6 @@ def test_only_what_a_gpu_would_refuse_is_the_kernels_fault(gate):
                 tl.full([2], 2**32 - 1, tl.int32)
             if STEP == "typo":
                 tl.load(x, maks=True)
-            tl.assume(STEP != "assumption")
-            tl.device_assert(value != value, "it is no NaN")
             tl.store(y, value)
 
         @op(inputs={"x": Array("1")})
@@ -28,17 +26,17 @@ def test_only_what_a_gpu_would_refuse_is_the_kernels_fault(gate):
         def declare(step):
             @same.subject(framework="torch", device="cpu", out=["y"], name=step)
             def launch(x, y):
-                compiled = kernel[(1,)](x, y, step, debug=step == "assertion")
+                compiled = kernel[(1,)](x, y, step)
                 if step == "binary":
                     print(compiled.asm["ptx"])
 
-        for step in "none assembly options numpy binary typo assumption assertion".split():
+        for step in "none assembly options numpy binary typo".split():
             declare(step)
         """,
         cases=1,
     )
     verdicts = [result.verdict for result in results.values()]
-    assert verdicts == ["pass"] + ["not_run"] * 4 + ["fail"] * 3, results
+    assert verdicts == ["pass"] + ["not_run"] * 4 + ["fail"], results
     assert results["assembly"].device == "cpu (Triton interpreter)"
     assert "%smid" in results["assembly"].reason
     assert "checks.py:17: TypeError" in str(results["typo"].failure)
