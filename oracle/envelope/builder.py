@@ -1,6 +1,7 @@
 """Flattening a jaxpr: calls are inlined, scans unrolled, and repeats merged."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ from jax.extend import core
 from oracle.errors import TooLarge
 
 from .graph import Graph, Node, Phase, cotangent_key, linked
+from .rewrites import REWRITES
 
 MOST_NODES = 2**18
 
@@ -83,6 +85,10 @@ class Builder:
             return self.inline(params.get("jaxpr") or params["call_jaxpr"], operands, traceback)
         if primitive in _IDENTITIES:
             return operands
+        if primitive in REWRITES:
+            types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
+            rewritten = jax.make_jaxpr(partial(REWRITES[primitive], **params))(*types)
+            return self.inline(rewritten, operands)
         match primitive:
             case "convert_element_type" if operands[0].dtype == avals[0].dtype:
                 return operands
@@ -92,6 +98,8 @@ class Builder:
                 node = self._add("input", (), {"name": cotangent_key(params["name"])}, avals[0])
                 node.phase = "backward"
                 return [node]
+            case "cond" if operands[0].primitive == "constant":
+                return self.inline(params["branches"][operands[0].params["value"]], operands[1:])
             case "cond":
                 branches = [self.inline(branch, operands[1:]) for branch in params["branches"]]
                 return [

@@ -155,6 +155,10 @@ DIFFERENTIABLE = {
         lax.associative_scan(jnp.add, x, axis=1),
         lax.cond(fuzzy(x[0, 0]) > x[0, 1], lambda: x * y, lambda: x - y),
     ),
+    "rewritten": lambda x, y: (
+        jnp.diagonal(x),
+        lax.ragged_dot(x.T, jnp.stack([y, x, -y]), jnp.array([2, 0, 2])),
+    ),
     "calls": lambda x, y: jax.checkpoint(jax.jit(lambda a: a * lax.stop_gradient(y)))(x),
 }
 STEPWISE = {
@@ -198,6 +202,7 @@ STEPWISE = {
         *lax.while_loop(
             lambda s: (s[1].sum() > 1) & (s[0] < 9), lambda s: (s[0] + 1, s[1] / 3), (0, jnp.abs(x))
         ),
+        jax.vmap(lambda n, row: lax.fori_loop(0, n, lambda _, h: h * 0.9, row))(x.argmax(1), y),
         lax.switch(fuzzy(y[0, 0]).astype(int), [jnp.abs, jnp.negative, jnp.floor], x),
     ),
     "precision": lambda x, y: (lax.reduce_precision(fuzzy(x), 5, 4), jnp.nextafter(y + 1, 9)),

@@ -96,7 +96,9 @@ def _remainder(step: Step, a: Interval, b: Interval) -> Interval:
     point = np.fmod(a.low, b.low)
     limit = np.minimum(a.magnitude, b.magnitude)
     anywhere = Interval(np.where(a.low < 0, -limit, 0), np.where(a.high > 0, limit, 0))
-    result = choose(a.is_point & b.is_point, Interval.of(point), anywhere)
+    turns = (a * b.reciprocal()).widened(2.0**-50).increasing(np.trunc)
+    result = choose(turns.is_point & np.isfinite(b.magnitude), a + -(turns * b), anywhere)
+    result = choose(a.is_point & b.is_point, Interval.of(point), result)
     undefined = b.contains(0) | np.isinf(a.magnitude)
     return Interval(result.low, result.high, a.nan | b.nan | undefined)
 

@@ -29,7 +29,12 @@ def _bitwise(function: np.ufunc) -> Rule:
     def bounds(step: Step, a: Interval, b: Interval) -> Interval:
         (a_sure, a_may), (b_sure, b_may) = _known_bits(a), _known_bits(b)
         if function is not np.bitwise_xor:
-            return _from_bits(step, function(a_sure, b_sure), function(a_may, b_may))
+            result = _from_bits(step, function(a_sure, b_sure), function(a_may, b_may))
+            # A mask that leaves all the unknown bits alone keeps the order of the values.
+            neutral = b_sure if function is np.bitwise_and else ~b_sure
+            in_order = (b_sure == b_may) & ((a_sure ^ a_may) & ~neutral == 0)
+            masked = a.increasing(lambda end: function(end.astype(np.int64), b_sure) * 1.0)
+            return choose(in_order, masked, result)
         unknown = a_sure ^ a_may | b_sure ^ b_may
         return _from_bits(step, (a_sure ^ b_sure) & ~unknown, a_sure ^ b_sure | unknown)
 
