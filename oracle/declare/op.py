@@ -1,6 +1,7 @@
 """An op: a JAX function that says what it means, and the inputs that it is defined on."""
 
-import sys
+import inspect
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -50,7 +51,7 @@ def op(
     outputs: by name, an `Output` that is specified only in part, or a `Selection`.
     agrees_with: a NumPy or torch function that you trust. The reference is tested against it first.
     """
-    file = sys._getframe(1).f_code.co_filename
+    file = _declaring_file()
 
     def declare(reference: Function) -> Op:
         own_name = _name(name, reference)
@@ -161,7 +162,7 @@ class Op:
         same_bits_as: another subject of this op, or its name, whose bits it must give.
         claims: "cuda_graph", if a captured call can be replayed on new values.
         """
-        file = sys._getframe(1).f_code.co_filename
+        file = _declaring_file()
         buffers = as_tuple(out)
         has_autograd = framework in ("torch", "jax") and not buffers
         differentiable = grad and (has_autograd or backward is not None)
@@ -261,3 +262,10 @@ def _name(given: str | None, function: Function) -> str:
     if not name:
         raise DeclarationError(f"{function!r} has no name of its own; give it a name=")
     return name
+
+
+def _declaring_file() -> str:
+    """The file whose loading declares it, even through a helper in another."""
+    codes = [frame.f_code for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    callers = [code for code in codes if code.co_filename != __file__]
+    return next((code for code in callers if code.co_name == "<module>"), callers[0]).co_filename
