@@ -28,6 +28,7 @@ class Tolerance:
     rule: str = "envelope"
     as_written: bool = False
     compute: str | None = None
+    accumulate: str | None = None
     operands: str | None = None
     accumulate_bits: int | None = None
     slack: float = 1.0
@@ -44,6 +45,7 @@ class Entry(Struct, forbid_unknown_fields=True):
     rule: Literal["envelope", "exact"] | None = None
     as_written: bool | None = None
     compute: str | None = None
+    accumulate: str | None = None
     matmul: Matmul | None = None
     slack: Annotated[float, Meta(ge=1, le=1e30)] | None = None
     atol: Figure | None = None
@@ -57,6 +59,7 @@ class Entry(Struct, forbid_unknown_fields=True):
         try:
             self.dtypes = {dtype_name(name): entry for name, entry in self.dtypes.items()}
             self.compute = self.compute and _precision(self.compute, "bfloat16", "float16")
+            self.accumulate = self.accumulate and _precision(self.accumulate, "bfloat16", "float16")
             if self.matmul and self.matmul.operands:
                 operands = _precision(self.matmul.operands, "tf32", "bfloat16", "float16")
                 self.matmul.operands = operands
@@ -73,7 +76,7 @@ class Entry(Struct, forbid_unknown_fields=True):
             "rule": "allclose" if self.atol is not None else self.rule,
             **{
                 key: getattr(self, key)
-                for key in ("as_written", "compute", "slack", "atol", "rtol")
+                for key in ("as_written", "compute", "accumulate", "slack", "atol", "rtol")
             },
             **(msgspec.structs.asdict(self.matmul) if self.matmul else {}),
         }
@@ -91,7 +94,8 @@ class Entry(Struct, forbid_unknown_fields=True):
         """A loosening needs a `why`, in its own entry or in one around it."""
         if self.why and self.why.strip():
             return
-        if self.compute or self.matmul or (self.slack or 1) > 1 or self.atol is not None:
+        coarser = self.compute or self.accumulate or self.matmul
+        if coarser or (self.slack or 1) > 1 or self.atol is not None:
             raise OracleError(f"{place} loosens the check, so it needs a `why`")
         for inner_place, entry in self.overrides(place):
             entry.require_reasons(inner_place)

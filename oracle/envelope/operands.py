@@ -8,6 +8,7 @@ from .graph import Node
 from .interval import Interval, Value
 from .precision import FLOAT32, Step, within
 from .rules import moves
+from .rules.casts import narrows
 
 
 def as_meant(operand: Node, value: Value) -> Value:
@@ -30,9 +31,19 @@ def as_read(step: Step, operand: Node, value: Value) -> Value:
     if not (is_saved and step.other_formulas and step.half is not None):
         return interval
     format = float_format(step.half)
+    unit = format.unit * step.tolerance.slack
+    if _was_rounded(operand):  # a backward pass that computes it again may leave the cast out
+        return within(format, interval.widened(unit, format.least / 2))
     roundings = (operand.dtype != step.half) & ~interval.is_exactly(step.half)
     roundings = roundings + _log_probabilities(operand, interval)
-    return within(format, interval.widened(roundings * format.unit * step.tolerance.slack))
+    return within(format, interval.widened(roundings * unit))
+
+
+def _was_rounded(node: Node) -> bool:
+    node = node.origin(moves.ONE_TO_ONE)
+    if node.primitive != "convert_element_type":
+        return False
+    return (narrows(node) and node.dtype.itemsize == 2) or _was_rounded(node.operands[0])
 
 
 def _log_probabilities(operand: Node, value: Interval) -> np.ndarray | float:

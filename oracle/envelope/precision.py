@@ -40,13 +40,14 @@ class Step:
 
     @property
     def saved_underflow(self) -> float:
-        """What a backward product may lose if the kernel's saved factor is a float16 subnormal.
+        """What a backward product may lose if the kernel's saved factor is a subnormal.
 
         That factor need not be one that JAX's own formula reads, such as a softmax's output.
         """
-        if self.half is None or not self.in_half_backward:
+        if self.node.phase != "backward" or not self.other_formulas:
             return 0.0
-        return 2 * float_format(self.half).least * self.cotangent_size * self.tolerance.slack
+        lost = self.range.least if self.range.tiny > FLOAT32.tiny else self.range.tiny
+        return 2 * lost * max(self.cotangent_size, 1) * self.tolerance.slack
 
     @property
     def formats(self) -> list[Format]:
@@ -63,7 +64,7 @@ class Step:
 
     @property
     def fine(self) -> float:
-        """The unit roundoff of accumulators and of functions' insides: float32's, or finer."""
+        """The unit roundoff of functions' insides: float32's, or finer."""
         unit = _FLOAT64_UNIT if self.node.dtype == np.float64 else FLOAT32.unit
         return unit * self.tolerance.slack
 
@@ -76,6 +77,13 @@ class Step:
     def storage(self) -> float:
         """The rounding of a result that is worked out finely, then held in a coarser format."""
         return self.unit if self.unit > self.fine else 0.0
+
+    @property
+    def accumulator(self) -> float:
+        """The unit roundoff of a running sum, unless the reference's own type is coarser."""
+        if not self.tolerance.accumulate:
+            return self.fine
+        return float_format(DTYPES[self.tolerance.accumulate]).unit * self.tolerance.slack
 
     @property
     def matmul_operands(self) -> tuple[int, float] | None:

@@ -12,10 +12,10 @@ from .evaluate import envelope
 from .graph import Graph, Node, needed_for
 from .interval import Interval
 from .rules import RULES
+from .rules.moves import ONE_TO_ONE
 from .rules.ordering import CHOOSERS, axis_of, rank_key
 
-_MOVES = ("reshape", "squeeze", "broadcast_in_dim", "transpose", "rev", "slice")
-_PASSED = (*_MOVES, "convert_element_type")
+_PASSED = (*ONE_TO_ONE, "convert_element_type")
 
 
 def chooser(graph: Graph, output: str) -> Node:
@@ -23,7 +23,7 @@ def chooser(graph: Graph, output: str) -> Node:
     node = graph.outputs[output].origin(_PASSED)
     gives_indices = node.primitive in CHOOSERS and node.params.get("result") != 0
     if gives_indices and node.primitive == "sort":
-        gives_indices = node.operands[node.params["result"]].origin(_MOVES).primitive == "iota"
+        gives_indices = node.operands[node.params["result"]].origin(ONE_TO_ONE).primitive == "iota"
     if not gives_indices:
         raise DeclarationError(
             f"{output} is a Selection, so the reference must return it as it comes from "
@@ -118,7 +118,7 @@ def _places(output: Node, node: Node) -> tuple[np.ndarray, np.ndarray]:
         if step is node:
             return array
         before = moved(step.operands[0], array)
-        return RULES[step.primitive].point(step, before) if step.primitive in _MOVES else before
+        return RULES[step.primitive].point(step, before) if step.primitive in ONE_TO_ONE else before
 
     if node.primitive in ("argmax", "argmin"):
         width, places = 1, np.arange(np.prod(node.shape, dtype=int)).reshape(node.shape)

@@ -12,8 +12,15 @@ from oracle.trial import Attempt
 # From the least loosening to the most: what the kernel does, its entry, and the same as settings.
 _ENTRIES = [
     ("rounds matmul operands to TF32", "matmul: {operands: tf32}", {"operands": "tf32"}),
+    (
+        "sums a matmul in 14 bits, as Hopper's FP8 units do",
+        "matmul: {accumulate_bits: 14}",
+        {"accumulate_bits": 14},
+    ),
     ("holds intermediates in float16", "compute: float16", {"compute": "float16"}),
     ("holds intermediates in bfloat16", "compute: bfloat16", {"compute": "bfloat16"}),
+    ("adds up its sums in float16", "accumulate: float16", {"accumulate": "float16"}),
+    ("adds up its sums in bfloat16", "accumulate: bfloat16", {"accumulate": "bfloat16"}),
 ]
 
 
@@ -45,13 +52,21 @@ def precision_hints(op_name: str, attempts: Sequence[Attempt], always: bool) -> 
             return
 
     for meaning, entry, settings in _ENTRIES if always else ():
-        if passes(_loosened, settings):
+        if _applies(first, settings) and passes(_loosened, settings):
             yield (
                 f"the error here is that of a kernel that {meaning}. Only if this one is meant to, "
                 "put in tolerances.yaml:\n  version: 1\n"
                 f"  ops: {{{op_name}: {{{entry}, why: ...}}}}"
             )
             return
+
+
+def _applies(expected: Expected, settings: dict) -> bool:
+    """A precision that the op never uses is an unlikely cause, even if its error is as large."""
+    dtypes = {node.dtype.name for node in expected.graph.nodes}
+    if "accumulate_bits" in settings:
+        return any(name.startswith("float8") for name in dtypes)
+    return not ("float16" in settings.values() and "bfloat16" in dtypes)
 
 
 def _without_casts(expected: Expected, places: list[tuple[str, str]]) -> Expected:

@@ -29,6 +29,7 @@ SMALL = (1, 2, 3, 3, 4, 5, 7, 8, 12, 17, 33)
 TINY = (1, 2, 2, 3)
 HANDS = 4  # sets of small shapes. Families share them: each new shape must be traced, and compiled.
 SMALL_VOLUME = 48  # the most that a small case's steps may multiply to
+LONG_SUM = 512
 STRIDED = (3, 4, 5)  # enough rows for the last to lie far away
 
 
@@ -139,13 +140,16 @@ class _Plan:
         settings = [{key: value} for key, own in choices for value in own] or [{}]
         first = {key: own[0] for key, own in choices}
         sizes = {size for extra in settings for size in self.domain.edges(name, first | extra)}
+        longest = [size for size in sorted(sizes) if LONG_SUM <= size <= 8 * LONG_SUM + 1]
+        longest = longest[::3] or sorted(sizes)[-1:]
         for size in sorted(sizes):
-            # One element in a tile of its own is where a term gets lost; small integers show it.
-            past_a_tile = size > 32 and (size - 1).bit_count() == 1
             common = [f for own in self.families.values() for f in own if f != "zero"] or ["normal"]
-            for family in [self._deal("family", list(dict.fromkeys(common)))] + [
-                "integers"
-            ] * past_a_tile:
+            families = [self._deal("family", list(dict.fromkeys(common)))]
+            # One element in a tile of its own is where a term gets lost; small integers show it.
+            families += ["integers"] * (size > 32 and (size - 1).bit_count() == 1)
+            # A narrow accumulator drifts where many small terms of one sign are added to it.
+            families += ["positive"] * (size in longest)
+            for family in families:
                 values = {n: family for n, own in self.families.items() if family in own}
                 yield self._recipe(self._steps(TINY), {name: size}, values=values)
 

@@ -109,6 +109,7 @@ FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
     "small": lambda draw: 1e-3 * draw.normal(),
     "large_mean": lambda draw: draw.large + draw.normal(),
     "negative": lambda draw: -20 + 0.1 * draw.normal(),
+    "positive": lambda draw: draw.rng.uniform(0.02, 0.06, draw.shape),
     "constant": lambda draw: np.full(draw.shape, draw.rng.choice([0.7, 1.0, -0.3, 3.0])),
     "zero": lambda draw: np.zeros(draw.shape),
     "zero_runs": lambda draw: draw.normal() * ~draw.runs(),  # zeros of both signs

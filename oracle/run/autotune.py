@@ -1,6 +1,5 @@
 """Triton's autotuner, made to run the config that the oracle chooses instead of the fastest."""
 
-import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -60,7 +59,5 @@ def _cannot_be_built(error: BaseException | None) -> bool:
 
     if error is None:
         return False
-    # The interpreter meets a static assertion only as it runs, and wraps what that raises.
-    asserted = any("static_assert" in f.name for f in traceback.extract_tb(error.__traceback__))
     skipped = isinstance(error, OutOfResources | CompileTimeAssertionFailure | PTXASError)
-    return skipped or asserted or _cannot_be_built(error.__cause__)
+    return skipped or _cannot_be_built(error.__cause__)

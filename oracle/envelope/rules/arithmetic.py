@@ -57,7 +57,10 @@ def _multiply(step: Step, a: Interval, b: Interval) -> Interval:
     if not is_float(step.node.dtype):
         return step.wrapped(product)
     exact = _is_power_of_two(a) | _is_power_of_two(b) | _is_settled(step, product)
-    return step.rounded(product, ~exact * (step.unit + _as_division(step)), step.saved_underflow)
+    underflow: np.ndarray | float = step.saved_underflow
+    if underflow and (is_zero := (product.low == 0) & (product.high == 0)).any():
+        underflow = underflow * ~is_zero
+    return step.rounded(product, ~exact * (step.unit + _as_division(step)), underflow)
 
 
 def _as_division(step: Step) -> float:

@@ -72,7 +72,7 @@ def _product_bounds(step: Step, a: Interval, b: Interval) -> Interval:
         return step.wrapped(result)
 
     bits = step.tolerance.accumulate_bits
-    unit = 2.0**-bits * step.tolerance.slack if bits else step.fine
+    unit = 2.0**-bits * step.tolerance.slack if bits else step.accumulator
     magnitudes = _product(p.magnitude, q.magnitude)
     grid = _coarsest_grid(p_middle)[:, :, None] * _coarsest_grid(q_middle)[:, None, :]
     representable = grid >= finest_exact_grid(magnitudes, unit / step.tolerance.slack)

@@ -11,6 +11,9 @@ from .rule import Rule, Sources, always, beside, on_intervals, whole, widen
 
 Move = Callable[..., np.ndarray]
 
+# Those whose every element comes from their only operand.
+ONE_TO_ONE = ("reshape", "squeeze", "broadcast_in_dim", "transpose", "rev", "slice")
+
 
 def _moves(move: Move, follows: Callable[[Node, int], Sources] = whole) -> Rule:
     def point(node: Node, *xs: np.ndarray) -> np.ndarray:

@@ -91,7 +91,7 @@ def sum_bounds(step: Step, x: Interval, groups: Grouping) -> Interval:
     magnitudes = total(part.magnitude)
     terms = total(part.magnitude != 0)
     # A sum that the reference leaves in a 16-bit type may be accumulated in it.
-    unit = max(step.fine, float_format(step.node.dtype).unit * step.tolerance.slack)
+    unit = max(step.accumulator, float_format(step.node.dtype).unit * step.tolerance.slack)
     grid = groups.spread(finest_exact_grid(magnitudes, unit / step.tolerance.slack))
     representable = ~groups.any(~_on_grid((part.low + part.high) / 2, grid))
     radii = (exact.high - exact.low) / 2

@@ -18,8 +18,9 @@ _ALLOCATORS += [(Tensor, f"new_{fill}") for fill in _FILLS] + [(torch, "empty_st
 
 
 class Allocations:
-    def __init__(self, device: torch.device) -> None:
-        self._device, self._poison = device, 0
+    def __init__(self, device: torch.device, stands_in: bool) -> None:
+        """With `stands_in`, what is asked for on "cuda" is made on this device instead."""
+        self._device, self._stands_in, self._poison = device, stands_in, 0
         self._bands: list[Tensor] = []
         self._originals = [getattr(owner, name) for owner, name in _ALLOCATORS]
         self._full = torch.full
@@ -43,6 +44,8 @@ class Allocations:
 
     def _wrap(self, allocate: Callable[..., Tensor], keeps_values: bool) -> Callable[..., Tensor]:
         def wrapper(*args: Any, **kwargs: Any) -> Tensor:
+            if self._stands_in and str(kwargs.get("device")).startswith("cuda"):
+                kwargs["device"] = self._device
             tensor = allocate(*args, **kwargs)
             if torch.compiler.is_compiling() or "out" in kwargs or not self._is_plain(tensor):
                 return tensor

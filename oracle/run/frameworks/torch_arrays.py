@@ -3,6 +3,8 @@
 import importlib.util
 import os
 import re
+import sys
+import traceback
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, suppress
 from typing import Any
@@ -18,6 +20,21 @@ from .torch_allocations import Allocations
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _DEVICE_FAULT = re.compile(r"CUDA error|Triton Error \[CUDA\]|CUDA_ERROR|HIP error")
+
+
+def _passes_for_cuda(tensor: Tensor) -> bool:
+    """Many wrappers assert `x.is_cuda`, and some fall back to plain torch, unjudged, without it.
+
+    So where the CPU stands in for a GPU, only torch and Triton are told the truth.
+    """
+    asker = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+    return asker not in ("torch", "triton") or tensor.device.type == "cuda"
+
+
+def _asks_for_cuda(error: Exception) -> bool:
+    """Whether the error, or the line that raised it, speaks of the device that is not here."""
+    line = traceback.extract_tb(error.__traceback__)[-1].line
+    return bool(re.search(r"\bcuda\b|is_cuda|nvidia driver", f"{error} {line}", re.IGNORECASE))
 
 
 class _Writable(torch.autograd.Function):
@@ -36,12 +53,12 @@ class _Writable(torch.autograd.Function):
 class Adapter(Framework):
     def __init__(self, device: str | None) -> None:
         interpreting = os.environ.get("TRITON_INTERPRET") == "1"
+        stands_in = device is None and (interpreting or not torch.cuda.is_available())
         device = device or ("cuda" if torch.cuda.is_available() and not interpreting else "cpu")
         try:
             self._device = torch.zeros(1, device=device).device
         except (RuntimeError, AssertionError, ImportError):
             raise Stop("missing", f"torch has no device {device} here") from None
-        self._allocations = Allocations(self._device)
         self.device, self.accelerated = self._device.type, self._device.type != "cpu"
         if self._device.type == "cuda":
             torch.cuda.set_device(self._device)
@@ -55,6 +72,9 @@ class Adapter(Framework):
             from ..interpreter.install import install
 
             install()
+        if stands_in:
+            Tensor.is_cuda = property(_passes_for_cuda)  # type: ignore[assignment]
+        self._stands_in, self._allocations = stands_in, Allocations(self._device, stands_in)
         if importlib.util.find_spec("triton"):
             autotune.install()
 
@@ -138,6 +158,8 @@ class Adapter(Framework):
     def classify(self, error: Exception) -> str:
         if isinstance(error, torch.OutOfMemoryError):
             return "out_of_memory"
+        if self._stands_in and _asks_for_cuda(error):
+            return "unsupported"
         return "crash" if _DEVICE_FAULT.search(str(error)) else super().classify(error)
 
     def release(self) -> None:

@@ -1,0 +1,216 @@
+"""Runs every right kernel on many cases, and counts the alarms. There must be none.
+
+    python -m benchmarks.false_alarms [--op NAME] [--seeds N...] [--jobs N] [--gpu]
+
+For each op and seed it takes the gate's recipes, and runs each small one again with other values
+and layouts. An op's subjects share the cases, and so the envelopes. Each finished op and seed is
+added to the log, and a run that is started again skips those.
+"""
+
+import argparse
+import json
+import multiprocessing
+import random
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import jax
+
+from oracle.declare.targets import Check, find_ops, select
+from oracle.declare.tolerances import policy_for
+from oracle.engine.sweep import MOST_ELEMENTS, MOST_STEPS
+from oracle.errors import OracleError, TooLarge
+from oracle.generate.case import Case, Recipe
+from oracle.generate.casefile import encode_case
+from oracle.generate.domain import Domain
+from oracle.generate.fill import with_layouts
+from oracle.generate.gate import RANDOM_ELEMENTS, gate_recipes
+from oracle.generate.repeat import make_case
+from oracle.generate.values import families_of
+from oracle.judge.evidence import Evidence
+from oracle.judge.expected import Expected
+from oracle.run.client import Worker
+from oracle.run.messages import Open, Problem
+from oracle.trial import Trial
+
+KERNELS = Path(__file__).with_name("right_kernels")
+MOST_SAVED = 4  # alarms, for each subject and seed
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`variants` are the runs of each small recipe beyond its first. `cases` thins the recipes."""
+
+    out: Path
+    variants: int = 8
+    cases: int | None = None
+    gpu: bool = False
+    subjects: tuple[str, ...] = ()
+
+
+@dataclass
+class Tally:
+    trial: Trial
+    device: str
+    evidence: Evidence = field(default_factory=Evidence)
+    cases: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    alarms: list[str] = field(default_factory=list)
+
+    def record(self) -> dict:
+        return {
+            "subject": self.trial.check.subject.name,
+            "device": self.device + " (Triton interpreter)" * bool(self.trial.steps),
+            "cases": self.cases,
+            "left_out": self.left_out,
+            "unproven": self.evidence.unproven,
+            "alarms": self.alarms,
+        }
+
+
+def checks_by_op() -> dict[str, list[Check]]:
+    jax.config.update("jax_platforms", "cpu")
+    return {op.name: checks for op, checks in select(find_ops([str(KERNELS)]), (), ()).items()}
+
+
+def run(checks: list[Check], seed: int, plan: Plan, workers: dict) -> list[dict]:
+    """One op's subjects on one seed's cases. `workers` are kept for the caller to stop."""
+    domain = Domain(checks[0].op, checks[0].subject)  # the first takes all of the op's domain
+    tallies = [tally for check in checks if (tally := _open(check, plan, workers))]
+    for recipe in gate_recipes(domain, seed, plan.cases) if tallies else ():
+        cases = list(_cases(domain, recipe, plan))
+        envelopes: dict[tuple, Expected] = {}
+        for tally in tallies:
+            tally.trial.worker.open(_request(tally.trial.check))
+            for index, case in enumerate(cases):
+                if index and tally.trial.steps:  # the interpreter is too slow for the variants
+                    break
+                _judge(tally, case, envelopes, plan.out / f"{seed}")
+    return [tally.record() for tally in tallies]
+
+
+def _request(check: Check) -> Open:
+    return Open(check.source, check.op.name, check.subject.name)
+
+
+def _open(check: Check, plan: Plan, workers: dict) -> Tally | None:
+    subject = check.subject
+    if (plan.subjects and subject.name not in plan.subjects) or (plan.gpu and subject.device):
+        return None
+    key = subject.framework, subject.device
+    workers[key] = worker = workers.get(key) or Worker(*key)
+    ready = worker.open(_request(check))
+    if isinstance(ready, Problem) and ready.kind != "missing":
+        raise OracleError(f"{check.op.name} / {subject.name}: {ready.message}")
+    if isinstance(ready, Problem) or ready.accelerated != plan.gpu:
+        return None
+    return Tally(Trial(check, policy_for(check.op, None), worker, 120, MOST_STEPS), ready.device)
+
+
+def _cases(domain: Domain, recipe: Recipe, plan: Plan) -> Iterator[Case]:
+    rng, elements = random.Random(recipe.seed), domain.elements(recipe.dims, recipe.scalars)
+    recipes = [recipe]
+    for _ in range(plan.variants if elements <= RANDOM_ELEMENTS else 0):
+        values = {name: rng.choice(families_of(spec)) for name, spec in domain.op.arrays.items()}
+        layouts = {n: rng.choice(own) for n, own in domain.subject.layouts.items()}
+        layouts = {n: x for n, x in layouts.items() if rng.random() < 0.2}
+        recipes.append(replace(recipe, values=values, layouts=layouts, seed=rng.getrandbits(32)))
+    for each in recipes if elements <= MOST_ELEMENTS else ():
+        if plan.gpu:  # far rows take gigabytes, and many jobs share the device
+            each = replace(each, layouts={n: x for n, x in each.layouts.items() if x != "far"})
+        try:
+            yield make_case(domain, each, MOST_ELEMENTS)
+        except TooLarge:
+            return
+
+
+def _judge(tally: Tally, case: Case, envelopes: dict[tuple, Expected], out: Path) -> None:
+    trial, check, shared = tally.trial, tally.trial.check, id(case)
+    if not trial.domain.holds(case):
+        case = with_layouts(check.subject, trial.graph(case), case, {})
+    if not trial.domain.holds(case):
+        return
+    expected = trial.expect(case)
+    expected = envelopes.setdefault((shared, *expected.tolerances.values()), expected)
+    attempt = trial.attempt(case, decoy=tally.cases % 8 == 0, expected=expected)
+    if attempt.problem is None:
+        tally.cases += 1
+        tally.evidence.add(attempt.expected, attempt.result)
+    elif not attempt.failed:
+        tally.left_out[attempt.problem.kind] += 1
+    else:
+        tally.cases += 1
+        shapes = ", ".join(f"{n} {x.dtype}{list(x.shape)}" for n, x in case.arrays.items())
+        text = f"{shapes} {dict(case.scalars)}: {attempt.problem.kind}: {attempt.problem.message}"
+        if len(tally.alarms) < MOST_SAVED:
+            path = out / f"{check.op.name}-{check.subject.name}-{len(tally.alarms)}.safetensors"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(encode_case(check.op.name, case))
+            text += f" ({path})"
+        tally.alarms.append(" ".join(text.split()))
+
+
+def _job(op: str, seed: int, plan: Plan) -> dict:
+    workers: dict = {}
+    try:
+        return {"op": op, "seed": seed, "subjects": run(checks_by_op()[op], seed, plan, workers)}
+    finally:
+        for worker in workers.values():
+            worker.stop()
+
+
+def report(entries: list[dict]) -> bool:
+    """Print a table of the log, and say whether it is clean."""
+    rows = defaultdict(list)
+    for entry in entries:
+        for record in entry["subjects"]:
+            rows[entry["op"], record["subject"], record["device"]].append(record)
+    print("| op | subject | device | cases | left out | alarms |\n|---|---|---|---|---|---|")
+    cases, problems = 0, []
+    for (op, subject, device), records in sorted(rows.items()):
+        count = sum(record["cases"] for record in records)
+        left_out = sum((Counter(record["left_out"]) for record in records), Counter())
+        alarms = [alarm for record in records for alarm in record["alarms"]]
+        print(f"| {op} | {subject} | {device} | {count} | {dict(left_out) or ''} | {len(alarms)} |")
+        cases += count
+        problems += [f"{op} / {subject}: {alarm[:400]}" for alarm in alarms[:MOST_SAVED]]
+        if not count or all(record["unproven"] for record in records):
+            problems.append(f"{op} / {subject}: inconclusive")
+    print(*problems, sep="\n")
+    print(f"{len(rows)} subjects of {len({op for op, *_ in rows})} ops, {cases} cases")
+    return not problems
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--op", action="append")
+    parser.add_argument("--subject", action="append", default=[])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--variants", type=int, default=Plan.variants)
+    parser.add_argument("--cases", type=int, help="recipes for each op; by default the gate's all")
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--gpu", action="store_true", help="the subjects that run on a GPU")
+    parser.add_argument("--out", type=Path, default=Path(".oracle/false_alarms"))
+    options = parser.parse_args()
+    plan = Plan(options.out, options.variants, options.cases, options.gpu, tuple(options.subject))
+
+    log = options.out / "log.jsonl"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    entries = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+    done = {(entry["op"], entry["seed"]) for entry in entries}
+    todo = [(op, seed) for seed in options.seeds for op in options.op or checks_by_op()]
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        jobs = [pool.submit(_job, *job, plan) for job in todo if job not in done]
+        for job in as_completed(jobs):
+            entries.append(job.result())
+            with log.open("a") as file:
+                print(json.dumps(entries[-1]), file=file)
+    sys.exit(not report(entries))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Triton kernels in the styles that people write, each with its backward pass."""

@@ -1,0 +1,26 @@
+version: 1
+ops:
+  matmul:
+    subjects:
+      triton_split_k:
+        dtypes:
+          float32: {matmul: {operands: tf32}, why: tl.dot uses TF32 unless it is told not to.}
+  conv2d:
+    subjects:
+      cudnn:
+        dtypes:
+          float32: {matmul: {operands: tf32}, why: torch lets cuDNN use TF32 by default.}
+  layer_norm:
+    subjects:
+      torch_cpu:
+        why: On the CPU, torch adds each row to the gradients of w and b in the inputs' own type.
+        dtypes:
+          bfloat16: {accumulate: bfloat16}
+          float16: {accumulate: float16}
+  log_softmax:
+    subjects:
+      torch_cpu:
+        why: On the CPU, torch keeps each row's sum, and its logarithm, in the inputs' own type.
+        dtypes:
+          bfloat16: {compute: bfloat16}
+          float16: {compute: float16}

@@ -1,0 +1,70 @@
+"""Whether the gate catches a right output that is scaled a little. It must, for every one.
+
+    python -m benchmarks.tightness [OP...]
+
+Each op's first subject runs the gate, narrowed to one dtype. Each of its outputs and gradients is
+then scaled alone, rounded to its dtype, and judged again.
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from oracle.declare.targets import Check
+from oracle.declare.tolerances import policy_for
+from oracle.engine.sweep import sweep
+from oracle.generate.gate import gate_recipes
+from oracle.judge.compare import first_miss
+from oracle.run.client import Worker
+from oracle.run.messages import Open, Sample
+from oracle.trial import Attempt, Trial
+
+from .false_alarms import checks_by_op
+
+FACTORS = {"float32": 1.001, "bfloat16": 1.03}
+# A query's gradient is what is left when its probabilities' gradients have nearly cancelled.
+LOOSER = {("attention", "bfloat16", "grad:q"): 1.15, ("attention", "bfloat16", "grad:k"): 1.15}
+
+
+def catches(check: Check, dtype: str, worker: Worker, first: int | None = None) -> dict[str, float]:
+    """For each output, the share of the gate's cases, or of the `first` of them, that catch it."""
+    caught, cases = Counter[str](), 0
+    for attempt in _attempts(check, dtype, worker, first):
+        cases += 1
+        for name, sample in attempt.result.items():
+            factor = LOOSER.get((check.op.name, dtype, name), FACTORS[dtype])
+            with np.errstate(all="ignore"):
+                scaled = (sample.values.astype(np.float64) * factor).astype(sample.values.dtype)
+            caught[name] += first_miss(attempt.expected, {name: Sample(scaled)}) is not None
+    return {name: count / cases for name, count in caught.items()}
+
+
+def _attempts(check: Check, dtype: str, worker: Worker, first: int | None) -> Iterator[Attempt]:
+    dtypes = {n: (dtype,) if dtype in own else own for n, own in check.subject.dtypes.items()}
+    check = replace(check, subject=replace(check.subject, dtypes=dtypes))
+    worker.open(Open(check.source, check.op.name, check.subject.name))
+    trial = Trial(check, policy_for(check.op, None), worker, 120)
+    for _, attempt in sweep(trial, gate_recipes(trial.domain, 0)[:first]):
+        if isinstance(attempt, Attempt) and attempt.problem is None:
+            yield attempt
+
+
+def main() -> None:
+    worker, missed = Worker("torch", "cpu"), False
+    print("| op |", " | ".join(f"{dtype} x {factor}" for dtype, factor in FACTORS.items()), "|")
+    print("|---|---|---|")
+    for op, checks in checks_by_op().items():
+        if op in sys.argv[1:] or not sys.argv[1:]:
+            found = [catches(checks[0], dtype, worker) for dtype in FACTORS]
+            cells = (", ".join(f"{n} {share:.0%}" for n, share in own.items()) for own in found)
+            print(f"| {op} | {' | '.join(cells)} |", flush=True)
+            missed |= not all(own and all(own.values()) for own in found)
+    worker.stop()
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()
