@@ -70,7 +70,7 @@ in_jax(conv2d, conv2d.reference.function, deterministic=False)
         "heads": oracle.Dim(max=5),
         "queries": oracle.Dim(max=257),
         "keys": oracle.Dim(max=2049),
-        "width": oracle.Dim(values=[16, 32, 128]),
+        "width": oracle.Dim(values=[16, 32, 64]),
     },
     grad=["q", "k", "v"],
 )

@@ -81,9 +81,11 @@ class Step:
     @property
     def accumulator(self) -> float:
         """The unit roundoff of a running sum, unless the reference's own type is coarser."""
-        if not self.tolerance.accumulate:
-            return self.fine
-        return float_format(DTYPES[self.tolerance.accumulate]).unit * self.tolerance.slack
+        if self.tolerance.accumulate:
+            return float_format(DTYPES[self.tolerance.accumulate]).unit * self.tolerance.slack
+        # The few gradients that overlapping windows send to an element are added where it lies.
+        is_pooling = "window_dimensions" in self.node.params
+        return self.unit if is_pooling and self.in_half_backward else self.fine
 
     @property
     def matmul_operands(self) -> tuple[int, float] | None:

@@ -67,7 +67,8 @@ def _backward(
     dkey, dvalue = tl.zeros((BLOCK, WIDTH), tl.float32), tl.zeros((BLOCK, WIDTH), tl.float32)
     for start in range(0, queries, BLOCK):
         i = start + tl.arange(0, BLOCK)
-        (at, known), row = _tile(i, queries, WIDTH), tl.program_id(1) * queries + i
+        at, known = _tile(i, queries, WIDTH)
+        row = tl.program_id(1) * queries + i
         asked, given = tl.load(q + at, known, 0), tl.load(dout + at, known, 0)
         scores = _scores(asked, key, i, j, keys, causal, scale, SCALE_Q)
         weights = tl.exp2(scores - tl.load(lse + row, i < queries, 0)[:, None])

@@ -1,0 +1,51 @@
+"""Alarms on other people's kernels that are no false alarms: float64 agrees with the oracle."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+import torch
+import torch.nn.functional as F
+
+import oracle
+
+
+def gradient(function, x, cotangent):
+    x = x.clone().requires_grad_()
+    return torch.autograd.grad(function(x), x, cotangent.to(x.dtype))[0]
+
+
+def test_ligers_group_norm_loses_its_variance_at_a_large_mean(device):
+    group_norm = pytest.importorskip("liger_kernel.ops.group_norm").LigerGroupNormFunction
+    x = (1000.3 + torch.linspace(-1, 1, 8)).reshape(1, 1, 8).to(device)
+    w, b = torch.ones(1, device=device), torch.zeros(1, device=device)
+    ligers, torchs = group_norm.apply(x, w, b, 1, 1, 1e-5), F.group_norm(x, 1)
+    true = F.group_norm(x.double(), 1)
+    assert (ligers - true).abs().max() > 1e-2 > 1e-3 > (torchs - true).abs().max()
+
+    def reference(x):
+        return jax.nn.standardize(x, algorithm="stable")
+
+    oracle.assert_matches(torchs, reference, x)
+    with pytest.raises(oracle.Mismatch):
+        oracle.assert_matches(ligers, reference, x)
+
+
+def test_torchs_bfloat16_logsumexp_gradient_ignores_rivals():
+    x = torch.full([2], 1000, dtype=torch.bfloat16)
+    found, true = (gradient(lambda x: x.logsumexp(0), y, torch.ones(())) for y in (x, x.double()))
+    assert found.tolist() == [1, 1] and true.tolist() == pytest.approx([0.5, 0.5])
+    with pytest.raises(oracle.Mismatch):
+        oracle.assert_matches(found, jax.grad(lambda x: jax.nn.logsumexp(x.astype(jnp.float32))), x)
+
+
+def test_torchs_layer_norm_sums_its_bias_gradient_in_bfloat16_on_the_cpu():
+    def bias_gradient(dtype):
+        x, b = torch.zeros(4096, 1, dtype=dtype), torch.zeros(1, dtype=dtype)
+        return gradient(lambda b: F.layer_norm(x, [1], b.detach() + 1, b), b, torch.ones(4096, 1))
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # each thread has a sum of its own
+    try:
+        assert (bias_gradient(torch.bfloat16), bias_gradient(torch.float64)) == (256, 4096)
+    finally:
+        torch.set_num_threads(threads)
