@@ -11,13 +11,11 @@ import oracle
 from oracle import Array, Dim
 
 
-def filled(table, lengths, pages, page):
+def filled(table, lengths, pages, page, blocks):
     """The cache's slots that hold a token. The oracle puts NaN in the others."""
-    slots = np.zeros((pages, page, 1, 1), bool)
-    slots[table] = np.arange(table.shape[1] * page).reshape(-1, page, 1, 1) < lengths.reshape(
-        -1, 1, 1, 1, 1
-    )
-    return slots
+    slots = np.zeros((pages, page), bool)
+    slots[table] = np.arange(blocks * page).reshape(blocks, page) < lengths[:, None, None]
+    return slots[..., None, None]
 
 
 @oracle.op(
@@ -28,23 +26,13 @@ def filled(table, lengths, pages, page):
         "table": Array("batch blocks", index_of="pages", unique=True),
         "lengths": Array("batch", dtypes=["int32"], range=(1, "blocks*page")),
     },
-    dims={
-        "batch": Dim(max=64),
-        "kv_heads": Dim(max=8),
-        "group": Dim(max=16),
-        "blocks": Dim(max=64),
-        "pages": Dim(max=256),
-        "page": Dim(values=[16]),
-        "dim": Dim(values=[32, 64]),
-    },
+    dims={"group": Dim(max=16), "page": Dim(values=[16]), "dim": Dim(values=[32, 64])},
 )
 def paged_attention(q, k_cache, v_cache, table, lengths):
     batch, (kv_heads, dim) = len(q), k_cache.shape[2:]
-    k, v = (
-        c[table].reshape(batch, -1, kv_heads, dim).astype("float32") for c in (k_cache, v_cache)
-    )
+    k, v = (cache[table].reshape(batch, -1, kv_heads, dim) for cache in (k_cache, v_cache))
     live = jnp.arange(k.shape[1]) < lengths[:, None]
-    h = q.reshape(batch, kv_heads, -1, dim).astype("float32")
+    h = q.reshape(batch, kv_heads, -1, dim).astype(jnp.float32)
     scores = jnp.einsum("bhgd,bthd->bhgt", h, k) * dim**-0.5
     weights = jax.nn.softmax(jnp.where(live[:, None, None], scores, -jnp.inf))
     out = jnp.einsum("bhgt,bthd->bhgd", weights, jnp.where(live[..., None, None], v, 0))

@@ -73,6 +73,7 @@ class _Plan:
         strided = [*domain.op.arrays, *domain.subject.out]
         self.allowed = {name: domain.subject.layouts_of(name) for name in strided}
         self.decks: dict[str, list[Any]] = {}
+        self._sizes: dict[tuple[Any, ...], Sequence[int]] = {}  # a search asks for them often
 
     def values(self) -> Iterator[Recipe]:
         """Each family with each dtype and scalar, in all inputs at once and in each alone."""
@@ -187,19 +188,27 @@ class _Plan:
                 name: chosen[name] if attempt < 20 else self.rng.choice(own)
                 for name, own in op.choices.items()
             }
-            dims = {name: self._size(name, scalars, steps[name]) for name in op.dims} | dict(fixed)
+            wanted = {n: self._size(n, scalars, steps[n]) for n in op.dims} | dict(fixed)
+            dims = dict(wanted)
             for name in (name for name in op.dims if attempt and name not in fixed):
                 # A predicate may want sizes that are large, equal, or multiples of one another.
                 longer = self.rng.choice(TINY) * 2 ** self.rng.randrange(attempt // 30 + 1)
                 others = list(dims.values()) * (attempt > 20)
                 dims[name] = self.rng.choice([self._size(name, scalars, longer)] * 6 + others)
             if self.domain.admits(dims, scalars):
+                # Undo the changes that were not needed. Twice over, since one may allow another.
+                for name in 2 * [name for name in dims if dims[name] != wanted[name]]:
+                    if self.domain.admits(dims | {name: wanted[name]}, scalars):
+                        dims[name] = wanted[name]
                 return Recipe(dims, scalars, dtypes, seed=self.seed(), **rest)
         return None
 
     def _size(self, name: str, scalars: Mapping[str, Any], steps: int) -> int:
-        sizes = self.domain.sizes(name, scalars)
-        sizes = sizes[bisect_left(sizes, 1) :] or sizes
+        key = name, *scalars.values()
+        if key not in self._sizes:
+            sizes = self.domain.sizes(name, scalars)
+            self._sizes[key] = sizes[bisect_left(sizes, 1) :] or sizes
+        sizes = self._sizes[key]
         if isinstance(sizes, list) and sizes:  # listed values all take their turn
             return sizes[(steps - 1) % len(sizes)]
         return sizes[min(steps, len(sizes)) - 1] if sizes else -1

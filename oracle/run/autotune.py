@@ -60,4 +60,4 @@ def _cannot_be_built(error: BaseException | None) -> bool:
     if error is None:
         return False
     skipped = isinstance(error, OutOfResources | CompileTimeAssertionFailure | PTXASError)
-    return skipped or _cannot_be_built(error.__cause__)
+    return skipped or _cannot_be_built(error.__cause__)  # as raised in a function that it calls

@@ -15,7 +15,7 @@ from typing import Any
 
 from oracle.errors import OracleError, is_users
 
-from .messages import Job, Open, Outcome, Problem, Ready, Tuned, Working
+from .messages import FATAL, Job, Open, Outcome, Problem, Ready, Tuned, Working
 
 START_SECONDS = 300
 MOST_TIMEOUTS = 30  # that a case may last while the interpreter keeps finishing programs
@@ -63,8 +63,7 @@ class Worker:
     def outcome(self, timeout: float) -> Outcome:
         answer = self._receive(timeout)
         outcome = Outcome(problem=answer) if isinstance(answer, Problem) else answer
-        # After these, the process's memory or its device cannot be trusted.
-        if outcome.problem and outcome.problem.kind in ("crash", "out_of_bounds", "cuda_graph"):
+        if outcome.problem and outcome.problem.kind in FATAL:
             self.stop()
         return replace(outcome, tuned=tuple(self._tuned.values()))
 

@@ -20,6 +20,9 @@ EXCUSES = {
     "long_loop",  # or in one
 }
 
+# After these, the worker's memory or its device cannot be trusted.
+FATAL = {"crash", "out_of_bounds", "cuda_graph"}
+
 
 @dataclass(frozen=True)
 class Open:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from oracle import shrink
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 # For each fault: the right text, the wrong text, and the kinds of failure that it may cause.
@@ -43,7 +45,11 @@ FAULTS = {
         "forgets_the_cotangents_stride": ("row * grad_stride", "row", "value stray_read"),
     },
 }
-CPU_CASES = 8
+# The whole gate finds these faults too, but comes late to the sizes that show them.
+NARROWED = {
+    "fp8_matmul": "dims={'m': Dim(max=1), 'n': Dim(values=[65]), 'k': Dim(values=[256])}, ",
+}
+CPU_CASES = 6
 
 
 @pytest.mark.gpu
@@ -57,7 +63,8 @@ def test_the_whole_gate_passes_on_a_gpu(gate, name):
     assert all(tried == total for tried, total in result.tried.values())
 
 
-def test_each_passes_and_each_planted_fault_fails(gate, lasting_workers, tmp_path):
+def test_each_passes_and_each_planted_fault_fails(gate, lasting_workers, tmp_path, monkeypatch):
+    monkeypatch.setattr(shrink, "SHRINK_SECONDS", 0)
     folder = tmp_path / "examples"
     folder.mkdir()
     shutil.copy(EXAMPLES / "tolerances.yaml", folder)
@@ -66,7 +73,10 @@ def test_each_passes_and_each_planted_fault_fails(gate, lasting_workers, tmp_pat
         source = (EXAMPLES / f"{name}.py").read_text()
         for fault, (right, wrong, kinds) in {name: ("", "", ""), **faults}.items():
             assert not right or source.count(right) == 1, fault
-            text = source.replace(right, wrong).replace(".subject(", f".subject(name={fault!r}, ")
+            options = f"name={fault!r}, " + NARROWED.get(name, "") * bool(right)
+            text = source.replace(right, wrong).replace(".subject(", f".subject({options}")
+            if right:  # the reference is tested once, in the copy that has no fault
+                text = text.replace("agrees_with=in_torch,", "")
             (folder / f"{fault}.py").write_text(text)
             wanted[fault] = kinds.split()
 

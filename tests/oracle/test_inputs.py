@@ -124,8 +124,8 @@ def test_built_cases_are_shrunk_laid_out_and_saved(gate, lasting_workers, tmp_pa
     source = BUILT + """
 @gather.subject(framework="numpy")
 def right(x, edges, rate): return rate * x[edges[:, 1]]
-@step.subject(framework="numpy")
-def unbounded(x, steps): return x * steps
+@step.subject(framework="numpy", dims={"n": Dim(values=[2, 2**20])})
+def too_large(x, steps): return x * steps
 @step.subject(framework="numpy")
 def from_eleven(x, steps): return x * min(steps, 10)
 @step.subject(framework="numpy")
@@ -133,7 +133,7 @@ def dense(x, steps): return x.ravel("K").reshape(x.shape) * steps
 """  # fmt: skip
     found = gate(source)
     assert found.wrong == {"from_eleven": "value", "dense": "value"}
-    assert found["unbounded"].left_out  # it was never built, at 16385 x 16385
+    assert found["too_large"].left_out  # it was never built, with its 2^40 elements
     assert found["dense"].failure.layouts == {"x": "transposed"}
     failure = found["from_eleven"].failure
     assert (failure.dims, failure.scalars) == ({"n": 11}, {"steps": 11})

@@ -21,7 +21,6 @@ def add(x, r):
 
 def test_a_written_result_is_found_in_its_input(gate):
     found = gate(ADD + """
-import torch
 numpy = add.subject(framework="numpy")
 
 @numpy

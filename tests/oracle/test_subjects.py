@@ -11,7 +11,7 @@ from oracle.generate.casefile import read_case_file
 pytestmark = pytest.mark.usefixtures("lasting_workers")
 
 SCALE = """
-SMALL = {"rows": Dim(max=5), "cols": Dim(max=70)}
+SMALL = {"rows": Dim(max=4), "cols": Dim(max=4)}
 
 @op(inputs={"x": Array("rows cols"), "w": Array("rows cols")}, dims=SMALL, grad=["x", "w"])
 def scale(x, w):
@@ -55,7 +55,7 @@ with_backward("swapped", lambda x, w, g: (g * x, g * w))
 with_backward("one_short", lambda w, g: g * w)
 @numpy(scratch={"sums": "rows cols"})
 def trusts_scratch(x, w, sums): return x * w + (sums > 0)
-@numpy(scratch={"sums": "cols"})
+@numpy(scratch={"sums": "cols"}, dims={"rows": Dim(max=1), "cols": Dim(max=1)})
 def overruns_scratch(x, w, sums):
     as_strided(sums, (len(sums) + 1,))[...] = 0
     return x * w

@@ -148,6 +148,7 @@ class Adapter(Framework):
                     failure = error
                     raise
         except Exception as error:
+            self._broken_graph = graph  # its destructor might end the worker before it can answer
             # Ending a broken capture raises as well, and says less than what broke it.
             raise failure or error from None
         return outputs, graph.replay
