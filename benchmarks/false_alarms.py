@@ -16,6 +16,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
 from pathlib import Path
 
 import jax
@@ -49,7 +50,7 @@ class Plan:
     variants: int = 8
     cases: int | None = None
     gpu: bool = False
-    subjects: tuple[str, ...] = ()
+    subjects: str = "*"
 
 
 @dataclass
@@ -99,7 +100,7 @@ def _request(check: Check) -> Open:
 
 def _open(check: Check, plan: Plan, workers: dict) -> Tally | None:
     subject = check.subject
-    if (plan.subjects and subject.name not in plan.subjects) or (plan.gpu and subject.device):
+    if not fnmatch(subject.name, plan.subjects) or (plan.gpu and subject.device):
         return None
     key = subject.framework, subject.device
     workers[key] = worker = workers.get(key) or Worker(*key)
@@ -188,7 +189,7 @@ def report(entries: list[dict]) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--op", action="append")
-    parser.add_argument("--subject", action="append", default=[])
+    parser.add_argument("--subjects", default="*", help="a pattern, such as 'torch*'")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--variants", type=int, default=Plan.variants)
     parser.add_argument("--cases", type=int, help="recipes for each op; by default the gate's all")
@@ -196,7 +197,7 @@ def main() -> None:
     parser.add_argument("--gpu", action="store_true", help="the subjects that run on a GPU")
     parser.add_argument("--out", type=Path, default=Path(".oracle/false_alarms"))
     options = parser.parse_args()
-    plan = Plan(options.out, options.variants, options.cases, options.gpu, tuple(options.subject))
+    plan = Plan(options.out, options.variants, options.cases, options.gpu, options.subjects)
 
     log = options.out / "log.jsonl"
     log.parent.mkdir(parents=True, exist_ok=True)

@@ -88,6 +88,14 @@ class Step:
         return self.unit if is_pooling and self.in_half_backward else self.fine
 
     @property
+    def largest_sum(self) -> float:
+        """Past this, a partial sum may overflow."""
+        dtypes = [np.dtype(np.float64 if self.node.dtype == np.float64 else np.float32)]
+        dtypes += [DTYPES[self.tolerance.accumulate]] if self.tolerance.accumulate else []
+        dtypes += [self.half] if self.half is not None and self.in_half_backward else []
+        return min(float_format(dtype).largest for dtype in dtypes)
+
+    @property
     def matmul_operands(self) -> tuple[int, float] | None:
         """The bits that the tolerance entry lets a matmul's operands keep, and their error."""
         name = self.tolerance.operands or self.tolerance.compute

@@ -73,7 +73,7 @@ def finished_sum(
 ) -> Interval:
     result = step.rounded(exact, step.storage, error)
     # Some order of the terms may overflow on the way, whatever their sum.
-    overflows = magnitudes > float_format(accumulator(step.node)).largest
+    overflows = magnitudes > step.largest_sum
     if overflows.any():
         low, high = (
             np.where(overflows, -np.inf, result.low),
