@@ -77,7 +77,12 @@ def group_norm(x, w, b, groups):
     return (h.reshape(x.shape) * scale + shift).astype(x.dtype)
 
 
-in_torch(group_norm, lambda x, w, b, groups: F.group_norm(x, groups, w, b, EPS))
+def torchs_group_norm(x, w, b, groups):
+    return F.group_norm(x, groups, w, b, EPS)
+
+
+in_torch(group_norm, torchs_group_norm, "torch_cpu", device="cpu")
+in_torch(group_norm, torchs_group_norm, "torch_cuda", requires=["cuda"])
 in_jax(group_norm, group_norm.reference.function)
 
 

@@ -14,7 +14,9 @@ def cumsum(x):
     return jnp.cumsum(*wide(x), 1).astype(x.dtype)
 
 
-in_torch(cumsum, lambda x: x.cumsum(1, dtype=torch.float32).to(x.dtype), deterministic=False)
+in_torch(cumsum, lambda x: x.float().cumsum(1).to(x.dtype), "torch_wide", deterministic=False)
+in_torch(cumsum, lambda x: x.cumsum(1), "torch_cpu", device="cpu")
+in_torch(cumsum, lambda x: x.cumsum(1), "torch_cuda", requires=["cuda"], deterministic=False)
 in_jax(cumsum, cumsum.reference.function)
 in_triton(cumsum, "scans.cumsum")
 

@@ -78,7 +78,8 @@ def one_hot(x, labels, reduction):
 
 def ligers_cross_entropy(x, labels, reduction):
     options = None, -100, 0.0, 0.0, reduction
-    return liger("cross_entropy", "LigerCrossEntropyFunction", x.float(), labels, *options)[0]
+    logits = x.float().contiguous()  # for transposed logits, its gradient is wrong
+    return liger("cross_entropy", "LigerCrossEntropyFunction", logits, labels, *options)[0]
 
 
 in_torch(cross_entropy, lambda x, y, reduction: F.cross_entropy(x.float(), y, reduction=reduction))

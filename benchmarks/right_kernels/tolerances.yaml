@@ -24,3 +24,17 @@ ops:
         dtypes:
           bfloat16: {compute: bfloat16}
           float16: {compute: float16}
+  group_norm:
+    subjects:
+      torch_cuda:
+        why: On a GPU, torch rounds each group's mean and scale to the inputs' type before it uses them.
+        dtypes:
+          bfloat16: {compute: bfloat16}
+          float16: {compute: float16}
+  cumsum:
+    subjects:
+      torch_cuda:
+        why: On a GPU, torch keeps the running sum in the input's own type.
+        dtypes:
+          bfloat16: {accumulate: bfloat16}
+          float16: {accumulate: float16}

@@ -8,9 +8,10 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from oracle.declare.results import cotangent_key
 from oracle.errors import TooLarge
 
-from .graph import Graph, Node, Phase, cotangent_key, linked
+from .graph import Graph, Node, Phase, linked
 from .rewrites import REWRITES
 
 MOST_NODES = 2**18

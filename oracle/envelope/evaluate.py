@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from oracle.declare.results import cotangent_key
 from oracle.declare.tolerances import Tolerance
 from oracle.errors import DeclarationError, OracleError
 
-from .graph import Graph, Node, cotangent_key
+from .graph import Graph, Node
 from .interval import ANYTHING, Interval, Value, choose
 from .loops import run_while
 from .operands import as_meant, as_read

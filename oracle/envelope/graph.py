@@ -18,6 +18,10 @@ ArrayType = tuple[tuple[int, ...], np.dtype]
 # depends on a cotangent too.
 Phase = Literal["forward", "residual", "backward"]
 
+MOST_TERMS = 32  # of a longer chain, as in a scan, a parallel form has fewer levels than this
+
+_SUMS = {"add", "add_any", "sub"}
+_LINEAR = {*_SUMS, "neg", "mul", "div", "select_n", "reshape", "broadcast_in_dim"}
 _HERE = str(Path(__file__).parent)
 
 
@@ -33,6 +37,7 @@ class Node:
     phase: Phase = "forward"
     traceback: Any = None
     users: list["Node"] = field(default_factory=list, repr=False)
+    terms: int = 1  # that it is the sum of, once its brackets are multiplied out
 
     @property
     def source(self) -> str:
@@ -100,10 +105,6 @@ def _window(node: Node) -> int:
     return max(math.prod(kernel) * node.params["feature_group_count"] // features**2, 1)
 
 
-def cotangent_key(output: str) -> str:
-    return f"cotangent:{output}"
-
-
 def needed_for(outputs: Iterable[Node]) -> list[Node]:
     """The outputs and all that they depend on, each after its operands."""
     order: dict[Node, None] = {}
@@ -118,9 +119,12 @@ def needed_for(outputs: Iterable[Node]) -> list[Node]:
 
 
 def linked(outputs: Iterable[Node]) -> list[Node]:
-    """The nodes that are needed for the outputs, each told of its users."""
+    """The nodes that are needed for the outputs, each told of its users and its terms."""
     nodes = needed_for(outputs)
     for node in nodes:
         for operand in node.operands:
             operand.users.append(node)
+        if node.primitive in _LINEAR and is_float(node.dtype):
+            counts = [operand.terms for operand in node.operands]
+            node.terms = min(sum(counts) if node.primitive in _SUMS else max(counts), MOST_TERMS)
     return nodes

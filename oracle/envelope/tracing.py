@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 
 from oracle.declare.results import flatten_result
 from oracle.dtypes import is_float
@@ -50,7 +51,7 @@ def trace(
     try:
         # Without jit, jax.numpy's functions cost much less, but each turn of a scan is traced.
         with jax.disable_jit(not may_loop), jax.enable_x64(wide), jax.default_device("cpu"):
-            types = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in inputs.values()]
+            types = [jax.ShapeDtypeStruct(s, canonicalize_dtype(d)) for s, d in inputs.values()]
             closed = jax.make_jaxpr(with_gradients)(*types)
     except Exception as error:
         shapes = ", ".join(f"{n} {dtype}{list(shape)}" for n, (shape, dtype) in inputs.items())

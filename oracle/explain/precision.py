@@ -10,7 +10,7 @@ from oracle.judge.expected import Expected
 from oracle.trial import Attempt
 
 # From the least loosening to the most: what the kernel does, its entry, and the same as settings.
-_ENTRIES = [
+_ENTRIES: list[tuple[str, str, dict[str, Any]]] = [
     ("rounds matmul operands to TF32", "matmul: {operands: tf32}", {"operands": "tf32"}),
     (
         "sums a matmul in 14 bits, as Hopper's FP8 units do",

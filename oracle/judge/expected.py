@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from oracle.declare.outputs import Selection
+from oracle.declare.results import cotangent_key
 from oracle.declare.tolerances import Tolerance
 from oracle.dtypes import is_float
 from oracle.envelope.evaluate import envelope, exact_values, true_values
-from oracle.envelope.graph import Graph, Node, cotangent_key
+from oracle.envelope.graph import Graph, Node
 from oracle.envelope.interval import Interval, Value
 from oracle.envelope.selection import chooser, follow
 from oracle.run.messages import Sample

@@ -45,7 +45,7 @@ def _coverage(result: Result) -> Iterator[str]:
     for note in result.sampled:
         yield f"sampled {_sizes(note.dims)}: {note.text}"
     if result.overflowed:
-        yield f"{result.overflowed} elements proved nothing: the reference may overflow there"
+        yield f"{result.overflowed} elements proved nothing: the envelope is unbounded there"
 
 
 def _least_sizes(notes: Sequence[Note]) -> str:

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from jax import lax
 
 from oracle import Array, DeclarationError
+from oracle.declare.results import cotangent_key
 from oracle.declare.tolerances import Tolerance
 from oracle.envelope.evaluate import envelope, exact_values
-from oracle.envelope.graph import cotangent_key
 from oracle.envelope.interval import Interval
 from oracle.envelope.rules import RULES
 from oracle.envelope.tracing import trace

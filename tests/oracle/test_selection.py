@@ -6,9 +6,9 @@ import pytest
 from jax import lax
 
 from oracle import DeclarationError
+from oracle.declare.results import cotangent_key
 from oracle.declare.tolerances import Tolerance
 from oracle.envelope.evaluate import envelope
-from oracle.envelope.graph import cotangent_key
 from oracle.envelope.interval import Interval
 from oracle.envelope.selection import follow
 from oracle.envelope.tracing import trace

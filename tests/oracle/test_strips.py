@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from jax import lax
 
+from oracle.declare.results import cotangent_key
 from oracle.declare.tolerances import Tolerance
 from oracle.envelope import strips
 from oracle.envelope.evaluate import envelope
-from oracle.envelope.graph import cotangent_key
 from oracle.envelope.interval import Interval
 from oracle.envelope.tracing import trace
 

@@ -30,6 +30,15 @@ def test_ligers_group_norm_loses_its_variance_at_a_large_mean(device):
         oracle.assert_matches(ligers, reference, x)
 
 
+def test_ligers_cross_entropy_gives_transposed_logits_back_as_their_gradient(device):
+    loss = pytest.importorskip("liger_kernel.ops.cross_entropy").LigerCrossEntropyFunction
+    x = torch.tensor([[1.0, 2], [3, 5]], device=device).T
+    labels, one = torch.tensor([0, 1], device=device), torch.ones((), device=device)
+    found = gradient(lambda x: loss.apply(x * 1, labels, None)[0], x, one)
+    true = gradient(lambda x: F.cross_entropy(x, labels), x.double(), one)
+    assert torch.equal(found, x) and true.abs().max() < 1
+
+
 def test_torchs_bfloat16_logsumexp_gradient_ignores_rivals():
     x = torch.full([2], 1000, dtype=torch.bfloat16)
     found, true = (gradient(lambda x: x.logsumexp(0), y, torch.ones(())) for y in (x, x.double()))

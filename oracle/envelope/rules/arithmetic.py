@@ -37,15 +37,20 @@ def _add(step: Step, a: Interval, b: Interval) -> Interval:
     total = a + b
     rounds = (a.magnitude != 0) & (b.magnitude != 0) & ~_is_settled(step, total)
     rounds = np.ones((), bool) if rounds.all() else rounds
+    if not step.other_formulas:
+        return step.rounded(total, rounds * step.unit)
     # A kernel may distribute a factor over the sum, as in exp2(x * c - m * c), and so round each
-    # term before they cancel.
-    terms = a.magnitude + b.magnitude if step.other_formulas else np.zeros(())
-    if not (a.finite and b.finite):
-        terms = np.where(np.isfinite(terms), terms, _finite_magnitude(a) + _finite_magnitude(b))
-    return step.rounded(total, rounds * step.unit, terms * (rounds * step.fine))
+    # side before they cancel. It may also add each term of one side to the other in turn.
+    left, right = (rounds * x.terms * step.fine for x in (step.node.operands * 2)[:2])
+    sides = _finite_magnitude(a) * right + _finite_magnitude(b) * left
+    # A gradient may be put over a common denominator, as p - 1 is in -others / all.
+    division = DIVISION_ULPS * ULP * step.fine * (step.node.phase == "backward")
+    return step.rounded(total, rounds * (step.unit + division), sides)
 
 
 def _finite_magnitude(x: Interval) -> np.ndarray:
+    if x.finite:
+        return x.magnitude
     return np.maximum(*(np.nan_to_num(np.abs(end), posinf=0) for end in (x.low, x.high)))
 
 
