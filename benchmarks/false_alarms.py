@@ -21,7 +21,7 @@ from pathlib import Path
 
 import jax
 
-from oracle.declare.targets import Check, find_ops, select
+from oracle.declare.targets import Check, find_ops
 from oracle.declare.tolerances import policy_for
 from oracle.engine.sweep import MOST_ELEMENTS, MOST_STEPS
 from oracle.errors import OracleError, TooLarge
@@ -51,6 +51,7 @@ class Plan:
     cases: int | None = None
     gpu: bool = False
     subjects: str = "*"
+    target: Path = KERNELS
 
 
 @dataclass
@@ -73,9 +74,9 @@ class Tally:
         }
 
 
-def checks_by_op() -> dict[str, list[Check]]:
+def checks_by_op(target: Path = KERNELS) -> dict[str, list[Check]]:
     jax.config.update("jax_platforms", "cpu")
-    return {op.name: checks for op, checks in select(find_ops([str(KERNELS)]), (), ()).items()}
+    return {op.name: checks for op, checks in find_ops([str(target)]).items()}
 
 
 def run(checks: list[Check], seed: int, plan: Plan, workers: dict) -> list[dict]:
@@ -158,7 +159,8 @@ def _judge(tally: Tally, case: Case, envelopes: dict[tuple, Expected], out: Path
 def _job(op: str, seed: int, plan: Plan) -> dict:
     workers: dict = {}
     try:
-        return {"op": op, "seed": seed, "subjects": run(checks_by_op()[op], seed, plan, workers)}
+        checks = checks_by_op(plan.target)[op]
+        return {"op": op, "seed": seed, "subjects": run(checks, seed, plan, workers)}
     finally:
         for worker in workers.values():
             worker.stop()
@@ -188,6 +190,7 @@ def report(entries: list[dict]) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("target", nargs="?", type=Path, default=KERNELS, help="other right kernels")
     parser.add_argument("--op", action="append")
     parser.add_argument("--subjects", default="*", help="a pattern, such as 'torch*'")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
@@ -197,13 +200,15 @@ def main() -> None:
     parser.add_argument("--gpu", action="store_true", help="the subjects that run on a GPU")
     parser.add_argument("--out", type=Path, default=Path(".oracle/false_alarms"))
     options = parser.parse_args()
-    plan = Plan(options.out, options.variants, options.cases, options.gpu, options.subjects)
+    plan = Plan(
+        options.out, options.variants, options.cases, options.gpu, options.subjects, options.target
+    )
 
     log = options.out / "log.jsonl"
     log.parent.mkdir(parents=True, exist_ok=True)
     entries = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
     done = {(entry["op"], entry["seed"]) for entry in entries}
-    todo = [(op, seed) for seed in options.seeds for op in options.op or checks_by_op()]
+    todo = [(op, seed) for seed in options.seeds for op in options.op or checks_by_op(plan.target)]
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         jobs = [pool.submit(_job, *job, plan) for job in todo if job not in done]
         for job in as_completed(jobs):

@@ -16,6 +16,7 @@ import numpy as np
 from oracle.declare.targets import Check
 from oracle.declare.tolerances import policy_for
 from oracle.engine.sweep import sweep
+from oracle.engine.tunings import Tunings
 from oracle.generate.gate import gate_recipes
 from oracle.judge.compare import first_miss
 from oracle.run.client import Worker
@@ -47,7 +48,8 @@ def _attempts(check: Check, dtype: str, worker: Worker, first: int | None) -> It
     check = replace(check, subject=replace(check.subject, dtypes=dtypes))
     worker.open(Open(check.source, check.op.name, check.subject.name))
     trial = Trial(check, policy_for(check.op, None), worker, 120)
-    for _, attempt in sweep(trial, gate_recipes(trial.domain, 0)[:first]):
+    recipes = gate_recipes(trial.domain, 0)[:first]
+    for _, attempt in sweep(trial, Tunings(trial, len(recipes), 0), recipes):
         if isinstance(attempt, Attempt) and attempt.problem is None:
             yield attempt
 

@@ -27,8 +27,12 @@ def as_read(step: Step, operand: Node, value: Value) -> Value:
     if not is_float(operand.dtype) or operand.dtype == np.float64:
         return value
     interval = within(FLOAT32, Interval.of(value)) if isinstance(value, np.ndarray) else value
-    is_saved = operand.phase != step.node.phase and operand.primitive != "constant"
-    if not (is_saved and step.other_formulas and step.half is not None):
+    is_saved = step.node.phase != "forward" and operand.phase == "forward"
+    if not is_saved or operand.primitive == "constant" or not step.other_formulas:
+        return interval
+    if _is_in_a_sigmoid(operand):  # whose slope may come from s (1 - s)
+        interval = interval.widened(0, 2 * step.unit)
+    if step.half is None:
         return interval
     format = float_format(step.half)
     unit = format.unit * step.tolerance.slack
@@ -37,6 +41,14 @@ def as_read(step: Step, operand: Node, value: Value) -> Value:
     roundings = (operand.dtype != step.half) & ~interval.is_exactly(step.half)
     roundings = roundings + _log_probabilities(operand, interval)
     return within(format, interval.widened(roundings * unit))
+
+
+def _is_in_a_sigmoid(node: Node) -> bool:
+    """Whether it is the exp in 1 + exp(x)."""
+    sums = (user for user in node.users if user.primitive == "add")
+    return node.primitive == "exp" and any(
+        operand.primitive == "constant" for total in sums for operand in total.operands
+    )
 
 
 def _was_rounded(node: Node) -> bool:

@@ -12,6 +12,7 @@ from .interval import Interval, choose, whole_range
 
 FLOAT32 = float_format(DTYPES["float32"])
 ULP = 2  # an ulp is at most two unit roundoffs
+DIVISION_ULPS = 2.5  # WGSL's bound; CUDA's fast division is within 2
 
 # For TF32, matrix units drop the low bits of a float32 rather than round them.
 _OPERANDS = {"tf32": (11, 2.0**-10), "float16": (11, 2.0**-11), "bfloat16": (8, 2.0**-8)}
@@ -36,7 +37,17 @@ class Step:
     @property
     def in_half_backward(self) -> bool:
         """A 16-bit op may save forward values, and work its backward pass, in that type."""
-        return self.node.phase == "backward" and self.half is not None and self.other_formulas
+        return self.node.phase != "forward" and self.half is not None and self.other_formulas
+
+    @property
+    def quotient(self) -> float:
+        """A gradient's formula may divide where JAX's does not, as y / x is that of a product."""
+        return (
+            DIVISION_ULPS
+            * ULP
+            * self.fine
+            * (self.node.phase == "backward" and self.other_formulas)
+        )
 
     @property
     def saved_underflow(self) -> float:

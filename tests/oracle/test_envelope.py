@@ -365,3 +365,50 @@ def test_exact_values_are_ieee_where_xla_is_not():
 def test_an_unknown_primitive_is_named_with_its_line():
     with pytest.raises(DeclarationError, match=r"test_envelope.py:\d+: .* primitive `fft`"):
         bounds(lambda x: jnp.fft.rfft(x).real, f32(1, 2))
+
+
+def gradient_bounds(function, x, **tolerance):
+    graph = trace(lambda named: function(named["x"]), {"x": (x.shape, x.dtype)}, ["x"])
+    ones = {cotangent_key(name): np.ones(*own) for name, own in graph.cotangents.items()}
+    found = Interval.of(envelope(graph, {"x": x, **ones}, Tolerance(**tolerance))["grad:x"])
+    return np.round([found.low, found.high], 4).T.tolist()
+
+
+@pytest.mark.parametrize(
+    "relu", [jax.nn.relu, lambda x: jnp.maximum(fuzzy(x), 0), lambda x: jnp.where(x > 0, x, 0)]
+)
+def test_only_at_a_kink_is_the_gradient_open(relu):
+    assert gradient_bounds(relu, f32(-1, 0, 2)) == [[0, 0], [0, 1], [1, 1]]
+
+
+def test_a_jump_is_no_kink_and_as_written_has_none():
+    assert gradient_bounds(lambda x: jnp.where(x > 1, x, 0), f32(1)) == [[0, 0]]
+    assert gradient_bounds(jax.nn.relu, f32(0), as_written=True) == [[0, 0]]
+
+
+@pytest.mark.parametrize(
+    "largest",
+    [
+        jnp.max,
+        lambda x: lax.top_k(x, 1)[0],
+        lambda x: lax.reduce_window(x, -np.inf, lax.max, (3,), (1,), "VALID"),
+    ],
+)
+def test_a_maximums_gradient_goes_to_the_winner_or_any_of_a_tie(largest):
+    assert gradient_bounds(lambda x: largest(fuzzy(x)), f32(1, 3, 2)) == [[0, 0], [1, 1], [0, 0]]
+    assert gradient_bounds(largest, f32(3, 3, 2))[:2] == [[0, 1], [0, 1]]
+
+
+def test_an_index_that_rounding_could_tip_reads_both_neighbours_and_no_more():
+    found = bounds(lambda x, table: table[fuzzy(x).astype(int)], f32(2, 2.5), f32(0, 10, 20, 30))
+    assert (found.low.tolist(), found.high.tolist()) == ([10, 20], [20, 20])
+
+
+def test_any_of_several_writes_to_one_place_may_be_the_last():
+    found = bounds(lambda x: jnp.zeros(2).at[jnp.array([0, 0, 1])].set(x), f32(1, 2, 3))
+    assert (found.low.tolist(), found.high.tolist()) == ([1, 3], [2, 3])
+
+
+def test_a_loop_that_may_never_end_is_an_error():
+    with pytest.raises(DeclarationError, match="ever ends"):
+        bounds(lambda x: lax.while_loop(lambda y: y >= 1, fuzzy, fuzzy(x[0])), f32(1))

@@ -1,4 +1,4 @@
-"""Attention that scales its queries first passes, and one with a narrow accumulator does not."""
+"""A narrow accumulator fails, even where narrow operands and intermediates are allowed."""
 
 import pytest
 
@@ -34,7 +34,27 @@ subject("wrong scale")(lambda q, k, v: flash(q, k, v, scale=1.02 * 32**-0.5))
 """
 
 
-@pytest.mark.parametrize("seed", [0])
-def test_attention(gate, seed):
-    verdicts = {name: result.verdict for name, result in gate(SOURCE, seed=seed).items()}
+def test_attention(gate):
+    verdicts = {name: result.verdict for name, result in gate(SOURCE).items()}
     assert verdicts == {"right": "pass", "narrow": "fail", "wrong scale": "fail"}
+
+
+def test_compute_is_for_intermediates_and_accumulate_for_sums(gate, write):
+    entries = "{narrow: {compute: bfloat16}, excused: {accumulate: bfloat16}}"
+    write(f"version: 1\nops: {{total: {{why: a test, subjects: {entries}}}}}", "tolerances.yaml")
+    results = gate("""
+        @op(inputs={"x": Array("rows cols", ["bfloat16"])}, dims={"rows": Dim(max=3)})
+        def total(x):
+            return (x.astype("float32") ** 2).sum(1).astype(x.dtype)
+
+        def by_tiles(x):
+            sums = np.zeros(len(x), x.dtype)
+            for start in range(0, x.shape[1], 64):
+                tile = (x[:, start : start + 64].astype("float32") ** 2).sum(1)
+                sums = (sums + tile).astype(x.dtype)
+            return sums
+
+        for name in "narrow", "excused":
+            total.subject(framework="numpy", name=name, layouts=["contiguous"])(by_tiles)
+    """)
+    assert (results["narrow"].verdict, results["excused"].verdict) == ("fail", "pass")

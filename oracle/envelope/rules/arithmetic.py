@@ -6,11 +6,9 @@ from oracle.dtypes import is_float
 
 from ..graph import Node
 from ..interval import NOWHERE, Interval, choose, whole_range
-from ..precision import FLOAT32, ULP, Step
+from ..precision import DIVISION_ULPS, FLOAT32, ULP, Step
 from .casts import narrows
 from .rule import Rule, always, computed, on_intervals, widen
-
-DIVISION_ULPS = 2.5  # WGSL's bound; CUDA's fast division is within 2
 
 
 def _is_power_of_two(x: Interval) -> np.ndarray:
@@ -43,9 +41,7 @@ def _add(step: Step, a: Interval, b: Interval) -> Interval:
     # side before they cancel. It may also add each term of one side to the other in turn.
     left, right = (rounds * x.terms * step.fine for x in (step.node.operands * 2)[:2])
     sides = _finite_magnitude(a) * right + _finite_magnitude(b) * left
-    # A gradient may be put over a common denominator, as p - 1 is in -others / all.
-    division = DIVISION_ULPS * ULP * step.fine * (step.node.phase == "backward")
-    return step.rounded(total, rounds * (step.unit + division), sides)
+    return step.rounded(total, rounds * (step.unit + step.quotient), sides)
 
 
 def _finite_magnitude(x: Interval) -> np.ndarray:
@@ -65,7 +61,8 @@ def _multiply(step: Step, a: Interval, b: Interval) -> Interval:
     underflow: np.ndarray | float = step.saved_underflow
     if underflow and (is_zero := (product.low == 0) & (product.high == 0)).any():
         underflow = underflow * ~is_zero
-    return step.rounded(product, ~exact * (step.unit + _as_division(step)), underflow)
+    relative = ~exact * (step.unit + _as_division(step)) + step.quotient
+    return step.rounded(product, relative, underflow)
 
 
 def _as_division(step: Step) -> float:

@@ -14,6 +14,8 @@ Function = Callable[[np.ndarray], np.ndarray]
 ROOT_ULPS = 4.5  # either root may be the other's inverse: 2 ulps, and a division's 2.5
 LOG_ULPS = 3
 LOG_NEAR_ONE = 8  # unit roundoffs, absolute, from 0.5 to 2
+REACH = 700.0
+LARGEST_LOGIT = 8192  # stands for one whose exp has underflowed
 NEAR_ONE = 8  # unit roundoffs, absolute, for a function that may be built from values near 1
 
 
@@ -28,9 +30,17 @@ def approximate(
     return step.rounded(exact, ulps * ULP * step.fine + step.storage, absolute * step.fine)
 
 
+def _in_reach(x: Interval) -> Interval:
+    """Where even float64's exp overflows or vanishes, the true value is still neither."""
+    if -REACH < x.least and x.most < REACH:
+        return x
+    low = np.where(x.low < np.inf, np.minimum(x.low, REACH), x.low)
+    return Interval(low, np.where(x.high > -np.inf, np.maximum(x.high, -REACH), x.high), x.nan)
+
+
 def _exponential(function: Function) -> Rule:
     def bounds(step: Step, x: Interval) -> Interval:
-        return approximate(step, x.increasing(function), _exp_ulps(x), 0)
+        return approximate(step, _in_reach(x).increasing(function), _exp_ulps(x), 0)
 
     return Rule(computed(function), on_intervals(bounds))
 
@@ -58,7 +68,19 @@ def near_one(
 
 
 def _expm1(step: Step, x: Interval) -> Interval:
-    return approximate(step, x.increasing(np.expm1), _exp_ulps(x), NEAR_ONE * step.other_formulas)
+    exact = _in_reach(x).increasing(np.expm1)
+    return approximate(step, exact, _exp_ulps(x), NEAR_ONE * step.other_formulas)
+
+
+_LOG1P = near_one(np.log1p, domain=(-1, np.inf))
+
+
+def _log1p(step: Step, x: Interval) -> Interval:
+    """A softplus of -t may come from that of t, less t. Then it has t's rounding."""
+    result = Interval.of(_LOG1P.bounds(step, x))
+    if step.node.operands[0].primitive != "exp" or not step.other_formulas:
+        return result
+    return result.widened(0, 2 * step.fine * np.fmin(np.abs(np.log(x.low)), LARGEST_LOGIT))
 
 
 def _logarithm(function: Function) -> Rule:
@@ -114,7 +136,7 @@ RULES = {
     "expm1": Rule(computed(np.expm1), on_intervals(_expm1)),
     "log": _logarithm(np.log),
     "log2": _logarithm(np.log2),
-    "log1p": near_one(np.log1p, domain=(-1, np.inf)),
+    "log1p": Rule(_LOG1P.point, on_intervals(_log1p)),
     "logistic": near_one(lambda x: 1 / (1 + np.exp(-x))),
     "tanh": near_one(np.tanh),
     "sinh": Rule(computed(np.sinh), on_intervals(_sinh)),

@@ -49,7 +49,7 @@ def _comparison(function: np.ufunc, test: Test, swap: bool = False, negate: bool
     def exact(node: Node) -> bool:
         return "open_ties" not in node.params
 
-    return Rule(computed(function), on_intervals(bounds), exact, computes=False)
+    return Rule(computed(function), on_intervals(bounds), exact)
 
 
 def _in_total_order(test: Test) -> Rule:

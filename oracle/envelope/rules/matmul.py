@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -25,7 +26,8 @@ from .sums import (
 BACKWARD_PRODUCT = 3  # 16-bit roundings: of each operand, and of the result
 LEAST_SCALE = 1 / 32  # of attention's scores, for a head of 1,024
 
-_TO_SCORES = {*moves.RULES, "convert_element_type", "mul", "div", "add", "sub", "select_n", "tanh"}
+_LINEAR = {*moves.RULES, "mul", "div", "add", "sub", "select_n"}
+_TO_SCORES = {*_LINEAR, "convert_element_type", "tanh"}
 
 
 Arrange = Callable[[Node, np.ndarray], np.ndarray]
@@ -98,7 +100,9 @@ def _as_operand(step: Step, side: int, x: Interval) -> Interval:
     if not is_float(dtype):
         return x
     # An operand that the narrower type holds exactly loses nothing, unless it is scaled first.
-    scaled = side == 0 and step.other_formulas and dtype.itemsize > 1 and _gives_scores(step.node)
+    scaled = (
+        side == 0 and step.other_formulas and dtype.itemsize > 1 and _leads_to_a_product(step.node)
+    )
     if step.half is not None and step.other_formulas and (scaled or dtype.itemsize > 2):
         format = float_format(step.half)
         rounding = (scaled | ~x.is_exactly(step.half)) * format.unit * step.tolerance.slack
@@ -113,16 +117,16 @@ def _as_operand(step: Step, side: int, x: Interval) -> Interval:
     return x.widened(unit * ~(x.is_point & (significands == np.rint(significands))))
 
 
-def _gives_scores(node: Node) -> bool:
-    """Whether it is attention's first product: its softmax is the operand of a second.
+def _leads_to_a_product(node: Node) -> bool:
+    """Whether it is the first of attention's two products, with or without a softmax between.
 
-    A kernel may fold the scale, and exp2's log2(e), into the queries before it rounds them.
+    A kernel may fold the scale, and exp2's log2(e), into the queries before it rounds them. With
+    no softmax it may round k'v instead of qk'. Either acts as a rounding of the queries.
     """
     exps = (user for user in node.uses(_TO_SCORES) if user.primitive in ("exp", "exp2"))
+    later = chain(node.uses(_LINEAR), *(exp.uses(_TO_SCORES) for exp in exps))
     return node.phase == "forward" and any(
-        user.primitive == "dot_general" and user.phase == "forward"
-        for exp in exps
-        for user in exp.uses(_TO_SCORES)
+        user.primitive == "dot_general" and user.phase == "forward" for user in later
     )
 
 

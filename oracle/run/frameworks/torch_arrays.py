@@ -113,6 +113,8 @@ class Adapter(Framework):
         cotangents: Arrays,
         writable: Collection[str],
     ) -> Iterator[tuple[str, Any]]:
+        if dynamo := sys.modules.get("torch._dynamo"):  # past its limit, eager code would be judged
+            dynamo.config.recompile_limit = dynamo.config.accumulated_recompile_limit = 2**20
         varied = [inputs[name].detach().requires_grad_() for name in grad]
         tracking = {
             name: _Writable.apply(leaf, inputs[name]) if name in writable else leaf
