@@ -14,7 +14,8 @@ import jax
 from oracle import suite
 from oracle.declare.tolerances import Tolerance
 from oracle.generate.case import Recipe
-from oracle.generate.fill import fill_inputs, graph_of, with_cotangents
+from oracle.generate.fill import fill_inputs, with_cotangents
+from oracle.generate.graphs import graph_of
 from oracle.judge.expected import Expected
 
 from .right_kernels import elementwise, norms, softmaxes

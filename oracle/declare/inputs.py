@@ -32,7 +32,7 @@ class Array:
     range: bounds on its finite values, both included. An end may be a size, such as "cols-1".
     specials: "-inf", "inf", "nan", or "extreme": finite values of every exponent.
     index_of: a size. The array holds indices below it, as int32 unless `dtypes` says otherwise.
-    unique: no index comes twice, in the whole array (True) or along its last axis ("rows").
+    unique: no index comes twice, in the whole array (True) or along its "last_axis".
     sentinel: a value that some indices are replaced by, such as -100.
     used: a function that names other inputs or dimensions, and returns a mask. The other slots
         hold NaN, or the sentinel, which then appears nowhere else.
@@ -47,7 +47,7 @@ class Array:
         range: tuple[float | str, float | str] | None = None,
         specials: Sequence[str] = (),
         index_of: str | int | None = None,
-        unique: bool | Literal["rows"] = False,
+        unique: bool | Literal["last_axis"] = False,
         sentinel: int | None = None,
         used: Callable[..., Any] | None = None,
     ) -> None:
@@ -85,7 +85,7 @@ class Array:
 
     def distinct(self, shape: tuple[int, ...]) -> int:
         """How many of its indices must differ from one another."""
-        return math.prod(shape[-1:] if self.unique == "rows" else shape if self.unique else ())
+        return math.prod(shape[-1:] if self.unique == "last_axis" else shape if self.unique else ())
 
     def exists(self, sizes: Mapping[str, Any]) -> bool:
         """Whether any array of these sizes is as declared."""
@@ -102,8 +102,8 @@ class Array:
     def _check_indices(self) -> None:
         if self.range or not set(self.dtypes) <= set(INTEGERS):
             raise DeclarationError("an Array with index_of has integer dtypes, and no range")
-        if self.unique not in (False, True, "rows"):
-            raise DeclarationError(f'unique is True or "rows", not {self.unique!r}')
+        if self.unique not in (False, True, "last_axis"):
+            raise DeclarationError(f'unique is True or "last_axis", not {self.unique!r}')
         for dtype in self.dtypes if self.sentinel is not None else ():
             limits = np.iinfo(dtype)
             if type(self.sentinel) is not int or not limits.min <= self.sentinel <= limits.max:

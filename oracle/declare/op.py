@@ -163,12 +163,17 @@ class Op:
         claims: "cuda_graph", if a captured call can be replayed on new values.
         """
         file = _declaring_file()
+        if not isinstance(grad, bool):
+            raise DeclarationError(
+                f"{self.name}: a subject's grad is True or False; the op's lists inputs"
+            )
         buffers = as_tuple(out)
         has_autograd = framework in ("torch", "jax") and not buffers
         differentiable = grad and (has_autograd or backward is not None)
         narrowing = [f"{key} {dim}" for key, dim in (dims or {}).items()]
         narrowing += [f"dtypes={dtypes}"] * (dtypes is not None)
-        narrowing += [f"layouts={layouts}"] * (layouts is not None and not buffers)
+        only_buffers = isinstance(layouts, Mapping) and set(layouts) <= set(buffers)
+        narrowing += [f"layouts={layouts}"] * (layouts not in (None, "any") and not only_buffers)
         narrowing += ["what supports= admits"] * (supports is not None)
         narrowing += ["forward only"] * (bool(self.grad) and not differentiable)
 
@@ -243,7 +248,7 @@ class Op:
     def _trust(self, function: Function) -> None:
         if not callable(function):
             raise DeclarationError(f"{self.name}: agrees_with must be a function, not {function!r}")
-        ways = [("numpy", False), *[("torch", True)] * bool(self.grad), ("torch", False)]
+        ways = [*[("torch", True)] * bool(self.grad), ("numpy", False), ("torch", False)]
         for framework, grad in ways:
             self.subject(
                 framework=framework,

@@ -1,13 +1,16 @@
 """Testing a reference against the function that its author trusts, before any kernel is blamed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from oracle.errors import DeclarationError
 from oracle.judge.verdict import Result
 
 
-def require_agreement(results: Iterable[Result], must_run: bool) -> None:
-    """`results` are those of each way to call the function, and are taken until one has run."""
+def require_agreement(results: Iterable[Result], must_run: bool) -> list[str]:
+    """`results` are those of each way to call the function, and are taken until one has run.
+
+    It returns what was not compared.
+    """
     reasons = []
     for result in results:
         if result.failure:
@@ -17,10 +20,22 @@ def require_agreement(results: Iterable[Result], must_run: bool) -> None:
                 + _indented(result.failure.lines())
             )
         if result.cases:
-            return
+            return list(_not_compared(result))
         reasons.append(f"{result.subject}: {result.reason}")
     if reasons and must_run:
         raise DeclarationError(f"{result.op}: agrees_with ran on no case\n{_indented(reasons)}")
+    return []
+
+
+def _not_compared(result: Result) -> Iterator[str]:
+    if "forward only" in result.domain:
+        yield "the reference's gradients against agrees_with, which autograd does not reach"
+    if result.left_out:
+        first, count = result.left_out[0], len(result.left_out)
+        yield (
+            f"the reference against agrees_with in {count} of {count + result.cases} cases, "
+            f"such as {first.dims}: {first.text.splitlines()[0]}"
+        )
 
 
 def _indented(texts: Iterable[str]) -> str:

@@ -42,13 +42,15 @@ def run_checks(
 
     try:
         runs = [(check, prepare(check)) for check in _concerned(checks, settings.files)]
-        agreed: set[Op] = set()
+        not_compared: dict[Op, list[str]] = {}
         for check, run in runs:
-            if check.op not in agreed:
-                agreed.add(check.op)
+            if check.op not in not_compared:
                 ways = (prepare(replace(check, subject=way)) for way in check.op.trusted)
-                require_agreement((way.to_verdict(progress) for way in ways), not settings.files)
-            yield run.to_verdict(progress)
+                results = (way.to_verdict(progress) for way in ways)
+                not_compared[check.op] = require_agreement(results, not settings.files)
+            result = run.to_verdict(progress)
+            result.unchecked += not_compared[check.op]
+            yield result
     finally:
         for worker in workers.values():
             worker.stop()

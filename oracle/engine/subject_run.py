@@ -123,6 +123,7 @@ class SubjectRun:
                 return
             elif problem.kind == "refused" and self._trial.check.subject.trusted:
                 result.reason = result.reason or problem.message
+                result.left_out.append(Note(case.full_dims, problem.message))
                 if not result.cases and done >= TRUSTED_TRIES:
                     return
             elif problem.kind == "refused":

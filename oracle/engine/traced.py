@@ -7,7 +7,8 @@ from oracle.envelope.evaluate import require_rules
 from oracle.envelope.selection import chooser
 from oracle.errors import DeclarationError
 from oracle.generate.case import Case
-from oracle.generate.fill import buffers, graph_of
+from oracle.generate.fill import buffers
+from oracle.generate.graphs import graph_of
 from oracle.trial import Trial
 
 

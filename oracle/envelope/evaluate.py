@@ -35,10 +35,12 @@ def envelope(
 
     def bounds(node: Node, operands: list[Value]) -> Value:
         rule = RULES[node.primitive]
-        operands = [as_meant(*pair) for pair in zip(node.operands, operands, strict=True)]
+        exact = rule.exact(node)
+        operands = [
+            as_meant(*pair, not exact) for pair in zip(node.operands, operands, strict=True)
+        ]
         if node in skipped_casts:
             return Interval.of(operands[0])
-        exact = rule.exact(node)
         if exact and all(isinstance(operand, np.ndarray) for operand in operands):
             return _to_type(node, rule.point(node, *operands))
         step = Step(node, tolerance, graph.half, cotangent_size)
@@ -51,9 +53,7 @@ def envelope(
         return Interval(low, high, result.nan)
 
     outputs = _run(bounds, graph, inputs, whole=bool(skipped_casts))
-    if graph.cotangents and not any(np.isnan(x).any() for x in inputs.values()):
-        outputs |= {n: _where_defined(x) for n, x in outputs.items() if n.startswith("grad:")}
-    return outputs
+    return {n: _where_defined(x) if n.startswith("grad:") else x for n, x in outputs.items()}
 
 
 def exact_values(graph: Graph, inputs: Inputs) -> dict[str, np.ndarray]:
@@ -136,7 +136,7 @@ def _to_type(node: Node, array: np.ndarray) -> np.ndarray:
 
 
 def _where_defined(gradient: Value) -> Value:
-    """JAX's gradient of a norm at zero is 0 * inf. A kernel may know better."""
+    """JAX gives 0 * inf for a norm at zero, and 0 * NaN for a masked NaN. Kernels differ."""
     if not (interval := Interval.of(gradient)).nan.any():
         return gradient
     return choose(interval.must_be_nan, ANYTHING, interval)

@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from oracle.dtypes import is_float
 
 from .graph import Node, needed_for
 
 _ORDERINGS = {"lt", "le", "gt", "ge"}
 _RESHAPES = {"reshape", "broadcast_in_dim", "squeeze", "convert_element_type"}
-_SUMS = {"reduce_sum", "dot_general"}
+_SCATTERS = {"scatter-max", "scatter-min"}
+_TOTALS = {"reduce_sum", "dot_general"}
 
 
 def allow_other_gradients(outputs: Mapping[str, Node], inputs: Sequence[Node]) -> None:
@@ -22,34 +25,41 @@ def allow_other_gradients(outputs: Mapping[str, Node], inputs: Sequence[Node]) -
             varied.add(node)
             if node.phase == "forward" and node not in forward:
                 node.phase = "residual"
-    _open_kinks([node for node in nodes if node in varied or node.phase == "backward"], varied)
+    nodes = [node for node in nodes if node in varied or node.phase == "backward"]
+    _open_kinks(nodes, varied)
+    _open_wheres(nodes, varied)
     _save_means(needed_for(outputs.values()))
 
 
 def _open_kinks(nodes: list[Node], varied: set[Node]) -> None:
     """At a kink, such as a tie in a maximum, the gradient of either side is right."""
     extremes = {frozenset(node.operands) for node in nodes if node.primitive in ("max", "min")}
-    kinks: dict[Node, Node] = {}
-    for node in nodes:
-        if node.phase == "forward":
-            if node.primitive == "select_n" and _orders(test := node.operands[0], varied):
-                kinks[test] = replace(
-                    test, primitive="kink", operands=(test, *test.operands, *node.operands[1:]),
-                    shape=node.shape, phase="residual", users=[],
-                )  # fmt: skip
-            continue
+    for node in (node for node in nodes if node.phase != "forward"):
         if node.primitive == "eq":
             _name_winner(node)
         is_tie = node.primitive == "eq" and frozenset(node.operands) in extremes
         if is_tie or _orders(node, varied) or node.primitive in ("sort", "top_k"):
             node.params = {**node.params, "open_ties": True}
-        if (
-            node.primitive == "reduce_sum"
-            and node.operands[0].origin(_RESHAPES).primitive == "wins"
-        ):
-            node.primitive = "winners"
-        if node.primitive == "select_n" and node.operands[0] in kinks:
-            node.operands = (kinks[node.operands[0]], *node.operands[1:])
+        if node.primitive == "div" and _counts_winners(count := node.operands[1]):
+            # At least one wins a tie, though none is sure to.
+            one = Node("constant", (), {"value": np.ones((), count.dtype)}, (), count.dtype)
+            at_least_one = replace(
+                count, primitive="max", operands=(count, one), params={}, users=[]
+            )
+            node.operands = node.operands[0], at_least_one
+
+
+def _open_wheres(nodes: list[Node], varied: set[Node]) -> None:
+    """A `where` has a kink where its branches meet. Its gradient is a `where` on the same test."""
+    kinks: dict[tuple[Node, tuple[int, ...]], Node] = {}
+    wheres = [x for x in nodes if x.primitive == "select_n" and _orders(x.operands[0], varied)]
+    for where in (node for node in wheres if node.phase == "forward"):
+        test, *branches = where.operands
+        operands = kinks.get((test, where.shape), test), *test.operands, *branches
+        kinks[test, where.shape] = Node("kink", operands, {}, where.shape, test.dtype, "residual")
+    for where in (node for node in wheres if node.phase != "forward"):
+        test, *branches = where.operands
+        where.operands = kinks.get((test, where.shape), test), *branches
 
 
 def _orders(node: Node, varied: set[Node]) -> bool:
@@ -59,6 +69,13 @@ def _orders(node: Node, varied: set[Node]) -> bool:
 def _name_winner(node: Node) -> None:
     """JAX asks if x == max(x, ...), which intervals could never be sure of."""
     x, extreme = node.operands[0], node.operands[1].origin(_RESHAPES)
+    if extreme.primitive == "gather" and extreme.operands[0].primitive in _SCATTERS:
+        scatter = extreme.operands[0]
+        is_update = x is scatter.operands[2]
+        if is_update or (x.primitive == "gather" and x.operands[0] is scatter.operands[0]):
+            node.primitive, node.operands = "wins_scatter", scatter.operands
+            least = scatter.primitive == "scatter-min"
+            node.params = {**scatter.params, "least": least, "update": is_update}
     if x not in extreme.operands or not is_float(x.dtype):
         return
     if extreme.primitive in ("max", "min"):
@@ -67,6 +84,13 @@ def _name_winner(node: Node) -> None:
     elif extreme.primitive in ("reduce_max", "reduce_min"):
         node.primitive, node.operands = "wins", (x,)
         node.params = {"axes": extreme.params["axes"], "least": extreme.primitive == "reduce_min"}
+
+
+def _counts_winners(node: Node) -> bool:
+    total = node.origin({*_RESHAPES, "gather"})
+    if total.primitive not in ("reduce_sum", "scatter-add"):
+        return False
+    return total.operands[-1].origin({*_RESHAPES, "select_n"}).primitive in ("wins", "wins_scatter")
 
 
 def _save_means(nodes: list[Node]) -> None:
@@ -79,7 +103,7 @@ def _save_means(nodes: list[Node]) -> None:
         elif node.primitive == "sub" and _is_mean(mean := node.operands[1]):
             saved = Node("saved", (mean,), {}, mean.shape, mean.dtype, traceback=mean.traceback)
             again[node] = replace(node, operands=(node.operands[0], saved), users=[])
-        elif operands != node.operands and node.primitive not in _SUMS:  # a sum is saved itself
+        elif operands != node.operands and node.primitive not in _TOTALS:  # a sum is saved itself
             again[node] = replace(node, operands=operands, users=[])
 
 

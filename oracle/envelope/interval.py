@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-NO_NAN = NOWHERE = np.zeros((), bool)
+NOWHERE = np.zeros((), bool)
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class Interval:
     nothing. Integers and booleans are held as floats too.
     """
 
-    def __init__(self, low: ArrayLike, high: ArrayLike, nan: ArrayLike = NO_NAN) -> None:
+    def __init__(self, low: ArrayLike, high: ArrayLike, nan: ArrayLike = NOWHERE) -> None:
         self.low: np.ndarray = np.asarray(low)
         self.high: np.ndarray = np.asarray(high)
         self.nan: np.ndarray = np.asarray(nan)
@@ -41,7 +41,7 @@ class Interval:
             return value
         point = np.asarray(value, np.float64)
         nan = np.isnan(point)
-        return Interval(point, point, nan if nan.any() else NO_NAN)
+        return Interval(point, point, nan if nan.any() else NOWHERE)
 
     @_once
     def least(self) -> float:
@@ -87,7 +87,7 @@ class Interval:
 
     def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Interval":
         """With its elements rearranged."""
-        nan = move(np.broadcast_to(self.nan, self.low.shape)) if self.nan.any() else NO_NAN
+        nan = move(np.broadcast_to(self.nan, self.low.shape)) if self.nan.any() else NOWHERE
         return Interval(move(self.low), move(self.high), nan)
 
     def increasing(self, function: Callable[[np.ndarray], np.ndarray]) -> "Interval":
@@ -195,7 +195,7 @@ def choose(condition: np.ndarray, a: Interval, b: Interval) -> Interval:
     return Interval(
         np.where(condition, a.low, b.low),
         np.where(condition, a.high, b.high),
-        np.where(condition, a.nan, b.nan) if a.nan.any() or b.nan.any() else NO_NAN,
+        np.where(condition, a.nan, b.nan) if a.nan.any() or b.nan.any() else NOWHERE,
     )
 
 

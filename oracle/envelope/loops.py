@@ -20,9 +20,12 @@ def run_while(node: Node, operands: Sequence[Value], run: Run) -> list[Value]:
 
     Under vmap the test has an element for each lane, and each lane ends in its own time.
     """
+    guards, operands = operands[: node.params["guards"]], operands[node.params["guards"] :]
     tested, used = node.params["cond_nconsts"], node.params["body_nconsts"]
     fixed = {"cond": operands[:tested], "body": operands[tested : tested + used]}
     state = list(operands[tested + used :])
+    if not all(Interval.of(guard).high for guard in guards):  # in a branch that is not taken
+        return state
     ended, running, open_turns = [NOTHING] * len(state), np.ones((), bool), 0
 
     def call(part: str) -> list[Value]:

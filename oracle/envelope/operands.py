@@ -11,14 +11,21 @@ from .rules import moves
 from .rules.casts import narrows
 
 
-def as_meant(operand: Node, value: Value) -> Value:
-    """JAX rounds the 0.1 in `x * 0.1` to x's 16 bits, where a kernel may keep it in float32."""
+def as_meant(operand: Node, value: Value, in_arithmetic: bool) -> Value:
+    """JAX rounds the 0.1 in `x * 0.1` to x's 16 bits, where a kernel may keep it in float32.
+
+    So with the 257 in `x / 257`, which bfloat16 holds as 256.
+    """
     if operand.primitive != "constant" or operand.shape or operand.dtype.itemsize != 2:
         return value
-    number = float(operand.params["value"])
-    if not np.isfinite(number) or number.is_integer() or abs(np.frexp(number)[0]) == 0.5:
+    if not is_float(operand.dtype):
         return value
-    format = float_format(operand.dtype)
+    number, format = float(operand.params["value"]), float_format(operand.dtype)
+    is_round = number.is_integer() or abs(np.frexp(number)[0]) == 0.5
+    if not np.isfinite(number) or (
+        is_round and not (in_arithmetic and abs(number) * format.unit >= 1)
+    ):
+        return value
     return Interval.of(value).widened(format.unit, format.least / 2)
 
 
@@ -52,7 +59,7 @@ def _is_in_a_sigmoid(node: Node) -> bool:
 
 
 def _was_rounded(node: Node) -> bool:
-    node = node.origin(moves.ONE_TO_ONE)
+    node = node.origin(moves.OF_ONE_OPERAND)
     if node.primitive != "convert_element_type":
         return False
     return (narrows(node) and node.dtype.itemsize == 2) or _was_rounded(node.operands[0])

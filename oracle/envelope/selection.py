@@ -12,10 +12,10 @@ from .evaluate import envelope
 from .graph import Graph, Node, needed_for
 from .interval import Interval
 from .rules import RULES
-from .rules.moves import ONE_TO_ONE
+from .rules.moves import OF_ONE_OPERAND
 from .rules.ordering import CHOOSERS, axis_of, rank_key
 
-_PASSED = (*ONE_TO_ONE, "convert_element_type")
+_PASSED = (*OF_ONE_OPERAND, "convert_element_type")
 
 
 def chooser(graph: Graph, output: str) -> Node:
@@ -23,7 +23,10 @@ def chooser(graph: Graph, output: str) -> Node:
     node = graph.outputs[output].origin(_PASSED)
     gives_indices = node.primitive in CHOOSERS and node.params.get("result") != 0
     if gives_indices and node.primitive == "sort":
-        gives_indices = node.operands[node.params["result"]].origin(ONE_TO_ONE).primitive == "iota"
+        gives_indices = (
+            node.operands[node.params["result"]].origin(OF_ONE_OPERAND).primitive == "iota"
+        )
+        gives_indices &= node.params["num_keys"] == 1
     if not gives_indices:
         raise DeclarationError(
             f"{output} is a Selection, so the reference must return it as it comes from "
@@ -60,6 +63,8 @@ def follow(
     taken[rows, ranks] = True
     order = np.full(key.low.shape, -1)
     order[rows, ranks] = positions
+    if (differs := order[rows, ranks] != positions).any():
+        return f"{describe(int(differs.argmax()))}, and another copy of that choice differs"
     picked = np.zeros(key.low.shape, bool)
     picked[rows, positions] = True
     if (short := picked.sum(1) < taken.sum(1)).any():
@@ -118,7 +123,11 @@ def _places(output: Node, node: Node) -> tuple[np.ndarray, np.ndarray]:
         if step is node:
             return array
         before = moved(step.operands[0], array)
-        return RULES[step.primitive].point(step, before) if step.primitive in ONE_TO_ONE else before
+        return (
+            RULES[step.primitive].point(step, before)
+            if step.primitive in OF_ONE_OPERAND
+            else before
+        )
 
     if node.primitive in ("argmax", "argmin"):
         width, places = 1, np.arange(np.prod(node.shape, dtype=int)).reshape(node.shape)

@@ -11,7 +11,7 @@ from oracle.declare.results import flatten_result
 from oracle.dtypes import is_float
 from oracle.errors import DeclarationError, describe
 
-from .builder import Builder, cotangent_p
+from .flatten import Flattener, cotangent_p
 from .gradients import allow_other_gradients
 from .graph import ArrayType, Graph, linked
 
@@ -58,9 +58,9 @@ def trace(
         reason = describe(error).split("\nThe error occurred")[0]
         raise DeclarationError(f"cannot trace the reference on {shapes}: {reason}") from None
 
-    builder = Builder()
-    arguments = builder.inputs(inputs, closed)
-    outputs = dict(zip(names, builder.inline(closed, arguments), strict=True))
+    flattener = Flattener()
+    arguments = flattener.inputs(inputs, closed)
+    outputs = dict(zip(names, flattener.inline(closed, arguments), strict=True))
     if grad:
         allow_other_gradients(outputs, [x for x in arguments if x.params["name"] in grad])
-    return Graph(linked(outputs.values()), outputs, cotangents, builder.has_loops)
+    return Graph(linked(outputs.values()), outputs, cotangents, flattener.has_loops)

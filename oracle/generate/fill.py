@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,12 @@ from oracle.declare.results import cotangent_key
 from oracle.declare.shapes import Sizes
 from oracle.declare.subject import Subject
 from oracle.declare.validate import about
-from oracle.dtypes import DTYPES, as_bits
-from oracle.envelope.graph import ArrayType, Graph
-from oracle.envelope.tracing import trace
+from oracle.dtypes import DTYPES, as_bits, is_float
+from oracle.envelope.graph import Graph
 from oracle.errors import DeclarationError, TooLarge, describe
 
 from .case import Case, Recipe
+from .graphs import graph_of
 from .indices import make_indices
 from .layouts import is_unusual
 from .masks import with_specified, with_unused_slots
@@ -28,8 +27,6 @@ from .values import make_offsets, make_values
 LARGEST_ARRAY = 2**27
 STEP_ELEMENTS = 1024  # that take as long to bound as one more step does
 DECOY_SEEDS = range(2**32, 2**32 + 4)
-
-_loops: dict[Op, bool] = {}  # whether a reference had any when it was first traced
 
 _COTANGENT = Array("")
 
@@ -134,7 +131,10 @@ def buffers(subject: Subject, graph: Graph) -> dict[str, str]:
 
 
 def decoy_for(op: Op, case: Case) -> Mapping[str, np.ndarray]:
-    """Other valid inputs of the same shapes. Run first, they expose a result that is cached."""
+    """Other inputs of the same shapes. Run first, they expose a result that is cached.
+
+    Where `build` gives none, they are the case's own with its floats moved along.
+    """
 
     def outline(case: Case) -> list[Any]:
         # What `build` returns may vary in shape, and an integer beside it may count its elements.
@@ -144,31 +144,9 @@ def decoy_for(op: Op, case: Case) -> Mapping[str, np.ndarray]:
     dtypes = {name: case.arrays[name].dtype.name for name in op.dtype_choices}
     scalars = {name: case.scalars[name] for name in op.choices}
     decoys = (fill_inputs(op, Recipe(case.dims, scalars, dtypes, seed=s)) for s in DECOY_SEEDS)
-    return next((decoy for decoy in decoys if outline(decoy) == outline(case)), case).arrays
-
-
-def graph_of(op: Op, grad: tuple[str, ...], case: Case, **dims: int) -> Graph:
-    """The reference traced at a case's shapes, or with some of its `dims` changed."""
-    shapes = op.shapes({**case.dims, **case.scalars, **dims})
-    types = tuple((n, (shapes.get(n, a.shape), a.dtype)) for n, a in case.arrays.items())
-    # With their spellings, since 1, 1.0 and True are equal but do not trace alike.
-    return _trace(op, grad, types, tuple((n, repr(v), v) for n, v in case.scalars.items()))
-
-
-@lru_cache(maxsize=64)
-def _trace(
-    op: Op,
-    grad: tuple[str, ...],
-    types: tuple[tuple[str, ArrayType], ...],
-    spelt_scalars: tuple[tuple[str, str, Any], ...],
-) -> Graph:
-    scalars = {name: value for name, _, value in spelt_scalars}
-    with about(op.name):
-        graph = trace(
-            lambda arrays: op.reference(arrays | scalars), dict(types), grad, _loops.get(op, True)
-        )
-    _loops.setdefault(op, graph.has_loops)
-    return graph
+    if fitting := next((decoy for decoy in decoys if outline(decoy) == outline(case)), None):
+        return fitting.arrays
+    return {name: np.roll(a, 1) if is_float(a.dtype) else a for name, a in case.arrays.items()}
 
 
 def _derive(

@@ -16,7 +16,8 @@ from oracle.errors import DeclarationError
 
 from .case import Recipe
 from .domain import Domain
-from .fill import fill_inputs, graph_of
+from .fill import fill_inputs
+from .graphs import graph_of
 from .indices import index_families
 from .values import families_of
 

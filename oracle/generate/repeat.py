@@ -18,7 +18,8 @@ from oracle.errors import DeclarationError
 
 from .case import Case, Recipe, Repeat
 from .domain import Domain
-from .fill import LARGEST_ARRAY, fill, fill_inputs, graph_of
+from .fill import LARGEST_ARRAY, fill, fill_inputs
+from .graphs import graph_of
 
 WHOLE_UP_TO = 2**22  # input elements
 SAMPLE_ELEMENTS = 2**20

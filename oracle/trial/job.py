@@ -7,7 +7,8 @@ from oracle.declare.targets import Check
 from oracle.dtypes import DTYPES
 from oracle.errors import DeclarationError
 from oracle.generate.case import Case
-from oracle.generate.fill import buffers, decoy_for, graph_of
+from oracle.generate.fill import buffers, decoy_for
+from oracle.generate.graphs import graph_of
 from oracle.generate.repeat import repeated_axes
 from oracle.run.messages import Job, Spec
 

@@ -8,7 +8,8 @@ from oracle.declare.tolerances import Policy
 from oracle.envelope.graph import Graph
 from oracle.generate.case import Case, Recipe
 from oracle.generate.domain import Domain
-from oracle.generate.fill import graph_of, with_layouts
+from oracle.generate.fill import with_layouts
+from oracle.generate.graphs import graph_of
 from oracle.generate.repeat import make_case
 from oracle.judge.compare import first_miss
 from oracle.judge.expected import Expected, leading_dtype

@@ -381,6 +381,39 @@ def test_only_at_a_kink_is_the_gradient_open(relu):
     assert gradient_bounds(relu, f32(-1, 0, 2)) == [[0, 0], [0, 1], [1, 1]]
 
 
+def test_wheres_that_share_a_test_keep_their_kinks():
+    def shared(x):
+        return (
+            jnp.where(x > 0, x, 0),
+            jnp.where(x > 0, 1.0, 0),
+            jnp.where(x > 0, jnp.ones((2, 1)), 0),
+        )
+
+    assert gradient_bounds(shared, f32(0, 1)) == [[0, 1], [1, 1]]
+
+
+def test_a_value_is_sure_to_reach_its_own_rank():
+    def kept(x):
+        return jnp.stack([(h := fuzzy(x)) >= lax.top_k(h, 2)[0][-1:], h == h.max(), h.min() < h])
+
+    found = bounds(kept, f32(1, 2, 3))
+    assert found.low.tolist() == found.high.tolist() == [[0, 1, 1], [0, 0, 1], [0, 1, 1]]
+    assert bounds(kept, f32(2, 2, 3)).low[0].tolist() == [0, 0, 1]
+
+
+def test_a_count_that_16_bits_cannot_hold_may_be_kept_wider():
+    assert bounds(lambda x: x / 257, np.ones(1, BF16)).contains(1 / 257).all()
+
+
+def test_a_loop_in_a_branch_that_is_not_taken_does_not_run():
+    def guarded(x):
+        return lax.cond(
+            x > 0, lambda: lax.while_loop(lambda y: y < 9, lambda y: 2 * y, x), lambda: x
+        )
+
+    assert [bounds(guarded, np.float32(x)).low for x in (0, 1)] == [0, 16]
+
+
 def test_a_jump_is_no_kink_and_as_written_has_none():
     assert gradient_bounds(lambda x: jnp.where(x > 1, x, 0), f32(1)) == [[0, 0]]
     assert gradient_bounds(jax.nn.relu, f32(0), as_written=True) == [[0, 0]]
@@ -391,6 +424,8 @@ def test_a_jump_is_no_kink_and_as_written_has_none():
     [
         jnp.max,
         lambda x: lax.top_k(x, 1)[0],
+        lambda x: jax.ops.segment_max(x, jnp.zeros(3, int), 1),
+        lambda x: x[1:2].at[jnp.zeros(2, int)].max(x[::2]),
         lambda x: lax.reduce_window(x, -np.inf, lax.max, (3,), (1,), "VALID"),
     ],
 )

@@ -36,14 +36,16 @@ def test_indices_reach_both_ends_and_have_no_some_or_all_sentinels():
     assert shares == {0, 1, 2} and ends == {0, 39}
 
 
-@pytest.mark.parametrize("unique", [True, "rows"])
+@pytest.mark.parametrize("unique", [True, "last_axis"])
 def test_unique_indices_need_no_where(unique):
     cases = cases_of(i=Array("n k", ["int64"], index_of="count", unique=unique))
     for case in cases:
         i = case.arrays["i"]
         assert 0 <= i.min() <= i.max() < case.dims["count"]
-        assert all(len(set(row)) == len(row) for row in (i if unique == "rows" else [i.ravel()]))
-    assert any(c.arrays["i"].size > c.dims["count"] for c in cases) == (unique == "rows")
+        assert all(
+            len(set(row)) == len(row) for row in (i if unique == "last_axis" else [i.ravel()])
+        )
+    assert any(c.arrays["i"].size > c.dims["count"] for c in cases) == (unique == "last_axis")
 
 
 def test_a_range_may_end_at_a_size():

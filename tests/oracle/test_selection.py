@@ -68,3 +68,12 @@ def test_what_depends_on_the_choice_follows_it():
 def test_other_outputs_are_no_selection():
     with pytest.raises(DeclarationError, match="as it comes from"):
         followed(lambda x: {"picks": x.argmax(1) + 1}, [2, 5])
+    with pytest.raises(DeclarationError, match="as it comes from"):
+        followed(lambda x: {"picks": jnp.lexsort((x, x > 2))}, np.zeros((2, 5)))
+
+
+def test_every_copy_of_a_choice_counts():
+    def twice(x):
+        return {"picks": jnp.broadcast_to(x.argmax(1)[:, None], (2, 2))}
+
+    assert "another copy" in followed(twice, [[0, 1], [4, 4]])

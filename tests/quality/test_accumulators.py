@@ -1,7 +1,5 @@
 """A narrow accumulator fails, even where narrow operands and intermediates are allowed."""
 
-import pytest
-
 SOURCE = """
 import torch
 

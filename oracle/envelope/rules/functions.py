@@ -32,7 +32,7 @@ def approximate(
 
 def _in_reach(x: Interval) -> Interval:
     """Where even float64's exp overflows or vanishes, the true value is still neither."""
-    if -REACH < x.least and x.most < REACH:
+    if x.least > -REACH and x.most < REACH:
         return x
     low = np.where(x.low < np.inf, np.minimum(x.low, REACH), x.low)
     return Interval(low, np.where(x.high > -np.inf, np.maximum(x.high, -REACH), x.high), x.nan)

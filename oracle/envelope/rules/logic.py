@@ -10,7 +10,9 @@ from oracle.dtypes import is_float
 from ..graph import Node
 from ..interval import NOTHING, Interval, Value, choose, hull
 from ..precision import Step
-from .rule import Rule, always, computed, on_intervals, widen
+from .moves import OF_ONE_OPERAND
+from .ordering import axis_of
+from .rule import Rule, Sources, always, computed, elementwise, on_intervals, widen
 
 # Whether a comparison of two intervals is sure to hold, and whether it can.
 Test = Callable[[Interval, Interval], tuple[np.ndarray, np.ndarray]]
@@ -35,10 +37,37 @@ def _equal(a: Interval, b: Interval) -> tuple[np.ndarray, np.ndarray]:
     return a.is_point & b.is_point & (a.low == b.low), (a.low <= b.high) & (b.low <= a.high)
 
 
+def _ranked_along(x: Node, other: Node) -> tuple[int, ...] | None:
+    """The axes, if `other` is x's own maximum, minimum or k-th value along them."""
+    source = other.origin(OF_ONE_OPERAND)
+    if source.primitive in ("reduce_max", "reduce_min"):
+        axes = tuple(source.params["axes"])
+    elif source.primitive in ("sort", "top_k") and source.params["result"] == 0:
+        axes = (axis_of(source),)
+    else:
+        return None
+    is_own = source.operands[0] is x
+    return axes if is_own and all(other.shape[axis] == 1 for axis in axes if other.shape) else None
+
+
+def _against_a_rank(
+    x: Interval, rank: Interval, axes: tuple[int, ...]
+) -> tuple[Interval, Interval]:
+    """Where only one element can be the one of that rank, the two are the same number."""
+    rivals = (x.low <= rank.high) & (rank.low <= x.high)
+    is_it = rivals & (rivals.sum(axes, keepdims=True) == 1) & ~rank.nan
+    same = Interval(x.low, x.low, x.nan)
+    return choose(is_it, same, x), choose(is_it, same, rank)
+
+
 def _comparison(function: np.ufunc, test: Test, swap: bool = False, negate: bool = False) -> Rule:
     def bounds(step: Step, a: Interval, b: Interval) -> Value:
         if step.node.operands[0] is step.node.operands[1]:  # as in x != x
             a = b = Interval(a.low, a.low, a.nan)
+        elif (axes := _ranked_along(*step.node.operands)) is not None:
+            a, b = _against_a_rank(a, b, axes)
+        elif (axes := _ranked_along(*step.node.operands[::-1])) is not None:
+            b, a = _against_a_rank(b, a, axes)
         surely, possibly = test(b, a) if swap else test(a, b)
         surely = surely & ~(a.nan | b.nan)
         if step.node.params.get("open_ties") and step.other_formulas:
@@ -49,7 +78,15 @@ def _comparison(function: np.ufunc, test: Test, swap: bool = False, negate: bool
     def exact(node: Node) -> bool:
         return "open_ties" not in node.params
 
-    return Rule(computed(function), on_intervals(bounds), exact)
+    def follows(node: Node, axis: int) -> Sources:
+        a, b = node.operands
+        return (
+            None
+            if axis in (_ranked_along(a, b) or _ranked_along(b, a) or ())
+            else elementwise(node, axis)
+        )
+
+    return Rule(computed(function), on_intervals(bounds), exact, follows)
 
 
 def _in_total_order(test: Test) -> Rule:

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..graph import Node
-from ..interval import NO_NAN, Interval
+from ..interval import NOWHERE, Interval
 from ..precision import Step
 from .rule import Rule, Sources, always, beside, on_intervals, whole, widen
 
 Move = Callable[..., np.ndarray]
 
-# Those whose every element comes from their only operand.
-ONE_TO_ONE = ("reshape", "squeeze", "broadcast_in_dim", "transpose", "rev", "slice")
+OF_ONE_OPERAND = ("reshape", "squeeze", "broadcast_in_dim", "transpose", "rev", "slice")
 
 
 def _moves(move: Move, follows: Callable[[Node, int], Sources] = whole) -> Rule:
@@ -20,7 +19,7 @@ def _moves(move: Move, follows: Callable[[Node, int], Sources] = whole) -> Rule:
         return move(node, *(map(widen, xs) if len({x.dtype for x in xs}) > 1 else xs))
 
     def bounds(step: Step, *xs: Interval) -> Interval:
-        node, nan = step.node, NO_NAN
+        node, nan = step.node, NOWHERE
         if any(x.nan.any() for x in xs):
             nan = move(node, *(np.broadcast_to(x.nan, x.low.shape) for x in xs))
         low = move(node, *(x.low for x in xs))

@@ -97,7 +97,7 @@ def gathered(node: Node) -> Access:
 
 
 def scattered(node: Node) -> Access:
-    dims, operand, updates = node.params["dimension_numbers"], node.shape, node.operands[2].shape
+    dims, (operand, _, updates) = node.params["dimension_numbers"], (x.shape for x in node.operands)
     batching = dict(
         zip(dims.operand_batching_dims, dims.scatter_indices_batching_dims, strict=True)
     )

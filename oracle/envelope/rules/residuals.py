@@ -9,8 +9,9 @@ from oracle.dtypes import float_format
 from ..graph import Node
 from ..interval import Interval, Value
 from ..precision import Step
-from .groupings import along_axes, at_places, pooled
+from .groupings import at_places, pooled
 from .logic import truth
+from .places import Reach, scattered
 from .rule import Rule, beside, never, on_integers, on_intervals, whole, widen
 from .sums import sum_bounds
 
@@ -45,11 +46,22 @@ def _wins(step: Step, x: Interval) -> Value:
     return Interval((surely & ~nan) * 1.0, possibly * 1.0, nan)
 
 
-def _winners(step: Step, wins: Interval) -> Interval:
-    """How many tie for the lead: at least one, though none is sure to."""
-    groups = along_axes(step.node)
-    most = groups.sum(wins.high)
-    return Interval(np.maximum(groups.sum(wins.low), np.minimum(most, 1)), most)
+def _wins_scatter(
+    node: Node, x: Value, indices: Value, updates: Value, *, open_ties: bool
+) -> Value:
+    """For each update of a scatter-max: whether it wins at its place, or else what was there."""
+    reach, size = Reach(scattered(node), indices), math.prod(node.operands[0].shape)
+    places = next(reach.places()).reshape(-1)
+    ends = [(-y if node.params["least"] else y) for y in map(Interval.of, (x, updates))]
+    low, high = (
+        np.concatenate(pair, None) for pair in ([y.low for y in ends], [y.high for y in ends])
+    )
+    groups = at_places(np.concatenate([np.arange(size), places]), (size,))
+    possibly = ~(high < groups.spread(groups.fold(np.maximum, low)))
+    surely = possibly & (groups.spread(groups.sum(possibly)) == 1) if open_ties else possibly
+    own = slice(size, None) if node.params["update"] else np.minimum(places, size - 1)
+    surely, possibly = (mask[own].reshape(node.shape) for mask in (surely, possibly))
+    return truth(surely & (not reach.open), possibly | bool(reach.open))
 
 
 def _saved(step: Step, x: Interval) -> Interval:
@@ -90,9 +102,10 @@ RULES = {
         on_intervals(_kink), never, computes=False,
     ),
     "wins": Rule(_wins_point, on_intervals(_wins), never, beside("axes"), computes=False),
-    "winners": Rule(
-        lambda node, wins: along_axes(node).sum(widen(wins)),
-        on_intervals(_winners), follows=beside("axes"), computes=False,
+    "wins_scatter": Rule(
+        lambda node, *xs: np.asarray(_wins_scatter(node, *xs, open_ties=False)),
+        lambda step, *xs: _wins_scatter(step.node, *xs, open_ties=True),
+        never, whole, computes=False,
     ),
     "saved": Rule(lambda node, x: x, on_intervals(_saved), computes=False),
     "select_and_scatter_add": Rule(

@@ -21,14 +21,17 @@ _CALLS |= {"remat", "remat2", "checkpoint", "composite", "eval_jaxpr"}
 _IDENTITIES = {"stop_gradient", "optimization_barrier", "copy", "copy_p", "name", "stage"}
 _IDENTITIES |= {"device_put", "sharding_constraint"}
 
+_FLAG = jax.ShapeDtypeStruct((), np.dtype(bool))
+
 # Stands for an output's cotangent, whose shape is known only once the trace reaches that output.
 cotangent_p = core.Primitive("cotangent")
 cotangent_p.def_abstract_eval(lambda output, name: output)
 
 
-class Builder:
+class Flattener:
     def __init__(self) -> None:
         self.has_loops = False
+        self._guards: list[Node] = []  # whether each enclosing branch of a cond is taken
         # Merging equal nodes lets a rule see that both operands are one variable, as in x * x.
         self._nodes: dict[Hashable, Node] = {}
 
@@ -102,11 +105,7 @@ class Builder:
             case "cond" if operands[0].primitive == "constant":
                 return self.inline(params["branches"][operands[0].params["value"]], operands[1:])
             case "cond":
-                branches = [self.inline(branch, operands[1:]) for branch in params["branches"]]
-                return [
-                    self._add("select_n", [operands[0], *cases], {}, cases[0], traceback)
-                    for cases in zip(*branches, strict=True)
-                ]
+                return self._cond(params["branches"], operands, traceback)
             case "scan":
                 return self._scan(params, operands, avals)
             case "while":
@@ -116,6 +115,18 @@ class Builder:
         return [
             self._add(primitive, operands, {**params, "result": index}, aval, traceback)
             for index, aval in enumerate(avals)
+        ]
+
+    def _cond(self, jaxprs: Sequence[Any], operands: list[Node], traceback: Any) -> list[Node]:
+        """Every branch is worked out, and the index picks among their results."""
+        index, branches = operands[0], []
+        for number, jaxpr in enumerate(jaxprs):
+            self._guards.append(self._add("eq", [index, self._constant(number, index)], {}, _FLAG))
+            branches.append(self.inline(jaxpr, operands[1:]))
+            self._guards.pop()
+        return [
+            self._add("select_n", [index, *cases], {}, cases[0], traceback)
+            for cases in zip(*branches, strict=True)
         ]
 
     def _scan(
@@ -160,14 +171,14 @@ class Builder:
         self.has_loops = True
         parts = {part: _graph(params[f"{part}_jaxpr"]) for part in ("cond", "body")}
         counts = {f"{part}_nconsts": params[f"{part}_nconsts"] for part in parts}
-        like = jax.ShapeDtypeStruct((), np.dtype(bool))
-        loop = self._add("while", operands, parts | counts, like, traceback)
+        counts["guards"] = len(self._guards)
+        loop = self._add("while", [*self._guards, *operands], parts | counts, _FLAG, traceback)
         return [self._add("result", [loop], {"index": i}, aval) for i, aval in enumerate(avals)]
 
 
 def _graph(jaxpr: Any) -> Graph:
     """Its inputs and outputs are named by number."""
-    builder = Builder()
+    flattener = Flattener()
     names = map(str, range(len(getattr(jaxpr, "jaxpr", jaxpr).invars)))
-    outputs = builder.inline(jaxpr, builder.inputs(names, jaxpr))
+    outputs = flattener.inline(jaxpr, flattener.inputs(names, jaxpr))
     return Graph(linked(outputs), {str(index): node for index, node in enumerate(outputs)})
