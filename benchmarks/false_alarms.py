@@ -89,7 +89,7 @@ def run(checks: list[Check], seed: int, plan: Plan, workers: dict) -> list[dict]
         for tally in tallies:
             tally.trial.worker.open(_request(tally.trial.check))
             for index, case in enumerate(cases):
-                if index and tally.trial.steps:  # the interpreter is too slow for the variants
+                if index > 1 and tally.trial.steps:  # the interpreter is too slow for more
                     break
                 _judge(tally, case, envelopes, plan.out / f"{seed}")
     return [tally.record() for tally in tallies]

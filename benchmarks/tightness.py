@@ -30,25 +30,27 @@ FACTORS = {"float32": 1.001, "bfloat16": 1.03}
 LOOSER = {("attention", "bfloat16", "grad:q"): 1.15, ("attention", "bfloat16", "grad:k"): 1.15}
 
 
-def catches(check: Check, dtype: str, worker: Worker, first: int | None = None) -> dict[str, float]:
-    """For each output, the share of the gate's cases, or of the `first` of them, that catch it."""
+def catches(check: Check, dtype: str, worker: Worker, quick: bool = False) -> dict[str, float]:
+    """For each output, the share of the gate's cases that catch it. `quick` ends once all are."""
     caught, cases = Counter[str](), 0
-    for attempt in _attempts(check, dtype, worker, first):
+    for attempt in _attempts(check, dtype, worker):
         cases += 1
         for name, sample in attempt.result.items():
             factor = LOOSER.get((check.op.name, dtype, name), FACTORS[dtype])
             with np.errstate(all="ignore"):
                 scaled = (sample.values.astype(np.float64) * factor).astype(sample.values.dtype)
             caught[name] += first_miss(attempt.expected, {name: Sample(scaled)}) is not None
+        if quick and all(caught.values()):
+            break
     return {name: count / cases for name, count in caught.items()}
 
 
-def _attempts(check: Check, dtype: str, worker: Worker, first: int | None) -> Iterator[Attempt]:
+def _attempts(check: Check, dtype: str, worker: Worker) -> Iterator[Attempt]:
     dtypes = {n: (dtype,) if dtype in own else own for n, own in check.subject.dtypes.items()}
     check = replace(check, subject=replace(check.subject, dtypes=dtypes))
     worker.open(Open(check.source, check.op.name, check.subject.name))
     trial = Trial(check, policy_for(check.op, None), worker, 120)
-    recipes = gate_recipes(trial.domain, 0)[:first]
+    recipes = gate_recipes(trial.domain, 0)
     for _, attempt in sweep(trial, Tunings(trial, len(recipes), 0), recipes):
         if isinstance(attempt, Attempt) and attempt.problem is None:
             yield attempt

@@ -4,9 +4,10 @@ import inspect
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
-from oracle.errors import DeclarationError
+from oracle.errors import DeclarationError, is_users
 
 from .build import Builder
 from .calls import Backward, Caller, signature_of
@@ -273,4 +274,5 @@ def _declaring_file() -> str:
     """The file whose loading declares it, even through a helper in another."""
     codes = [frame.f_code for frame, _ in traceback.walk_stack(inspect.currentframe())]
     callers = [code for code in codes if code.co_filename != __file__]
-    return next((code for code in callers if code.co_name == "<module>"), callers[0]).co_filename
+    own = takewhile(lambda code: is_users(code.co_filename), callers)
+    return next((code for code in own if code.co_name == "<module>"), callers[0]).co_filename

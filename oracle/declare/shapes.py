@@ -36,7 +36,7 @@ class Axis:
         if not all(map(_is_allowed, nodes)):
             raise DeclarationError(
                 f"the size {text!r} may hold only names, integers, + - * // % and "
-                "cdiv(a, b), min(a, b), max(a, b)"
+                "cdiv(a, b), min(a, b), max(a, b); a shape has spaces between its sizes"
             )
         names = sorted((n for n in nodes if isinstance(n, ast.Name)), key=lambda n: n.col_offset)
         self.names = tuple(dict.fromkeys(n.id for n in names if n.id not in _FUNCTIONS))
@@ -104,4 +104,6 @@ class OfSizes:
                 return self.function(Sizes(sizes))
             return self.function(**{name: sizes[name] for name in self.parameters if name in sizes})
         except Exception as error:
-            raise DeclarationError(f"{describe(error)} (the sizes are {dict(sizes)})") from None
+            raise DeclarationError(
+                f"{describe(error)} (it is given dimensions and scalars, not arrays: {dict(sizes)})"
+            ) from None

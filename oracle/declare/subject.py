@@ -1,6 +1,6 @@
 """A kernel that claims to compute an op."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +50,10 @@ class Subject:
     claims: tuple[str, ...]
     narrowing: tuple[str, ...]  # how its domain differs from the op's, in words
     trusted: bool = False  # it is the op's `agrees_with`, so what is on trial is the reference
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return self.forward.function
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward.function(*args, **kwargs)

@@ -16,6 +16,8 @@ def as_meant(operand: Node, value: Value, in_arithmetic: bool) -> Value:
 
     So with the 257 in `x / 257`, which bfloat16 holds as 256.
     """
+    if "doubt" in operand.params and in_arithmetic:  # see scalars.py
+        return Interval.of(value).widened(0, operand.params["doubt"])
     if operand.primitive != "constant" or operand.shape or operand.dtype.itemsize != 2:
         return value
     if not is_float(operand.dtype):

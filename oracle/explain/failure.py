@@ -7,6 +7,7 @@ from oracle.generate.case import Recipe
 from oracle.judge.verdict import Failure
 from oracle.trial import Attempt, Trial
 
+from .declaration import declaration_hints
 from .inputs import input_hints, tuning_hints
 from .precision import precision_hints
 
@@ -43,6 +44,7 @@ def explain(
         if recipe and not hints:
             hints += input_hints(trial, recipe, shrunk)
         hints += tuning_hints(trial, shrunk)
+        hints += declaration_hints(trial, shrunk)
         if problem.kind == "exception":
             hints.append(_REQUIRING if "ModuleNotFoundError" in problem.message else _NARROWING)
 

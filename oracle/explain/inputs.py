@@ -17,9 +17,10 @@ def input_hints(trial: Trial, recipe: Recipe, attempt: Attempt) -> Iterator[str]
         return trial.follow(candidate).problem is None
 
     kind = attempt.problem.kind if attempt.problem else None
-    if kind in ("hang", "nondeterministic"):  # too slow to repeat, and too fickle
-        return
     layouts = attempt.case.layouts
+    # These are too slow to repeat, and too fickle. But an offset that wraps finds stray memory.
+    if kind == "hang" or (kind == "nondeterministic" and "far" not in layouts.values()):
+        return
     if recipe.layouts and layouts and passes(replace(recipe, layouts={})):
         cause = "an offset held in int32" if "far" in layouts.values() else "strides and alignment"
         yield f"passes with {', '.join(layouts)} contiguous: look at {cause}"

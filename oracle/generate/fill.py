@@ -21,7 +21,7 @@ from .case import Case, Recipe
 from .graphs import graph_of
 from .indices import make_indices
 from .layouts import is_unusual
-from .masks import with_specified, with_unused_slots
+from .masks import require_unused_unread, with_specified, with_unused_slots
 from .values import make_offsets, make_values
 
 LARGEST_ARRAY = 2**27
@@ -58,6 +58,7 @@ def adapt(op: Op, subject: Subject, case: Case) -> Case:
     """A case with the cotangents, masks and layouts that this subject needs, and no others."""
     graph = graph_of(op, subject.grad, case)
     case = with_specified(op, graph, with_cotangents(graph, case))
+    require_unused_unread(op, case)
     return with_layouts(subject, graph, case, case.layouts)
 
 

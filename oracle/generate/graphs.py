@@ -1,16 +1,20 @@
 """An op's reference, traced at a case's shapes."""
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from oracle.declare.op import Op
 from oracle.declare.validate import about
 from oracle.envelope.graph import ArrayType, Graph
+from oracle.envelope.scalars import mark_sensitive_constants, nudge
 from oracle.envelope.tracing import trace
+from oracle.errors import DeclarationError
 
 from .case import Case
 
 _loops: dict[Op, bool] = {}  # whether a reference had any when it was first traced
+_steady: set[tuple[Op, tuple[Any, ...]]] = set()  # scalars whose rounding nothing magnifies
 
 
 def graph_of(op: Op, grad: tuple[str, ...], case: Case, **dims: int) -> Graph:
@@ -29,9 +33,20 @@ def _trace(
     spelt_scalars: tuple[tuple[str, str, Any], ...],
 ) -> Graph:
     scalars = {name: value for name, _, value in spelt_scalars}
-    with about(op.name):
-        graph = trace(
-            lambda arrays: op.reference(arrays | scalars), dict(types), grad, _loops.get(op, True)
+
+    def traced(values: dict[str, Any]) -> Graph:
+        return trace(
+            lambda arrays: op.reference(arrays | values), dict(types), grad, _loops.get(op, True)
         )
+
+    with about(op.name):
+        graph = traced(scalars)
     _loops.setdefault(op, graph.has_loops)
+    nudged = {name: nudge(value) for name, value in scalars.items()}
+    choices = op, tuple(x for x in spelt_scalars if x[0] in op.choices)
+    if nudged != scalars and choices not in _steady:
+        with suppress(DeclarationError):  # the reference takes only the values declared
+            if mark_sensitive_constants(graph, traced(nudged)):
+                return graph
+        _steady.add(choices)
     return graph

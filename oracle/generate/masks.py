@@ -10,10 +10,13 @@ from oracle.declare.calls import ByName
 from oracle.declare.inputs import Array
 from oracle.declare.op import Op
 from oracle.declare.outputs import Output
+from oracle.dtypes import is_float
+from oracle.envelope.evaluate import true_values
 from oracle.envelope.graph import Graph
 from oracle.errors import DeclarationError, describe
 
 from .case import Case
+from .graphs import graph_of
 
 
 def used_slots(op: Op, name: str, known: Mapping[str, Any]) -> np.ndarray | None:
@@ -48,6 +51,33 @@ def with_specified(op: Op, graph: Graph, case: Case) -> Case:
         for name, array in case.cotangents.items()
     }
     return replace(case, specified=masks, cotangents=cotangents)
+
+
+def require_unused_unread(op: Op, case: Case) -> None:
+    """A reference that lets their NaN through would fail a right kernel, and pass a wrong one."""
+
+    def nans(arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
+        outputs = true_values(graph_of(op, (), case), arrays).items()
+        return {n: int((np.isnan(x) & case.specified.get(n, True)).sum()) for n, x in outputs}
+
+    known = {**case.dims, **case.scalars, **case.arrays}
+    filled = {
+        name: np.where(used, array, np.ones((), array.dtype))
+        for name, array in case.arrays.items()
+        if is_float(array.dtype) and (used := used_slots(op, name, known)) is not None
+    }
+    # An input that is written in place keeps its unused slots.
+    found = (
+        {n: count for n, count in nans(case.arrays).items() if n not in op.writes} if filled else {}
+    )
+    if any(found.values()):
+        without = nans({**case.arrays, **filled})
+        for output in (name for name, count in found.items() if without[name] < count):
+            raise DeclarationError(
+                f"{op.name}: the NaN in the unused slots of {' or '.join(filled)} reaches the "
+                f"reference's {output}. Mask it with jnp.where, since 0 * NaN is NaN; or if it is "
+                "meant to be there, leave it out with Output(where=...)."
+            )
 
 
 def _mask(

@@ -170,3 +170,14 @@ def test_a_built_op_has_decoys_and_is_listed(write, capsys, monkeypatch):
 def test_a_wrong_op_says_what_is_wrong(options, words):
     with pytest.raises(DeclarationError, match=words):
         oracle.op(**options)(lambda x: x)
+
+
+def test_a_reference_that_reads_unused_slots_is_an_error(gate):
+    with pytest.raises(DeclarationError, match="unused slots of x reaches"):
+        gate("""
+            @op(inputs={"x": Array("4", used=lambda: np.arange(4) < 2)})
+            def total(x):
+                return (x * (jnp.arange(4) < 2)).sum()
+
+            total.subject(framework="numpy", name="unmasked")(lambda x: x.sum())
+        """)

@@ -181,3 +181,20 @@ def test_a_slip_in_the_reference_blames_no_kernel(gate):
     assert "x float32[1, 2]" in message and "--subject" not in message
     with pytest.raises(DeclarationError, match="differ"):
         gate(source, files=[read_case_file(Path(message.split("--case ")[1]))])
+
+
+def test_hints_name_the_option_that_was_left_out(gate):
+    results = gate("""
+        @op(inputs={"x": Array("5")})
+        def largest(x):
+            return x.argmax()
+
+        @op(inputs={"x": Array("5"), "i": Array("", ["int32"])})
+        def pick(x, i):
+            return x[i]
+
+        largest.subject(framework="numpy", name="last")(lambda x: 4 - x[::-1].argmax())
+        pick.subject(framework="numpy", name="picks")(lambda x, i: x[i])
+    """)
+    assert "oracle.Selection()" in str(results["last"].failure.hints)
+    assert "declare index_of=" in str(results["picks"].failure.hints)

@@ -1,5 +1,9 @@
 """A narrow accumulator fails, even where narrow operands and intermediates are allowed."""
 
+import pytest
+
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 SOURCE = """
 import torch
 

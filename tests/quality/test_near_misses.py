@@ -1,6 +1,8 @@
-"""Right kernels pass the whole gate under the default tolerances, and near misses do not."""
+"""Over the whole gate, near misses fail beside the right kernels that they are made from."""
 
 import pytest
+
+pytestmark = pytest.mark.usefixtures("lasting_workers")
 
 SOURCE = """
 import torch, torch.nn.functional as F

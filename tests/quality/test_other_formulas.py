@@ -110,3 +110,19 @@ def test_it_stays_inside(road, dtype):
         allowed = envelope(graph, arrays, Tolerance())
         for (name, bounds), got in zip(allowed.items(), results, strict=True):
             assert admits(bounds, got.detach().float().numpy().astype(own)).all(), (family, name)
+
+
+def test_a_scalar_may_be_rounded_before_it_cancels(gate):
+    results = gate(
+        """
+        @op(inputs={"x": Array("n"), "beta": OneOf(0.999)})
+        def decay(x, beta):
+            return (1 - beta) * x
+
+        subject = lambda name: decay.subject(framework="numpy", name=name)
+        subject("in float32")(lambda x, beta: (1 - np.float32(beta)) * x)
+        subject("wrong")(lambda x, beta: 0.001001 * x)
+        """,
+        cases=4,
+    )
+    assert [result.verdict for result in results.values()] == ["pass", "fail"]

@@ -135,7 +135,7 @@ def plant(tmp_path):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_the_gate_catches(fault, plant, gate, device):
+def test_the_gate_catches(fault, plant, gate, device, lasting_workers):
     op, kind, *edit = FAULTS[fault]
     plant(*edit)
     result = gate(f"from oracle.suite import {op}", subjects=["triton"])["triton"]
@@ -174,7 +174,7 @@ def test_the_run_carries_on_past_a_segfault_and_a_hang(gate, device):
 
         @subject
         def hang(x):
-            if x.is_cuda:  # where a loop with no end could hold the device
+            if x.device.type == "cuda":  # where a loop with no end could hold the device
                 __import__("time").sleep(600 * (len(x) > 40))
                 return launch(x)
             return launch(x, stop=3 if len(x) > 40 else 4)

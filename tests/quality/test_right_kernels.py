@@ -30,5 +30,5 @@ def test_no_right_kernel_fails(op, workers, tmp_path):
 @pytest.mark.parametrize("op", CHECKS)
 def test_any_one_output_scaled_a_little_fails(op, workers):
     for dtype in FACTORS:
-        shares = catches(CHECKS[op][0], dtype, workers["torch", "cpu"], first=24)
+        shares = catches(CHECKS[op][0], dtype, workers["torch", "cpu"], quick=True)
         assert shares and all(shares.values()), (dtype, shares)

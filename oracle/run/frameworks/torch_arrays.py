@@ -34,7 +34,7 @@ def _passes_for_cuda(tensor: Tensor) -> bool:
 def _asks_for_cuda(error: Exception) -> bool:
     """Whether the error, or the line that raised it, speaks of the device that is not here."""
     line = traceback.extract_tb(error.__traceback__)[-1].line
-    return bool(re.search(r"\bcuda\b|is_cuda|nvidia driver", f"{error} {line}", re.IGNORECASE))
+    return bool(re.search(r"\bcuda\b|nvidia driver", f"{error} {line}", re.IGNORECASE))
 
 
 class _Writable(torch.autograd.Function):

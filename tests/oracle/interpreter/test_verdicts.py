@@ -130,7 +130,7 @@ def test_a_wrapper_that_asks_for_cuda_is_run_or_excused(write, cli):
 
         @double.subject(framework="torch")
         def asserts(x):
-            assert x.is_cuda
+            assert x.is_cuda and x.is_contiguous()
             return torch.empty(3, device="cuda").copy_(x + x)
 
         @double.subject(framework="torch")
@@ -141,6 +141,6 @@ def test_a_wrapper_that_asks_for_cuda_is_run_or_excused(write, cli):
         def moves(x):
             return 2 * x.cuda()
     """)
-    lines = cli("check", "checks.py", "--cases", 1, CUDA_VISIBLE_DEVICES="").stdout
+    lines = cli("check", "checks.py", "--cases", 40, CUDA_VISIBLE_DEVICES="").stdout
     for start in "PASS double / asserts", "FAIL double / falls_back", "NOT_RUN double / moves":
         assert start in lines
