@@ -1,7 +1,7 @@
 """Running a graph: to bounds, to the bit, or to the true values."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,10 +18,9 @@ from .operands import as_meant, as_read
 from .precision import Step
 from .rules import RULES
 from .rules.ordering import in_order
-from .strips import in_strips
+from .strips import Apply, in_columns, in_strips
 
 Inputs = Mapping[str, np.ndarray]
-Apply = Callable[[Node, list[Any]], Any]
 
 _STRUCTURE = ("input", "constant", "while", "result")
 
@@ -83,7 +82,7 @@ def require_rules(graph: Graph) -> None:
 def _run(apply: Apply, graph: Graph, inputs: Inputs, whole: bool = False) -> dict:
     require_rules(graph)
     given = {x: _input(x, inputs[x.params["name"]]) for x in graph.nodes if x.primitive == "input"}
-    evaluate, wanted = partial(_evaluate, apply, graph), list(graph.outputs.values())
+    evaluate, wanted = partial(_evaluate, in_columns(apply), graph), list(graph.outputs.values())
     if whole or graph.chosen:  # both speak of the graph's own nodes, and strips are copies
         values = evaluate(graph.nodes, given, wanted)
     else:

@@ -88,7 +88,8 @@ class Interval:
     def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Interval":
         """With its elements rearranged."""
         nan = move(np.broadcast_to(self.nan, self.low.shape)) if self.nan.any() else NOWHERE
-        return Interval(move(self.low), move(self.high), nan)
+        low = move(self.low)
+        return Interval(low, low if self.low is self.high else move(self.high), nan)
 
     def increasing(self, function: Callable[[np.ndarray], np.ndarray]) -> "Interval":
         low = function(self.low)
@@ -147,6 +148,9 @@ class Interval:
 
     def __mul__(self, other: "Interval") -> "Interval":
         nan, finite = self.nan | other.nan, self.finite and other.finite
+        if finite and self.low is self.high and other.low is other.high:
+            product = self.low * other.low
+            return Interval(product, product, nan)
         if finite and self.least > 0 and other.least > 0:
             return Interval(self.low * other.low, self.high * other.high, nan)
         corners = [a * b for a in self._ends for b in other._ends]
@@ -185,6 +189,12 @@ Value = np.ndarray | Interval
 
 ANYTHING = Interval(-np.inf, np.inf, True)
 NOTHING = Interval(np.nan, np.nan)  # which adds nothing to a hull
+
+
+def either(*masks: np.ndarray) -> np.ndarray:
+    """Their union. Where it is empty it is a scalar, and so is all that is worked out from it."""
+    found = [mask for mask in masks if mask.any()]
+    return reduce(np.logical_or, found) if found else NOWHERE
 
 
 def moved(value: Value, move: Callable[[np.ndarray], np.ndarray]) -> Value:

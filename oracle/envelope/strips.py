@@ -15,9 +15,11 @@ from .interval import Interval, Value, moved
 from .rules import RULES
 
 STRIPS_FROM = 2**19  # elements in the largest array
-STRIP_ELEMENTS = 2**16
+STRIP_ELEMENTS = 2**18  # NumPy's calls cost more than the cache saves on fewer
+LEAST_COLUMNS = 32
 MOST_THREADS = 4  # Python's lock leaves no work for more
 
+Apply = Callable[[Node, list[Any]], Any]
 # Takes the nodes to run, the values that are known, and the nodes whose values to return.
 Evaluate = Callable[[Sequence[Node], Mapping[Node, Any], list[Node]], list[Any]]
 
@@ -60,6 +62,41 @@ def in_strips(
     return [values[node] for node in wanted]
 
 
+def in_columns(apply: Apply) -> Apply:
+    """For a reduction over all rows, which no strip of rows can do: a few columns at a time."""
+
+    def split(node: Node, operands: list[Value]) -> Value:
+        is_large = len(operands) == 1 and _size(node.operands[0]) >= 4 * STRIPS_FROM
+        axis = _row_axis(node, 1) if is_large and "axes" in node.params else None
+        sources = None if axis is None else RULES[node.primitive].follows(node, axis)
+        if axis is None or not sources or (source := sources[0]) is None:
+            return apply(node, operands)
+        length, whole = node.shape[axis], _Whole(node.shape)
+        width = max(LEAST_COLUMNS, STRIP_ELEMENTS * length // _size(node.operands[0]))
+
+        def block(start: int) -> None:
+            def cut(full: Node, along: int) -> tuple[Node, tuple[slice, ...]]:
+                size = min(width, length - start)
+                shape = (*full.shape[:along], size, *full.shape[along + 1 :])
+                index = (*(slice(None),) * along, slice(start, start + size))
+                return replace(full, shape=shape), index
+
+            (operand, taken), (copy, placed) = cut(node.operands[0], source), cut(node, axis)
+            value = moved(operands[0], lambda array: np.ascontiguousarray(array[taken]))
+            with np.errstate(all="ignore"):
+                whole.put(placed, apply(replace(copy, operands=(operand,)), [value]))
+
+        _on_threads(block, range(0, length, width))
+        return whole.value()
+
+    return split
+
+
+def _on_threads(work: Callable[[int], None], starts: range) -> None:
+    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+        list(pool.map(work, starts))
+
+
 def _size(node: Node) -> int:
     return math.prod(node.shape)
 
@@ -95,9 +132,7 @@ class _Stage:
 
     def run(self, height: int) -> list[Value]:
         starts = range(0, self._rows, height)
-        with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
-            for _ in pool.map(lambda i: self._strip(i, min(i + height, self._rows)), starts):
-                pass
+        _on_threads(lambda start: self._strip(start, min(start + height, self._rows)), starts)
         return [whole.value() for whole in self._results.values()]
 
     def _strip(self, start: int, stop: int) -> None:
@@ -144,10 +179,12 @@ class _Whole:
             return
         with self._lock:
             shape = self._shape
-            self._interval = whole = self._interval or Interval(
-                np.empty(shape), np.empty(shape), np.zeros(shape, bool)
-            )
-        whole.low[index], whole.high[index], whole.nan[index] = value.low, value.high, value.nan
+            self._interval = whole = self._interval or Interval(np.empty(shape), np.empty(shape))
+            if value.nan.any() and not whole.nan.shape:
+                whole.nan = np.zeros(shape, bool)
+        whole.low[index], whole.high[index] = value.low, value.high
+        if value.nan.any():
+            whole.nan[index] = value.nan
 
     def value(self) -> Value:
         if self._interval is None:

@@ -47,8 +47,9 @@ def test_strips_change_nothing(name, dtype, monkeypatch):
     whole = envelope(graph, inputs, Tolerance())
 
     cut = []
-    monkeypatch.setattr(strips, "STRIPS_FROM", 32)
+    monkeypatch.setattr(strips, "STRIPS_FROM", 16)
     monkeypatch.setattr(strips, "STRIP_ELEMENTS", 56)
+    monkeypatch.setattr(strips, "LEAST_COLUMNS", 5)
     put = strips._Whole.put
     monkeypatch.setattr(strips._Whole, "put", lambda *args: cut.append(put(*args)))
     for output, value in envelope(graph, inputs, Tolerance()).items():

@@ -5,7 +5,7 @@ import numpy as np
 from oracle.dtypes import is_float
 
 from ..graph import Node
-from ..interval import NOWHERE, Interval, choose, whole_range
+from ..interval import NOWHERE, Interval, choose, either, whole_range
 from ..precision import DIVISION_ULPS, FLOAT32, ULP, Step
 from .casts import narrows
 from .rule import Rule, always, computed, on_intervals, widen
@@ -33,8 +33,7 @@ def _add(step: Step, a: Interval, b: Interval) -> Interval:
     if not is_float(step.node.dtype):
         return step.wrapped(a + b)
     total = a + b
-    rounds = (a.magnitude != 0) & (b.magnitude != 0) & ~_is_settled(step, total)
-    rounds = np.ones((), bool) if rounds.all() else rounds
+    rounds = ~either(a.magnitude == 0, b.magnitude == 0, _is_settled(step, total))
     if not step.other_formulas:
         return step.rounded(total, rounds * step.unit)
     # A kernel may distribute a factor over the sum, as in exp2(x * c - m * c), and so round each
@@ -57,9 +56,9 @@ def _multiply(step: Step, a: Interval, b: Interval) -> Interval:
         product = a * b
     if not is_float(step.node.dtype):
         return step.wrapped(product)
-    exact = _is_power_of_two(a) | _is_power_of_two(b) | _is_settled(step, product)
+    exact = either(_is_power_of_two(a), _is_power_of_two(b), _is_settled(step, product))
     underflow: np.ndarray | float = step.saved_underflow
-    if underflow and (is_zero := (product.low == 0) & (product.high == 0)).any():
+    if underflow and (is_zero := product.magnitude == 0).any():
         underflow = underflow * ~is_zero
     relative = ~exact * (step.unit + _as_division(step)) + step.quotient
     return step.rounded(product, relative, underflow)

@@ -23,7 +23,7 @@ class Grouping:
     spread: Callable[[np.ndarray], np.ndarray]
 
     def sum(self, terms: np.ndarray) -> np.ndarray:
-        return self.fold(np.add, terms.astype(np.int64) if terms.dtype == np.bool_ else terms)
+        return self.fold(np.add, terms.astype(np.int32) if terms.dtype == np.bool_ else terms)
 
     def any(self, terms: np.ndarray) -> np.ndarray:
         return self.fold(np.logical_or, terms)

@@ -26,9 +26,9 @@ def finest_exact_grid(magnitudes: np.ndarray, unit: float) -> np.ndarray:
 
 
 def _on_grid(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    steps = values / grid
+    steps = np.abs(values * (1 / grid))
     # An interval's middle is a grid point only to within float64's own rounding.
-    return np.abs(steps - np.rint(steps)) <= 2.0**-44 * np.abs(steps)
+    return np.abs(steps - np.rint(steps)) <= 2.0**-44 * steps
 
 
 def order_error(
@@ -93,7 +93,7 @@ def sum_bounds(step: Step, x: Interval, groups: Grouping) -> Interval:
     # A sum that the reference leaves in a 16-bit type may be accumulated in it.
     unit = max(step.accumulator, float_format(step.node.dtype).unit * step.tolerance.slack)
     grid = groups.spread(finest_exact_grid(magnitudes, unit / step.tolerance.slack))
-    representable = ~groups.any(~_on_grid((part.low + part.high) / 2, grid))
+    representable = ~groups.any(~_on_grid(part.low + part.high, 2 * grid))
     radii = (exact.high - exact.low) / 2
     error = order_error(step.node, unit, terms, magnitudes, radii, representable)
     result = finished_sum(step, exact, np.where(terms > 1, error, 0), magnitudes)
