@@ -47,7 +47,7 @@ class Plan:
     """`variants` are the runs of each small recipe beyond its first. `cases` thins the recipes."""
 
     out: Path
-    variants: int = 10
+    variants: int = 8
     cases: int | None = None
     gpu: bool = False
     subjects: str = "*"
