@@ -92,7 +92,7 @@ class Entry(Struct, forbid_unknown_fields=True):
 
     def require_reasons(self, place: str) -> None:
         """A loosening needs a `why`, in its own entry or in one around it."""
-        if self.why and self.why.strip(". "):  # the entry in a hint leaves it as "..."
+        if self.why and self.why.strip():
             return
         coarser = self.compute or self.accumulate or self.matmul
         if coarser or (self.slack or 1) > 1 or self.atol is not None:

@@ -56,7 +56,7 @@ def precision_hints(op_name: str, attempts: Sequence[Attempt], always: bool) -> 
             yield (
                 f"the error here is that of a kernel that {meaning}. Only if this one is meant to, "
                 "put in tolerances.yaml:\n  version: 1\n"
-                f"  ops: {{{op_name}: {{{entry}, why: ...}}}}"
+                f'  ops: {{{op_name}: {{{entry}, why: "It {meaning}."}}}}'
             )
             return
 

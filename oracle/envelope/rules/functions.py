@@ -83,9 +83,9 @@ def _log1p(step: Step, x: Interval) -> Interval:
     return result.widened(0, 2 * step.fine * np.fmin(np.abs(np.log(x.low)), LARGEST_LOGIT))
 
 
-def _logarithm(function: Function) -> Rule:
+def _logarithm(function: Function, steps: int = 1) -> Rule:
     def bounds(step: Step, x: Interval) -> Interval:
-        exact = x.at_least(0).increasing(function)
+        exact = x.at_least(0).increasing(function).widened((steps - 1) * step.storage)
         return approximate(step, exact, LOG_ULPS, LOG_NEAR_ONE * ((x.high >= 0.5) & (x.low <= 2)))
 
     return Rule(computed(function), on_intervals(bounds))
@@ -135,7 +135,7 @@ RULES = {
     "exp2": _exponential(np.exp2),
     "expm1": Rule(computed(np.expm1), on_intervals(_expm1)),
     "log": _logarithm(np.log),
-    "log2": _logarithm(np.log2),
+    "log2": _logarithm(np.log2, steps=3),  # log, a constant, and their product
     "log1p": Rule(_LOG1P.point, on_intervals(_log1p)),
     "logistic": near_one(lambda x: 1 / (1 + np.exp(-x))),
     "tanh": near_one(np.tanh),
