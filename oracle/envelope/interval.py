@@ -112,14 +112,13 @@ class Interval:
 
     def widened(self, relative: np.ndarray | float, absolute: np.ndarray | float = 0) -> "Interval":
         """A zero comes out as [-0, +0]: its sign is not tracked, and a bitcast must know that."""
-
-        def allowance(end: np.ndarray) -> np.ndarray:
-            part = relative * (end if self.least >= 0 else np.abs(end))
-            return part + absolute if np.ndim(absolute) or absolute else part
-
-        below = allowance(self.low)
-        low = -(below - self.low)
-        high = self.high + (below if self.low is self.high else allowance(self.high))
+        # Each end is one expression, so that NumPy reuses its temporary array.
+        if np.ndim(absolute) or absolute:
+            low = -(np.abs(self.low) * relative + absolute - self.low)
+            high = np.abs(self.high) * relative + absolute + self.high
+        else:
+            low = -(np.abs(self.low) * relative - self.low)
+            high = np.abs(self.high) * relative + self.high
         if not self.finite:  # an infinite end stays as it is
             low = np.where(np.isfinite(self.low), low, self.low)
             high = np.where(np.isfinite(self.high), high, self.high)

@@ -15,7 +15,7 @@ from .interval import Interval, Value, moved
 from .rules import RULES
 
 STRIPS_FROM = 2**19  # elements in the largest array
-STRIP_ELEMENTS = 2**18  # NumPy's calls cost more than the cache saves on fewer
+STRIP_ELEMENTS = 2**17  # NumPy's calls cost more than the cache saves on fewer
 LEAST_COLUMNS = 32
 MOST_THREADS = 4  # Python's lock leaves no work for more
 
@@ -93,6 +93,9 @@ def in_columns(apply: Apply) -> Apply:
 
 
 def _on_threads(work: Callable[[int], None], starts: range) -> None:
+    # Once glibc has freed a block this large, it keeps twice as much rather than give each strip's
+    # memory back to the system. Fetching it again would take half of the time.
+    np.empty(31 * 2**20, np.uint8)
     with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
         list(pool.map(work, starts))
 
