@@ -9,6 +9,7 @@ import numpy as np
 from jax.extend import core
 
 from oracle.declare.results import cotangent_key
+from oracle.dtypes import is_float
 from oracle.errors import TooLarge
 
 from .graph import Graph, Node, Phase, linked
@@ -96,6 +97,8 @@ class Flattener:
         match primitive:
             case "convert_element_type" if operands[0].dtype == avals[0].dtype:
                 return operands
+            case "convert_element_type" if _is_literal(operands[0], equation, avals[0].dtype):
+                return [self._constant(operands[0].params["value"], avals[0])]
             case "empty" | "empty2":
                 return [self._zeros(avals[0])]
             case "cotangent":
@@ -174,6 +177,12 @@ class Flattener:
         counts["guards"] = len(self._guards)
         loop = self._add("while", [*self._guards, *operands], parts | counts, _FLAG, traceback)
         return [self._add("result", [loop], {"index": i}, aval) for i, aval in enumerate(avals)]
+
+
+def _is_literal(operand: Node, cast: Any, dtype: np.dtype) -> bool:
+    """Whether a cast only gives a type to a Python number that a jitted function was passed."""
+    is_number = operand.primitive == "constant" and cast.invars[0].aval.weak_type
+    return is_number and is_float(dtype) and dtype.itemsize > 1
 
 
 def _graph(jaxpr: Any) -> Graph:

@@ -23,11 +23,11 @@ def nudge(scalar: Any) -> Any:
 
 
 def mark_sensitive_constants(graph: Graph, nudged: Graph) -> bool:
-    """Give a `doubt` to each constant that the nudge moved much, and say whether there is one."""
+    """Give a `doubt` to each constant that the nudge moved much. Say whether there may be one."""
     if [(x.primitive, x.shape) for x in graph.nodes] != [
         (x.primitive, x.shape) for x in nudged.nodes
     ]:
-        return False
+        return True
     found = False
     for node, other in zip(graph.nodes, nudged.nodes, strict=True):
         if node.primitive == "constant" and node.dtype == np.float32:

@@ -14,7 +14,7 @@ from oracle.errors import DeclarationError
 from .case import Case
 
 _loops: dict[Op, bool] = {}  # whether a reference had any when it was first traced
-_steady: set[tuple[Op, tuple[Any, ...]]] = set()  # scalars whose rounding nothing magnifies
+_steady: set[tuple[Any, ...]] = set()  # scalars whose rounding nothing magnifies
 
 
 def graph_of(op: Op, grad: tuple[str, ...], case: Case, **dims: int) -> Graph:
@@ -43,7 +43,7 @@ def _trace(
         graph = traced(scalars)
     _loops.setdefault(op, graph.has_loops)
     nudged = {name: nudge(value) for name, value in scalars.items()}
-    choices = op, tuple(x for x in spelt_scalars if x[0] in op.choices)
+    choices = op, grad, tuple(x for x in spelt_scalars if x[0] in op.choices)
     if nudged != scalars and choices not in _steady:
         with suppress(DeclarationError):  # the reference takes only the values declared
             if mark_sensitive_constants(graph, traced(nudged)):

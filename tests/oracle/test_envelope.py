@@ -447,3 +447,9 @@ def test_any_of_several_writes_to_one_place_may_be_the_last():
 def test_a_loop_that_may_never_end_is_an_error():
     with pytest.raises(DeclarationError, match="ever ends"):
         bounds(lambda x: lax.while_loop(lambda y: y >= 1, fuzzy, fuzzy(x[0])), f32(1))
+
+
+def test_a_number_that_a_jitted_function_is_passed_may_be_kept_wider():
+    x = -np.linspace(1, 2, 129).astype(BF16)
+    found = bounds(lambda x: jax.nn.leaky_relu(x, 0.3), x)
+    assert found.contains((x.astype(np.float32) * np.float32(0.3)).astype(BF16).astype(float)).all()
