@@ -85,6 +85,9 @@ class Interval:
     def contains(self, value: np.ndarray | float) -> np.ndarray:
         return (self.low <= value) & (value <= self.high)
 
+    def meets(self, other: "Interval") -> np.ndarray:
+        return (self.low <= other.high) & (other.low <= self.high)
+
     def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Interval":
         """With its elements rearranged."""
         nan = move(np.broadcast_to(self.nan, self.low.shape)) if self.nan.any() else NOWHERE

@@ -99,9 +99,14 @@ class Step:
         return self.unit if is_pooling and self.in_half_backward else self.fine
 
     @property
+    def wide(self) -> np.dtype:
+        """The type that sums and products are held in, by default."""
+        return np.dtype(np.float64 if self.node.dtype == np.float64 else np.float32)
+
+    @property
     def largest_sum(self) -> float:
         """Past this, a partial sum may overflow."""
-        dtypes = [np.dtype(np.float64 if self.node.dtype == np.float64 else np.float32)]
+        dtypes = [self.wide]
         dtypes += [DTYPES[self.tolerance.accumulate]] if self.tolerance.accumulate else []
         dtypes += [self.half] if self.half is not None and self.in_half_backward else []
         return min(float_format(dtype).largest for dtype in dtypes)

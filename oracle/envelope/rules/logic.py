@@ -11,7 +11,7 @@ from ..graph import Node
 from ..interval import NOTHING, Interval, Value, choose, hull
 from ..precision import Step
 from .moves import OF_ONE_OPERAND
-from .ordering import axis_of
+from .ordering import axis_of, nan_last
 from .rule import Rule, Sources, always, computed, elementwise, on_intervals, widen
 
 # Whether a comparison of two intervals is sure to hold, and whether it can.
@@ -34,7 +34,7 @@ def _at_most(a: Interval, b: Interval) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _equal(a: Interval, b: Interval) -> tuple[np.ndarray, np.ndarray]:
-    return a.is_point & b.is_point & (a.low == b.low), (a.low <= b.high) & (b.low <= a.high)
+    return a.is_point & b.is_point & (a.low == b.low), a.meets(b)
 
 
 def _ranked_along(x: Node, other: Node) -> tuple[int, ...] | None:
@@ -54,7 +54,7 @@ def _against_a_rank(
     x: Interval, rank: Interval, axes: tuple[int, ...]
 ) -> tuple[Interval, Interval]:
     """Where only one element can be the one of that rank, the two are the same number."""
-    rivals = (x.low <= rank.high) & (rank.low <= x.high)
+    rivals = x.meets(rank)
     is_it = rivals & (rivals.sum(axes, keepdims=True) == 1) & ~rank.nan
     same = Interval(x.low, x.low, x.nan)
     return choose(is_it, same, x), choose(is_it, same, rank)
@@ -71,7 +71,7 @@ def _comparison(function: np.ufunc, test: Test, swap: bool = False, negate: bool
         surely, possibly = test(b, a) if swap else test(a, b)
         surely = surely & ~(a.nan | b.nan)
         if step.node.params.get("open_ties") and step.other_formulas:
-            tie = _equal(a, b)[1] & np.isfinite(a.low)
+            tie = a.meets(b) & np.isfinite(a.low)
             surely, possibly = surely & ~tie, possibly | tie
         return truth(~possibly, ~surely) if negate else truth(surely, possibly)
 
@@ -91,14 +91,9 @@ def _comparison(function: np.ufunc, test: Test, swap: bool = False, negate: bool
 
 def _in_total_order(test: Test) -> Rule:
     """As searchsorted compares: NaN is above infinity."""
-
-    def ranked(x: Value) -> Interval:
-        x = Interval.of(x).increasing(lambda end: np.minimum(end, np.finfo(np.float64).max))
-        return Interval(np.where(x.must_be_nan, np.inf, x.low), np.where(x.nan, np.inf, x.high))
-
     return Rule(
-        lambda node, a, b: test(ranked(a), ranked(b))[0],
-        lambda step, a, b: truth(*test(ranked(a), ranked(b))),
+        lambda node, a, b: test(nan_last(a), nan_last(b))[0],
+        lambda step, a, b: truth(*test(nan_last(a), nan_last(b))),
         always,
     )
 

@@ -15,7 +15,6 @@ from ..precision import Step, within
 from . import moves
 from .rule import Rule, Sources, on_intervals, whole
 from .sums import (
-    accumulator,
     finest_exact_grid,
     finished_sum,
     finite_part,
@@ -87,7 +86,7 @@ def _product_bounds(step: Step, a: Interval, b: Interval) -> Interval:
     if step.in_half_backward:
         error = error + BACKWARD_PRODUCT * step.unit * magnitudes
     # Each product may underflow.
-    error = error + (magnitudes > 0) * p.low.shape[2] * float_format(accumulator(node)).tiny
+    error = error + (magnitudes > 0) * p.low.shape[2] * float_format(step.wide).tiny
     result = finished_sum(step, result, error, magnitudes)
     if not (a.finite and b.finite) or a.nan.any() or b.nan.any():
         result = with_non_finite(result, *_non_finite_products(a, b))

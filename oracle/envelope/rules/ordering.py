@@ -23,14 +23,17 @@ def _descends(node: Node) -> bool:
     return node.primitive in ("top_k", "argmax")
 
 
+def nan_last(value: Value) -> Interval:
+    """Numbers in the same order, in which infinity has made way for NaN."""
+    x, top = Interval.of(value), np.finfo(np.float64).max
+    low, high = (np.where(np.isnan(end), np.inf, np.minimum(end, top)) for end in (x.low, x.high))
+    return Interval(low, np.where(x.nan, np.inf, high))
+
+
 def rank_key(node: Node, x: Value) -> Interval:
     """What is sorted upward, along the last axis. NaN is the largest, but argmin takes it too."""
     x = Interval.of(x).moved(lambda end: np.moveaxis(end, axis_of(node), -1))
-    x = -x if node.primitive == "argmin" else x
-    # Infinity makes way for NaN.
-    top = np.finfo(np.float64).max
-    low, high = (np.where(np.isnan(end), np.inf, np.minimum(end, top)) for end in (x.low, x.high))
-    key = Interval(low, np.where(x.nan, np.inf, high))
+    key = nan_last(-x if node.primitive == "argmin" else x)
     return key if node.primitive == "sort" else -key
 
 

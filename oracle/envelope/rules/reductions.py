@@ -7,11 +7,11 @@ import numpy as np
 from oracle.dtypes import float_format, is_float
 
 from ..graph import Node
-from ..interval import ANYTHING, Interval, choose
+from ..interval import ANYTHING, NOWHERE, Interval, choose
 from ..precision import Step
 from .groupings import Grouping, along_axes, in_windows, running
 from .rule import Rule, always, beside, on_integers, on_intervals, whole, widen
-from .sums import accumulator, finite_part, sum_bounds
+from .sums import finite_part, sum_bounds
 
 Bounds = Callable[[Step, Interval, Grouping], Interval]
 
@@ -19,7 +19,7 @@ LOG_ADD_EXP = 24  # unit roundoffs, absolute: an exp of up to 1, and a log1p of 
 
 
 def _any_nan(x: Interval, groups: Grouping) -> np.ndarray:
-    return groups.any(np.broadcast_to(x.nan, x.low.shape)) if x.nan.any() else np.zeros((), bool)
+    return groups.any(np.broadcast_to(x.nan, x.low.shape)) if x.nan.any() else NOWHERE
 
 
 def _increasing(function: np.ufunc) -> Bounds:
@@ -32,9 +32,9 @@ def _product(step: Step, x: Interval, groups: Grouping) -> Interval:
     """In any order, so its large factors may overflow, or its small ones underflow, on the way."""
     size = abs(x)
     least, most = (groups.fold(np.multiply, end) for end in (size.low, size.high))
-    may_overflow = np.zeros((), bool)
+    may_overflow = NOWHERE
     if is_float(step.node.dtype):
-        format = float_format(accumulator(step.node))
+        format = float_format(step.wide)
         large = groups.fold(np.multiply, np.maximum(size.high, 1))
         small = groups.fold(np.multiply, np.minimum(size.low, 1))
         lost = (small < format.tiny) & ~groups.any(size.high == 0)

@@ -13,13 +13,13 @@ from .groupings import at_places, pooled
 from .logic import truth
 from .places import Reach, scattered
 from .rule import Rule, beside, never, on_integers, on_intervals, whole, widen
+from .scatter import joined
 from .sums import sum_bounds
 
 
 def _kink(step: Step, test: Interval, a: Interval, b: Interval, *cases: Interval) -> Value:
     """The test of a `where`, open at a tie if both branches meet there."""
-    meet = (cases[0].low <= cases[1].high) & (cases[1].low <= cases[0].high)
-    tie = (a.low <= b.high) & (b.low <= a.high) & meet & step.other_formulas
+    tie = a.meets(b) & cases[0].meets(cases[1]) & step.other_formulas
     return truth((test.low > 0) & ~tie, (test.high > 0) | tie)
 
 
@@ -52,12 +52,9 @@ def _wins_scatter(
     """For each update of a scatter-max: whether it wins at its place, or else what was there."""
     reach, size = Reach(scattered(node), indices), math.prod(node.operands[0].shape)
     places = next(reach.places()).reshape(-1)
-    ends = [(-y if node.params["least"] else y) for y in map(Interval.of, (x, updates))]
-    low, high = (
-        np.concatenate(pair, None) for pair in ([y.low for y in ends], [y.high for y in ends])
-    )
+    terms = joined([-y if node.params["least"] else y for y in map(Interval.of, (x, updates))])
     groups = at_places(np.concatenate([np.arange(size), places]), (size,))
-    possibly = ~(high < groups.spread(groups.fold(np.maximum, low)))
+    possibly = ~(terms.high < groups.spread(groups.fold(np.maximum, terms.low)))
     surely = possibly & (groups.spread(groups.sum(possibly)) == 1) if open_ties else possibly
     own = slice(size, None) if node.params["update"] else np.minimum(places, size - 1)
     surely, possibly = (mask[own].reshape(node.shape) for mask in (surely, possibly))

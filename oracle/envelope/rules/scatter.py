@@ -13,7 +13,7 @@ from .reductions import KINDS
 from .rule import Rule, always, never, on_integers, whole, widen
 
 
-def _joined(parts: Sequence[Interval]) -> Interval:
+def joined(parts: Sequence[Interval]) -> Interval:
     fields = ((x.low, x.high, np.broadcast_to(x.nan, x.low.shape)) for x in parts)
     return Interval(*(np.concatenate(field, None) for field in zip(*fields, strict=True)))
 
@@ -50,9 +50,9 @@ def _combining(kind: str, sign: int = 1) -> Rule:
             places.append(np.where(skipped, size, own))
         if reach.astray.any():
             lines = at_places(np.where(reach.astray, reach.lines(), size).reshape(-1), shape)
-            terms.append(reduce(step, _joined([unsure]), _along_open_axes(reach, lines)))
+            terms.append(reduce(step, joined([unsure]), _along_open_axes(reach, lines)))
             places.append(np.arange(size))
-        return reduce(step, _joined(terms), at_places(np.concatenate(places, None), shape))
+        return reduce(step, joined(terms), at_places(np.concatenate(places, None), shape))
 
     return Rule(point, bounds, always if kind in ("max", "min") else on_integers, whole)
 
@@ -81,10 +81,10 @@ def _set(access: Access, x: Value, indices: Value, updates: Value) -> Value:
     is_plain = not reach.open and groups.sum(np.ones(sent.low.size)).max(initial=0) <= 1
     if is_plain and isinstance(x, np.ndarray) and isinstance(updates, np.ndarray):
         return _set_point(access, x, reach.indices.low, updates)
-    result = written(_joined([sent] * len(tries)), groups)
+    result = written(joined([sent] * len(tries)), groups)
     if reach.astray.any():
         lines = at_places(np.where(reach.astray, reach.lines(), size).reshape(-1), shape)
-        result = hull(result, written(_joined([sent]), _along_open_axes(reach, lines)))
+        result = hull(result, written(joined([sent]), _along_open_axes(reach, lines)))
     replaced = at_places(tries[0].reshape(-1), shape).any(reach.sure.reshape(-1))
     return hull(result, choose(replaced, NOTHING, Interval.of(x)))
 

@@ -11,10 +11,6 @@ from . import moves
 from .groupings import Grouping
 
 
-def accumulator(node: Node) -> np.dtype:
-    return np.dtype(np.float64 if node.dtype == np.float64 else np.float32)
-
-
 def _is_scaled(node: Node) -> bool:
     """Whether the sum is multiplied or divided, as a mean is. A kernel may scale its terms."""
     return any(user.primitive in ("mul", "div") for user in node.uses(moves.RULES))
