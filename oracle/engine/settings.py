@@ -1,9 +1,10 @@
 """What a caller may choose about a run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from oracle.declare.project import Project
 from oracle.generate.casefile import CaseFile
 
 
@@ -15,5 +16,5 @@ class Settings:
     examples: bool | None = None  # by default, only on an accelerator
     files: Sequence[CaseFile] = ()  # run in place of generated cases
     tolerances: Path | None = None
-    project_tolerances: Path | None = None
+    project: Project = field(default_factory=Project)
     out: Path = Path(".oracle")

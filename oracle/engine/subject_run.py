@@ -33,6 +33,10 @@ TRUSTED_TRIES = 24  # cases that a trusted function may refuse, before it is cal
 _NOT_HERE = "production sizes run on an accelerator, or with --examples"
 
 
+def silently(check: Check, done: int, total: int) -> None:
+    """No progress is shown."""
+
+
 class SubjectRun:
     """Making one chooses its cases, and tries the declarations on the first."""
 

@@ -1,0 +1,16 @@
+"""The `oracle` command. Each file imports the engine late, so that --help is instant."""
+
+import typer
+
+from .check import check
+from .show import doctor, list_ops
+
+app = typer.Typer(
+    help="Tells whether a kernel is right, from a plain JAX reference.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+app.command()(check)
+app.command("list")(list_ops)
+app.command()(doctor)

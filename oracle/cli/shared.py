@@ -1,0 +1,71 @@
+"""The options and steps that several commands have."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from oracle.errors import OracleError
+
+if TYPE_CHECKING:
+    from oracle.declare.op import Op
+    from oracle.declare.targets import Check
+    from oracle.report.terminal import Terminal
+
+Targets = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[TARGET]...",
+        help="Files, folders or modules. By default [tool.oracle]'s, or else the built-in suite.",
+    ),
+]
+Ops = Annotated[list[str] | None, Option("--op", metavar="NAME", help="Only this op. Repeatable.")]
+Subjects = Annotated[
+    list[str] | None, Option("--subject", metavar="NAME", help="Only this subject. Repeatable.")
+]
+Timeout = Annotated[float, Option(min=0.001, max=1e6, help="Seconds that a case may take.")]
+Tolerances = Annotated[Path | None, Option(help="A tolerances.yaml to use.")]
+Json = Annotated[Path | None, Option(help="Write the JSON report here.")]
+Out = Annotated[Path, Option(help="The folder for failing cases.")]
+
+
+def find(
+    terminal: "Terminal",
+    targets: list[str] | None,
+    ops: list[str] | None,
+    subjects: list[str] | None,
+) -> "dict[Op, list[Check]]":
+    import jax
+
+    from oracle.declare.project import read_project
+    from oracle.declare.targets import BUILT_IN, find_ops, select
+
+    # This process only traces. Workers start afresh, and see every device.
+    jax.config.update("jax_platforms", "cpu")
+    if not targets:
+        targets = read_project().targets
+        terminal.say(
+            f"[tool.oracle] targets: {', '.join(targets)}" if targets else "the built-in suite"
+        )
+    return select(find_ops(targets or [BUILT_IN]), ops or (), subjects or ())
+
+
+@contextmanager
+def command() -> Iterator["Terminal"]:
+    """Only a wrong kernel may end with status 1, so every error here ends with 2."""
+    from oracle.report.terminal import Terminal
+
+    try:
+        yield Terminal()
+    except OracleError as error:
+        print(f"oracle: {error}", file=sys.stderr)
+        raise typer.Exit(2) from None
+    except Exception:
+        traceback.print_exc()
+        print("oracle: this is a fault in the oracle, not a verdict on a kernel", file=sys.stderr)
+        raise typer.Exit(2) from None

@@ -1,0 +1,105 @@
+"""Running several checks, on workers that they share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from oracle.declare.op import Op
+from oracle.declare.subject import Subject
+from oracle.declare.targets import Check
+from oracle.declare.tolerances import policy_for
+from oracle.declare.validate import about, require_known
+from oracle.errors import OracleError
+from oracle.generate.captured import is_for
+from oracle.generate.casefile import CaseFile
+from oracle.judge.verdict import Result
+from oracle.run.client import Worker
+from oracle.trial import Trial, Twin
+
+from .agreement import require_agreement
+from .settings import Settings
+from .subject_run import Progress, SubjectRun, silently
+
+NewWorker = Callable[[str, str | None], Worker]  # for a framework and a device
+
+
+class Engine:
+    """Its workers last until it is closed. `new_worker` decides whose code they run."""
+
+    def __init__(self, settings: Settings, new_worker: NewWorker = Worker) -> None:
+        self.settings, self._new_worker = settings, new_worker
+        self._workers: dict[tuple[str, str | None, bool], Worker] = {}
+        self._not_compared: dict[Op, list[str]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.stop()
+
+    def trial(self, check: Check) -> Trial:
+        settings, projects = self.settings, self.settings.project.tolerances
+        policy = policy_for(check.op, settings.tolerances, Path(projects) if projects else None)
+        trial = Trial(check, policy, self._worker_for(check.subject), settings.timeout)
+        if other := _twin_of(check):
+            trial.twin = Twin(replace(check, subject=other), self._worker_for(other, is_twin=True))
+        return trial
+
+    def run(self, checks: Sequence[Check], progress: Progress = silently) -> Iterator[Result]:
+        """A result for each. Most wrong declarations and files raise before a kernel has run."""
+        runs = [(check, SubjectRun(self.trial(check), self.settings)) for check in checks]
+        for check, run in runs:
+            not_compared = self.test_reference(check, progress)
+            result = run.to_verdict(progress)
+            result.unchecked += not_compared
+            yield result
+
+    def test_reference(self, check: Check, progress: Progress = silently) -> list[str]:
+        """Against its op's `agrees_with`, once. It returns what was not compared."""
+        if check.op not in self._not_compared:
+            settings = replace(self.settings, examples=False)
+            trials = (self.trial(replace(check, subject=way)) for way in check.op.trusted)
+            results = (SubjectRun(trial, settings).to_verdict(progress) for trial in trials)
+            self._not_compared[check.op] = require_agreement(results, not settings.files)
+        return self._not_compared[check.op]
+
+    def _worker_for(self, subject: Subject, is_twin: bool = False) -> Worker:
+        key = subject.framework, subject.device, is_twin
+        if key not in self._workers:
+            self._workers[key] = self._new_worker(subject.framework, subject.device)
+        return self._workers[key]
+
+
+def run_checks(
+    checks: Sequence[Check], settings: Settings, progress: Progress = silently
+) -> Iterator[Result]:
+    with Engine(settings) as engine:
+        yield from engine.run(concerned(checks, settings.files), progress)
+
+
+def _twin_of(check: Check) -> Subject | None:
+    if (name := check.subject.same_bits_as) is None:
+        return None
+    others = {other.name: other for other in check.op.subjects if other is not check.subject}
+    with about(f"{check.op.name} / {check.subject.name}"):
+        require_known("subject in same_bits_as:", [name], others)
+    return others[name]
+
+
+def concerned(checks: Sequence[Check], files: Sequence[CaseFile]) -> list[Check]:
+    """With case files, only the checks that one of them is for."""
+    for file in files:
+        if checks and not any(is_for(check.op, file) for check in checks):
+            held = (
+                f"a case of {file.header.op}" if file.header.op else f"({', '.join(file.arrays)})"
+            )
+            ops = dict.fromkeys(
+                f"{check.op.name}({', '.join(check.op.arrays)})" for check in checks
+            )
+            raise OracleError(f"{file.path} holds {held}, which fits none of {', '.join(ops)}")
+    return [c for c in checks if not files or any(is_for(c.op, file) for file in files)]
