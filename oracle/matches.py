@@ -77,6 +77,9 @@ def assert_matches(
     evidence = Evidence()
     evidence.add(expected, result)
     if evidence.unproven:
+        # Hypothesis draws another case instead, and fails the test if none proves anything.
+        if (hypothesis := sys.modules.get("hypothesis")) and hypothesis.currently_in_test_context():
+            hypothesis.reject()
         raise Mismatch(f"inconclusive: {evidence.reason}")
 
 

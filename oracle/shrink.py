@@ -2,6 +2,7 @@
 
 import time
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +10,18 @@ from .generate.case import Recipe
 from .trial import Attempt, Trial
 
 SHRINK_SECONDS = 30.0
+SMALL = 16  # every size below this is tried
 
 
-def shrink(trial: Trial, recipe: Recipe, attempt: Attempt) -> tuple[Recipe, Attempt]:
-    """Small candidates go first: a failure may cost a new worker, and a pass costs little."""
+def shrink(
+    trial: Trial, recipe: Recipe, attempt: Attempt, keeps: Callable[[Recipe], bool] = lambda _: True
+) -> tuple[Recipe, Attempt]:
+    """Small candidates go first: a failure may cost a new worker, and a pass costs little.
+
+    `keeps` is what else must hold of a candidate that fails.
+    """
     seconds = max(SHRINK_SECONDS, 2 * trial.timeout if _hung(attempt) else 0)
-    state = _Shrinker(trial, recipe, attempt, time.monotonic() + seconds, {repr(recipe)})
+    state = _Shrinker(trial, recipe, attempt, keeps, time.monotonic() + seconds, {repr(recipe)})
     before = None
     while state.recipe != before:
         before = state.recipe
@@ -36,6 +43,7 @@ class _Shrinker:
     trial: Trial
     recipe: Recipe
     attempt: Attempt
+    keeps: Callable[[Recipe], bool]
     deadline: float
     tried: set[str]
 
@@ -47,7 +55,7 @@ class _Shrinker:
         if not self.trial.domain.admits(candidate.dims, candidate.scalars):
             return False
         attempt = self.trial.follow(candidate)
-        if attempt.failed_as(self.attempt):
+        if attempt.failed_as(self.attempt) and self.keeps(candidate):
             self.recipe, self.attempt = candidate, attempt
         return self.recipe is candidate
 
@@ -69,7 +77,10 @@ class _Shrinker:
 
         domain, scalars, start = self.trial.domain, self.recipe.scalars, self.recipe.dims[name]
         passed = -1
-        for size in (size for size in domain.edges(name, scalars, start) if size < start):
+        # A fault in the last tile stays when whole tiles are taken off.
+        tails = [start % 2**k + more for k in range(3, start.bit_length()) for more in (0, 2**k)]
+        likely = {*domain.edges(name, scalars, start), *range(SMALL), *tails}
+        for size in sorted(size for size in likely if size < start):
             if self.takes(with_size(size)):
                 break
             passed = size

@@ -3,6 +3,7 @@
 import typer
 
 from .check import check
+from .fuzz import fuzz
 from .show import doctor, list_ops
 
 app = typer.Typer(
@@ -12,5 +13,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(check)
+app.command()(fuzz)
 app.command("list")(list_ops)
 app.command()(doctor)

@@ -1,45 +1,58 @@
 """`oracle check`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from .shared import Json, Ops, Out, Subjects, Targets, Timeout, Tolerances, command, find
+from . import shared
+from .shared import command, find
 
 
 def check(
-    targets: Targets = None,
-    ops: Ops = None,
-    subjects: Subjects = None,
+    targets: shared.Targets = None,
+    ops: shared.Ops = None,
+    subjects: shared.Subjects = None,
     seed: Annotated[int, Option(min=0, help="Another seed gives other cases.")] = 0,
     cases: Annotated[
         int | None, Option(min=1, help="Cases for each subject. By default, the whole sweep.")
     ] = None,
-    timeout: Timeout = 60,
-    tolerances: Tolerances = None,
-    json: Json = None,
-    out: Out = Path(".oracle"),
+    timeout: shared.Timeout = 60,
+    tolerances: shared.Tolerances = None,
+    json: shared.Json = None,
+    junit: shared.Junit = None,
+    markdown: shared.Markdown = None,
+    out: shared.Out = Path(".oracle"),
     files: Annotated[
         list[Path] | None, Option("--case", help="Run this case file instead. Repeatable.")
     ] = None,
     examples: Annotated[
         bool | None, Option(help="Run the production sizes. By default, only on an accelerator.")
     ] = None,
+    require: shared.Require = None,
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Only part I of N, for one of several machines.")
+    ] = None,
+    jobs: Annotated[int, Option(min=1, help="Subjects to judge at once, over all GPUs.")] = 1,
 ) -> None:
     """Judge each subject against its reference.
 
     Exit status: 0 passed; 1 a kernel is wrong; 2 the call, a declaration or a file is wrong;
-    3 inconclusive, or nothing ran.
+    3 inconclusive, or nothing ran, or not all that --require names.
     """
     with command() as terminal:
         from oracle.declare.project import read_project
-        from oracle.engine import Settings, run_checks
+        from oracle.declare.targets import part_of
+        from oracle.engine import Settings
+        from oracle.engine.engine import concerned
+        from oracle.engine.required import demands
         from oracle.generate.casefile import read_case_file
-        from oracle.judge.verdict import exit_status
-        from oracle.report.json_file import write_json
+        from oracle.jobs.gate import run_in_jobs
+        from oracle.judge.verdict import Result, exit_status
+        from oracle.report.files import ReportFiles
 
         settings = Settings(
             seed=seed,
@@ -53,14 +66,21 @@ def check(
         )
         found = find(terminal, targets, ops, subjects)
         checks = [check for own in found.values() for check in own]
-        results = []
+        settings = replace(settings, demands=demands(require or (), checks))
+        checks = part_of(concerned(checks, settings.files), shard or "1/1")
+        reports, finished = ReportFiles(seed, json, junit, markdown), dict[int, Result]()
+
+        def results() -> list[Result]:
+            return [finished[index] for index in sorted(finished)]
+
+        reports.write_so_far([])  # an old report must not stand for this run
         try:
             with terminal.progress() as progress:
-                for result in run_checks(checks, settings, progress):
+                for index, result in run_in_jobs(checks, settings, jobs, progress):
                     terminal.result(result)
-                    results.append(result)
-            terminal.summary(results)
+                    finished[index] = result
+                    reports.write_so_far(results())
+            terminal.summary(results())
         finally:  # also what was found before an error or Ctrl-C
-            if json:
-                write_json(json, results, seed, complete=sys.exception() is None)
-    raise typer.Exit(exit_status(results))
+            reports.write(results(), complete=sys.exception() is None)
+    raise typer.Exit(exit_status(results()))

@@ -31,6 +31,15 @@ Subjects = Annotated[
 Timeout = Annotated[float, Option(min=0.001, max=1e6, help="Seconds that a case may take.")]
 Tolerances = Annotated[Path | None, Option(help="A tolerances.yaml to use.")]
 Json = Annotated[Path | None, Option(help="Write the JSON report here.")]
+Junit = Annotated[Path | None, Option(help="Write a JUnit XML report here.")]
+Markdown = Annotated[Path | None, Option(help="Write a Markdown summary here.")]
+Require = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME",
+        help="End with status 3 unless this ran: cuda, gpu, all, an op or a subject. Repeatable.",
+    ),
+]
 Out = Annotated[Path, Option(help="The folder for failing cases.")]
 
 

@@ -1,4 +1,4 @@
-"""What a subject is given beside its op's inputs: scratch buffers, and tuning values."""
+"""A subject's options that have short forms: scratch buffers, tuning values and known faults."""
 
 from collections.abc import Mapping, Sequence
 from itertools import product
@@ -7,6 +7,8 @@ from typing import Any
 from oracle.errors import DeclarationError
 
 from .inputs import Array
+from .subject import DEVICES, device_type
+from .validate import require_known
 
 
 def scratch_arrays(scratch: Any) -> dict[str, Array]:
@@ -34,6 +36,18 @@ def param_sets(params: Any) -> tuple[dict[str, Any], ...]:
             f"not {params!r}"
         )
     return tuple(map(dict, sets))
+
+
+def known_faults(xfail: Any, device: str | None) -> dict[str, str]:
+    """A reason for every device, or reasons by device."""
+    if isinstance(xfail, Mapping):
+        require_known(
+            "device in xfail:", xfail, [*DEVICES, *([device_type(device)] if device else [])]
+        )
+    reasons = dict(xfail) if isinstance(xfail, Mapping) else {} if xfail is None else {"": xfail}
+    if not all(isinstance(why, str) and why.strip() for why in reasons.values()):
+        raise DeclarationError(f"xfail takes the reason for a known fault, in words, not {xfail!r}")
+    return reasons
 
 
 def _is_list(values: Any) -> bool:

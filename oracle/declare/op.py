@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oracle.errors import DeclarationError, is_users
 
@@ -13,13 +13,16 @@ from .build import Builder
 from .calls import Backward, Caller, signature_of
 from .dims import Dim
 from .inputs import Array, ArrayInput, Input, OneOf, Shaped, as_tuple, size_names
-from .keywords import param_sets, scratch_arrays
+from .keywords import known_faults, param_sets, scratch_arrays
 from .narrowing import narrowed_dtypes, narrowed_layouts
 from .outputs import Output, Selection
 from .results import ANY_COTANGENT
 from .shapes import OfSizes
 from .subject import Subject
 from .validate import about, check_dims, check_op, check_subject
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
 
 Function = Callable[..., Any]
 
@@ -145,6 +148,7 @@ class Op:
         deterministic: bool = True,
         same_bits_as: Subject | str | None = None,
         claims: Sequence[str] = (),
+        xfail: str | Mapping[str, str] | None = None,
     ) -> Callable[[Function], Subject]:
         """Declare the decorated function as a kernel to judge against this op.
 
@@ -162,6 +166,7 @@ class Op:
         deterministic: False if its bits may change from run to run.
         same_bits_as: another subject of this op, or its name, whose bits it must give.
         claims: "cuda_graph", if a captured call can be replayed on new values.
+        xfail: the reason for a known fault, or reasons by device. The gate fails once it is mended.
         """
         file = _declaring_file()
         if not isinstance(grad, bool):
@@ -202,6 +207,7 @@ class Op:
                     deterministic=deterministic,
                     same_bits_as=self._name_of(same_bits_as),
                     claims=as_tuple(claims),
+                    xfail=known_faults(xfail, device),
                     narrowing=tuple(narrowing),
                 )
                 check_subject(self, new)
@@ -209,6 +215,29 @@ class Op:
             return new
 
         return declare
+
+    def cases(
+        self,
+        *,
+        subject: Subject | None = None,
+        framework: str = "numpy",
+        device: str | None = None,
+        max_elements: int = 2**14,
+    ) -> "SearchStrategy[dict[str, Any]]":
+        """A Hypothesis strategy for its inputs: a dict by name, whose `dims` has the sizes.
+
+        subject: keep to the narrower domain of this one.
+        framework, device: the kind of array, "numpy", "torch" or "jax", and where it lies.
+        max_elements: about the most that the inputs hold, unless the smallest case is larger.
+        """
+        from oracle.generate.strategy import cases
+
+        if subject is None:
+            self.subject(framework="numpy", name="cases()")(self.reference.function)
+            subject = self.subjects.pop()
+        elif subject not in self.subjects:
+            raise DeclarationError(f"{self.name}: cases takes one of its subjects, not {subject!r}")
+        return cases(self, subject, framework, device, max_elements)
 
     @property
     def dtype_choices(self) -> dict[str, tuple[str, ...]]:

@@ -7,15 +7,19 @@ import msgspec
 
 from oracle.errors import OracleError, short_path
 
+REGRESSIONS = "regressions"
+
 
 class Project(msgspec.Struct, forbid_unknown_fields=True):
     targets: list[str] = []
     tolerances: str | None = None
+    regressions: str | None = None
 
 
-def read_project() -> Project:
-    """With paths made usable from the current folder."""
-    candidates = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
+def read_project(start: Path | None = None) -> Project:
+    """That of `start` or the current folder, with paths made usable from the current folder."""
+    start = start or Path.cwd()
+    candidates = (folder / "pyproject.toml" for folder in (start, *start.parents))
     path = next((path for path in candidates if path.is_file()), None)
     if path is None:
         return Project()
@@ -25,7 +29,12 @@ def read_project() -> Project:
     except (OSError, ValueError, msgspec.ValidationError) as error:
         raise OracleError(f"{short_path(path)}, [tool.oracle]: {error}") from None
     root = path.parent
+    if project.regressions and not (root / project.regressions).is_dir():
+        raise OracleError(
+            f"{short_path(path)}, [tool.oracle]: there is no folder {project.regressions}"
+        )
     return Project(
         [short_path(root / name) if (root / name).exists() else name for name in project.targets],
         project.tolerances and short_path(root / project.tolerances),
+        short_path(root / (project.regressions or REGRESSIONS)),
     )

@@ -11,6 +11,7 @@ from .results import ANY_COTANGENT, is_cotangent
 from .shapes import OfSizes
 
 FRAMEWORKS = ("torch", "jax", "numpy", "cupy")
+DEVICES = ("cpu", "cuda", "gpu")  # "gpu" is any accelerator
 CLAIMS = ("cuda_graph",)
 LAYOUTS: tuple[str, ...] = (
     "contiguous",
@@ -22,6 +23,11 @@ LAYOUTS: tuple[str, ...] = (
     "far",
 )
 COTANGENT_LAYOUTS = (*LAYOUTS, "broadcast")
+
+
+def device_type(device: str) -> str:
+    """ "cuda", of "cuda:1" or "cuda (NVIDIA H100)"."""
+    return device.partition(" ")[0].partition(":")[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +54,7 @@ class Subject:
     deterministic: bool
     same_bits_as: str | None
     claims: tuple[str, ...]
+    xfail: Mapping[str, str]  # a known fault, by device; "" stands for every device
     narrowing: tuple[str, ...]  # how its domain differs from the op's, in words
     trusted: bool = False  # it is the op's `agrees_with`, so what is on trial is the reference
 

@@ -31,9 +31,13 @@ class Check:
     subject: Subject
 
 
+def is_built_in(op: Op) -> bool:
+    return Path(op.file).resolve().is_relative_to(BUILT_IN_FOLDER.resolve())
+
+
 def find_ops(targets: Sequence[str]) -> dict[Op, list[Check]]:
     found: dict[Op, list[Check]] = {}
-    for source in (source for target in targets for source in _sources(target)):
+    for source in (source for target in targets for source in sources_of(target)):
         for op in load(source):
             checks = found.setdefault(op, [])
             checks += [Check(source, op, subject) for subject in op.subjects[len(checks) :]]
@@ -55,6 +59,14 @@ def select(
     return {op: checks for op, checks in named.items() if checks}
 
 
+def part_of(checks: Sequence[Check], text: str) -> list[Check]:
+    """Part I of N, where `text` is "I/N"."""
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip())
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise OracleError(f"--shard takes I/N with I from 1 to N, such as 1/4, not {text!r}")
+    return list(checks[int(match[1]) - 1 :: int(match[2])])
+
+
 def _require(what: str, names: Sequence[str], known: list[str]) -> None:
     for name in names:
         if name not in known:
@@ -63,12 +75,19 @@ def _require(what: str, names: Sequence[str], known: list[str]) -> None:
 
 def load(source: str) -> list[Op]:
     """The ops that a source holds, declares, or adds a subject to."""
+    return ops_in(import_source(source), source)
+
+
+def import_source(source: str) -> ModuleType:
     try:
-        module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
+        return _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except OracleError as error:
         raise OracleError(describe(error)) from None
     except (Exception, SystemExit) as error:
         raise OracleError(f"cannot import {source}: {describe(error)}") from None
+
+
+def ops_in(module: ModuleType, source: str) -> list[Op]:
     held, file = list(vars(module).values()), module.__file__
     ops = [
         op
@@ -81,11 +100,13 @@ def load(source: str) -> list[Op]:
     return ops
 
 
-def _sources(target: str) -> Iterator[str]:
+def sources_of(target: str) -> Iterator[str]:
     path = Path(target)
     if path.is_dir():
         for folder, children, files in os.walk(path):
-            children[:] = sorted(child for child in children if _is_source(Path(folder, child)))
+            children[:] = sorted(
+                child for child in children if is_source_folder(Path(folder, child))
+            )
             for file in sorted(Path(folder, name) for name in files if name.endswith(".py")):
                 if file.is_file() and _MENTIONS_ORACLE.search(file.read_bytes()):
                     yield str(file.resolve())
@@ -99,14 +120,14 @@ def _sources(target: str) -> Iterator[str]:
         yield target
 
 
-def _is_source(folder: Path) -> bool:
+def is_source_folder(folder: Path) -> bool:
     return not folder.name.startswith(".") and not (folder / "pyvenv.cfg").exists()
 
 
 def _import_module(name: str) -> ModuleType:
     # The built-in suite must find its own `reference`, not one in the user's folder.
     if not name.startswith(BUILT_IN):
-        _search_first(Path.cwd())
+        search_first(Path.cwd())
     return importlib.import_module(name)
 
 
@@ -115,7 +136,7 @@ def _import_file(file: Path) -> ModuleType:
     root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
     while (root / "__init__.py").exists():
         root, parts = root.parent, [root.name, *parts]
-    _search_first(root)
+    search_first(root)
     if root != file.parent:
         return importlib.import_module(".".join(parts))
 
@@ -134,5 +155,5 @@ def _import_file(file: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def _search_first(folder: Path) -> None:
+def search_first(folder: Path) -> None:
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]

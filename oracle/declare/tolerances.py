@@ -13,7 +13,7 @@ from oracle.dtypes import dtype_name
 from oracle.errors import OracleError, short_path, unknown
 
 from .op import Op
-from .targets import BUILT_IN_FOLDER
+from .targets import BUILT_IN_FOLDER, is_built_in
 
 VERSION = 1
 FILE_NAME = "tolerances.yaml"
@@ -128,14 +128,18 @@ class Policy:
         return self.entry.over(base, subject, dtype, output)
 
 
-def policy_for(op: Op, given: Path | None, projects: Path | None = None) -> Policy:
-    """From the file given, else the project's, else the nearest at or above the op's own file."""
-    home, built_ins = Path(op.file).resolve().parent, _nearest(BUILT_IN_FOLDER)
-    if home.is_relative_to(BUILT_IN_FOLDER.resolve()):
-        path = given or built_ins
-    else:  # a user's op may share its name with a built-in one, but never its entry
-        nearest = _nearest(home)
-        path = given or projects or (nearest if nearest != built_ins else None)
+def file_for(op: Op, given: Path | None, projects: str | None = None) -> Path | None:
+    """The file given, else the project's, else the nearest at or above the op's own file."""
+    built_ins = _nearest(BUILT_IN_FOLDER)
+    if is_built_in(op):
+        return given or built_ins
+    # A user's op may share its name with a built-in one, but never its entry.
+    nearest = _nearest(Path(op.file).resolve().parent)
+    return given or (Path(projects) if projects else nearest if nearest != built_ins else None)
+
+
+def policy_for(op: Op, given: Path | None, projects: str | None = None) -> Policy:
+    path = file_for(op, given, projects)
     if path is None:
         return Policy(Entry(), Entry())
     file = _read(path)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Self
 
 from oracle.declare.op import Op
@@ -18,6 +17,7 @@ from oracle.run.client import Worker
 from oracle.trial import Trial, Twin
 
 from .agreement import require_agreement
+from .regressions import Regressions
 from .settings import Settings
 from .subject_run import Progress, SubjectRun, silently
 
@@ -25,12 +25,13 @@ NewWorker = Callable[[str, str | None], Worker]  # for a framework and a device
 
 
 class Engine:
-    """Its workers last until it is closed. `new_worker` decides whose code they run."""
+    """Its workers are shared by all checks. `new_worker` decides whose code they run."""
 
     def __init__(self, settings: Settings, new_worker: NewWorker = Worker) -> None:
         self.settings, self._new_worker = settings, new_worker
         self._workers: dict[tuple[str, str | None, bool], Worker] = {}
         self._not_compared: dict[Op, list[str]] = {}
+        self._regressions = Regressions(settings.project)
 
     def __enter__(self) -> Self:
         return self
@@ -39,12 +40,13 @@ class Engine:
         self.close()
 
     def close(self) -> None:
+        """Stop its workers. Any that is needed again starts afresh."""
         for worker in self._workers.values():
             worker.stop()
 
     def trial(self, check: Check) -> Trial:
-        settings, projects = self.settings, self.settings.project.tolerances
-        policy = policy_for(check.op, settings.tolerances, Path(projects) if projects else None)
+        settings = self.settings
+        policy = policy_for(check.op, settings.tolerances, settings.project.tolerances)
         trial = Trial(check, policy, self._worker_for(check.subject), settings.timeout)
         if other := _twin_of(check):
             trial.twin = Twin(replace(check, subject=other), self._worker_for(other, is_twin=True))
@@ -52,7 +54,7 @@ class Engine:
 
     def run(self, checks: Sequence[Check], progress: Progress = silently) -> Iterator[Result]:
         """A result for each. Most wrong declarations and files raise before a kernel has run."""
-        runs = [(check, SubjectRun(self.trial(check), self.settings)) for check in checks]
+        runs = [(check, self._prepare(check, self.settings)) for check in checks]
         for check, run in runs:
             not_compared = self.test_reference(check, progress)
             result = run.to_verdict(progress)
@@ -63,10 +65,15 @@ class Engine:
         """Against its op's `agrees_with`, once. It returns what was not compared."""
         if check.op not in self._not_compared:
             settings = replace(self.settings, examples=False)
-            trials = (self.trial(replace(check, subject=way)) for way in check.op.trusted)
-            results = (SubjectRun(trial, settings).to_verdict(progress) for trial in trials)
+            ways = (replace(check, subject=way) for way in check.op.trusted)
+            results = (self._prepare(way, settings).to_verdict(progress) for way in ways)
             self._not_compared[check.op] = require_agreement(results, not settings.files)
         return self._not_compared[check.op]
+
+    def _prepare(self, check: Check, settings: Settings) -> SubjectRun:
+        given = [file for file in settings.files if is_for(check.op, file)]
+        files = given if settings.files else self._regressions.of(check.op)
+        return SubjectRun(self.trial(check), settings, files)
 
     def _worker_for(self, subject: Subject, is_twin: bool = False) -> Worker:
         key = subject.framework, subject.device, is_twin

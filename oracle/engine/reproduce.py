@@ -9,17 +9,19 @@ from pathlib import Path
 from oracle.declare.targets import Check
 from oracle.errors import OracleError, short_path
 from oracle.files import write_atomically
-from oracle.generate.case import Case
-from oracle.generate.casefile import encode_case
 from oracle.judge.verdict import Failure
 
 from .settings import Settings
 
 
-def with_saved_case(failure: Failure, case: Case, check: Check, settings: Settings) -> Failure:
-    content = encode_case(check.op.name, case)
+def file_name(check: Check, identity: bytes, suffix: str) -> str:
     stem = re.sub(r"[^\w.-]+", "_", f"{check.op.name}-{check.subject.name}")[:100]
-    path = settings.out / f"{stem}-{hashlib.sha256(content).hexdigest()[:6]}.safetensors"
+    return f"{stem}-{hashlib.sha256(identity).hexdigest()[:6]}{suffix}"
+
+
+def with_saved_case(failure: Failure, content: bytes, check: Check, settings: Settings) -> Failure:
+    """`content` is that of the case file."""
+    path = settings.out / file_name(check, content, ".safetensors")
     try:
         write_atomically(path, content)
     except OracleError as error:  # the failure stands all the same

@@ -7,6 +7,8 @@ from pathlib import Path
 from oracle.declare.project import Project
 from oracle.generate.casefile import CaseFile
 
+from .required import Demand
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -18,3 +20,4 @@ class Settings:
     tolerances: Path | None = None
     project: Project = field(default_factory=Project)
     out: Path = Path(".oracle")
+    demands: Sequence[Demand] = ()

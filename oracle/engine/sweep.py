@@ -1,6 +1,7 @@
 """Keeping the sweep cheap. The limits stretch for an op whose smallest case is costly."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 
 from oracle.errors import TooLarge
@@ -24,45 +25,58 @@ def sweep(
     trial: Trial, tunings: Tunings, recipes: Sequence[Recipe]
 ) -> Iterator[tuple[Recipe, Attempt | Problem]]:
     """Each recipe with its attempt, or with the reason why it was not worth making."""
-
-    def elements(recipe: Recipe) -> int:
-        return trial.domain.elements(recipe.dims, recipe.scalars)
-
-    most_elements = max(MOST_ELEMENTS, 4 * min(map(elements, recipes), default=0))
-    second_chances = SECOND_CHANCES
-    over_budget: list[tuple[Recipe, Problem]] = []
+    limits = Limits(trial, tunings, recipes)
 
     @lru_cache(maxsize=2)
     def make(index: int) -> Case | Problem | None:
-        if index == len(recipes):
-            return None
-        recipe = recipes[index]
-        if elements(recipe) > most_elements:
-            return _TOO_LARGE
-        for costly, problem in over_budget if elements(recipe) > CHEAP_ELEMENTS else ():
-            if _dwarfs(recipe, costly):
-                return problem
-        try:
-            return make_case(trial.domain, recipe, 4 * most_elements)
-        except TooLarge:
-            return _TOO_LARGE
+        return limits.make(recipes[index]) if index < len(recipes) else None
 
     for index, recipe in enumerate(recipes):
         case = make(index)
         if isinstance(case, Problem):
             yield recipe, case
         elif case:
-            decoy = not trial.steps or index % DECOY_EVERY == 0
-            attempt = tunings.attempt(case, decoy, meanwhile=partial(make, index + 1))
-            trial.budget = budget = trial.budget or max(MOST_STEPS, 4 * trial.steps)
-            if attempt.problem and attempt.problem.kind == "over_budget" and second_chances:
-                trial.budget, second_chances = 4 * budget, second_chances - 1
-                attempt = tunings.attempt(case, decoy)
-                if not attempt.failed:  # else shrinking needs the same room
-                    trial.budget = budget
-            if attempt.problem and attempt.problem.kind in ("over_budget", "long_loop"):
-                over_budget.append((recipe, attempt.problem))
-            yield recipe, attempt
+            yield recipe, limits.attempt(recipe, case, index, meanwhile=partial(make, index + 1))
+
+
+class Limits:
+    """The smallest of `samples` sets the limit on elements, and the first case that on steps."""
+
+    def __init__(self, trial: Trial, tunings: Tunings, samples: Sequence[Recipe]) -> None:
+        self._trial, self._tunings = trial, tunings
+        self._most_elements = max(MOST_ELEMENTS, 4 * min(map(self._elements, samples), default=0))
+        self._second_chances = SECOND_CHANCES
+        self._over_budget: deque[tuple[Recipe, Problem]] = deque(maxlen=64)
+
+    def make(self, recipe: Recipe) -> Case | Problem:
+        if self._elements(recipe) > self._most_elements:
+            return _TOO_LARGE
+        for costly, problem in self._over_budget if self._elements(recipe) > CHEAP_ELEMENTS else ():
+            if _dwarfs(recipe, costly):
+                return problem
+        try:
+            return make_case(self._trial.domain, recipe, 4 * self._most_elements)
+        except TooLarge:
+            return _TOO_LARGE
+
+    def attempt(
+        self, recipe: Recipe, case: Case, index: int, meanwhile: Callable[[], object] = lambda: None
+    ) -> Attempt:
+        trial = self._trial
+        decoy = not trial.steps or index % DECOY_EVERY == 0
+        attempt = self._tunings.attempt(case, decoy, meanwhile)
+        trial.budget = budget = trial.budget or max(MOST_STEPS, 4 * trial.steps)
+        if attempt.problem and attempt.problem.kind == "over_budget" and self._second_chances:
+            trial.budget, self._second_chances = 4 * budget, self._second_chances - 1
+            attempt = self._tunings.attempt(case, decoy)
+            if not attempt.failed:  # else shrinking needs the same room
+                trial.budget = budget
+        if attempt.problem and attempt.problem.kind in ("over_budget", "long_loop"):
+            self._over_budget.append((recipe, attempt.problem))
+        return attempt
+
+    def _elements(self, recipe: Recipe) -> int:
+        return self._trial.domain.elements(recipe.dims, recipe.scalars)
 
 
 def _dwarfs(recipe: Recipe, other: Recipe) -> bool:

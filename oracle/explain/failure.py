@@ -27,7 +27,7 @@ def explain(
     shrink_seconds: float | None,
 ) -> Failure:
     """`recipe` is that of `shrunk`. A case from a file has none, and is its own shrunk case."""
-    problem, case = shrunk.problem, shrunk.case
+    problem = shrunk.problem
     assert problem is not None
     if problem.kind == "value" and _is_stale(trial, shrunk):
         problem, hints = replace(problem, kind="stale"), [_STALE]
@@ -48,6 +48,15 @@ def explain(
         if problem.kind == "exception":
             hints.append(_REQUIRING if "ModuleNotFoundError" in problem.message else _NARROWING)
 
+    return replace(
+        as_seen(trial, shrunk), kind=problem.kind, hints=hints, shrink_seconds=shrink_seconds
+    )
+
+
+def as_seen(trial: Trial, attempt: Attempt) -> Failure:
+    """With no hints, which take more runs."""
+    problem, case = attempt.problem, attempt.case
+    assert problem is not None
     shapes = trial.check.op.shapes({**case.full_dims, **case.scalars})
     params = trial.check.subject.params[case.tuning.params]
     return Failure(
@@ -58,10 +67,10 @@ def explain(
         arrays={n: f"{x.dtype}{list(shapes.get(n, x.shape))}" for n, x in case.arrays.items()},
         scalars=dict(case.scalars),
         layouts=dict(case.layouts),
-        hints=hints,
-        shrink_seconds=shrink_seconds,
+        hints=[],
+        shrink_seconds=None,
         params={name: x if isinstance(x, Scalar) else repr(x) for name, x in params.items()},
-        configs={tuned.kernel: tuned.config for tuned in shrunk.tuned},
+        configs={tuned.kernel: tuned.config for tuned in attempt.tuned},
     )
 
 

@@ -2,24 +2,18 @@
 
 import math
 import random
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle, zip_longest
 from typing import Any
 
-from oracle.declare.inputs import Array
-from oracle.declare.results import cotangent_key
 from oracle.declare.subject import COTANGENT_LAYOUTS
 from oracle.dtypes import dtype_name
 from oracle.errors import DeclarationError
 
 from .case import Recipe
 from .domain import Domain
-from .fill import fill_inputs
-from .graphs import graph_of
-from .indices import index_families
-from .values import families_of
+from .space import TINY, Space
 
 RANDOM_CASES = 16
 RANDOM_ELEMENTS = 2**15
@@ -27,7 +21,6 @@ LARGE_ELEMENTS = (2**16, 2**18, 2**20)
 
 # In steps of the dimension. 12 elements of bfloat16 make a row that is not a multiple of 16 bytes.
 SMALL = (1, 2, 3, 3, 4, 5, 7, 8, 12, 17, 33)
-TINY = (1, 2, 2, 3)
 HANDS = 4  # sets of small shapes. Families share them: each new shape must be traced, and compiled.
 SMALL_VOLUME = 48  # the most that a small case's steps may multiply to
 LONG_SUM = 512
@@ -64,17 +57,10 @@ def example_recipes(domain: Domain, seed: int) -> list[Recipe]:
 class _Plan:
     def __init__(self, domain: Domain, rng: random.Random) -> None:
         self.domain, self.rng = domain, rng
-        arrays = domain.op.arrays.items()
-        self.families = {
-            name: index_families(spec) if spec.index_of else families_of(spec)
-            for name, spec in arrays
-            if isinstance(spec, Array)
-        }
+        self.space = Space(domain)
+        self.families = self.space.families
         self.choices: dict[str, Sequence[Any]] = {**domain.op.choices, **domain.subject.dtypes}
-        strided = [*domain.op.arrays, *domain.subject.out]
-        self.allowed = {name: domain.subject.layouts_of(name) for name in strided}
         self.decks: dict[str, list[Any]] = {}
-        self._sizes: dict[tuple[Any, ...], Sequence[int]] = {}  # a search asks for them often
 
     def values(self) -> Iterator[Recipe]:
         """Each family with each dtype and scalar, in all inputs at once and in each alone."""
@@ -90,10 +76,10 @@ class _Plan:
         """Each layout in each array alone, then in all that take it."""
         hand = self._hand(lambda: self._steps(STRIDED))
         for recipe in hand[:1]:
-            self._add_cotangents(recipe)
+            self.space.add_cotangents(recipe)
         bases = cycle(hand)
         for layout in COTANGENT_LAYOUTS[1:]:
-            takers = [name for name, own in self.allowed.items() if layout in own]
+            takers = [name for name, own in self.space.layouts.items() if layout in own]
             for names, base in zip(
                 [[name] for name in takers] + [takers] * bool(takers), bases, strict=False
             ):
@@ -117,7 +103,7 @@ class _Plan:
 
     def anything(self) -> Recipe | None:
         values = {name: self.rng.choice(own) for name, own in self.families.items()}
-        allowed = self.allowed.items()
+        allowed = self.space.layouts.items()
         layouts = {n: self.rng.choice(own) for n, own in allowed if self.rng.random() < 0.3}
         steps = {name: int(2 ** self.rng.uniform(0, 10)) for name in self.domain.op.dims}
         for _ in range(8):
@@ -129,13 +115,6 @@ class _Plan:
 
     def seed(self) -> int:
         return self.rng.getrandbits(32)
-
-    def _add_cotangents(self, recipe: Recipe) -> None:
-        """They take layouts too, but only a trace tells which there are."""
-        op, subject = self.domain.op, self.domain.subject
-        if subject.grad:
-            graph = graph_of(op, subject.grad, fill_inputs(op, recipe))
-            self.allowed |= {n: subject.layouts_of(n) for n in map(cotangent_key, graph.cotangents)}
 
     def _edges_of(self, name: str) -> Iterator[Recipe | None]:
         choices = self.domain.op.choices.items()
@@ -184,32 +163,9 @@ class _Plan:
         op = self.domain.op
         chosen = {name: self._deal(f"input {name}", own) for name, own in self.choices.items()}
         dtypes = {name: chosen[name] for name in self.domain.subject.dtypes}
-        for attempt in range(400):
-            scalars = {
-                name: chosen[name] if attempt < 20 else self.rng.choice(own)
-                for name, own in op.choices.items()
-            }
-            wanted = {n: self._size(n, scalars, steps[n]) for n in op.dims} | dict(fixed)
-            dims = dict(wanted)
-            for name in (name for name in op.dims if attempt and name not in fixed):
-                # A predicate may want sizes that are large, equal, or multiples of one another.
-                longer = self.rng.choice(TINY) * 2 ** self.rng.randrange(attempt // 30 + 1)
-                others = list(dims.values()) * (attempt > 20)
-                dims[name] = self.rng.choice([self._size(name, scalars, longer)] * 6 + others)
-            if self.domain.admits(dims, scalars):
-                # Undo the changes that were not needed. Twice over, since one may allow another.
-                for name in 2 * [name for name in dims if dims[name] != wanted[name]]:
-                    if self.domain.admits(dims | {name: wanted[name]}, scalars):
-                        dims[name] = wanted[name]
-                return Recipe(dims, scalars, dtypes, seed=self.seed(), **rest)
-        return None
 
-    def _size(self, name: str, scalars: Mapping[str, Any], steps: int) -> int:
-        key = name, *scalars.values()
-        if key not in self._sizes:
-            sizes = self.domain.sizes(name, scalars)
-            self._sizes[key] = sizes[bisect_left(sizes, 1) :] or sizes
-        sizes = self._sizes[key]
-        if isinstance(sizes, list) and sizes:  # listed values all take their turn
-            return sizes[(steps - 1) % len(sizes)]
-        return sizes[min(steps, len(sizes)) - 1] if sizes else -1
+        def wish(scalars: Mapping[str, Any]) -> dict[str, int]:
+            return {n: self.space.size(n, scalars, steps[n]) for n in op.dims} | dict(fixed)
+
+        found = self.space.near(self.rng, chosen, wish, fixed)
+        return Recipe(*found, dtypes, seed=self.seed(), **rest) if found else None

@@ -45,6 +45,15 @@ class Evidence:
                     source = before if before and name in before.selections else expected
                     self._weigh(source, name, Interval.of(source.allowed[name]))
 
+    def absorb(self, other: "Evidence") -> None:
+        self.proven |= other.proven
+        self.matter |= other.matter
+        self.hidden |= {
+            n: always and self.hidden.get(n, True) for n, always in other.hidden.items()
+        }
+        self.elements += other.elements
+        self.overflowed += other.overflowed
+
     def _weigh(self, expected: Expected, name: str, allowed: Interval) -> None:
         # NaN that must be there rules out zero too, but says nothing of the other elements.
         numbers = ~allowed.must_be_nan & expected.counts(name)

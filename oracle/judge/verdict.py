@@ -1,6 +1,6 @@
 """What a check found. These are also the records of the JSON report."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -27,7 +27,8 @@ class Failure:
         layouts = dict(self.layouts)
         inputs = [f"{n} {text} {layouts.pop(n, '')}".strip() for n, text in self.arrays.items()]
         inputs += [f"{name} {layout}" for name, layout in layouts.items()]  # buffers, cotangents
-        yield "   ".join(inputs + [f"{name}={value}" for name, value in self.scalars.items()])
+        if inputs:
+            yield "   ".join(inputs + [f"{name}={value}" for name, value in self.scalars.items()])
         if self.params:
             yield "with params " + ", ".join(f"{n}={value}" for n, value in self.params.items())
         for kernel, config in self.configs.items():
@@ -39,12 +40,18 @@ class Failure:
             yield f"again: {self.command}"
 
 
+def mended(xfail: str) -> Failure:
+    message = f"every case passes, so remove its xfail: {xfail}"
+    return Failure("mended", message, None, {}, {}, {}, {}, [], None)
+
+
 @dataclass(frozen=True)
 class Note:
     """A case that was left out, or judged by a sample, and why or how."""
 
     dims: dict[str, int]
     text: str
+    cases: int = 1  # in a campaign, the smallest stands for all that are like it
 
 
 @dataclass
@@ -57,6 +64,9 @@ class Result:
     largest: dict[str, int] | None = None  # the dimensions of the largest case that passed
     reason: str | None = None
     failure: Failure | None = None
+    more_failures: list[Failure] = field(default_factory=list)  # a campaign's other faults
+    xfail: str | None = None  # the fault that it is known to have on this device
+    unmet: str | None = None  # how it falls short of --require
     domain: list[str] = field(default_factory=list)  # how the subject narrows its op's
     refused: dict[str, int] = field(default_factory=dict)  # cases, by layout
     left_out: list[Note] = field(default_factory=list)
@@ -64,11 +74,23 @@ class Result:
     tried: dict[str, tuple[int, int]] = field(default_factory=dict)  # so many, of so many
     unchecked: list[str] = field(default_factory=list)  # claims, each with the reason
     overflowed: int = 0
+    envelope_used: float | None = None  # the greatest share, in a campaign
     seconds: float = 0.0
 
+    @property
+    def failures(self) -> list[Failure]:
+        return [self.failure, *self.more_failures] if self.failure else []
 
-def exit_status(results: Iterable[Result]) -> int:
-    verdicts = {result.verdict for result in results}
-    if "fail" in verdicts:
+    @property
+    def label(self) -> str:
+        """The verdict, but "xfail" for a known fault."""
+        is_known = self.xfail and self.failure and self.failure.kind != "mended"
+        return "xfail" if is_known else self.verdict
+
+
+def exit_status(results: Sequence[Result]) -> int:
+    labels = {result.label for result in results}
+    if "fail" in labels:
         return 1
-    return 0 if "pass" in verdicts and "inconclusive" not in verdicts else 3
+    is_open = "inconclusive" in labels or any(result.unmet for result in results)
+    return 0 if labels & {"pass", "xfail"} and not is_open else 3

@@ -1,12 +1,19 @@
 """Progress, results and tables in the terminal. A user's words stay text, never markup."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 from rich.table import Table
 from rich.text import Text
 
@@ -14,9 +21,13 @@ from oracle.declare.op import Op
 from oracle.declare.targets import Check
 from oracle.judge.verdict import Result
 
-from .wording import details, headline
+from .wording import details, headline, totals
 
-_STYLES = {"pass": "green", "fail": "bold red", "inconclusive": "yellow", "not_run": "yellow"}
+_STYLES = {"pass": "green", "fail": "bold red"}
+
+
+def _label(result: Result) -> tuple[str, str]:
+    return result.label, _STYLES.get(result.label, "yellow")
 
 
 class Terminal:
@@ -43,10 +54,45 @@ class Terminal:
 
             yield update
 
+    @contextmanager
+    def clock(self, seconds: float) -> Iterator[Callable[[float, int], None]]:
+        """A campaign's progress, from the seconds gone and the cases run."""
+        columns = TextColumn("{task.description}"), BarColumn(), TimeRemainingColumn()
+        quiet = not self._console.is_terminal
+        with Progress(*columns, console=self._console, transient=True, disable=quiet) as bar:
+            task = bar.add_task("starting", total=seconds)
+            yield lambda gone, cases: bar.update(task, completed=gone, description=f"{cases} cases")
+
     def result(self, result: Result) -> None:
-        self.say((result.verdict.upper(), _STYLES[result.verdict]), " ", headline(result))
+        label, style = _label(result)
+        self.say((label.upper(), style), " ", headline(result))
         for line in details(result):
-            self.say("  ", (line, "dim" if result.verdict == "pass" else ""))
+            self.say(
+                "  ", (line, "dim" if result.verdict == "pass" and line != result.unmet else "")
+            )
+
+    def fault(self, result: Result, is_shrunk: bool) -> None:
+        """One that a campaign has just found. Its first sight gets a line, should a kill follow."""
+        assert result.failure is not None
+        if is_shrunk:
+            self.result(result)
+        else:
+            where = f"; saved as {result.failure.case_file}" * bool(result.failure.case_file)
+            self.say((f"shrinking a case of {result.op} / {result.subject}{where}", "dim"))
+
+    def campaign(self, results: Sequence[Result], seconds: float, seed: int) -> None:
+        """What was not shown on the way, and the sums."""
+        for result in results:
+            unshrunk = [failure for failure in result.failures if failure.shrink_seconds is None]
+            for failure in unshrunk if result.failure else [None]:
+                self.result(replace(result, failure=failure, more_failures=[]))
+        self.summary(results)
+        cases, faults = sum(r.cases for r in results), sum(len(r.failures) for r in results)
+        rate = f", {cases / seconds:.0f} a second" if seconds else ""
+        found = f"{faults or 'no'} distinct fault{'s' * (faults != 1)}"
+        self.say(f"{found} in {cases} cases{rate}; seed {seed}")
+        if faults:
+            self.say("to have every check run a case first, copy its file into regressions/")
 
     def summary(self, results: Sequence[Result]) -> None:
         self._table(
@@ -55,7 +101,7 @@ class Terminal:
                 [
                     r.op,
                     r.subject,
-                    Text(r.verdict, _STYLES[r.verdict]),
+                    Text(*_label(r)),
                     r.device,
                     str(r.cases),
                     f"{r.seconds:.1f}",
@@ -63,8 +109,7 @@ class Terminal:
                 for r in results
             ],
         )
-        counts = Counter[str](result.verdict for result in results)
-        self.say(", ".join(f"{counts[v]} {v}" for v in _STYLES if counts[v]) or "no subject to run")
+        self.say(totals(results))
 
     def ops(self, found: Mapping[Op, Sequence[Check]]) -> None:
         for op, checks in found.items():
@@ -80,6 +125,7 @@ class Terminal:
                 facts += [f"{len(subject.params)} sets of params"] * any(subject.params)
                 facts += [f"same bits as {subject.same_bits_as}"] * bool(subject.same_bits_as)
                 facts += [f"claims {claim}" for claim in subject.claims]
+                facts += [f"xfail: {why}" for why in subject.xfail.values()]
                 self.say(
                     "  subject ",
                     (subject.name, "bold"),

@@ -1,17 +1,27 @@
 """A result in plain lines."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from oracle.judge.verdict import Note, Result
 
+UNFINISHED = "the run did not finish"
+
 _TUNINGS = {"params": "sets of params", "configs": "autotune configs"}
+
+
+def report(result: Result) -> str:
+    """The verdict's line, and the details under it."""
+    return "\n  ".join([f"{result.label.upper()} {headline(result)}", *details(result)])
 
 
 def headline(result: Result) -> str:
     """What follows the verdict on its line."""
     parts = [f"{result.op} / {result.subject}"] + [result.device] * (result.device != "none")
-    if failure := result.failure:
+    failure = result.failure
+    if result.more_failures:
+        parts.append(f"{len(result.failures)} faults in {_cases(result.cases)}")
+    elif failure and failure.kind != "mended":
         shrunk = "" if failure.shrink_seconds is None else f", shrunk in {failure.shrink_seconds} s"
         parts.append(f"case {result.cases}{shrunk}")
     elif result.cases:
@@ -22,13 +32,38 @@ def headline(result: Result) -> str:
 
 
 def details(result: Result) -> list[str]:
-    lines = result.failure.lines() if result.failure else _coverage(result)
-    return [line for text in lines for line in text.splitlines()]
+    texts = [result.unmet] if result.unmet else []
+    texts += [f"known fault: {result.xfail}"] * (result.label == "xfail")
+    for index, failure in enumerate(result.failures):
+        texts += [*["\n"] * bool(index), *failure.lines()]
+    texts += [] if result.failure else _coverage(result)
+    return [line for text in texts for line in text.splitlines()]
+
+
+def gist(result: Result) -> str:
+    """One line on why it did not simply pass."""
+    failure = result.failure and f"{result.failure.kind}: {result.failure.message}"
+    why = f"known fault: {result.xfail}" if result.label == "xfail" else failure or result.reason
+    return "; ".join(text.partition("\n")[0] for text in (result.unmet, why) if text)
+
+
+def totals(results: Sequence[Result]) -> str:
+    counts = Counter(result.label for result in results)
+    counts["short of --require"] = sum(bool(result.unmet) for result in results)
+    order = "pass", "fail", "xfail", "inconclusive", "not_run", "short of --require"
+    return ", ".join(f"{counts[n]} {n}" for n in order if counts[n]) or "no subject to run"
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, which XML cannot hold and a terminal would obey."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def _coverage(result: Result) -> Iterator[str]:
     if result.reason:
         yield result.reason
+    if result.envelope_used:
+        yield f"used up to {result.envelope_used:.0%} of the envelope"
     if result.domain:
         yield f"only for: {'; '.join(result.domain)}"
     for what, (tried, total) in result.tried.items():
@@ -41,7 +76,8 @@ def _coverage(result: Result) -> Iterator[str]:
     for note in result.left_out:
         by_reason[note.text.splitlines()[0]].append(note)
     for reason, notes in by_reason.items():
-        yield f"left out {_cases(len(notes))} ({_least_sizes(notes)}): {reason}"
+        count = sum(note.cases for note in notes)
+        yield f"left out {_cases(count)} ({_least_sizes(notes)}): {reason}"
     for note in result.sampled:
         yield f"sampled {_sizes(note.dims)}: {note.text}"
     if result.overflowed:
@@ -54,7 +90,7 @@ def _least_sizes(notes: Sequence[Note]) -> str:
     for dims in (note.dims for note in notes if note.dims):
         name = max(dims, key=dims.__getitem__)
         least[name] = min(least.get(name, dims[name]), dims[name])
-    if len(notes) == 1:
+    if len(notes) == 1 == notes[0].cases:
         return _sizes(notes[0].dims)
     return ", ".join(f"{name} from {size}" for name, size in least.items())
 

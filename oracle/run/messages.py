@@ -1,11 +1,13 @@
 """What the parent and the worker say to each other."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from oracle.declare.subject import device_type
 from oracle.generate.case import Tuning
 
 # Problems that are no fault of the kernel's.
@@ -38,6 +40,12 @@ class Ready:
     device: str
     accelerated: bool
     captures: bool  # CUDA graphs
+
+    def is_on(self, device: str) -> bool:
+        """One of the `DEVICES`, or a type of the framework's own. "" stands for any."""
+        own = device_type(self.device)
+        is_cuda = own == "gpu" and "NVIDIA" in self.device  # as JAX puts it
+        return device in ("", own, "gpu" * self.accelerated, "cuda" * is_cuda)
 
 
 @dataclass(frozen=True)
@@ -91,6 +99,15 @@ class Problem:
     kind: str
     message: str
     output: str | None = None
+
+    @property
+    def origin(self) -> str:
+        """What tells one exception or crash from another: where it arose, and its type."""
+        if self.kind not in ("exception", "crash"):
+            return ""
+        places = re.findall(r'([^/\s"]+\.py)(?::|", line )(\d+)', self.message)[:1]
+        types = re.findall(r"\b(\w+(?:Error|Exception)|SIG[A-Z]+)\b", self.message)[:1]
+        return " ".join([*map(":".join, places), *types])
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ class Attempt:
         return self.problem is not None and self.problem.kind not in EXCUSES
 
     def failed_as(self, other: "Attempt") -> bool:
-        return bool(self.problem and other.problem and self.problem.kind == other.problem.kind)
+        ours, theirs = self.problem, other.problem
+        return bool(ours and theirs and (ours.kind, ours.origin) == (theirs.kind, theirs.origin))
 
 
 @dataclass

@@ -1,0 +1,84 @@
+# To use this in your own project: copy it, change what pip installs, and drop the `tests` job.
+# On a runner with a GPU, add `--require cuda`, so that losing the GPU cannot turn a run green.
+name: oracle
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  gate:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2] # no more than there are subjects
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+          cache: pip
+      - run: pip install '.[triton]'
+      - name: Judge every subject
+        run: >
+          oracle check --require triton --jobs 2
+          --shard ${{ matrix.shard }}/${{ strategy.job-total }}
+          --out found --junit found/junit.xml --markdown "$GITHUB_STEP_SUMMARY"
+      - name: Keep the report and the failing cases
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v5
+        with:
+          name: gate-${{ matrix.shard }}
+          path: found
+
+  fuzz:
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+          cache: pip
+      - run: pip install '.[triton]'
+      - uses: actions/cache/restore@v4
+        with:
+          path: found/corpus
+          key: corpus-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: corpus-
+      - run: >
+          oracle fuzz --time 30m
+          --out found --json found/report.json --markdown "$GITHUB_STEP_SUMMARY"
+      - name: Keep the corpus, also after a fault
+        if: ${{ !cancelled() }}
+        uses: actions/cache/save@v4
+        with:
+          path: found/corpus
+          key: corpus-${{ github.run_id }}-${{ github.run_attempt }}
+      - name: Keep the report and the failing cases
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v5
+        with:
+          name: fuzz
+          path: found
+
+  tests:
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+          cache: pip
+      - run: .ci/run

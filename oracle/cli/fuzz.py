@@ -1,0 +1,120 @@
+"""`oracle fuzz`."""
+
+import secrets
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from oracle.errors import short_path
+
+from . import shared
+from .shared import command, find
+
+if TYPE_CHECKING:
+    from oracle.declare.targets import Check
+    from oracle.engine import Settings
+    from oracle.jobs.process import Job
+    from oracle.report.terminal import Terminal
+
+INTERRUPTED = 130
+
+
+def fuzz(
+    targets: shared.Targets = None,
+    time: Annotated[str, Option(help="How long: 90s, 10m, 1h30m.")] = "1m",
+    ops: shared.Ops = None,
+    subjects: shared.Subjects = None,
+    seed: Annotated[int | None, Option(min=0, help="By default, a new one.")] = None,
+    timeout: shared.Timeout = 60,
+    tolerances: shared.Tolerances = None,
+    json: shared.Json = None,
+    junit: shared.Junit = None,
+    markdown: shared.Markdown = None,
+    out: Annotated[Path, Option(help="The folder for failing cases and the corpus.")] = Path(
+        ".oracle"
+    ),
+    require: shared.Require = None,
+    jobs: Annotated[
+        int | None, Option(min=1, help="Engines at once. By default one a GPU, or else one a core.")
+    ] = None,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster.")
+    ] = None,
+) -> None:
+    """Draw fresh cases until the time is up, and report each distinct fault once.
+
+    Exit status: as for check. After Ctrl-C it is 1 if a fault was found, and otherwise 130.
+    """
+    with command() as terminal:
+        from oracle.declare.project import read_project
+        from oracle.engine import Settings
+        from oracle.engine.required import demands
+        from oracle.fuzz.campaign import Campaign, News
+        from oracle.fuzz.duration import parse_duration
+        from oracle.judge.verdict import exit_status
+        from oracle.report.files import ReportFiles
+
+        seconds, seed = parse_duration(time), secrets.randbits(32) if seed is None else seed
+        checks = [check for own in find(terminal, targets, ops, subjects).values() for check in own]
+        settings = Settings(
+            seed=seed,
+            timeout=timeout,
+            tolerances=tolerances,
+            project=read_project(),
+            out=out,
+            demands=demands(require or (), checks),
+        )
+        campaign, reports = (
+            Campaign(checks, settings, seconds),
+            ReportFiles(seed, json, junit, markdown),
+        )
+        reports.write_so_far([])
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        complete = False
+        try:
+            with _jobs(terminal, checks, settings, jobs, ray) as team:
+                terminal.say(f"seed {seed}, {len(team)} job{'s' * (len(team) != 1)} for {time}")
+                with terminal.clock(seconds) as clock, closing(campaign.run(team)) as events:
+                    for event in events:
+                        clock(campaign.elapsed, campaign.cases)
+                        if isinstance(event, News):
+                            reports.write_so_far(campaign.results)
+                            terminal.fault(event.result, event.is_shrunk)
+                        elif event:
+                            terminal.say(f"{event}; another takes its place")
+            complete = True
+        except KeyboardInterrupt:
+            print("oracle: stopped early", file=sys.stderr)
+        finally:
+            reports.write(campaign.results, complete)
+        terminal.campaign(campaign.results, campaign.elapsed, seed)
+    status = exit_status(campaign.results)
+    raise typer.Exit(status if complete or status == 1 else INTERRUPTED)
+
+
+def _jobs(
+    terminal: "Terminal",
+    checks: "Sequence[Check]",
+    settings: "Settings",
+    count: int | None,
+    address: str | None,
+) -> "AbstractContextManager[list[Job]]":
+    from oracle.jobs.local import local_jobs
+    from oracle.jobs.setup import Setup
+
+    setup = Setup.of(checks, settings)
+    if address is None:
+        return nullcontext(local_jobs(setup, checks, count))
+    from oracle.jobs.bundle import pack
+    from oracle.jobs.cluster import cluster_jobs
+
+    bundle = pack(checks, settings)
+    for file in bundle.left_behind:
+        terminal.say(f"too large to ship: {short_path(file)}")
+    return cluster_jobs(address, setup, bundle, checks, count)

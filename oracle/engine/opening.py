@@ -1,0 +1,44 @@
+"""Loading a subject in its worker, and what the report says of where it then ran."""
+
+from collections.abc import Iterator
+
+from oracle.errors import DeclarationError, short_path
+from oracle.judge.verdict import Result
+from oracle.run.messages import Open, Problem, Ready
+from oracle.trial import Trial
+
+from .tally import Tally
+
+
+def open_subject(trial: Trial, tally: Tally) -> Ready | None:
+    """None if something that it needs is missing. The tally then says what."""
+    check = trial.check
+    answer = trial.worker.open(Open(check.source, check.op.name, check.subject.name))
+    if not isinstance(answer, Problem):
+        if trial.twin:
+            trial.twin.open()
+        tally.framework = answer
+        return answer
+    if answer.kind != "missing":
+        raise DeclarationError(f"a worker cannot load {short_path(check.source)}: {answer.message}")
+    framework = trial.worker.open(None)
+    tally.framework = framework if isinstance(framework, Ready) else None
+    tally.result.reason = answer.message
+    return None
+
+
+def record_setting(result: Result, trial: Trial, ready: Ready) -> None:
+    """Once cases have run: the device, the claims that it cannot check, and a known fault on it."""
+    result.device = ready.device + " (Triton interpreter)" * bool(trial.steps)
+    result.unchecked = list(_unchecked(trial, ready, result))
+    known = trial.check.subject.xfail
+    result.xfail = next((why for device, why in known.items() if ready.is_on(device)), None)
+
+
+def _unchecked(trial: Trial, ready: Ready, result: Result) -> Iterator[str]:
+    subject, twin = trial.check.subject, trial.twin
+    if "cuda_graph" in subject.claims and not ready.captures:
+        yield "the claim cuda_graph, which needs a torch or CuPy subject on a CUDA device"
+    if twin and not twin.compared and not result.failure:
+        why = twin.obstacle.splitlines()[0]
+        yield f"the same bits as {twin.check.subject.name}, which did not run: {why}"

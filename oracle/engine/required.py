@@ -1,0 +1,56 @@
+"""`--require`: the subjects that must run, and the devices that they must run on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oracle.declare.subject import DEVICES, device_type
+from oracle.declare.targets import Check
+from oracle.errors import OracleError, unknown
+from oracle.judge.verdict import Result
+from oracle.run.messages import Ready
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one `name` asks of one subject."""
+
+    name: str
+    op: str
+    subject: str
+    is_device: bool
+
+
+def demands(names: Sequence[str], checks: Sequence[Check]) -> list[Demand]:
+    devices = [*DEVICES, *(device_type(c.subject.device) for c in checks if c.subject.device)]
+    found = []
+    for name in names:
+        if name in devices:
+            # Where none could use the device, a gate that asks for it must not pass either.
+            named = [check for check in checks if _could_use(check, name)] or checks
+        elif not (named := [check for check in checks if name in _names(check)]):
+            known = dict.fromkeys([*devices, *(own for check in checks for own in _names(check))])
+            raise OracleError(unknown("name to require:", name, known))
+        found += [Demand(name, c.op.name, c.subject.name, name in devices) for c in named]
+    return found
+
+
+def unmet(all_demands: Sequence[Demand], result: Result, framework: Ready | None) -> str | None:
+    """A device is there if the subject's framework has it, whatever else the subject lacks."""
+    for demand in all_demands:
+        if (demand.op, demand.subject) != (result.op, result.subject):
+            continue
+        if not demand.is_device and result.verdict == "not_run":
+            return f"--require {demand.name}: it did not run"
+        if demand.is_device and not (framework and framework.is_on(demand.name)):
+            return f"--require {demand.name}: it did not run on such a device"
+    return None
+
+
+def _names(check: Check) -> list[str]:
+    op, subject = check.op.name, check.subject
+    return ["all", op, subject.name, f"{op}/{subject.name}", subject.framework, *subject.requires]
+
+
+def _could_use(check: Check, device: str) -> bool:
+    own = "cpu" if check.subject.framework == "numpy" else check.subject.device
+    return own is None or device_type(own) == device or (device == "gpu" and own != "cpu")

@@ -1,0 +1,1 @@
+"""Fresh cases until the time is up. Jobs hunt, and the campaign keeps what they find."""

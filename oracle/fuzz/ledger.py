@@ -1,0 +1,68 @@
+"""What a campaign has found for one subject. It is on disk as soon as it is known."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from oracle.declare.targets import Check
+from oracle.engine import Settings
+from oracle.engine.reproduce import with_saved_case
+from oracle.engine.tally import Tally
+from oracle.generate.case import Recipe
+from oracle.judge.verdict import Result
+
+from .corpus import Entry, corpus_path, read_corpus, write_corpus
+from .events import Counted, Found
+
+
+class Ledger:
+    def __init__(self, check: Check, settings: Settings) -> None:
+        self._check, self._settings = check, settings
+        self._tally = Tally.of(check)
+        self._found: list[Found] = []
+        self._first_sights: set[str] = set()  # case files
+        self._path = corpus_path(settings.out, check)
+        self.corpus = read_corpus(self._path)
+
+    @property
+    def cases(self) -> int:
+        return self._tally.result.cases
+
+    @property
+    def result(self) -> Result:
+        failures = [found.failure for found in self._found]
+        first = failures[0] if failures else None
+        own = replace(self._tally.result, failure=first, more_failures=failures[1:])
+        return replace(self._tally, result=own).concluded(self._settings.demands)
+
+    def count(self, counted: Counted) -> None:
+        self._tally.absorb(counted.tally)
+        if counted.kept or counted.mended:
+            self._store(counted.kept, counted.mended)
+
+    def record(self, found: Found) -> bool:
+        """Whether it is news. A shrunk case takes the place of the first sight of its fault."""
+        alike = [known for known in self._found if known.fault.is_like(found.fault)]
+        if any(known.is_shrunk or not found.is_shrunk for known in alike):
+            return False
+        failure = with_saved_case(found.failure, found.case_file, self._check, self._settings)
+        self._found = [known for known in self._found if known not in alike]
+        self._found.append(replace(found, failure=failure, case_file=b""))
+        if failure.case_file and not found.is_shrunk:
+            self._first_sights.add(failure.case_file)
+        self._store([Entry(found.recipe, 0, failed=True)], [known.recipe for known in alike])
+        return True
+
+    def tidy(self) -> None:
+        """Remove the files of first sights that no report names any more."""
+        named = {found.failure.case_file for found in self._found}
+        for path in self._first_sights - named:
+            Path(path).unlink(missing_ok=True)
+
+    def _store(self, kept: list[Entry], dropped: list[Recipe]) -> None:
+        corpus = read_corpus(self._path)  # another campaign may share the folder
+        for recipe in dropped:
+            corpus.forget(recipe)
+        for entry in kept:
+            corpus.offer(entry)
+        write_corpus(self._path, self._check, corpus)
+        self.corpus = corpus

@@ -1,0 +1,145 @@
+"""One subject's fresh cases, in one job."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from oracle.engine.opening import open_subject, record_setting
+from oracle.engine.sweep import Limits
+from oracle.engine.tally import Tally
+from oracle.engine.traced import check_traced
+from oracle.engine.tunings import LEAST_SHARE, Tunings
+from oracle.explain.failure import as_seen, explain
+from oracle.generate.case import Recipe
+from oracle.generate.casefile import encode_case
+from oracle.generate.fill import fill_inputs
+from oracle.generate.gate import gate_recipes
+from oracle.generate.space import Space
+from oracle.judge.usage import envelope_used
+from oracle.judge.verdict import Failure
+from oracle.run.messages import Problem, Ready
+from oracle.trial import Attempt, Trial
+
+from .corpus import Corpus, Entry
+from .events import Counted, Found
+from .faults import Fault, first_sight, identify
+
+REPORT_SECONDS = 0.5
+REPEATS_SHARE = 0.3  # of its time, for shrinking cases that are likely to show a known fault
+
+
+class SubjectHunt:
+    """It starts with a small case, and then the corpus as the last campaign left it."""
+
+    def __init__(
+        self, index: int, trial: Trial, corpus: Corpus, seed: int, tell: Callable[[object], None]
+    ) -> None:
+        self.index, self.trial, self.space, self._tell = index, trial, Space(trial.domain), tell
+        self.waiting = gate_recipes(trial.domain, seed, 1)
+        self.is_over = not self.waiting
+        for recipe in self.waiting:
+            check_traced(trial, fill_inputs(trial.check.op, recipe))
+            self.space.add_cotangents(recipe)
+        self._tunings = Tunings(trial, LEAST_SHARE, seed)
+        self._limits = Limits(trial, self._tunings, self.waiting)
+        self.corpus = Corpus(entry for entry in corpus.entries if self.space.holds(entry.recipe))
+        self.waiting += [entry.recipe for entry in self.corpus.entries]
+        self.cases, self.seconds = 0, 0.0
+        self._failed_before = [entry.recipe for entry in self.corpus.entries if entry.failed]
+        self._faults: dict[Fault, Recipe] = {}  # each with its shrunk recipe
+        self._examining = 0.0  # seconds
+        self._ready: Ready | None = None
+        self._is_tainted = False
+        self._news, self._reported = self._blank(), time.monotonic()
+
+    @property
+    def has_begun(self) -> bool:
+        """However short the time, it runs one case, and those that failed in the last campaign."""
+        return self.cases > len(self._failed_before)
+
+    def begin(self) -> None:
+        """A turn with the worker, which subjects share."""
+        self._ready = open_subject(self.trial, self._news.tally)
+        self.is_over |= self._ready is None
+        self._reported = time.monotonic()
+
+    def end(self) -> None:
+        if self._is_tainted:  # a wrong kernel may have damaged its worker
+            self.trial.start_afresh()
+        self._is_tainted = False
+        self._report()
+
+    def follow(self, recipe: Recipe) -> float:
+        """The share of the envelope that its case uses, and 0 unless it passes."""
+        self.cases += 1
+        tally, case, used = self._news.tally, self._limits.make(recipe), 0.0
+        if isinstance(case, Problem):
+            tally.leave_out(recipe.dims, case.message)
+            return used
+        attempt = self._limits.attempt(recipe, case, self.cases - 1)
+        tally.add(attempt)
+        if attempt.failed:
+            self._is_tainted = True
+            self._examine(replace(recipe, tuning=attempt.case.tuning), attempt)
+        elif attempt.problem is None:
+            used = round(envelope_used(attempt.expected, attempt.result), 4)
+            tally.result.envelope_used = max(used, tally.result.envelope_used or 0)
+            self._keep(recipe, used)
+        elif attempt.problem.kind == "unsupported":
+            tally.result.reason, self.is_over = attempt.problem.message, True
+        if time.monotonic() - self._reported > REPORT_SECONDS:
+            self._report()
+        return used
+
+    def _keep(self, recipe: Recipe, used: float) -> None:
+        if recipe in self._failed_before:
+            self.corpus.forget(recipe)
+            self._news.mended.append(recipe)
+        if self.corpus.offer(entry := Entry(recipe, used)):
+            self._news.kept.append(entry)
+
+    def _examine(self, recipe: Recipe, found: Attempt) -> None:
+        assert found.problem is not None
+        trial, seen, start = self.trial, first_sight(found.problem), time.monotonic()
+        if not any(map(seen.is_like, self._faults)):
+            self._found(seen, as_seen(trial, found), recipe, found)
+        elif not seen.is_open or (self._is_foreseen(recipe, seen) and not self._has_time_to_spare):
+            return
+        fault, recipe, shrunk = identify(trial, recipe, found, self._faults)
+        seconds = time.monotonic() - start
+        self._examining += seconds
+        if not any(map(fault.is_like, self._faults)):
+            self._faults[fault] = recipe
+            failure = explain(trial, found, shrunk, recipe, round(seconds, 1))
+            self._found(fault, failure, recipe, shrunk)
+
+    def _is_foreseen(self, recipe: Recipe, seen: Fault) -> bool:
+        """Whether it has all that the shrunk case of some known fault has."""
+        return any(
+            fault.symptom == seen.symptom
+            and all(recipe.dims[name] >= size for name, size in known.dims.items())
+            and (recipe.layouts or not known.layouts)
+            for fault, known in self._faults.items()
+        )
+
+    @property
+    def _has_time_to_spare(self) -> bool:
+        return self._examining < REPEATS_SHARE * self.seconds
+
+    def _found(self, fault: Fault, failure: Failure, recipe: Recipe, attempt: Attempt) -> None:
+        self._report()
+        content = encode_case(self.trial.check.op.name, attempt.case)
+        self._tell(Found(self.index, fault, failure, recipe, content))
+
+    def _report(self) -> None:
+        news, now = self._news, time.monotonic()
+        result = news.tally.result
+        result.seconds, result.tried = now - self._reported, self._tunings.tried
+        if self._ready:
+            record_setting(result, self.trial, self._ready)
+        self.seconds += result.seconds
+        self._news, self._reported = self._blank(), now
+        self._tell(news)
+
+    def _blank(self) -> Counted:
+        return Counted(self.index, Tally.of(self.trial.check), [], [])

@@ -1,0 +1,95 @@
+"""What a recipe may choose. The gate enumerates it, and Hypothesis draws from it."""
+
+import random
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from oracle.declare.inputs import Array
+from oracle.declare.results import cotangent_key
+
+from .case import Recipe
+from .domain import Domain, Scalars
+from .fill import fill_inputs
+from .graphs import graph_of
+from .indices import index_families
+from .values import families_of
+
+TINY = (1, 2, 2, 3)  # in steps of the dimension
+
+
+class Space:
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
+        self.families = {
+            name: index_families(spec) if spec.index_of else families_of(spec)
+            for name, spec in domain.op.arrays.items()
+            if isinstance(spec, Array)
+        }
+        strided = [*domain.op.arrays, *domain.subject.out]
+        self.layouts = {name: domain.subject.layouts_of(name) for name in strided}
+        self._sizes: dict[tuple[Any, ...], Sequence[int]] = {}  # a search asks for them often
+
+    def add_cotangents(self, recipe: Recipe) -> None:
+        """They take layouts too, but only a trace tells which there are."""
+        op, subject = self.domain.op, self.domain.subject
+        if subject.grad:
+            graph = graph_of(op, subject.grad, fill_inputs(op, recipe))
+            self.layouts |= {n: subject.layouts_of(n) for n in map(cotangent_key, graph.cotangents)}
+
+    def holds(self, recipe: Recipe) -> bool:
+        """Whether a stored recipe is one of these. The declaration may have changed since."""
+        op, subject = self.domain.op, self.domain.subject
+
+        def among(chosen: Mapping[str, Any], choices: Mapping[str, Sequence[Any]]) -> bool:
+            return all(value in choices.get(name, ()) for name, value in chosen.items())
+
+        return (
+            (recipe.dims.keys(), recipe.scalars.keys(), recipe.dtypes.keys())
+            == (op.dims.keys(), op.choices.keys(), subject.dtypes.keys())
+            and among(recipe.scalars, op.choices)
+            and among(recipe.dtypes, subject.dtypes)
+            and among(recipe.layouts, self.layouts)
+            and among(recipe.values, self.families)
+            and self.domain.admits(recipe.dims, recipe.scalars)
+        )
+
+    def size(self, name: str, scalars: Scalars, steps: int) -> int:
+        """The size that is so many steps long."""
+        key = name, *scalars.values()
+        if key not in self._sizes:
+            sizes = self.domain.sizes(name, scalars)
+            self._sizes[key] = sizes[bisect_left(sizes, 1) :] or sizes
+        sizes = self._sizes[key]
+        if isinstance(sizes, list) and sizes:  # listed values all take their turn
+            return sizes[(steps - 1) % len(sizes)]
+        return sizes[min(steps, len(sizes)) - 1] if sizes else -1
+
+    def near(
+        self,
+        rng: random.Random,
+        first_scalars: Scalars,
+        wish: Callable[[Scalars], dict[str, int]],
+        fixed: Collection[str] = (),
+    ) -> tuple[dict[str, int], dict[str, Any]] | None:
+        """Dimensions and scalars that the domain admits, as like those wished for as can be."""
+        op = self.domain.op
+        for attempt in range(400):
+            scalars = {
+                name: first_scalars[name] if attempt < 20 else rng.choice(own)
+                for name, own in op.choices.items()
+            }
+            wanted = wish(scalars)
+            dims = dict(wanted)
+            for name in (name for name in op.dims if attempt and name not in fixed):
+                # A predicate may want sizes that are large, equal, or multiples of one another.
+                longer = rng.choice(TINY) * 2 ** rng.randrange(attempt // 30 + 1)
+                others = list(dims.values()) * (attempt > 20)
+                dims[name] = rng.choice([self.size(name, scalars, longer)] * 6 + others)
+            if self.domain.admits(dims, scalars):
+                # Undo the changes that were not needed. Twice over, since one may allow another.
+                for name in 2 * [name for name in dims if dims[name] != wanted[name]]:
+                    if self.domain.admits(dims | {name: wanted[name]}, scalars):
+                        dims[name] = wanted[name]
+                return dims, scalars
+        return None

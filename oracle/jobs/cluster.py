@@ -1,0 +1,90 @@
+"""Jobs on a Ray cluster. A Ray task starts the same process as a local job, and relays it."""
+
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from oracle.declare.targets import Check
+from oracle.errors import OracleError
+
+from .bundle import Bundle
+from .local import wants_gpu
+from .process import Job, LocalJob, Lost
+from .setup import Setup, Task
+
+try:
+    import ray
+except ImportError:
+    raise OracleError("--ray needs kernel-oracle's `ray` extra") from None
+
+
+@contextmanager
+def cluster_jobs(
+    address: str, setup: Setup, bundle: Bundle, checks: Sequence[Check], count: int | None
+) -> Iterator[list[Job]]:
+    """By default one for each GPU, if a subject can use one, and otherwise one for each CPU."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address.startswith("ray://"):
+        raise OracleError("--ray takes the head's HOST:PORT, or auto; Ray Client cannot stream")
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise OracleError(f"cannot join the Ray cluster at {address}: {error}") from None
+    try:
+        resources = ray.cluster_resources()
+        gpus = int(resources.get("GPU", 0)) if wants_gpu(checks) else 0
+        count = count or gpus or int(resources.get("CPU", 0))
+        if not count:
+            raise OracleError(f"the Ray cluster at {address} has no CPU to give")
+        needs = {"num_gpus": 1 / -(-count // gpus), "num_cpus": 0} if gpus else {"num_cpus": 1}
+        remote = ray.remote(_relay).options(max_retries=0, scheduling_strategy="SPREAD", **needs)
+        shipped = ray.put(bundle)
+        yield [_ClusterJob(remote, setup, shipped) for _ in range(count)]
+    finally:
+        ray.shutdown()
+
+
+class _ClusterJob:
+    def __init__(self, remote: Any, setup: Setup, bundle: Any) -> None:
+        self._remote, self._setup, self._bundle = remote, setup, bundle
+        self._stream: Any = None
+        self._stopped = False
+
+    def run(self, task: Task) -> Iterator[Any]:
+        if self._stopped:
+            return
+        self._stream = self._remote.remote(self._setup, self._bundle, task)
+        try:
+            for reference in self._stream:
+                event = ray.get(reference)
+                if isinstance(event, Exception):
+                    raise event
+                yield event
+        except ray.exceptions.RayTaskError as error:
+            raise OracleError(f"a node cannot start a job: {error.cause!r}") from None
+        except ray.exceptions.RayError as error:
+            raise Lost(f"Ray lost a job ({type(error).__name__})") from None
+        self._stream = None
+
+    def stop(self) -> None:
+        self._stopped, stream, self._stream = True, self._stream, None
+        if stream and ray.is_initialized():
+            with suppress(ray.exceptions.RayError):
+                ray.cancel(stream)
+
+
+def _relay(setup: Setup, bundle: Bundle, task: Task) -> Iterator[Any]:
+    with tempfile.TemporaryDirectory(prefix="oracle-") as root:
+        folder, search_path = bundle.unpack(Path(root).resolve())
+        job = LocalJob(setup, {}, folder, [*search_path, *sys.path])
+        try:
+            yield from job.run(task)
+        except (OracleError, RuntimeError) as error:
+            yield error
+        finally:
+            job.stop()

@@ -1,0 +1,43 @@
+"""`oracle check --jobs`: each job takes the next check that no other has."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from functools import partial
+
+from oracle.declare.targets import Check
+from oracle.engine import Engine, Settings
+from oracle.engine.subject_run import Progress
+from oracle.judge.verdict import Result
+
+from .local import local_jobs
+from .process import Job
+from .setup import Setup, Tell
+from .together import together
+
+
+def run_in_jobs(
+    checks: Sequence[Check], settings: Settings, count: int, progress: Progress
+) -> Iterator[tuple[int, Result]]:
+    """Each result, with the place of its check, as it is finished. One job is this process."""
+    if min(count, len(checks)) <= 1:
+        with Engine(settings) as engine:
+            yield from enumerate(engine.run(checks, progress))
+        return
+    waiting = deque(range(len(checks)))
+
+    def work(job: Job) -> Iterator[tuple[int, Result]]:
+        with suppress(IndexError):
+            while True:
+                yield from job.run(partial(_judge, waiting.popleft()))
+
+    jobs = local_jobs(Setup.of(checks, settings), checks, min(count, len(checks)))
+    with closing(together(jobs, work)) as events:
+        for done, (index, result) in enumerate(filter(None, events), 1):
+            progress(checks[index], done, len(checks))
+            yield index, result
+
+
+def _judge(index: int, engine: Engine, checks: list[Check], tell: Tell) -> None:
+    for result in engine.run([checks[index]]):
+        tell((index, result))

@@ -1,0 +1,43 @@
+"""Subjects as pytest's tests. In a project that declares no op, this imports nothing more."""
+
+import re
+import sys
+from collections.abc import Generator
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("kernel-oracle").addoption
+    add("--oracle-seed", type=int, default=0, metavar="N", help="another seed gives other cases")
+    add("--oracle-cases", type=int, metavar="N", help="cases for each subject, not the whole sweep")
+    add("--oracle-timeout", type=float, default=60, metavar="SECONDS", help="for one case")
+    add(
+        "--oracle-require",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="fail unless this ran: cuda, gpu, all, an op or a subject",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "oracle: a subject, judged against its op's reference")
+    project = config.rootpath / "pyproject.toml"
+    if project.is_file() and re.search(rb"(?m)^\s*\[tool\.oracle\]", project.read_bytes()):
+        from .gate import gate_of
+
+        gate_of(config).add_targets()
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)  # the innermost, so that --lf sees these tests too
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    ops = getattr(sys.modules.get("oracle.declare.op"), "declared", None)
+    if ops and report.passed and isinstance(collector, pytest.Module):
+        from .gate import gate_of
+
+        gate_of(collector.config).collect(collector, report)
+    return report

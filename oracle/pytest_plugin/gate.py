@@ -1,0 +1,120 @@
+"""One pytest session's engine, and the files whose subjects it collects."""
+
+import os
+from collections.abc import Generator
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from oracle.declare.project import read_project
+from oracle.declare.targets import Check, ops_in, search_first, sources_of
+from oracle.engine import Engine, Settings
+from oracle.engine.required import demands
+from oracle.errors import OracleError
+
+from .items import CheckFile, SubjectTest
+
+_NAME = "kernel-oracle-gate"
+
+
+def gate_of(config: pytest.Config) -> "Gate":
+    if not config.pluginmanager.has_plugin(_NAME):
+        try:
+            config.pluginmanager.register(Gate(config), _NAME)
+        except OracleError as error:
+            raise pytest.UsageError(str(error)) from None
+    gate = config.pluginmanager.get_plugin(_NAME)
+    assert isinstance(gate, Gate)
+    return gate
+
+
+class Gate:
+    def __init__(self, config: pytest.Config) -> None:
+        options = config.option
+        if (
+            options.oracle_seed < 0
+            or options.oracle_timeout <= 0
+            or (options.oracle_cases or 1) < 1
+        ):
+            raise OracleError("--oracle-seed, --oracle-cases and --oracle-timeout must be positive")
+        # Tracing may start JAX's GPU back end, which would take most of the device's memory.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        self._config, self._checks = config, list[Check]()
+        project = read_project(config.rootpath)
+        self._targets = {
+            _file_of(source, config.rootpath): source
+            for target in project.targets
+            for source in sources_of(target)
+        }
+        self._engine = Engine(
+            Settings(
+                seed=options.oracle_seed,
+                cases=options.oracle_cases,
+                timeout=options.oracle_timeout,
+                project=project,
+                out=config.rootpath / Settings.out,
+            )
+        )
+        config.add_cleanup(self._engine.close)
+
+    def add_targets(self) -> None:
+        """With no path on the command line, `testpaths` must not hide [tool.oracle]'s files."""
+        config = self._config
+        if config.args_source == pytest.Config.ArgsSource.TESTPATHS:
+            config.args += map(str, self._targets)
+        elif config.args_source != pytest.Config.ArgsSource.ARGS:
+            config.args += (str(f) for f in self._targets if not f.is_relative_to(config.rootpath))
+
+    def collect(self, module: pytest.Module, report: pytest.CollectReport) -> None:
+        """An imported op brings only those of its subjects that no file of their own would."""
+        file = module.path.resolve()
+        source = self._targets.get(file, str(file))
+        try:
+            ops = ops_in(module.obj, source)
+        except OracleError as error:
+            report.outcome, report.longrepr = "failed", str(error)
+            return
+        for check in (Check(source, op, subject) for op in ops for subject in op.subjects):
+            home = Path(check.subject.file).resolve()
+            if home == file or not self._is_collected(home):
+                self._checks.append(check)
+                report.result.append(SubjectTest.of(check, module, self._engine))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collect_file(
+        self, file_path: Path, parent: pytest.Collector
+    ) -> Generator[None, list[pytest.Collector], list[pytest.Collector]]:
+        others = yield
+        source = self._targets.get(file_path.resolve())
+        if source is None or self._is_test_file(file_path):
+            return others
+        own = CheckFile.from_parent(parent, path=file_path, source=source)
+        return [own, *(other for other in others if type(other) is not pytest.Module)]
+
+    def pytest_collection_finish(self) -> None:
+        try:
+            asked = demands(self._config.option.oracle_require, self._checks)
+        except OracleError as error:
+            raise pytest.UsageError(str(error)) from None
+        self._engine.settings = replace(self._engine.settings, demands=asked)
+
+    def _is_collected(self, file: Path) -> bool:
+        return file in self._targets or self._is_test_file(file)
+
+    def _is_test_file(self, file: Path) -> bool:
+        return any(map(file.match, self._config.getini("python_files")))
+
+
+def _file_of(source: str, root: Path) -> Path:
+    if source.endswith(".py"):
+        return Path(source)
+    search_first(root)
+    try:
+        spec = find_spec(source)
+    except ImportError:
+        spec = None
+    if spec is None or spec.origin is None:
+        raise OracleError(f"[tool.oracle]: there is no file, folder or module {source}")
+    return Path(spec.origin).resolve()

@@ -1,0 +1,90 @@
+"""Subjects as pytest's tests, in projects of their own."""
+
+from importlib.metadata import entry_points
+from xml.etree import ElementTree
+
+import pytest
+
+INSTALLED = bool(entry_points(group="pytest11", name="kernel_oracle"))
+
+CHECKS = """
+@op(inputs={"x": Array("n")}, dims={"n": Dim(max=4)})
+def double(x):
+    return 2 * x
+
+def add(name, function=lambda x: x + x, **options):
+    double.subject(framework="numpy", name=name, **options)(function)
+
+add("right")
+add("wrong", lambda x: x)
+add("absent", requires=["no_such_module"])
+add("known", lambda x: x, xfail="it adds nothing")
+"""
+
+
+@pytest.fixture
+def run(python, tmp_path):
+    """What pytest printed, and each test's outcome."""
+
+    def run_pytest(*arguments):
+        plugin = [] if INSTALLED else ["-p", "oracle.pytest_plugin"]
+        process = python(
+            "-m", "pytest", *plugin, "--oracle-cases=2", "--junitxml=r.xml", *arguments
+        )
+        cases = ElementTree.parse(tmp_path / "r.xml").iter("testcase")
+        names = [
+            (f"{c.get('classname')}:{c.get('name')}", c[0].tag if len(c) else "ok") for c in cases
+        ]
+        return process.stdout + process.stderr, sorted(names)
+
+    return run_pytest
+
+
+def test_targets_and_test_files_give_one_test_for_each_subject(write, run):
+    write(
+        '[tool.oracle]\ntargets = ["checks"]\n[tool.pytest]\ntestpaths = ["tests"]',
+        "pyproject.toml",
+    )
+    write(CHECKS, "checks/doubling.py")
+    write(
+        """
+        import sys; sys.path.append("checks")
+        from doubling import double
+
+        double.subject(framework="numpy", name="local")(lambda x: 2 * x)
+
+        def test_plain():
+            assert double(1) == 2
+        """,
+        "tests/test_more.py",
+    )
+    output, outcomes = run("-n2", "-rsx")
+    assert outcomes == [
+        ("checks.doubling:double[absent]", "skipped"),
+        ("checks.doubling:double[known]", "skipped"),
+        ("checks.doubling:double[right]", "ok"),
+        ("checks.doubling:double[wrong]", "failure"),
+        ("tests.test_more:double[local]", "ok"),
+        ("tests.test_more:test_plain", "ok"),
+    ], output
+    assert "it needs the module no_such_module" in output and "it adds nothing" in output
+    assert "again: oracle check checks/doubling.py --subject wrong" in output
+    assert run("--lf")[1] == [("checks.doubling:double[wrong]", "failure")]
+
+
+def test_a_named_file_works_with_k_x_and_require(write, run):
+    write(CHECKS)
+    output, outcomes = run("checks.py", "-x", "-k", "not wrong", "--oracle-require=all")
+    assert outcomes == [("checks:double[absent]", "failure"), ("checks:double[right]", "ok")]
+    assert "--require all: it did not run" in output
+
+
+def test_it_costs_nothing_where_no_op_is_declared(tmp_path, run):
+    (tmp_path / "test_plain.py").write_text(
+        "import sys\n"
+        "def test_plain():\n"
+        "    ours = {n for n in sys.modules if n.startswith(('oracle', 'jax', 'msgspec'))}\n"
+        "    assert ours == {'oracle', 'oracle.errors', 'oracle.pytest_plugin'}\n"
+    )
+    output, outcomes = run()
+    assert outcomes == [("test_plain:test_plain", "ok")], output
