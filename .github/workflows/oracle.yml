@@ -1,5 +1,5 @@
-# To use this in your own project: copy it, change what pip installs, and drop the `tests` job.
-# On a runner with a GPU, add `--require cuda`, so that losing the GPU cannot turn a run green.
+# To use this in your own project: copy it, change what pip installs and what --require names, and
+# drop the `tests` job. On a runner with a GPU, `--require cuda` keeps its loss from passing unseen.
 name: oracle
 
 on:

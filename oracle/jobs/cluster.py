@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from .bundle import Bundle
 from .local import wants_gpu
 from .process import Job, LocalJob, Lost
 from .setup import Setup, Task
+from .together import TICK_SECONDS
 
 try:
     import ray
@@ -52,30 +53,28 @@ def cluster_jobs(
 class _ClusterJob:
     def __init__(self, remote: Any, setup: Setup, bundle: Any) -> None:
         self._remote, self._setup, self._bundle = remote, setup, bundle
-        self._stream: Any = None
         self._stopped = False
 
     def run(self, task: Task) -> Iterator[Any]:
-        if self._stopped:
-            return
-        self._stream = self._remote.remote(self._setup, self._bundle, task)
+        stream = self._remote.remote(self._setup, self._bundle, task)
         try:
-            for reference in self._stream:
-                event = ray.get(reference)
-                if isinstance(event, Exception):
+            while not self._stopped:
+                # Never for long: Ray crashes if it shuts down under a thread that waits.
+                if not ray.wait([stream], timeout=TICK_SECONDS)[0]:
+                    continue
+                if (reference := next(stream, None)) is None:
+                    return
+                if isinstance(event := ray.get(reference), Exception):
                     raise event
                 yield event
+            ray.cancel(stream)
         except ray.exceptions.RayTaskError as error:
             raise OracleError(f"a node cannot start a job: {error.cause!r}") from None
         except ray.exceptions.RayError as error:
             raise Lost(f"Ray lost a job ({type(error).__name__})") from None
-        self._stream = None
 
     def stop(self) -> None:
-        self._stopped, stream, self._stream = True, self._stream, None
-        if stream and ray.is_initialized():
-            with suppress(ray.exceptions.RayError):
-                ray.cancel(stream)
+        self._stopped = True
 
 
 def _relay(setup: Setup, bundle: Bundle, task: Task) -> Iterator[Any]:

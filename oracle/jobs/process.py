@@ -60,6 +60,8 @@ class LocalJob:
         self._stopped = False
 
     def run(self, task: Task) -> Iterator[Any]:
+        if self._stopped:
+            return
         try:
             if self._process is None:
                 self._start()

@@ -1,6 +1,7 @@
 """Driving several jobs at once."""
 
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from .process import Job
 
 TICK_SECONDS = 0.25
+STOP_SECONDS = 10.0
 
 _DONE = object()
 
@@ -30,9 +32,10 @@ def together(jobs: Sequence[Job], work: Callable[[Job], Iterator[Any]]) -> Gener
             job.stop()
             events.put(_DONE)
 
+    threads = [threading.Thread(target=relay, args=[job], daemon=True) for job in jobs]
+    for thread in threads:
+        thread.start()
     try:
-        for job in jobs:
-            threading.Thread(target=relay, args=[job], daemon=True).start()
         running = len(jobs)
         while running:
             try:
@@ -46,3 +49,6 @@ def together(jobs: Sequence[Job], work: Callable[[Job], Iterator[Any]]) -> Gener
     finally:
         for job in jobs:
             job.stop()
+        deadline = time.monotonic() + STOP_SECONDS
+        for thread in threads:
+            thread.join(max(0, deadline - time.monotonic()))
