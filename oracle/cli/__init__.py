@@ -2,6 +2,7 @@
 
 import typer
 
+from .bisect import bisect
 from .check import check
 from .fuzz import fuzz
 from .show import doctor, list_ops
@@ -14,5 +15,6 @@ app = typer.Typer(
 )
 app.command()(check)
 app.command()(fuzz)
+app.command()(bisect)
 app.command("list")(list_ops)
 app.command()(doctor)

@@ -16,6 +16,7 @@ from typing import Any
 from oracle.errors import OracleError, is_users
 
 from .messages import FATAL, Job, Open, Outcome, Problem, Ready, Tuned, Working
+from .origin import Origin
 
 START_SECONDS = 300
 MOST_TIMEOUTS = 30  # that a case may last while the interpreter keeps finishing programs
@@ -24,17 +25,20 @@ MOST_TIMEOUTS = 30  # that a case may last while the interpreter keeps finishing
 _START = """
 import json, sys
 sys.path[:] = json.loads(sys.argv[1])
-from oracle.run.worker import main
+from oracle.run.start import main
 main()
 """
 _SEARCH_PATH = list(sys.path)
 
 
 class Worker:
-    """Runs subjects of one framework on one device. It starts at once, to load in the meantime."""
+    """Runs subjects of one framework on one device. It starts at once, to load in the meantime.
 
-    def __init__(self, framework: str, device: str | None) -> None:
-        self._arguments = [framework, device or ""]
+    With an `origin`, the code that it runs is that of a commit or a release.
+    """
+
+    def __init__(self, framework: str, device: str | None, origin: Origin | None = None) -> None:
+        self._arguments, self._origin = [framework, device or ""], origin
         self._opened: Open | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._tuned: dict[str, Tuned] = {}  # in the case that is running, by kernel
@@ -45,6 +49,9 @@ class Worker:
         if self._process is None:
             self._start()
         self._opened = request
+        if request and self._origin:
+            source = self._origin.sources.get(request.source, request.source)
+            request = replace(request, source=source)
         self._send(request)
         return self._receive(START_SECONDS)
 
@@ -80,11 +87,12 @@ class Worker:
         ours, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lasts as long as the process
         arguments = [json.dumps(_SEARCH_PATH), str(theirs.fileno()), *self._arguments]
+        own = self._origin.environment if self._origin else {}
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-u", "-P", "-X", "faulthandler", "-c", _START, *arguments],
                 # Threads that spin between operations would take a core from the parent.
-                env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},
+                env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ, **own},
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -92,8 +100,9 @@ class Worker:
                 start_new_session=True,
             )
         self._connection = Connection(ours.detach())
+        self._send(self._origin)
 
-    def _send(self, message: Open | Job | None) -> None:
+    def _send(self, message: Origin | Open | Job | None) -> None:
         with suppress(OSError, ValueError):  # a dead worker is reported by _receive
             if isinstance(message, Job):
                 self._log.truncate(0)

@@ -2,12 +2,11 @@
 
 import ctypes
 import importlib.util
-import os
 import re
 import signal
 import sys
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection
 
 from oracle.declare.op import Op
@@ -16,34 +15,33 @@ from oracle.declare.targets import load
 from oracle.errors import OracleError, describe
 
 from . import autotune
+from .audit import Audit
 from .frameworks import Framework, start
 from .guard import run_guarded
 from .interpreter import budget
-from .messages import Job, Open, Ready, Stop, Working
+from .messages import Job, Open, Outcome, Ready, Stop, Working
 
 BEAT_SECONDS = 0.25
 
 _PR_SET_PDEATHSIG = 1
 
 
-def main() -> None:
-    descriptor, framework_name, device = sys.argv[2:]
-    sys.argv[1:] = []  # a check file may parse its own
+def serve(
+    connection: Connection, framework_name: str, device: str | None, audit: Audit | None
+) -> None:
     if sys.platform == "linux":  # die with the parent, even in the middle of a hung kernel
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    os.set_inheritable(int(descriptor), False)
-    connection = Connection(int(descriptor))
     with suppress(EOFError):  # the parent has gone
         try:
-            framework = start(framework_name, device or None)
+            framework = start(framework_name, device)
         except Stop as stop:
             while True:
                 connection.recv()
                 connection.send(stop.problem)
-        _serve(connection, framework)
+        _answer(connection, framework, audit)
 
 
-def _serve(connection: Connection, framework: Framework) -> None:
+def _answer(connection: Connection, framework: Framework, audit: Audit | None) -> None:
     last_beat = 0.0
 
     def beat() -> None:
@@ -58,13 +56,21 @@ def _serve(connection: Connection, framework: Framework) -> None:
         request = connection.recv()
         if opened and isinstance(request, Job):
             last_beat = time.monotonic()
-            connection.send(run_guarded(framework, *opened, request))
+            connection.send(_run(framework, *opened, request, audit))
             continue
         try:
             opened = _open(framework, request) if request else None
             connection.send(Ready(framework.device, framework.accelerated, framework.captures))
         except Stop as stop:
             connection.send(stop.problem)
+
+
+def _run(framework: Framework, op: Op, subject: Subject, job: Job, audit: Audit | None) -> Outcome:
+    try:
+        with audit.forbidding_borrowed(subject.function) if audit else nullcontext():
+            return run_guarded(framework, op, subject, job)
+    except Stop as stop:
+        return Outcome(problem=stop.problem)
 
 
 def _open(framework: Framework, request: Open) -> tuple[Op, Subject]:

@@ -1,0 +1,79 @@
+"""A bisection in the terminal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oracle.errors import short_path
+from oracle.report.terminal import Terminal
+
+from .answer import Answer
+from .fault import Fault
+from .history import Version
+from .odds import Odds
+from .probe import Probe, Prober
+
+MOST_FILES = 20
+
+_STYLES = {"good": "green", "bad": "bold red", "skip": "yellow"}
+
+
+@dataclass(frozen=True)
+class Display:
+    terminal: Terminal
+
+    def note(self, text: str) -> None:
+        self.terminal.say(text)
+
+    def fault(self, fault: Fault, subjects: int, odds: Odds, waits: Sequence[int]) -> None:
+        check = fault.check
+        which = f" (the first of {subjects} subjects to fail; see --subject)" * (subjects > 1)
+        case = short_path(fault.file.path)
+        self.note(f"bisecting {check.op.name} / {check.subject.name}{which} on {case}")
+        if odds.failed < odds.processes or max(waits) > 1:
+            self.note(
+                f"the fault is flaky: it showed in {odds.failed} of {odds.processes} fresh "
+                f"processes, and in those on {len(waits)} of {sum(waits)} runs"
+            )
+
+    def probe(self, probe: Probe) -> None:
+        facts = [_headline(probe.version)]
+        facts += ["with its own check file"] * probe.own_check_file
+        facts += [f"in {probe.passes} processes"] * (probe.verdict == "good" and probe.passes > 1)
+        facts += probe.detail.splitlines()[:1] * (probe.verdict == "skip")
+        self.terminal.say(
+            "  ", (f"{probe.verdict:4}", _STYLES[probe.verdict]), " ", "   ".join(facts)
+        )
+
+    def answer(self, answer: Answer, prober: Prober) -> None:
+        history = prober.bench.history
+        sought = f"the first {'good' if answer.mending else 'bad'} {history.noun}"
+        if named := answer.named:
+            verb = "mended the fault: it is" if answer.mending else "is"
+            self.terminal.say((f"{named.name} {verb} {sought}", "bold"))
+            more = len(named.files) - MOST_FILES
+            files = [*named.files[:MOST_FILES], *[f"and {more} more"] * (more > 0)]
+            for line in [*filter(None, [named.title]), *(f"  {file}" for file in files)]:
+                self.note(f"  {line}")
+        else:
+            count = len(answer.candidates)
+            self.terminal.say(
+                (f"{sought} is one of these {count}; all but the last were skipped", "bold")
+            )
+            for version in answer.candidates:
+                self.note(f"  {version.name} {version.title}".rstrip())
+        self._side("before", answer.before)
+        self._side("after", answer.after)
+        at_end, probes = prober.probes[history.bad], len(prober.probes)
+        if at_end.detail != (answer.before if answer.mending else answer.after).detail:
+            self._side("the error differs at the bad end", at_end)
+        self.note(f"  {probes} probes; the chance of a lucky pass is {answer.chance:.2g} at most")
+
+    def _side(self, when: str, probe: Probe) -> None:
+        passed = "every output is inside the envelope"
+        first, *rest = (probe.detail or passed).splitlines()
+        for line in f"{when}, at {probe.version.label}: {first}", *rest:
+            self.note(f"  {line}")
+
+
+def _headline(version: Version) -> str:
+    return f"{version.label} {version.title}".rstrip()

@@ -1,0 +1,109 @@
+"""`oracle bisect`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from oracle.errors import OracleError
+
+from .shared import Json, Ops, Out, Subjects, Timeout, Tolerances, command, find
+
+Target = Annotated[
+    str | None,
+    Argument(
+        help="A file, folder or module. By default [tool.oracle]'s, or else the built-in suite."
+    ),
+]
+
+
+def bisect(
+    good: Annotated[str, Option(metavar="REV", help="A commit or release without the fault.")],
+    bad: Annotated[str, Option(metavar="REV", help="One with the fault.")],
+    target: Target = None,
+    repo: Annotated[Path | None, Option(help="The repository. By default, the one here.")] = None,
+    package: Annotated[
+        str | None, Option(metavar="NAME", help="Search this package's releases instead.")
+    ] = None,
+    build: Annotated[
+        str | None, Option(metavar="CMD", help="A shell command to run in each checkout.")
+    ] = None,
+    case: Annotated[Path | None, Option(help="A failing case. By default, one is found.")] = None,
+    risk: Annotated[
+        float, Option(min=1e-12, max=0.5, help="The chance of a lucky pass that you accept.")
+    ] = 0.001,
+    ops: Ops = None,
+    subjects: Subjects = None,
+    seed: Annotated[int, Option(min=0, help="Another seed gives other cases.")] = 0,
+    cases: Annotated[
+        int | None, Option(min=1, help="Cases to try at the bad end. By default, the whole sweep.")
+    ] = None,
+    timeout: Timeout = 60,
+    tolerances: Tolerances = None,
+    json: Json = None,
+    out: Out = Path(".oracle"),
+) -> None:
+    """Find the commit that brought a fault in, or, if --good is the newer, that mended it.
+
+    Exit status: 0 one commit is named; 2 the call, an end or a file is wrong; 3 several are left.
+    """
+    with command() as terminal:
+        from oracle.bisect.answer import write_json
+        from oracle.bisect.bench import Bench
+        from oracle.bisect.commits import Commits
+        from oracle.bisect.declared import load_checks
+        from oracle.bisect.ends import Ends
+        from oracle.bisect.history import History
+        from oracle.bisect.processes import scratch_folder
+        from oracle.bisect.releases import Releases
+        from oracle.bisect.report import Display
+        from oracle.bisect.search import Search, is_mending
+        from oracle.declare.project import read_project
+        from oracle.declare.targets import Check
+        from oracle.engine import Settings
+        from oracle.engine.engine import concerned
+        from oracle.generate.casefile import read_case_file
+
+        if package and (repo or build):
+            raise OracleError("--package searches releases, so it takes neither --repo nor --build")
+        settings = Settings(
+            seed=seed,
+            cases=cases,
+            timeout=timeout,
+            files=[read_case_file(case)] if case else [],
+            tolerances=tolerances,
+            project=read_project(),
+            out=out,
+        )
+
+        def find_checks() -> list[Check]:
+            found = find(terminal, [target] if target else None, ops, subjects)
+            return concerned([check for own in found.values() for check in own], settings.files)
+
+        with scratch_folder() as scratch:
+            history: History = (
+                Releases(package, good, bad, scratch)
+                if package
+                else Commits(repo or Path(), good, bad, build, scratch)
+            )
+            is_mending(history)
+            display = Display(terminal)
+            checks = load_checks(history, find_checks, display.note)
+            if not case:
+                _hide_from_git(out)
+            prober = Ends(Bench(history, settings), checks, risk, display).tell_apart()
+            answer = Search(prober, risk).answer()
+        display.answer(answer, prober)
+        if json:
+            write_json(json, answer, prober)
+    raise typer.Exit(0 if answer.named else 3)
+
+
+def _hide_from_git(out: Path) -> None:
+    """A new default folder ignores itself, as pytest's cache does, so `git status` is as it was."""
+    if out == Path(".oracle"):
+        with suppress(OSError):
+            out.mkdir()
+            (out / ".gitignore").write_text("*\n")

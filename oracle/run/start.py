@@ -1,0 +1,35 @@
+"""A worker's first steps. Its origin may hold any library, so none is imported before it is set."""
+
+import os
+import sys
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from .origin import Origin
+from .redirect import Redirect
+
+
+def main() -> None:
+    descriptor, framework, device = sys.argv[2:]
+    sys.argv[1:] = []  # a check file may parse its own
+    os.set_inheritable(int(descriptor), False)
+    connection = Connection(int(descriptor))
+    origin: Origin | None = connection.recv()
+    with ExitStack() as stack:
+        redirect = Redirect(origin) if origin else None
+        if redirect:
+            _enter(redirect.origin)
+            stack.enter_context(redirect.installed())
+        from .audit import Audit
+        from .worker import serve
+
+        serve(connection, framework, device or None, Audit(redirect) if redirect else None)
+
+
+def _enter(origin: Origin) -> None:
+    """Relative paths, and any Python that the subject starts, lead to the copy as well."""
+    folder = Path(origin.to_copy(Path.cwd()))
+    folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)
+    os.environ["PYTHONPATH"] = origin.search_path
