@@ -128,8 +128,9 @@ class Ends:
                 except Unusable as reason:
                     reasons.append(str(reason))
                     continue
+                unmarked = replace(check, subject=replace(check.subject, xfail={}))
                 with self.display.terminal.progress() as progress:
-                    (result,) = engine.run([check], progress)
+                    (result,) = engine.run([unmarked], progress)
                 if failure := result.failure:
                     failure = replace(failure, message=plain(failure.message, origin), command=None)
                     if is_fault(Problem(failure.kind, failure.message)):

@@ -29,7 +29,8 @@ def test_256_commits_take_10_probes_and_leave_a_dirty_tree_alone(repo, bisect, d
     repo.write("notes.txt", "staged")
     repo.git("add", "notes.txt")
     subject = "def kernel(x):\n    return ops.double(x)\n"
-    repo.write("checks.py", f"from fast import ops\n{declaration}{subject}")
+    marked = declaration.replace('"numpy"', '"numpy", xfail="not yet bisected"')
+    repo.write("checks.py", f"from fast import ops\n{marked}{subject}")
     before, status = repo.snapshot(), repo.git("status", "--porcelain")
 
     found = bisect(
@@ -43,6 +44,7 @@ def test_256_commits_take_10_probes_and_leave_a_dirty_tree_alone(repo, bisect, d
     assert found.report["version"] == 1 and found.report["first_bad"] == repo["c171"]
     assert len(found.report["probes"]) <= 10
     assert found.report["before"]["revision"] == repo["c170"]
+    assert found.run.stdout.startswith("FAIL")
     for text in "x float32[3]", "\n  c171\n", "src/fast/ops.py", "outputs are outside the envelope":
         assert text in found.run.stdout
     assert {f: x for f, x in repo.snapshot().items() if ".oracle" not in f.parts} == before

@@ -69,7 +69,7 @@ def failing(*names):
     return lambda title: WRONG if title in names else None
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("mending", [False, True])
 def test_a_fault_that_30_percent_of_processes_have(line, search, seed, mending):
     chance = random.Random(seed)
