@@ -23,6 +23,7 @@ from oracle.trial import Attempt, Trial
 from .corpus import Corpus, Entry
 from .events import Counted, Found
 from .faults import Fault, first_sight, identify
+from .frontier import Frontier
 
 REPORT_SECONDS = 0.5
 REPEATS_SHARE = 0.3  # of its time, for shrinking cases that are likely to show a known fault
@@ -44,6 +45,7 @@ class SubjectHunt:
         self._limits = Limits(trial, self._tunings, self.waiting)
         self.corpus = Corpus(entry for entry in corpus.entries if self.space.holds(entry.recipe))
         self.waiting += [entry.recipe for entry in self.corpus.entries]
+        self.frontier = Frontier()
         self.cases, self.seconds = 0, 0.0
         self._failed_before = [entry.recipe for entry in self.corpus.entries if entry.failed]
         self._faults: dict[Fault, Recipe] = {}  # each with its shrunk recipe
@@ -78,6 +80,7 @@ class SubjectHunt:
             return used
         attempt = self._limits.attempt(recipe, case, self.cases - 1)
         tally.add(attempt)
+        self.frontier.learn(recipe, attempt.problem)
         if attempt.failed:
             self._is_tainted = True
             self._examine(replace(recipe, tuning=attempt.case.tuning), attempt)

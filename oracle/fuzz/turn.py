@@ -3,6 +3,7 @@
 Hypothesis varies one example many times over, which suits a climb but meets few shapes.
 """
 
+import copy
 import math
 import random
 import time
@@ -24,6 +25,7 @@ SCATTER_ROOMS = [2**11] * 80 + [2**14] * 40 + [2**17] * 6 + [2**20]
 CLIMB_ROOMS = [2**11, 2**14]
 CLIMB_SHARE = 1 / 3  # of a turn
 CLIMB_CASES = range(10, 1001)
+RETRY_SHARE = 0.02  # of the recipes past the frontier, since other scalars may cost less
 SIZE_COST = 1e-4  # of the envelope, for each doubling: else a climb drifts to large cases
 
 
@@ -35,9 +37,11 @@ def take_turn(hunt: SubjectHunt, seconds: float, rng: random.Random) -> None:
     end = time.monotonic() + seconds
     chooser = Chooser(hunt.space, SCATTER_ROOMS, rng.randrange)
     while not hunt.is_over:
-        recipe = hunt.waiting.pop(0) if hunt.waiting else chooser.fresh()
-        if recipe:
-            hunt.follow(recipe)
+        if hunt.waiting:
+            hunt.follow(hunt.waiting.pop(0))
+        elif recipe := chooser.fresh():
+            if recipe not in hunt.frontier or rng.random() < RETRY_SHARE:
+                hunt.follow(recipe)
         elif rng.random() < 0.01:  # a narrow `where` may defeat the chooser, but not the gate
             hunt.waiting += gate_recipes(hunt.trial.domain, rng.getrandbits(32), 16)
         if hunt.has_begun and time.monotonic() > end - CLIMB_SHARE * seconds:
@@ -50,6 +54,7 @@ def _climb(hunt: SubjectHunt, end: float, rng: random.Random) -> None:
     """Hypothesis follows its target in the second half of its examples, so they must fit."""
     count = int((end - time.monotonic()) * hunt.cases / max(hunt.seconds, 1e-3))
     best = [entry.recipe for entry in hunt.corpus.entries if entry.used]
+    frontier = copy.deepcopy(hunt.frontier)  # Hypothesis needs the same answers throughout
     salt, scores = rng.getrandbits(32), dict[str, float]()
 
     @hypothesis.seed(rng.getrandbits(64))
@@ -66,6 +71,7 @@ def _climb(hunt: SubjectHunt, end: float, rng: random.Random) -> None:
     def step(recipe: Recipe) -> None:
         if hunt.is_over or time.monotonic() > end:
             raise _TimeIsUp
+        hypothesis.assume(recipe not in frontier)
         if (key := repr(recipe)) not in scores:
             size = math.log2(1 + hunt.trial.domain.elements(recipe.dims, recipe.scalars))
             scores[key] = hunt.follow(replace(recipe, seed=recipe.seed ^ salt)) - SIZE_COST * size
