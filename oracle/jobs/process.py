@@ -1,12 +1,5 @@
 """A job's process, from both sides."""
 
-import json
-import os
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -18,18 +11,9 @@ import jax
 
 from oracle.engine import Engine
 from oracle.errors import OracleError
-from oracle.run.lifetime import die_with_parent
+from oracle.run.child import SEARCH_PATH, Child
 
 from .setup import Setup, Task
-
-SEARCH_PATH = list(sys.path)
-
-_START = """
-import json, sys
-sys.path[:] = json.loads(sys.argv[1])
-from oracle.jobs.process import main
-main()
-"""
 
 
 class Lost(OracleError):
@@ -56,71 +40,43 @@ class LocalJob:
     ) -> None:
         self._setup, self._variables = setup, variables
         self._folder, self._search_path = folder, search_path
-        self._process: subprocess.Popen[bytes] | None = None
+        self._child: Child | None = None
         self._stopped = False
 
     def run(self, task: Task) -> Iterator[Any]:
         if self._stopped:
             return
         try:
-            if self._process is None:
-                self._start()
-                self._connection.send(self._setup)
-            self._connection.send(task)
-            while not self._stopped and (event := self._connection.recv()) is not None:
+            if self._child is None:
+                self._child = Child(__name__, self._variables, self._folder, self._search_path)
+                self._child.connection.send(self._setup)
+            connection = self._child.connection
+            connection.send(task)
+            while not self._stopped and (event := connection.recv()) is not None:
                 if isinstance(event, Exception):
                     break
                 yield event
             else:
                 return
-        except (EOFError, OSError):
-            raise Lost(self._last_words()) from None
+        except (EOFError, OSError) as error:
+            raise self._lost(error) from None
         raise event
 
     def stop(self) -> None:
         self._stopped = True
-        if process := self._process:
-            process.kill()  # its workers die with it
-            process.wait()
+        if child := self._child:
+            child.kill()  # its workers die with it
 
-    def _start(self) -> None:
-        ours, theirs = socket.socketpair()
-        self._connection = Connection(ours.detach())
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lasts as long as the process
-        arguments = [json.dumps(list(self._search_path)), str(theirs.fileno())]
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-u", "-P", "-c", _START, *arguments],
-                cwd=self._folder,
-                env={**os.environ, **self._variables},
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is the parent's to answer
-            )
-
-    def _last_words(self) -> str:
-        process, self._process = self._process, None
-        if process is None:
-            return "a job's process cannot start"
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(5)
-        process.kill()
-        status = process.wait()
-        how = f"died of {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
-        with self._log:
-            self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 300))
-            last = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        return ": ".join([f"a job {how}", *last])
+    def _lost(self, error: Exception) -> Lost:
+        child, self._child = self._child, None
+        if child is None:
+            return Lost(f"a job's process cannot start: {error}")
+        how, lines = child.last_words()
+        child.close()
+        return Lost(": ".join([f"a job {how}", *(line[-300:] for line in lines[-1:])]))
 
 
-def main() -> None:
-    die_with_parent()
-    descriptor = int(sys.argv[2])
-    sys.argv[1:] = []  # a check file may parse its own
-    os.set_inheritable(descriptor, False)
-    connection = Connection(descriptor)
+def main(connection: Connection) -> None:
     jax.config.update("jax_platforms", "cpu")  # this process only traces
     try:
         setup: Setup = connection.recv()

@@ -1,7 +1,6 @@
 """A worker's first steps. Its origin may hold any library, so none is imported before it is set."""
 
 import os
-import sys
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -10,12 +9,8 @@ from .origin import Origin
 from .redirect import Redirect
 
 
-def main() -> None:
-    descriptor, framework, device = sys.argv[2:]
-    sys.argv[1:] = []  # a check file may parse its own
-    os.set_inheritable(int(descriptor), False)
-    connection = Connection(int(descriptor))
-    origin: Origin | None = connection.recv()
+def main(connection: Connection) -> None:
+    framework, device, origin = connection.recv()
     with ExitStack() as stack:
         redirect = Redirect(origin) if origin else None
         if redirect:
@@ -24,7 +19,7 @@ def main() -> None:
         from .audit import Audit
         from .worker import serve
 
-        serve(connection, framework, device or None, Audit(redirect) if redirect else None)
+        serve(connection, framework, device, Audit(redirect) if redirect else None)
 
 
 def _enter(origin: Origin) -> None:

@@ -1,10 +1,7 @@
 """The worker process. It isolates faults; it is no sandbox for hostile code."""
 
-import ctypes
 import importlib.util
 import re
-import signal
-import sys
 import time
 from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection
@@ -23,14 +20,10 @@ from .messages import Job, Open, Outcome, Ready, Stop, Working
 
 BEAT_SECONDS = 0.25
 
-_PR_SET_PDEATHSIG = 1
-
 
 def serve(
     connection: Connection, framework_name: str, device: str | None, audit: Audit | None
 ) -> None:
-    if sys.platform == "linux":  # die with the parent, even in the middle of a hung kernel
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     with suppress(EOFError):  # the parent has gone
         try:
             framework = start(framework_name, device)

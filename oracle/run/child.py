@@ -1,0 +1,97 @@
+"""A Python process that talks with its parent over a socket, and does not outlive it."""
+
+import ctypes
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+# A child must find the same modules as its parent, and no others.
+SEARCH_PATH = list(sys.path)
+
+_START = """
+import json, sys
+sys.path[:] = json.loads(sys.argv[1])
+from oracle.run.child import join_parent
+connection = join_parent()
+from {module} import main
+main(connection)
+"""
+_PR_SET_PDEATHSIG = 1
+_SIGNALS = {number.value: number.name for number in signal.Signals}
+
+
+class Child:
+    """It runs a module's `main(connection)`, for as long as the thread that starts it lasts."""
+
+    def __init__(
+        self,
+        module: str,
+        variables: Mapping[str, str],
+        folder: Path | None = None,
+        search_path: Sequence[str] = SEARCH_PATH,
+    ) -> None:
+        ours, theirs = socket.socketpair()
+        self.connection = Connection(ours.detach())
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lasts as long as the process
+        self._is_killed = False
+        python = sys.executable, "-u", "-P", "-X", "faulthandler"
+        arguments = json.dumps(list(search_path)), str(theirs.fileno())
+        with theirs:
+            self._process = subprocess.Popen(
+                [*python, "-c", _START.format(module=module), *arguments],
+                cwd=folder,
+                env={**os.environ, **variables},
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is the parent's to answer
+            )
+
+    def forget_printed(self) -> None:
+        self._log.truncate(0)
+
+    def last_words(self) -> tuple[str, list[str]]:
+        """Once it has hung up: how it ended, and the last lines that it printed."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        status = self._process.returncode
+        if status is None:
+            how = "closed its connection"
+        elif status < 0:
+            how = f"died of {_SIGNALS.get(-status, f'signal {-status}')}"
+        else:
+            how = f"exited with {status}"
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 65536))
+        return how, self._log.read().decode(errors="replace").strip().splitlines()
+
+    def kill(self) -> None:
+        """With the programs that it started. Any thread may call this."""
+        if not self._is_killed:  # or its number may be another's by now
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._is_killed = True
+        self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
+        self.connection.close()
+        self._log.close()
+
+
+def join_parent() -> Connection:
+    """The child's first step."""
+    if sys.platform == "linux":  # die with the parent, even in the middle of a hung kernel
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    descriptor = int(sys.argv[2])
+    sys.argv[1:] = []  # a check file may parse its own
+    os.set_inheritable(descriptor, False)
+    return Connection(descriptor)
