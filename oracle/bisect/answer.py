@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from oracle.files import write_atomically
+from oracle.files import is_stream, write_atomically
 
 from .history import Version
 from .probe import Probe, Prober
@@ -21,6 +21,7 @@ class Answer:
     before: Probe
     after: Probe
     chance: float  # that the side which passed did so by luck
+    latent: bool  # the side which failed passes its own check file
 
     @property
     def named(self) -> Version | None:
@@ -43,8 +44,19 @@ def write_json(path: Path, answer: Answer, prober: Prober) -> None:
         "before": _record(answer.before),
         "after": _record(answer.after),
         "chance": answer.chance,
+        "latent": answer.latent,
         "probes": [_record(probe) for probe in prober.probes.values()],
     }
+    _write(path, report)
+
+
+def write_no_answer(path: Path) -> None:
+    """An old report must not stand for a search that ends in an error."""
+    if not is_stream(path):
+        _write(path, {"version": VERSION, "first_bad": None, "first_good": None, "candidates": []})
+
+
+def _write(path: Path, report: dict[str, Any]) -> None:
     write_atomically(path, msgspec.json.format(msgspec.json.encode(report)) + b"\n")
 
 

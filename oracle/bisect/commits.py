@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Collection
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 
 from oracle.declare.targets import Check
@@ -14,6 +13,7 @@ from .checkout import check_out
 from .git import Git, without_git_variables
 from .graph import Graph
 from .history import Unusable, Version, empty_log, files_read, fresh_caches, modules_among
+from .overlay import Overlay
 from .processes import Failed, run
 from .renames import names_then, renames
 
@@ -36,7 +36,7 @@ class Commits:
         }
         self._base = self._origin()
         self._built: tuple[str, Origin] | None = None
-        self._covered: dict[Path, bytes | None] = {}  # what the user's check files were laid over
+        self._overlay = Overlay()
 
     def describe(self, commit: str) -> Version:
         git = self.graph.git
@@ -47,17 +47,17 @@ class Commits:
 
     def prepare(self, commit: str, checks: Collection[Check], own: bool) -> Origin:
         if not self._built or self._built[0] != commit:
-            self._built, self._covered = None, {}
+            self._built, self._overlay = None, Overlay()
             self._built = commit, self._make(commit)
         origin = replace(self._built[1], log=empty_log(self._scratch))
-        self._uncover()
+        self._overlay.remove()
         files = [check.source for check in checks if check.source.endswith(".py")]
         if own:
             return replace(origin, sources={file: self._own(file, origin) for file in files})
         for file in self._declaring(checks):
-            self._lay_over(file)
-        fixed = frozenset(map(Path.resolve, self._covered))
-        return replace(origin, sources={file: origin.to_copy(file) for file in files}, fixed=fixed)
+            self._overlay.lay(file, origin)
+        sources = {file: origin.to_copy(file) for file in files}
+        return replace(origin, sources=sources, fixed=self._overlay.files)
 
     def has_other_checks(self, commit: str, checks: Collection[Check]) -> bool:
         then = names_then(self._renames, set(self._files(commit)).__contains__)
@@ -128,6 +128,9 @@ class Commits:
                 run(["sh", "-c", self._build], copy / self._project, variables)
             except Failed as error:
                 raise Unusable(f"it does not build: {error}") from None
+        # What one build makes is no helper, so the user's must not stand in for another's.
+        helpers = (f for f in self._base.untracked if not Path(self._base.to_copy(f)).exists())
+        self._base = replace(self._base, untracked=frozenset(helpers))
         then = names_then(self._renames, lambda name: (copy / name).is_file())
         renamed = {name: copy / own for name, own in then.items()}
         return replace(self._base, environment=environment, renamed=renamed)
@@ -150,29 +153,6 @@ class Commits:
         if not own.is_file():
             raise Unusable(f"it has no {name}")
         return str(own)
-
-    def _lay_over(self, file: Path) -> None:
-        """In the checkout, what a check file finds from its own __file__ is the commit's."""
-        place = self._clone.folder / file.relative_to(self._tree)
-        if not self._base.in_copy(place):
-            raise Unusable(f"its {place.relative_to(self._clone.folder)} is a link to elsewhere")
-        place.parent.mkdir(parents=True, exist_ok=True)
-        self._cover(place, file.read_bytes())
-        for package in takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents):
-            if not (marker := Path(self._base.to_copy(package), "__init__.py")).exists():
-                self._cover(marker, b"")  # for its relative imports
-
-    def _cover(self, place: Path, content: bytes) -> None:
-        self._covered.setdefault(place, place.read_bytes() if place.exists() else None)
-        place.write_bytes(content)
-
-    def _uncover(self) -> None:
-        while self._covered:
-            place, content = self._covered.popitem()
-            if content is None:
-                place.unlink()
-            else:
-                place.write_bytes(content)
 
 
 def _top_of(folder: Path) -> Path:

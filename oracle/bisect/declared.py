@@ -24,8 +24,9 @@ def load_checks(
         return find()
     except OracleError as error:
         complaint = error
-    if not str(complaint).startswith("cannot import"):
+    if not _is_of_import(complaint):
         raise complaint
+    reasons = []
     for end in history.bad, history.good:
         try:
             origin = history.prepare(end, [], own=False)
@@ -38,8 +39,16 @@ def load_checks(
                     del sys.modules[name]
             with Redirect(origin, moves_files=False).installed():
                 checks = find()
-        except (Unusable, OracleError):
+        except (Unusable, OracleError) as error:
+            if isinstance(error, OracleError) and not _is_of_import(error):
+                raise
+            if str(error) != str(complaint):
+                reasons.append(f"and at {history.describe(end).label}, {error}")
             continue
         note(f"{complaint}\nso it is read with the modules of {history.describe(end).label}")
         return checks
-    raise complaint
+    raise OracleError("\n".join([str(complaint), *reasons[:1]]))
+
+
+def _is_of_import(error: OracleError) -> bool:
+    return str(error).startswith("cannot import")

@@ -9,7 +9,7 @@ from oracle.run.messages import Problem
 from .bench import Bench
 from .fault import Fault
 from .history import Unusable, Version
-from .odds import Odds
+from .odds import SEARCH_RISK, Odds
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,14 @@ class Prober:
         if probe != before:
             self.record(commit, probe)
         return probe
+
+    def passes_its_own(self, commit: str) -> bool:
+        """Whether a version that fails the user's check file passes the one that it has."""
+        probe, history = self.probes[commit], self.bench.history
+        if probe.own_check_file or not history.has_other_checks(commit, [self.fault.check]):
+            return False
+        own = Probe(probe.version, own_check_file=True)
+        return self._until(commit, own, self.odds.passes_for(SEARCH_RISK)).verdict == "good"
 
     def record(self, commit: str, probe: Probe) -> None:
         self.probes[commit] = probe

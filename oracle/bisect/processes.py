@@ -14,7 +14,7 @@ from oracle.errors import OracleError
 
 
 class Failed(OracleError):
-    """A program ended with an error. The message is the last that it printed."""
+    """A program ended with an error. The message is the gist of what it printed."""
 
 
 @contextmanager
@@ -59,7 +59,13 @@ def run(
         out.seek(0), errors.seek(0)
         printed, complaint = os.fsdecode(out.read()), errors.read().decode(errors="replace")
     if process.returncode:
-        lines = (complaint.strip() or printed.strip()).splitlines()
-        lines = [line for line in lines if line.startswith(("fatal:", "ERROR:"))][:1] or lines
-        raise Failed(lines[-1][:300] if lines else f"exit status {process.returncode}")
+        raise Failed(_gist(complaint.strip() or printed) or f"exit status {process.returncode}")
     return printed
+
+
+def _gist(output: str) -> str:
+    """The first error of git, pip or a compiler, or else the last line."""
+    lines = output.strip().splitlines()
+    errors = [line for line in lines if line.startswith(("fatal:", "ERROR:"))]
+    errors += [line for line in lines if ": error" in line or ": fatal error" in line]
+    return next(iter(errors or lines[-1:]), "")[:300]

@@ -64,8 +64,14 @@ class Display:
         self._side("before", answer.before)
         self._side("after", answer.after)
         at_end, probes = prober.probes[history.bad], len(prober.probes)
-        if at_end.detail != (answer.before if answer.mending else answer.after).detail:
+        failing = answer.before if answer.mending else answer.after
+        if at_end.detail != failing.detail:
             self._side("the error differs at the bad end", at_end)
+        if answer.latent:
+            self.note(
+                f"  {failing.version.label} passes its own check file: the fault needs the call "
+                "that yours makes, so see that file's history too"
+            )
         self.note(f"  {probes} probes; the chance of a lucky pass is {answer.chance:.2g} at most")
 
     def _side(self, when: str, probe: Probe) -> None:

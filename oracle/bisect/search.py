@@ -87,11 +87,13 @@ class Search:
         if not before and self._is_new(self._old, self._risk) is not False:
             return None
         before = before or [self._old]
-        passes = min(probes[commit].passes for commit in ([after] if self._mending else before))
+        passing, failing = ([after], before[0]) if self._mending else (before, after)
+        passes = min(probes[commit].passes for commit in passing)
         return Answer(
             mending=self._mending,
             candidates=[self._history.describe(commit) for commit in candidates],
             before=probes[before[0]],
             after=probes[after],
             chance=self._prober.odds.of_luck(passes),
+            latent=self._prober.passes_its_own(failing),
         )

@@ -50,7 +50,7 @@ def bisect(
     Exit status: 0 one commit is named; 2 the call, an end or a file is wrong; 3 several are left.
     """
     with command() as terminal:
-        from oracle.bisect.answer import write_json
+        from oracle.bisect.answer import write_json, write_no_answer
         from oracle.bisect.bench import Bench
         from oracle.bisect.commits import Commits
         from oracle.bisect.declared import load_checks
@@ -66,6 +66,8 @@ def bisect(
         from oracle.engine.engine import concerned
         from oracle.generate.casefile import read_case_file
 
+        if json:
+            write_no_answer(json)
         if package and (repo or build):
             raise OracleError("--package searches releases, so it takes neither --repo nor --build")
         settings = Settings(

@@ -97,6 +97,6 @@ def bisect(cli, tmp_path):
         done = cli("bisect", *arguments, TMPDIR=str(scratch), **options)
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr and not list(scratch.glob("oracle-bisect-*"))
-        return Bisected(done, json.loads(report.read_text()) if status != 2 else {})
+        return Bisected(done, json.loads(report.read_text()))
 
     return run

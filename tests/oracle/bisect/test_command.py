@@ -73,7 +73,7 @@ def test_a_crash_on_a_merged_branch_before_a_rename(repo, bisect, declaration, c
 
 def test_commits_that_cannot_build_or_import_are_all_named(repo, bisect, declaration, case):
     repo.commit("start", {"kernel.in": RIGHT, "build.sh": "cp kernel.in kernel.py"})
-    repo.commit("unbuildable", {"build.sh": "echo no compiler >&2; exit 1"})
+    repo.commit("unbuildable", {"build.sh": "echo 'k.c:1: error: no\n  ^' >&2; exit 1"})
     repo.commit("builds-nothing", {"build.sh": "true"})
     repo.commit("typo", {"kernel.in": "def (", "build.sh": "cp kernel.in kernel.py"})
     repo.commit("wrong", {"kernel.in": WRONG})
@@ -85,7 +85,16 @@ def test_commits_that_cannot_build_or_import_are_all_named(repo, bisect, declara
     assert found.report["first_bad"] is None
     assert found.report["candidates"] == [repo[name] for name in names]
     assert all(repo[name] in found.run.stdout for name in names)
-    assert "it does not build: no compiler" in found.run.stdout
+    assert "it does not build: k.c:1: error: no" in found.run.stdout
+
+
+def test_a_failed_build_is_given_as_the_reason_for_a_missing_module(repo, bisect, declaration):
+    repo.commit("start", {"checks.py": f"import built\n{declaration}{CALLS}"})
+    repo.commit("later")
+    repo.finish()
+    found = bisect("checks.py", *ENDS, "--build", "echo no make; false", cwd=repo.folder, status=2)
+    assert "No module named 'built'" in found.run.stderr
+    assert "it does not build: no make" in found.run.stderr
 
 
 def test_a_fault_in_30_percent_of_calls(repo, bisect, declaration, case):
@@ -116,6 +125,17 @@ def test_a_mending_before_a_change_of_interface(repo, bisect, declaration, case)
     assert found.report["after"]["own_check_file"]
 
 
+def test_a_fault_that_needs_a_newer_call_is_said_to_be_latent(repo, bisect, declaration, case):
+    old, new = (declaration + CALLS.replace("double(x)", f"double(x, {by})") for by in (2, 3))
+    repo.commit("start", {"checks.py": old, "kernel.py": "double = lambda x, by: x * 2"})
+    repo.commit("heeds", {"kernel.py": "double = lambda x, by: x * by"})
+    repo.commit("calls", {"checks.py": new})
+    repo.finish()
+    found = bisect("checks.py", *ENDS, "--case", case, cwd=repo.folder)
+    assert (found.report["first_bad"], found.report["latent"]) == (repo["heeds"], True)
+    assert "passes its own check file" in found.run.stdout
+
+
 def test_a_kernel_inside_its_check_file(repo, bisect, declaration, case):
     for title, text in ("start", RIGHT), ("wrong", WRONG):
         repo.commit(title, {"checks.py": declaration + text.replace("double", "kernel")})
@@ -130,7 +150,9 @@ def test_a_new_kernel_does_not_answer_for_a_commit_without_it(repo, bisect, decl
     repo.commit("wrong", {"kernel.py": WRONG, "checks.py": checks})
     repo.finish()
     repo.write("kernel.py", RIGHT)
+    case.with_name("report.json").write_text('{"first_bad": "of an earlier search"}')
     found = bisect("checks.py", *ENDS, "--case", case, cwd=repo.folder, status=2)
+    assert found.report["first_bad"] is None
     assert "cannot be judged: it needs kernel.py, which this commit lacks" in found.run.stderr
 
 

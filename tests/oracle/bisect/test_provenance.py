@@ -115,6 +115,15 @@ def test_a_newer_check_file_keeps_its_helpers_and_reads_the_commits_files(repo, 
     assert run(commits, commits.good, text, repo.folder / "checks.py") == "old"
 
 
+def test_what_the_user_built_does_not_stand_in_for_a_build(repo, run, scratch):
+    repo.commit("old", {"build.sh": "true"})
+    repo.commit("new", {"build.sh": "cp fast.in fast.py", "fast.in": says("new")})
+    repo.finish()
+    repo.write("fast.py", says("the user's"))
+    commits = Commits(repo.folder, "old", "new", "sh build.sh", scratch)
+    assert [run(commits, end) for end in (commits.bad, commits.good)] == ["new", "Stop"]
+
+
 def test_a_renamed_package_is_imported_under_its_old_name(history, run):
     kernel = "from .table import value\n"
     old = {"slow/__init__.py": "", "slow/k.py": kernel, "slow/table.py": says("old")}
