@@ -43,7 +43,10 @@ def check(
     Exit status: 0 passed; 1 a kernel is wrong; 2 the call, a declaration or a file is wrong;
     3 inconclusive, or nothing ran, or not all that --require names.
     """
-    with command() as terminal:
+    from oracle.report.files import ReportFiles
+
+    reports = ReportFiles(seed, json, junit, markdown)
+    with command(reports) as terminal:
         from oracle.declare.project import read_project
         from oracle.declare.targets import part_of
         from oracle.engine import Settings
@@ -52,7 +55,6 @@ def check(
         from oracle.generate.casefile import read_case_file
         from oracle.jobs.gate import run_in_jobs
         from oracle.judge.verdict import Result, exit_status
-        from oracle.report.files import ReportFiles
 
         settings = Settings(
             seed=seed,
@@ -68,12 +70,11 @@ def check(
         checks = [check for own in found.values() for check in own]
         settings = replace(settings, demands=demands(require or (), checks))
         checks = part_of(concerned(checks, settings.files), shard or "1/1")
-        reports, finished = ReportFiles(seed, json, junit, markdown), dict[int, Result]()
+        finished: dict[int, Result] = {}
 
         def results() -> list[Result]:
             return [finished[index] for index in sorted(finished)]
 
-        reports.write_so_far([])  # an old report must not stand for this run
         try:
             with terminal.progress() as progress:
                 for index, result in run_in_jobs(checks, settings, jobs, progress):

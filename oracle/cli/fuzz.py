@@ -51,16 +51,19 @@ def fuzz(
 
     Exit status: as for check. After Ctrl-C it is 1 if a fault was found, and otherwise 130.
     """
-    with command() as terminal:
+    from oracle.report.files import ReportFiles
+
+    seed = secrets.randbits(32) if seed is None else seed
+    reports = ReportFiles(seed, json, junit, markdown)
+    with command(reports) as terminal:
         from oracle.declare.project import read_project
         from oracle.engine import Settings
         from oracle.engine.required import demands
         from oracle.fuzz.campaign import Campaign, News
         from oracle.fuzz.duration import parse_duration
         from oracle.judge.verdict import exit_status
-        from oracle.report.files import ReportFiles
 
-        seconds, seed = parse_duration(time), secrets.randbits(32) if seed is None else seed
+        seconds = parse_duration(time)
         checks = [check for own in find(terminal, targets, ops, subjects).values() for check in own]
         settings = Settings(
             seed=seed,
@@ -70,11 +73,7 @@ def fuzz(
             out=out,
             demands=demands(require or (), checks),
         )
-        campaign, reports = (
-            Campaign(checks, settings, seconds),
-            ReportFiles(seed, json, junit, markdown),
-        )
-        reports.write_so_far([])
+        campaign = Campaign(checks, settings, seconds)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         complete = False
         try:
@@ -94,6 +93,8 @@ def fuzz(
         finally:
             reports.write(campaign.results, complete)
         terminal.campaign(campaign.results, campaign.elapsed, seed)
+        if campaign.unsaved:
+            print(f"oracle: the corpus is not saved: {campaign.unsaved}", file=sys.stderr)
     status = exit_status(campaign.results)
     raise typer.Exit(status if complete or status == 1 else INTERRUPTED)
 

@@ -15,6 +15,7 @@ from oracle.errors import OracleError
 if TYPE_CHECKING:
     from oracle.declare.op import Op
     from oracle.declare.targets import Check
+    from oracle.report.files import ReportFiles
     from oracle.report.terminal import Terminal
 
 Targets = Annotated[
@@ -65,16 +66,20 @@ def find(
 
 
 @contextmanager
-def command() -> Iterator["Terminal"]:
+def command(reports: "ReportFiles | None" = None) -> Iterator["Terminal"]:
     """Only a wrong kernel may end with status 1, so every error here ends with 2."""
-    from oracle.report.terminal import Terminal
-
     try:
+        if reports:
+            reports.begin()
+        from oracle.report.terminal import Terminal
+
         yield Terminal()
+    except KeyboardInterrupt:
+        raise
     except OracleError as error:
         print(f"oracle: {error}", file=sys.stderr)
         raise typer.Exit(2) from None
-    except Exception:
+    except BaseException:  # a user's code may also exit, or raise pytest's Skipped
         traceback.print_exc()
         print("oracle: this is a fault in the oracle, not a verdict on a kernel", file=sys.stderr)
         raise typer.Exit(2) from None

@@ -34,7 +34,14 @@ def read_project(start: Path | None = None) -> Project:
             f"{short_path(path)}, [tool.oracle]: there is no folder {project.regressions}"
         )
     return Project(
-        [short_path(root / name) if (root / name).exists() else name for name in project.targets],
+        [_target(root, name) for name in project.targets],
         project.tolerances and short_path(root / project.tolerances),
         short_path(root / (project.regressions or REGRESSIONS)),
     )
+
+
+def _target(root: Path, name: str) -> str:
+    """A module is sought in the current folder, so from any other the project's go by file."""
+    module = root / name.replace(".", "/")
+    files = [] if root == Path.cwd() else [Path(f"{module}.py"), module / "__init__.py"]
+    return next((short_path(path) for path in (root / name, *files) if path.exists()), name)

@@ -83,7 +83,9 @@ def import_source(source: str) -> ModuleType:
         return _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except OracleError as error:
         raise OracleError(describe(error)) from None
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # such as SystemExit, or pytest's Skipped
         raise OracleError(f"cannot import {source}: {describe(error)}") from None
 
 

@@ -19,9 +19,13 @@ def file_name(check: Check, identity: bytes, suffix: str) -> str:
     return f"{stem}-{hashlib.sha256(identity).hexdigest()[:6]}{suffix}"
 
 
+def case_path(content: bytes, check: Check, settings: Settings) -> Path:
+    return settings.out / file_name(check, content, ".safetensors")
+
+
 def with_saved_case(failure: Failure, content: bytes, check: Check, settings: Settings) -> Failure:
     """`content` is that of the case file."""
-    path = settings.out / file_name(check, content, ".safetensors")
+    path = case_path(content, check, settings)
     try:
         write_atomically(path, content)
     except OracleError as error:  # the failure stands all the same

@@ -60,15 +60,21 @@ class Limits:
             return _TOO_LARGE
 
     def attempt(
-        self, recipe: Recipe, case: Case, index: int, meanwhile: Callable[[], object] = lambda: None
+        self,
+        recipe: Recipe,
+        case: Case,
+        index: int,
+        meanwhile: Callable[[], object] = lambda: None,
+        in_full: bool = False,
     ) -> Attempt:
+        """`in_full` is under every tuning, and with a decoy."""
         trial = self._trial
-        decoy = not trial.steps or index % DECOY_EVERY == 0
-        attempt = self._tunings.attempt(case, decoy, meanwhile)
+        decoy = in_full or not trial.steps or index % DECOY_EVERY == 0
+        attempt = self._tunings.attempt(case, decoy, meanwhile, every=in_full)
         trial.budget = budget = trial.budget or max(MOST_STEPS, 4 * trial.steps)
         if attempt.problem and attempt.problem.kind == "over_budget" and self._second_chances:
             trial.budget, self._second_chances = 4 * budget, self._second_chances - 1
-            attempt = self._tunings.attempt(case, decoy)
+            attempt = self._tunings.attempt(case, decoy, every=in_full)
             if not attempt.failed:  # else shrinking needs the same room
                 trial.budget = budget
         if attempt.problem and attempt.problem.kind in ("over_budget", "long_loop"):

@@ -13,6 +13,8 @@ from oracle.trial import Attempt
 
 from .required import Demand, unmet
 
+EMPTY_DOMAIN = "no case is in its domain"
+
 
 @dataclass
 class Tally:
@@ -75,7 +77,7 @@ class Tally:
         elif not result.cases and result.refused:
             result.reason = "it refused every case"
         elif not result.cases:
-            result.reason = "no case could run" if result.left_out else "no case is in its domain"
+            result.reason = "no case could run" if result.left_out else EMPTY_DOMAIN
         elif self.out_of_memory >= result.cases or (result.left_out and not self.evidence.elements):
             result.verdict, result.reason = "inconclusive", "too few of its cases could run"
         elif self.evidence.unproven:

@@ -50,6 +50,11 @@ class Campaign:
     def results(self) -> list[Result]:
         return [ledger.result for ledger in self._ledgers]
 
+    @property
+    def unsaved(self) -> str | None:
+        """Why some of the corpus is not on disk."""
+        return next((ledger.unsaved for ledger in self._ledgers if ledger.unsaved), None)
+
     def run(self, jobs: Sequence[Job]) -> Generator[News | Lost | None]:
         """None is a chance to show progress."""
         last_moment = self._seconds + GRACE_SECONDS + 10 * self._settings.timeout

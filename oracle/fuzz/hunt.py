@@ -38,7 +38,7 @@ class Hunt:
             for index, (check, corpus) in enumerate(zip(checks, self.corpora, strict=True))
         ]
         for hunt in hunts:
-            engine.test_reference(hunt.trial.check)
+            hunt.not_compared = engine.test_reference(hunt.trial.check)
             hunt.begin()
             hunt.end()
         tell(Started())

@@ -1,16 +1,18 @@
 """What a campaign has found for one subject. It is on disk as soon as it is known."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
 from oracle.declare.targets import Check
 from oracle.engine import Settings
-from oracle.engine.reproduce import with_saved_case
+from oracle.engine.reproduce import case_path, with_saved_case
 from oracle.engine.tally import Tally
+from oracle.errors import OracleError
 from oracle.generate.case import Recipe
 from oracle.judge.verdict import Result
 
-from .corpus import Entry, corpus_path, read_corpus, write_corpus
+from .corpus import Corpus, Entry, corpus_path, read_corpus, write_corpus
 from .events import Counted, Found
 
 
@@ -19,9 +21,10 @@ class Ledger:
         self._check, self._settings = check, settings
         self._tally = Tally.of(check)
         self._found: list[Found] = []
-        self._first_sights: set[str] = set()  # case files
+        self._first_sights: set[str] = set()  # case files that no earlier run had left
         self._path = corpus_path(settings.out, check)
         self.corpus = read_corpus(self._path)
+        self.unsaved: str | None = None  # why the corpus is not on disk
 
     @property
     def cases(self) -> int:
@@ -32,7 +35,10 @@ class Ledger:
         failures = [found.failure for found in self._found]
         first = failures[0] if failures else None
         own = replace(self._tally.result, failure=first, more_failures=failures[1:])
-        return replace(self._tally, result=own).concluded(self._settings.demands)
+        result = replace(self._tally, result=own).concluded(self._settings.demands)
+        if not (own.cases or own.failure or own.reason or own.left_out or own.refused):
+            result.verdict, result.reason = "inconclusive", "the campaign ended before its turn"
+        return result
 
     def count(self, counted: Counted) -> None:
         self._tally.absorb(counted.tally)
@@ -44,10 +50,11 @@ class Ledger:
         alike = [known for known in self._found if known.fault.is_like(found.fault)]
         if any(known.is_shrunk or not found.is_shrunk for known in alike):
             return False
+        is_new = not os.path.lexists(case_path(found.case_file, self._check, self._settings))
         failure = with_saved_case(found.failure, found.case_file, self._check, self._settings)
         self._found = [known for known in self._found if known not in alike]
         self._found.append(replace(found, failure=failure, case_file=b""))
-        if failure.case_file and not found.is_shrunk:
+        if failure.case_file and is_new and not found.is_shrunk:
             self._first_sights.add(failure.case_file)
         self._store([Entry(found.recipe, 0, failed=True)], [known.recipe for known in alike])
         return True
@@ -59,10 +66,16 @@ class Ledger:
             Path(path).unlink(missing_ok=True)
 
     def _store(self, kept: list[Entry], dropped: list[Recipe]) -> None:
-        corpus = read_corpus(self._path)  # another campaign may share the folder
-        for recipe in dropped:
-            corpus.forget(recipe)
-        for entry in kept:
-            corpus.offer(entry)
-        write_corpus(self._path, self._check, corpus)
+        def changed(corpus: Corpus) -> Corpus:
+            for recipe in dropped:
+                corpus.forget(recipe)
+            for entry in kept:
+                corpus.offer(entry)
+            return corpus
+
+        try:
+            corpus = changed(read_corpus(self._path))  # another campaign may share the folder
+            write_corpus(self._path, self._check, corpus)
+        except OracleError as error:  # the findings stand all the same
+            corpus, self.unsaved = changed(Corpus(self.corpus.entries)), str(error)
         self.corpus = corpus

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from oracle.engine.opening import open_subject, record_setting
 from oracle.engine.sweep import Limits
-from oracle.engine.tally import Tally
+from oracle.engine.tally import EMPTY_DOMAIN, Tally
 from oracle.engine.traced import check_traced
 from oracle.engine.tunings import LEAST_SHARE, Tunings
 from oracle.explain.failure import as_seen, explain
@@ -53,6 +53,8 @@ class SubjectHunt:
         self._ready: Ready | None = None
         self._is_tainted = False
         self._news, self._reported = self._blank(), time.monotonic()
+        self._news.tally.result.reason = EMPTY_DOMAIN if self.is_over else None
+        self.not_compared: list[str] = []  # of its reference, with `agrees_with`
 
     @property
     def has_begun(self) -> bool:
@@ -78,7 +80,9 @@ class SubjectHunt:
         if isinstance(case, Problem):
             tally.leave_out(recipe.dims, case.message)
             return used
-        attempt = self._limits.attempt(recipe, case, self.cases - 1)
+        # An old failure is forgotten once it passes, so it must meet all that made it fail.
+        in_full = recipe in self._failed_before
+        attempt = self._limits.attempt(recipe, case, self.cases - 1, in_full=in_full)
         tally.add(attempt)
         self.frontier.learn(recipe, attempt.problem)
         if attempt.failed:
@@ -140,6 +144,7 @@ class SubjectHunt:
         result.seconds, result.tried = now - self._reported, self._tunings.tried
         if self._ready:
             record_setting(result, self.trial, self._ready)
+        result.unchecked += self.not_compared
         self.seconds += result.seconds
         self._news, self._reported = self._blank(), now
         self._tell(news)

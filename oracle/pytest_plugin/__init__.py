@@ -28,6 +28,10 @@ def pytest_configure(config: pytest.Config) -> None:
         from .gate import gate_of
 
         gate_of(config).add_targets()
+    elif config.option.oracle_require:  # which must not pass for want of a subject
+        from .gate import gate_of
+
+        gate_of(config)
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)  # the innermost, so that --lf sees these tests too

@@ -1,6 +1,7 @@
 """One pytest session's engine, and the files whose subjects it collects."""
 
 import os
+import sys
 from collections.abc import Generator
 from dataclasses import replace
 from importlib.util import find_spec
@@ -33,12 +34,12 @@ def gate_of(config: pytest.Config) -> "Gate":
 class Gate:
     def __init__(self, config: pytest.Config) -> None:
         options = config.option
-        if (
-            options.oracle_seed < 0
-            or options.oracle_timeout <= 0
-            or (options.oracle_cases or 1) < 1
-        ):
-            raise OracleError("--oracle-seed, --oracle-cases and --oracle-timeout must be positive")
+        if options.oracle_seed < 0:
+            raise OracleError("--oracle-seed must be 0 or more")
+        if options.oracle_cases is not None and options.oracle_cases < 1:
+            raise OracleError("--oracle-cases must be 1 or more")
+        if not 0.001 <= options.oracle_timeout <= 1e6:
+            raise OracleError("--oracle-timeout must be from 0.001 to 1000000 seconds")
         # Tracing may start JAX's GPU back end, which would take most of the device's memory.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         self._config, self._checks = config, list[Check]()
@@ -76,9 +77,12 @@ class Gate:
         except OracleError as error:
             report.outcome, report.longrepr = "failed", str(error)
             return
-        for check in (Check(source, op, subject) for op in ops for subject in op.subjects):
-            home = Path(check.subject.file).resolve()
+        for op, subject in ((own, subject) for own in ops for subject in own.subjects):
+            home = Path(subject.file).resolve()
             if home == file or not self._is_collected(home):
+                # What conftest.py or another test's import added, this file alone does not load.
+                is_loaded = home == file or subject.file == op.file or not home.is_file()
+                check = Check(source if is_loaded else _source_of(subject.file), op, subject)
                 self._checks.append(check)
                 report.result.append(SubjectTest.of(check, module, self._engine))
 
@@ -93,18 +97,42 @@ class Gate:
         own = CheckFile.from_parent(parent, path=file_path, source=source)
         return [own, *(other for other in others if type(other) is not pytest.Module)]
 
-    def pytest_collection_finish(self) -> None:
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        names = self._config.option.oracle_require
         try:
-            asked = demands(self._config.option.oracle_require, self._checks)
+            if names and not self._checks:
+                raise OracleError(f"--oracle-require {names[0]}: no subject was collected")
+            asked = demands(names, self._checks)
         except OracleError as error:
+            if session.testsfailed:  # a file did not load, and this would hide why
+                return
             raise pytest.UsageError(str(error)) from None
         self._engine.settings = replace(self._engine.settings, demands=asked)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        """A skip mark, such as a file's for want of a GPU, does not excuse a required subject."""
+        report = yield
+        is_skipped = report.when == "setup" and report.skipped
+        if is_skipped and isinstance(item, SubjectTest) and (why := item.unmet_if_skipped()):
+            report.outcome, report.longrepr = "failed", f"{why}, since pytest skipped it"
+            vars(report).pop("wasxfail", None)
+        return report
 
     def _is_collected(self, file: Path) -> bool:
         return file in self._targets or self._is_test_file(file)
 
     def _is_test_file(self, file: Path) -> bool:
         return any(map(file.match, self._config.getini("python_files")))
+
+
+def _source_of(file: str) -> str:
+    """A package's module goes by its name, which its relative imports need."""
+    modules = list(sys.modules.items())
+    name = next((n for n, m in modules if getattr(m, "__dict__", {}).get("__file__") == file), "")
+    return name if "." in name and Path(file).name != "conftest.py" else str(Path(file).resolve())
 
 
 def _file_of(source: str, root: Path) -> Path:

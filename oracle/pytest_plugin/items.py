@@ -8,7 +8,9 @@ import pytest
 
 from oracle.declare.targets import Check, import_source
 from oracle.engine import Engine
+from oracle.engine.required import unmet
 from oracle.errors import OracleError
+from oracle.judge.verdict import Result
 from oracle.report.wording import gist, report
 
 
@@ -23,6 +25,8 @@ class CheckFile(pytest.Module):
         try:
             return import_source(self._source)
         except OracleError as error:
+            if isinstance(error.__context__, pytest.skip.Exception):
+                raise error.__context__ from None
             raise self.CollectError(str(error)) from None
 
 
@@ -54,6 +58,10 @@ class SubjectTest(pytest.Item):
             pytest.xfail(result.xfail or "")
         if result.label == "not_run":
             raise pytest.skip.Exception(gist(result), _use_item_location=True)
+
+    def unmet_if_skipped(self) -> str | None:
+        nothing = Result(self._check.op.name, self._check.subject.name)
+        return unmet(self._engine.settings.demands, nothing, None)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         code = getattr(self._check.subject.function, "__code__", None)

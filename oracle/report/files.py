@@ -1,9 +1,11 @@
 """The report files that a command was asked for."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from oracle.errors import OracleError
 from oracle.files import is_stream
 from oracle.judge.verdict import Result
 
@@ -18,6 +20,13 @@ class ReportFiles:
     json: Path | None
     junit: Path | None
     markdown: Path | None
+
+    def begin(self) -> None:
+        """Before anything can go wrong: an old report must not stand for this run."""
+        for path in self.json, self.junit, self.markdown:
+            if path and os.path.isdir(path):  # noqa: PTH112 - pathlib's may raise
+                raise OracleError(f"cannot write {path}: it is a folder")
+        self.write_so_far([])
 
     def write(self, results: Sequence[Result], complete: bool) -> None:
         if self.json:

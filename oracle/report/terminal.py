@@ -1,5 +1,7 @@
 """Progress, results and tables in the terminal. A user's words stay text, never markup."""
 
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -30,9 +32,16 @@ def _label(result: Result) -> tuple[str, str]:
     return result.label, _STYLES.get(result.label, "yellow")
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Carry on unread. Rich would exit with 1, which says that a kernel is wrong."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 class Terminal:
     def __init__(self) -> None:
-        self._console = Console(markup=False, highlight=False, emoji=False)
+        self._console = _Console(markup=False, highlight=False, emoji=False)
 
     def say(self, *parts: str | tuple[str, str]) -> None:
         """One line, never broken, so that a command in it can be pasted."""

@@ -167,3 +167,34 @@ def test_a_users_words_stay_text_and_an_unfinished_run_is_not_green(tmp_path):
     cells = [token.children for token in tokens if token.type == "inline"]
     assert sum([(c.type, c.content) for c in cell] == [("text", spelt)] for cell in cells) == 3
     assert "did not finish" in files.markdown.read_text()
+
+
+@pytest.mark.parametrize("command", ["check", "fuzz"])
+def test_a_file_that_does_not_load_leaves_no_old_report(write, cli, command):
+    write("class Skipped(BaseException): ...\nraise Skipped")
+    old = write("<testsuites/>", "r.xml")
+    run = cli(command, "checks.py", "--junit=r.xml")
+    assert run.returncode == 2 and "cannot import" in run.stderr and "Traceback" not in run.stderr
+    assert "did not finish" in old.read_text()
+
+
+def test_a_folder_for_a_report_is_an_error_at_once(cli):
+    run = cli("fuzz", "--time=1h", "--json=.")
+    assert run.returncode == 2 and "it is a folder" in run.stderr
+
+
+def test_a_closed_pipe_is_no_verdict(python):
+    run = python(
+        "-c",
+        "import os; from oracle.report.terminal import Terminal\n"
+        "read, write = os.pipe(); os.close(read); os.dup2(write, 1)\n"
+        "terminal = Terminal(); terminal.say('one'); terminal.say('two')",
+    )
+    assert (run.returncode, run.stderr) == (0, "")
+
+
+def test_a_projects_module_is_found_from_a_subfolder(write, tmp_path, monkeypatch):
+    write('[tool.oracle]\ntargets = ["kernels.checks", "installed.checks"]', "pyproject.toml")
+    file = write("", "kernels/checks.py")
+    monkeypatch.chdir(write("", "docs/index.md").parent)
+    assert read_project().targets == [str(file), "installed.checks"]

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 INSTALLED = bool(entry_points(group="pytest11", name="kernel_oracle"))
+PLUGIN = [] if INSTALLED else ["-p", "oracle.pytest_plugin"]
 
 CHECKS = """
 @op(inputs={"x": Array("n")}, dims={"n": Dim(max=4)})
@@ -27,9 +28,8 @@ def run(python, tmp_path):
     """What pytest printed, and each test's outcome."""
 
     def run_pytest(*arguments):
-        plugin = [] if INSTALLED else ["-p", "oracle.pytest_plugin"]
         process = python(
-            "-m", "pytest", *plugin, "--oracle-cases=2", "--junitxml=r.xml", *arguments
+            "-m", "pytest", *PLUGIN, "--oracle-cases=2", "--junitxml=r.xml", *arguments
         )
         cases = ElementTree.parse(tmp_path / "r.xml").iter("testcase")
         names = [
@@ -88,3 +88,26 @@ def test_it_costs_nothing_where_no_op_is_declared(tmp_path, run):
     )
     output, outcomes = run()
     assert outcomes == [("test_plain:test_plain", "ok")], output
+
+
+def test_a_skip_mark_does_not_excuse_a_required_subject(write, run):
+    write(CHECKS + "import pytest\npytestmark = pytest.mark.skip", "test_marked.py")
+    output, outcomes = run("-k", "right or wrong", "--oracle-require=right")
+    assert [outcome for _, outcome in outcomes] == ["error", "skipped"], output
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [([], "no subject was collected"), (["--oracle-cases=0"], "must be 1 or more")],
+)
+def test_a_gate_that_would_run_nothing_is_an_error(python, options, words):
+    process = python("-m", "pytest", *PLUGIN, "--oracle-require=cuda", *options)
+    assert process.returncode == 4 and words in process.stderr
+
+
+def test_a_subject_from_conftest_is_judged(write, run):
+    write(CHECKS, "ops.py")
+    write("from ops import add\nadd('shared')", "conftest.py")
+    write("from ops import double", "test_double.py")
+    output, outcomes = run("-k", "shared")
+    assert outcomes == [("test_double:double[shared]", "ok")], output

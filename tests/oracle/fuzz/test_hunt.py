@@ -16,9 +16,12 @@ from oracle.fuzz import turn
 from oracle.fuzz.corpus import MOST_ENTRIES, Corpus, Entry, read_corpus, write_corpus
 from oracle.fuzz.duration import parse_duration
 from oracle.fuzz.events import Counted, Found
+from oracle.fuzz.faults import Fault
+from oracle.fuzz.ledger import Ledger
 from oracle.fuzz.subject_hunt import SubjectHunt
 from oracle.generate.case import Recipe, Tuning
 from oracle.generate.draw import Chooser
+from oracle.judge.verdict import Failure
 
 SCALE = """
 @op(
@@ -161,3 +164,44 @@ def test_durations_add_up(hours, minutes, seconds, gap):
 def test_what_is_no_duration_is_an_error(text):
     with pytest.raises(OracleError, match="such as 90s"):
         parse_duration(text)
+
+
+def test_an_old_failure_is_not_forgotten_for_passing_under_other_params(hunt):
+    text = SCALE.replace('"numpy"', '"numpy", params={"B": list(range(24))}')
+    text = text.replace("kernel(x, by)", "kernel(x, by, B)") + "    return y + (B == 17)"
+    old = recipe(tuning=Tuning(17))
+    own = hunt(text, [Entry(old, 0, failed=True)])
+    own.follow(old)
+    assert [failure.params for failure in faults(own)] == [{"B": 17}]
+
+
+@pytest.fixture
+def ledger(write, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    ((check,),) = find_ops([str(write(f"{SCALE}    return y"))]).values()
+    return lambda out: Ledger(check, Settings(out=out))
+
+
+def found(content, shrink_seconds=None):
+    failure = Failure("value", "wrong", "out", {}, {}, {}, {}, [], shrink_seconds)
+    return Found(0, Fault("wrong out"), failure, recipe(), content)
+
+
+def test_a_fault_stands_where_nothing_can_be_saved(ledger, tmp_path):
+    own = ledger(tmp_path / "out")
+    (tmp_path / "out").touch()
+    assert own.record(found(b"case")) and own.result.verdict == "fail"
+    assert own.unsaved and own.corpus.entries == [Entry(recipe(), 0, failed=True)]
+
+
+def test_a_campaign_leaves_the_case_files_of_earlier_runs(ledger, tmp_path):
+    ledger(tmp_path).record(found(b"old", 0.1))
+    later = ledger(tmp_path)
+    later.record(found(b"old"))
+    later.record(found(b"smaller", 0.1))
+    later.tidy()
+    assert {path.read_bytes() for path in tmp_path.glob("*.safetensors")} == {b"old", b"smaller"}
+
+
+def test_a_subject_that_had_no_turn_is_inconclusive(ledger, tmp_path):
+    assert ledger(tmp_path).result.verdict == "inconclusive"
