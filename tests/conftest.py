@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from oracle.declare.targets import find_ops, select
-from oracle.engine import Settings, run_checks
+from oracle.engine import Engine, Settings
+from oracle.engine.engine import concerned
 from oracle.run.interpreter.install import install
 from oracle.trial import Trial
 
@@ -58,8 +59,9 @@ def gate(tmp_path, write, monkeypatch):
         path = source if isinstance(source, Path) else write(source)
         found = select(find_ops([str(path)]), ops, subjects)
         checks = [check for own in found.values() for check in own]
-        results = run_checks(checks, Settings(out=tmp_path / "out", **settings))
-        return Found({result.subject: result for result in results})
+        with Engine(Settings(out=tmp_path / "out", **settings)) as engine:
+            results = engine.run(concerned(checks, engine.settings.files))
+            return Found({result.subject: result for result in results})
 
     return run
 

@@ -5,16 +5,12 @@ from dataclasses import dataclass
 
 from oracle.declare.targets import Check
 from oracle.generate.casefile import CaseFile
-from oracle.run.messages import EXCUSES, Problem
+from oracle.run.messages import EXCUSES, WRONG_RESULTS, Problem
 
 _CANNOT_IMPORT = re.compile(r"\b(Import|ModuleNotFound|Syntax|Indentation|Tab)Error: ")
 _EXCEPTION = re.compile(r"(?:.*?:\d+: )?(\w+)")
 
-# One fault shows as any of these, by chance or by what lies in memory.
-_ALIKE = {
-    **dict.fromkeys(["stale", "nondeterministic", "stray_read", "unwritten"], "value"),
-    "out_of_bounds": "crash",
-}
+_ALIKE = {**dict.fromkeys(WRONG_RESULTS, "value"), "out_of_bounds": "crash"}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The one engine: it takes each subject through its cases to a verdict."""
 
-from .engine import Engine, run_checks
+from .engine import Engine
 from .settings import Settings
 
-__all__ = ["Engine", "Settings", "run_checks"]
+__all__ = ["Engine", "Settings"]

@@ -82,13 +82,6 @@ class Engine:
         return self._workers[key]
 
 
-def run_checks(
-    checks: Sequence[Check], settings: Settings, progress: Progress = silently
-) -> Iterator[Result]:
-    with Engine(settings) as engine:
-        yield from engine.run(concerned(checks, settings.files), progress)
-
-
 def _twin_of(check: Check) -> Subject | None:
     if (name := check.subject.same_bits_as) is None:
         return None

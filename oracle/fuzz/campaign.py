@@ -68,9 +68,9 @@ class Campaign:
                     yield News(alone, event.is_shrunk)
                     self._ledgers[event.index].tidy()
                 yield event if isinstance(event, Lost) else None
-                if event is None and self.elapsed > (
-                    last_moment if self._hunting else self._seconds
-                ):
+                if event is None and self._hunting and self.elapsed > last_moment:
+                    raise Lost("a job is still busy long after the time is up")
+                if event is None and not self._hunting and self.elapsed > self._seconds:
                     return  # without the jobs that still wait for a place on a cluster
 
     def _keep_hunting(self, job: Job) -> Iterator[Counted | Found | Lost]:

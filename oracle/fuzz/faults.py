@@ -9,12 +9,10 @@ from typing import Any
 
 from oracle.errors import TooLarge
 from oracle.generate.case import Recipe, Tuning
-from oracle.run.messages import Problem
+from oracle.run.messages import WRONG_RESULTS, Problem
 from oracle.shrink import shrink
 from oracle.trial import Attempt, Trial
 
-# One slip in an index or a mask shows as any of these, by what lies where it reads.
-_WRONG_RESULT = {"value", "stray_read", "unwritten", "nondeterministic", "different_bits"}
 _SPECIALS = {"nan", "inf", "-inf", "extreme"}
 
 SEEDS = 4  # that tell whether it fails on ordinary values
@@ -39,7 +37,7 @@ class Fault:
 
 
 def first_sight(problem: Problem) -> Fault:
-    if problem.kind in _WRONG_RESULT:
+    if problem.kind in WRONG_RESULTS:
         return Fault(f"wrong {problem.output}")
     return Fault(f"{problem.kind} {problem.origin}")
 

@@ -1,7 +1,6 @@
 """A job's work in a campaign: turns, each for the subject that has had least time."""
 
 import random
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,9 +42,8 @@ class Hunt:
             hunt.end()
         tell(Started())
         rng.shuffle(hunts)  # so that jobs with little time cover different subjects
-        with tempfile.TemporaryDirectory() as home:
-            set_hypothesis_home_dir(home)
-            self._take_turns(engine, hunts, rng)
+        set_hypothesis_home_dir(engine.settings.out / ".hypothesis")
+        self._take_turns(engine, hunts, rng)
 
     def _take_turns(self, engine: Engine, hunts: list[SubjectHunt], rng: random.Random) -> None:
         deadline, cases = time.monotonic() + self.seconds, 0

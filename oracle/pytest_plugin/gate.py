@@ -14,6 +14,7 @@ from oracle.declare.targets import Check, ops_in, search_first, sources_of
 from oracle.engine import Engine, Settings
 from oracle.engine.required import demands
 from oracle.errors import OracleError
+from oracle.run.client import Worker
 
 from .items import CheckFile, SubjectTest
 
@@ -56,7 +57,9 @@ class Gate:
                 timeout=options.oracle_timeout,
                 project=project,
                 out=config.rootpath / Settings.out,
-            )
+            ),
+            # By then, pytest and each conftest.py have added their folders.
+            lambda framework, device: Worker(framework, device, search_path=list(sys.path)),
         )
         config.add_cleanup(self._engine.close)
 

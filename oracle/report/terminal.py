@@ -99,7 +99,7 @@ class Terminal:
         cases, faults = sum(r.cases for r in results), sum(len(r.failures) for r in results)
         rate = f", {cases / seconds:.0f} a second" if seconds else ""
         found = f"{faults or 'no'} distinct fault{'s' * (faults != 1)}"
-        self.say(f"{found} in {cases} cases{rate}; seed {seed}")
+        self.say(f"{found} in {cases} case{'s' * (cases != 1)}{rate}; seed {seed}")
         if faults:
             self.say("to have every check run a case first, copy its file into regressions/")
 

@@ -2,13 +2,14 @@
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from oracle.errors import OracleError, is_users
 
-from .child import Child
+from .child import SEARCH_PATH, Child
 from .messages import FATAL, Job, Open, Outcome, Problem, Ready, Tuned, Working
 from .origin import Origin
 
@@ -22,7 +23,14 @@ class Worker:
     With an `origin`, the code that it runs is that of a commit or a release.
     """
 
-    def __init__(self, framework: str, device: str | None, origin: Origin | None = None) -> None:
+    def __init__(
+        self,
+        framework: str,
+        device: str | None,
+        origin: Origin | None = None,
+        search_path: Sequence[str] = SEARCH_PATH,
+    ) -> None:
+        self._search_path = search_path
         self._framework, self._device, self._origin = framework, device, origin
         self._opened: Open | None = None
         self._child: Child | None = None
@@ -69,7 +77,7 @@ class Worker:
         # Threads that spin between operations would take a core from the parent.
         waiting = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
         own = self._origin.environment if self._origin else {}
-        self._child = Child("oracle.run.start", {**waiting, **own})
+        self._child = Child("oracle.run.start", {**waiting, **own}, search_path=self._search_path)
         self._send((self._framework, self._device, self._origin))
 
     def _send(self, message: object) -> None:

@@ -22,6 +22,9 @@ EXCUSES = {
     "long_loop",  # or in one
 }
 
+# One fault shows as any of these, by chance or by what lies where it reads.
+WRONG_RESULTS = {"value", "stale", "nondeterministic", "stray_read", "unwritten", "different_bits"}
+
 # After these, the worker's memory or its device cannot be trusted.
 FATAL = {"crash", "out_of_bounds", "cuda_graph"}
 

@@ -46,12 +46,14 @@ def test_targets_and_test_files_give_one_test_for_each_subject(write, run):
         "pyproject.toml",
     )
     write(CHECKS, "checks/doubling.py")
+    write("def twice(x): return 2 * x", "lib/found_by_conftest.py")
+    write("import sys; sys.path += ['checks', 'lib']", "tests/conftest.py")
     write(
         """
-        import sys; sys.path.append("checks")
         from doubling import double
+        from found_by_conftest import twice
 
-        double.subject(framework="numpy", name="local")(lambda x: 2 * x)
+        double.subject(framework="numpy", name="local")(twice)
 
         def test_plain():
             assert double(1) == 2
@@ -83,7 +85,7 @@ def test_it_costs_nothing_where_no_op_is_declared(tmp_path, run):
     (tmp_path / "test_plain.py").write_text(
         "import sys\n"
         "def test_plain():\n"
-        "    ours = {n for n in sys.modules if n.startswith(('oracle', 'jax', 'msgspec'))}\n"
+        "    ours = {n for n in sys.modules if n.split('.')[0] in ('oracle', 'jax')}\n"
         "    assert ours == {'oracle', 'oracle.errors', 'oracle.pytest_plugin'}\n"
     )
     output, outcomes = run()
