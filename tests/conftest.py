@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -19,6 +20,8 @@ ROOT = Path(__file__).parents[1]
 HAS_GPU = torch.cuda.is_available()
 HEADER = "import jax, jax.numpy as jnp, numpy as np\nimport oracle\nfrom oracle import *\n"
 
+# A shell starts a background job with Ctrl-C ignored, and the tests' commands would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 jax.config.update("jax_platforms", "cpu")
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("quick")

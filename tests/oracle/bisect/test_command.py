@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[3]
+SEARCH_PATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 ENDS = "--good", "start", "--bad", "main"
 CALLS = "def kernel(x):\n    import kernel\n    return kernel.double(x)\n"
 
@@ -37,7 +38,7 @@ def test_256_commits_take_10_probes_and_leave_a_dirty_tree_alone(repo, bisect, d
         "checks.py",
         *("--good", "HEAD~255", "--bad", "HEAD"),
         cwd=repo.folder,
-        PYTHONPATH=os.pathsep.join(map(str, [ROOT, repo.folder / "src"])),
+        PYTHONPATH=os.pathsep.join(map(str, [SEARCH_PATH, repo.folder / "src"])),
         GIT_DIR=str(repo.folder / ".git"),
         GIT_INDEX_FILE=str(repo.folder / ".git/index"),
     )
@@ -168,7 +169,7 @@ def test_an_interruption_leaves_nothing_behind(repo, declaration, tmp_path, endi
     with subprocess.Popen(
         [*command, "--repo", repo.folder, "--build", build],
         cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(scratch)},
+        env=os.environ | {"PYTHONPATH": SEARCH_PATH, "TMPDIR": str(scratch)},
         preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL),  # a background job ignores it
     ) as process:
         while not mark.exists() and process.poll() is None:
