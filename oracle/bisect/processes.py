@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -23,7 +22,7 @@ def scratch_folder() -> Iterator[Path]:
     endings = signal.SIGTERM, signal.SIGHUP
     heeded = [n for n in endings if signal.getsignal(n) == signal.SIG_DFL]
     for number in heeded:
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
+        signal.signal(number, signal.default_int_handler)
     try:
         with tempfile.TemporaryDirectory(prefix="oracle-bisect-") as folder:
             yield Path(folder).resolve()
