@@ -1,0 +1,1 @@
+"""The step in CUDA, on one thread-block cluster for each shell."""

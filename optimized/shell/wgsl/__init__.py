@@ -1,0 +1,1 @@
+"""The step in WGSL. Three kernels drive the same stages in three ways."""
