@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .declare.inputs import Array, Derived, Offsets, OneOf, Size
     from .declare.op import Op, op
     from .declare.outputs import Output, Selection
+    from .declare.stepper import Stepper
     from .declare.subject import Subject
     from .matches import assert_matches
 
@@ -26,6 +27,7 @@ __all__ = [
     "Output",
     "Selection",
     "Size",
+    "Stepper",
     "Subject",
     "assert_matches",
     "op",
@@ -37,6 +39,7 @@ _HOMES = {
     **dict.fromkeys(["Op", "op"], ".declare.op"),
     **dict.fromkeys(["Output", "Selection"], ".declare.outputs"),
     "Dim": ".declare.dims",
+    "Stepper": ".declare.stepper",
     "Subject": ".declare.subject",
     "assert_matches": ".matches",
 }

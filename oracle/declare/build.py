@@ -34,6 +34,7 @@ class Builder:
             name: BuiltArray(value) if name in self._shapes else BuiltScalar()
             for name, value in first.items()
         }
+        self.scalars = {name: x for name, x in first.items() if name not in self._shapes}
 
     def __call__(self, rng: np.random.Generator, dims: Mapping[str, int]) -> dict[str, Any]:
         built = self._build(rng, dims)
@@ -67,6 +68,17 @@ class Builder:
             for before, after, length in zip(shape, doubled[name], arrays[name].shape, strict=False)
             if (before, after) == (self._base[dim], 2 * self._base[dim])
         }
+
+    def dim_equal_to(self, scalar: str) -> str | None:
+        """The dimension whose size that scalar is, if any."""
+        alike = [dim for dim, size in self._base.items() if size == self.scalars[scalar]]
+        if scalar in alike:
+            return scalar
+        for dim in alike:
+            sizes = {**self._base, dim: 2 * self._base[dim]}
+            if self._admits(sizes) and self(np.random.default_rng(0), sizes)[scalar] != sizes[dim]:
+                alike = [other for other in alike if other != dim]
+        return alike[0] if len(alike) == 1 else None
 
     @cached_property
     def _doubled(self) -> dict[str, Shapes]:

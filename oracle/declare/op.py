@@ -18,8 +18,9 @@ from .narrowing import narrowed_dtypes, narrowed_layouts
 from .outputs import Output, Selection
 from .results import ANY_COTANGENT
 from .shapes import OfSizes
+from .stepper import Stepper
 from .subject import Subject
-from .validate import about, check_dims, check_op, check_subject
+from .validate import about, check_dims, check_op, check_subject, stepping_of
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -41,6 +42,8 @@ def op(
     writes: Sequence[str] = (),
     outputs: Mapping[str, Output | Selection] | None = None,
     agrees_with: Function | None = None,
+    stepper: Stepper | None = None,
+    cases: int | None = None,
 ) -> Callable[[Function], "Op"]:
     """Declare the decorated JAX function as an op's reference.
 
@@ -54,6 +57,8 @@ def op(
     writes: results that a kernel leaves in the inputs of the same names.
     outputs: by name, an `Output` that is specified only in part, or a `Selection`.
     agrees_with: a NumPy or torch function that you trust. The reference is tested against it first.
+    stepper: it steps a state through time, so a run that is cut and resumed must give the same.
+    cases: how many the gate runs unless told otherwise, for an op whose every case is costly.
     """
     file = _declaring_file()
 
@@ -72,6 +77,8 @@ def op(
                 grad=grad,
                 writes=writes,
                 outputs=outputs or {},
+                stepper=stepper,
+                cases=cases,
             )
         if agrees_with is not None:
             new._trust(agrees_with)
@@ -98,12 +105,16 @@ class Op:
         grad: Sequence[str],
         writes: Sequence[str],
         outputs: Mapping[str, Output | Selection],
+        stepper: Stepper | None,
+        cases: int | None,
     ) -> None:
         if (inputs is None) == (build is None):
             raise DeclarationError("it takes either inputs or build")
         if not isinstance(outputs, Mapping):
             raise DeclarationError(f"outputs is a dict by name, not {outputs!r}")
-        self.name, self.file = name, file
+        if cases is not None and (type(cases) is not int or cases < 1):
+            raise DeclarationError(f"cases is a positive integer, not {cases!r}")
+        self.name, self.file, self.gate_cases = name, file, cases
         self.inputs = dict(inputs or {})
         self.choices = {n: s.values for n, s in self.inputs.items() if isinstance(s, OneOf)}
         self.where = OfSizes(where) if where else None
@@ -124,6 +135,7 @@ class Op:
         order = [*signature_of(reference).parameters, *self.inputs]
         self.reference = Caller(reference, sorted(self.inputs, key=order.index))
         check_op(self)
+        self.stepping = None if stepper is None else stepping_of(self, stepper)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.reference.function(*args, **kwargs)

@@ -9,9 +9,10 @@ from oracle.dtypes import DTYPES, is_float
 from oracle.errors import DeclarationError, unknown
 
 from .dims import Dim
-from .inputs import Array, BuiltArray, Derived, Input
+from .inputs import Array, BuiltArray, Derived, Input, OneOf, Shaped, Size
 from .outputs import Output, Selection
 from .results import is_cotangent
+from .stepper import Stepper, Stepping
 from .subject import CLAIMS, FRAMEWORKS, Subject
 
 if TYPE_CHECKING:
@@ -88,6 +89,42 @@ def check_subject(op: "Op", subject: Subject) -> None:
             require_known(f"size in {name}:", spec.shape.names, [*op.dims, *op.choices, *params])
             require_known(f"input in {name}'s dtype_of:", filter(None, [spec.dtype_of]), op.arrays)
         subject.forward.check(f"the subject {subject.name}", subject.keywords(params))
+
+
+def stepping_of(op: "Op", stepper: Stepper) -> Stepping:
+    if not isinstance(stepper, Stepper):
+        raise DeclarationError(f"stepper must be an oracle.Stepper, not {stepper!r}")
+    require_known("input in the Stepper's steps:", [stepper.steps], op.inputs)
+    require_known("array in the Stepper's per_step:", stepper.per_step, op.arrays)
+    dim = _dim_of_steps(op, stepper.steps)
+    if dim and op.dims[dim].independent:
+        raise DeclarationError(f"each step needs the last, so {dim} cannot be independent")
+    per_step, size = list(stepper.per_step), dim or stepper.steps
+    for name, spec in op.arrays.items():
+        axes = spec.shape.axes if isinstance(spec, Shaped) else ()
+        along = [axis for axis in axes if size in axis.names]
+        if along and (len(along) > 1 or axes[0].text != size):
+            raise DeclarationError(
+                f"a run cannot be cut, since the shape of {name} depends on {size}. Only an input "
+                f"with one entry a step may, and its first axis is then {size} itself"
+            )
+        per_step += [name] * bool(along)
+    others = tuple(name for name in op.arrays if name not in per_step)
+    return Stepping(stepper.steps, dim, tuple(dict.fromkeys(per_step)), others)
+
+
+def _dim_of_steps(op: "Op", steps: str) -> str | None:
+    spec = op.inputs[steps]
+    if isinstance(spec, Size) and spec.size.text in op.dims:
+        return spec.size.text
+    if isinstance(spec, OneOf) and all(type(x) is int and x >= 0 for x in spec.values):
+        return None
+    if op.builder and type(op.builder.scalars.get(steps)) is int:
+        return op.builder.dim_equal_to(steps)
+    raise DeclarationError(
+        f"the Stepper's {steps} ({spec}) must be a OneOf of counts, the Size of one dimension, "
+        "or a Python integer from build"
+    )
 
 
 def _check_inputs(op: "Op") -> None:

@@ -47,7 +47,9 @@ class SubjectRun:
         self._recipes, self._examples = [], []
         if not settings.files:
             # A known fault that fewer cases miss is not mended.
-            count = None if trial.check.subject.xfail else settings.cases
+            count = trial.check.op.gate_cases
+            if settings.cases is not None and not trial.check.subject.xfail:
+                count = settings.cases
             self._recipes = gate_recipes(trial.domain, settings.seed, count)
             if (settings.cases or 0) > len(self._recipes):
                 self._recipes = gate_recipes(trial.domain, settings.seed, settings.cases)
