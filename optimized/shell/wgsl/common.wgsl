@@ -31,6 +31,7 @@ struct Model {
     parts: u32,
     first_step: u32,
     steps: u32,
+    tables: array<f32>,
 }
 
 const MOST_UNKNOWNS = 64u;
@@ -62,14 +63,14 @@ struct Report {
     ticks: array<u32>,
 }
 
-@group(0) @binding(0) var<uniform> model: Model;
+// Not a uniform: Mesa's software driver would compile the shader again for each new value.
+@group(0) @binding(0) var<storage, read> model: Model;
 @group(0) @binding(1) var<storage, read> quads: array<vec4f>;
-@group(0) @binding(2) var<storage, read> tables: array<f32>;
-@group(0) @binding(3) var<storage, read_write> strokes: array<Stroke>;
-@group(0) @binding(4) var<storage, read_write> stored_player: Player;
-@group(0) @binding(5) var<storage, read_write> fields: array<f32>;
-@group(0) @binding(6) var<storage, read_write> sound: array<f32>;
-@group(0) @binding(7) var<storage, read_write> report: Report;
+@group(0) @binding(2) var<storage, read_write> strokes: array<Stroke>;
+@group(0) @binding(3) var<storage, read_write> stored_player: Player;
+@group(0) @binding(4) var<storage, read_write> fields: array<f32>;
+@group(0) @binding(5) var<storage, read_write> sound: array<f32>;
+@group(0) @binding(6) var<storage, read_write> report: Report;
 
 var<private> lane: u32;
 

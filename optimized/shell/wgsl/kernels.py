@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from wgpu import BufferUsage
 
-from .._packing import PLAYER, STROKE, Grid, PackedModel, PackedState, padded
+from .._packing import CONSTANTS, PLAYER, STROKE, Grid, PackedModel, PackedState, padded
 from ..errors import Incomplete, Unavailable
 from . import pipeline
 
@@ -28,14 +28,13 @@ class WgslKernel:
         self._plan()
         self._pipeline = pipeline.compiled(self._device, self._source())
 
-        def new(content: np.ndarray, usage: Any = _STORAGE) -> Any:
-            return self._device.create_buffer_with_data(data=content.tobytes(), usage=usage)
+        def new(content: np.ndarray) -> Any:
+            return self._device.create_buffer_with_data(data=content.tobytes(), usage=_STORAGE)
 
         rows, angles = model.grid.rows, model.grid.angles
         self._buffers = {  # in the order of their bindings
-            "model": new(np.zeros(32, "u4"), BufferUsage.UNIFORM | BufferUsage.COPY_DST),
+            "model": new(np.concatenate([np.zeros(CONSTANTS.itemsize // 4 + 3, "f4"), model.tables])),
             "quads": new(model.quads),
-            "tables": new(model.tables),
             "strokes": new(model.strokes),
             "player": new(np.zeros((), PLAYER)),
             "fields": new(np.zeros((2, 3, rows, angles), "f4")),

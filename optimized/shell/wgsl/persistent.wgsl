@@ -11,7 +11,7 @@ const RESIDENT = true;
 const EMPTY = 0xffffffffu; // a NaN, which is sent as another
 const MOST_SPINS = 1u << 20u;
 
-@group(0) @binding(8) var<storage, read_write> mail: array<atomic<u32>>;
+@group(0) @binding(7) var<storage, read_write> mail: array<atomic<u32>>;
 
 var<private> has_given_up: bool;
 

@@ -2,7 +2,7 @@
 
 const RESIDENT = false;
 
-@group(0) @binding(8) var<storage, read_write> mail: array<f32>;
+@group(0) @binding(7) var<storage, read_write> mail: array<f32>;
 
 fn send(slot: u32, value: f32) {
     mail[slot] = value;

@@ -33,7 +33,7 @@ fn strike(step: u32, shell_height: f32) {
 }
 
 fn stick_column(column: u32) -> f32 {
-    return tables[rows() + column * model.unknowns + lane];
+    return model.tables[rows() + column * model.unknowns + lane];
 }
 
 fn moved_stick(now: u32, before: u32, force: f32) -> f32 {

@@ -217,11 +217,11 @@ fn form_ring_terms(part: Part, step: u32, is_source: bool) {
         let at = in_tile(part, row, 0u) + neighbours;
         var value = 0.0;
         if angle < angles() && row >= FIRST_ROW && row + 1u + u32(is_source) < rows() {
-            let u = curvatures(displacements(at - pitch), displacements(at), displacements(at + pitch), tables[row]);
+            let u = curvatures(displacements(at - pitch), displacements(at), displacements(at + pitch), model.tables[row]);
             if is_source {
                 value = model.stretch_stiffness * (model.curvature * (u.x + u.y) - (u.x * u.y - u.z * u.z));
             } else {
-                let p = curvatures(stresses(at - pitch), stresses(at), stresses(at + pitch), tables[row]);
+                let p = curvatures(stresses(at - pitch), stresses(at), stresses(at + pitch), model.tables[row]);
                 var pressure = p.x * u.y + u.x * p.y - 2.0 * p.z * u.z - model.curvature * (p.x + p.y);
                 if row == model.strike_row && angle == model.strike_angle {
                     pressure -= model.force_scale * force_at(step);
