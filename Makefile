@@ -3,9 +3,21 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup check test lint
+.PHONY: setup vulkan check test lint
 
-setup: .venv/.installed
+setup: .venv/.installed vulkan
+
+# With no GPU, WGSL runs on Mesa's software Vulkan driver. Without one, those tests skip.
+VULKAN := mesa-vulkan-drivers libvulkan1
+HAS_ADAPTER := import sys, wgpu; \
+	sys.exit(all("GL" in a.info["backend_type"] for a in wgpu.gpu.enumerate_adapters_sync()))
+APT := $(if $(filter 0,$(shell id -u)),,sudo -n) env DEBIAN_FRONTEND=noninteractive apt-get -qq
+
+vulkan: .venv/.installed
+	@$(BIN)/python -c '$(HAS_ADAPTER)' 2>/dev/null \
+	|| { $(APT) --version >/dev/null 2>&1 \
+		&& { $(APT) update; $(APT) install --yes --no-install-recommends $(VULKAN); }; } \
+	|| echo 'WGSL needs a Vulkan driver: sudo apt-get install $(VULKAN)'
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

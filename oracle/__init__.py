@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .declare.stepper import Stepper
     from .declare.subject import Subject
     from .matches import assert_matches
+    from .run.webgpu.dispatch import dispatch
 
 __all__ = [
     "Array",
@@ -30,6 +31,7 @@ __all__ = [
     "Stepper",
     "Subject",
     "assert_matches",
+    "dispatch",
     "op",
 ]
 
@@ -42,6 +44,7 @@ _HOMES = {
     "Stepper": ".declare.stepper",
     "Subject": ".declare.subject",
     "assert_matches": ".matches",
+    "dispatch": ".run.webgpu.dispatch",
 }
 
 

@@ -47,4 +47,5 @@ def examine() -> Iterator[Finding]:
         not isinstance(answer, Problem) and answer.accelerated for answer in answers.values()
     ):
         advice = "none is seen; `examples` need one, with a CUDA build of torch or JAX"
+        advice += ", or its Vulkan, Metal or Direct3D driver for wgpu"
         yield Finding("accelerator", False, advice)

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from functools import cache
 from pathlib import Path
 
 import hypothesis
@@ -30,7 +31,18 @@ if not HAS_GPU:  # kernels that tests call directly run in the corrected interpr
     install()
 
 
+@cache
+def has_wgpu_adapter():
+    try:
+        import wgpu
+    except ImportError:
+        return False
+    return bool(wgpu.gpu.enumerate_adapters_sync())
+
+
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("wgpu") and not has_wgpu_adapter():
+        pytest.skip("needs wgpu and an adapter: sudo apt-get install mesa-vulkan-drivers")
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a CUDA device")
 

@@ -35,11 +35,15 @@ def narrowed_layouts(
 ) -> dict[str, tuple[str, ...]]:
     layouts = dict.fromkeys(op.arrays, LAYOUTS) | dict.fromkeys(buffers, LAYOUTS[:1])
     layouts[ANY_COTANGENT] = COTANGENT_LAYOUTS
+    if framework == "wgpu":  # a shader knows no strides, unless its author passes them
+        layouts = dict.fromkeys(layouts, LAYOUTS[:1])
     if narrowed is not None:
         by_name = narrowed if isinstance(narrowed, Mapping) else dict.fromkeys(layouts, narrowed)
         require_known("input", [name for name in by_name if not is_cotangent(name)], layouts)
         for name, listed in by_name.items():
             possible = COTANGENT_LAYOUTS if is_cotangent(name) else LAYOUTS
+            if framework == "wgpu":  # no binding is that long
+                possible = tuple(layout for layout in possible if layout != "far")
             listed = possible if listed == "any" else as_tuple(listed)
             layouts[name] = tuple(layout for layout in possible if layout in listed)
             # One list for all arrays may hold "broadcast", for the cotangents among them.

@@ -10,7 +10,7 @@ from .inputs import Array
 from .results import ANY_COTANGENT, is_cotangent
 from .shapes import OfSizes
 
-FRAMEWORKS = ("torch", "jax", "numpy", "cupy")
+FRAMEWORKS = ("torch", "jax", "numpy", "cupy", "wgpu")
 DEVICES = ("cpu", "cuda", "gpu")  # "gpu" is any accelerator
 CLAIMS = ("cuda_graph",)
 LAYOUTS: tuple[str, ...] = (

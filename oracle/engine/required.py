@@ -52,5 +52,7 @@ def _names(check: Check) -> list[str]:
 
 
 def _could_use(check: Check, device: str) -> bool:
+    if check.subject.framework == "wgpu" and device not in ("cpu", "gpu"):
+        return False
     own = "cpu" if check.subject.framework == "numpy" else check.subject.device
     return own is None or device_type(own) == device or (device == "gpu" and own != "cpu")

@@ -47,7 +47,8 @@ class Ready:
     def is_on(self, device: str) -> bool:
         """One of the `DEVICES`, or a type of the framework's own. "" stands for any."""
         own = device_type(self.device)
-        is_cuda = own == "gpu" and "NVIDIA" in self.device  # as JAX puts it
+        # As JAX puts it. wgpu names its back end after a comma, and that is never CUDA.
+        is_cuda = bool(re.fullmatch(r"gpu \(NVIDIA[^,]*\)", self.device))
         return device in ("", own, "gpu" * self.accelerated, "cuda" * is_cuda)
 
 

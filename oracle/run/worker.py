@@ -81,6 +81,8 @@ def _open(framework: Framework, request: Open) -> tuple[Op, Subject]:
 
 
 def _lacks(framework: Framework, requirement: str) -> str | None:
+    if requirement == "gpu":
+        return None if framework.accelerated else "it needs a GPU or another accelerator"
     if requirement == "cuda":
         return None if framework.capability else "it needs a CUDA device"
     if architecture := re.fullmatch(r"sm_?(\d+)(a?)", requirement):

@@ -1,0 +1,70 @@
+"""WebGPU subjects. The guards stay on the host, and what a subject binds is mirrored for a call."""
+
+import logging
+import re
+from collections.abc import Collection, Iterator
+from logging.handlers import BufferingHandler
+from typing import Any
+
+import numpy as np
+import wgpu
+
+from ..webgpu.arrays import DeviceArray, download
+from ..webgpu.device import choose_adapter, is_software, name_of, open_device
+from .base import Arrays, Forward, Framework
+
+_LOST = re.compile(r"device (is |was |has been )?(lost|destroyed)|DeviceLost", re.IGNORECASE)
+
+
+class Adapter(Framework):
+    def __init__(self, device: str | None) -> None:
+        adapter = choose_adapter(device)
+        self.device, self.accelerated = name_of(adapter), not is_software(adapter)
+        self._device = open_device(adapter)
+        self._arrays: dict[int, DeviceArray] = {}  # of this case, by their host address
+        self._log = BufferingHandler(capacity=2**20)  # wgpu only logs that a device is lost
+        self._log.setLevel(logging.ERROR)
+        logging.getLogger("wgpu").addHandler(self._log)
+
+    def typed(self, bits: np.ndarray, dtype: np.dtype) -> DeviceArray:
+        if (address := bits.ctypes.data) not in self._arrays:
+            self._arrays[address] = DeviceArray(self._device, bits.view(dtype))
+        return self._arrays[address]
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, DeviceArray) or super().is_array(value)
+
+    def snapshot(self, array: Any) -> tuple[Any, str]:
+        return super().snapshot(array.read() if isinstance(array, DeviceArray) else array)
+
+    def call(
+        self,
+        forward: Forward,
+        inputs: Arrays,
+        grad: tuple[str, ...],
+        cotangents: Arrays,
+        writable: Collection[str],
+    ) -> Iterator[tuple[str, Any]]:
+        arrays = list(self._arrays.values())
+        for array in arrays:
+            array.upload()
+        outputs = forward(inputs)
+        download(arrays)
+        for array in arrays:
+            array.is_on_device = False
+        if _LOST.search(logged := self._logged()):
+            raise RuntimeError(logged)
+        yield from outputs.items()
+
+    def classify(self, error: Exception) -> str:
+        if _LOST.search(f"{error} {self._logged()}"):
+            return "crash"
+        is_full = isinstance(error, wgpu.GPUOutOfMemoryError)
+        return "out_of_memory" if is_full else super().classify(error)
+
+    def release(self) -> None:
+        self._arrays.clear()
+        self._log.flush()
+
+    def _logged(self) -> str:
+        return "\n".join(record.getMessage() for record in self._log.buffer)
