@@ -102,6 +102,7 @@ class Simulation(_Shells):
         if backend not in BACKENDS:
             raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
         super().__init__([model], chunk)
+        checked_state(self._arrays[0], state)  # before the time that a kernel takes to compile
         try:
             self._kernel = _kernel(backend, self._models, device)
         except Unavailable as reason:

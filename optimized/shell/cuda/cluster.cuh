@@ -49,11 +49,13 @@ struct Inbox {
         constexpr int MOST_TRIES = 1 << 22;
         for (int tries = 0;; ++tries) {
             unsigned has_come;
-            asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%1], %2;"
+            asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 p, [%1], %2;"
                          "  selp.u32 %0, 1, 0, p; }"
                          : "=r"(has_come) : "r"(shared_address(&barrier)), "r"(delivery & 1) : "memory");
-            if (has_come) return;
+            if (has_come) break;
             if (tries == MOST_TRIES) __trap();
         }
+        // For shared memory alone: a full acquire would also empty the L1 cache.
+        asm volatile("fence.acquire.sync_restrict::shared::cluster.cluster;" ::: "memory");
     }
 };

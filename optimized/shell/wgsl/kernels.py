@@ -12,6 +12,7 @@ from . import pipeline
 
 TILE = 768  # floats. Five tiles and the player fit the 16 KiB that every adapter has.
 LOOP_TURNS = 65535  # that Mesa's software driver allows one thread, over all of its loops
+LOT = 256  # dispatches
 
 _STORAGE = BufferUsage.STORAGE | BufferUsage.COPY_SRC | BufferUsage.COPY_DST
 
@@ -67,14 +68,9 @@ class WgslKernel:
     def advance(self, steps: int) -> np.ndarray:
         chunk = np.array([self._parts, self._first_step, steps], "u4")
         self._write("model", np.frombuffer(self._model.constants.tobytes() + chunk.tobytes(), "u4"))
-        encoder, ticks = self._device.create_command_encoder(), 4 * steps + 1
-        encoder.clear_buffer(self._buffers["report"], 4)
-        compute = encoder.begin_compute_pass()
-        compute.set_pipeline(self._pipeline)
-        compute.set_bind_group(0, self._bindings)
-        workgroups = self._dispatch(compute, ticks)
-        compute.end()
-        self._device.queue.submit([encoder.finish()])
+        self._write("report", np.zeros(1 + self._parts, "u4"), offset=4)
+        ticks = 4 * steps + 1
+        workgroups = self._launch(ticks)
 
         _, stalled, *finished = self._read("report", "u4")
         if stalled & 2 or any(count != ticks for count in finished[:workgroups]):
@@ -87,9 +83,20 @@ class WgslKernel:
     def _plan(self) -> None:
         """Choose the threads, the parts and the chunk."""
 
-    def _dispatch(self, compute: Any, ticks: int) -> int:
-        """Record a chunk. It returns the number of workgroups."""
+    def _launch(self, ticks: int) -> int:
+        """Start a chunk. It returns the number of workgroups."""
         raise NotImplementedError
+
+    def _submit(self, workgroups: int, dispatches: int = 1) -> int:
+        encoder = self._device.create_command_encoder()
+        compute = encoder.begin_compute_pass()
+        compute.set_pipeline(self._pipeline)
+        compute.set_bind_group(0, self._bindings)
+        for _ in range(dispatches):
+            compute.dispatch_workgroups(workgroups)
+        compute.end()
+        self._device.queue.submit([encoder.finish()])
+        return workgroups
 
     def _source(self) -> str:
         tile = max(TILE, _tile(self._model.grid, self._parts))
@@ -108,8 +115,8 @@ class WgslKernel:
         fitting = (parts for parts in range(2, grid.most_parts) if _tile(grid, parts) <= TILE)
         return next(fitting, grid.most_parts)
 
-    def _write(self, name: str, content: np.ndarray) -> None:
-        self._device.queue.write_buffer(self._buffers[name], 0, content.tobytes())
+    def _write(self, name: str, content: np.ndarray, offset: int = 0) -> None:
+        self._device.queue.write_buffer(self._buffers[name], offset, content.tobytes())
 
     def _read(self, name: str, dtype: Any, size: int | None = None) -> np.ndarray:
         return np.frombuffer(self._device.queue.read_buffer(self._buffers[name], 0, size), dtype)
@@ -117,15 +124,15 @@ class WgslKernel:
 
 class Dispatch(WgslKernel):
     sources = "plain_mail", "dispatch"
-    chunk = 1024
 
     def _plan(self) -> None:
         if self._is_software:  # where each part's two extra rings cost time
             self._parts = self._fewest_parts()
 
-    def _dispatch(self, compute: Any, ticks: int) -> int:
-        for _ in range(ticks):
-            compute.dispatch_workgroups(self._parts)
+    def _launch(self, ticks: int) -> int:
+        """In several lots, so that the device runs one while the host records the next."""
+        for done in range(0, ticks, LOT):
+            self._submit(self._parts, min(LOT, ticks - done))
         return self._parts
 
 
@@ -148,9 +155,8 @@ class OneWorkgroup(WgslKernel):
         if self.chunk < 1:
             raise Unavailable(f"{self.device} caps a shader's loops below one step of this grid")
 
-    def _dispatch(self, compute: Any, ticks: int) -> int:
-        compute.dispatch_workgroups(1)
-        return 1
+    def _launch(self, ticks: int) -> int:
+        return self._submit(1)
 
 
 class Persistent(WgslKernel):
@@ -168,9 +174,8 @@ class Persistent(WgslKernel):
         except Incomplete as reason:
             raise Unavailable(f"wgsl_persistent cannot run here: {reason}") from None
 
-    def _dispatch(self, compute: Any, ticks: int) -> int:
-        compute.dispatch_workgroups(self._parts)
-        return self._parts
+    def _launch(self, ticks: int) -> int:
+        return self._submit(self._parts)
 
 
 KERNELS: dict[str, type[WgslKernel]] = {
