@@ -42,7 +42,7 @@ class Matmul(Struct, forbid_unknown_fields=True):
 
 
 class Entry(Struct, forbid_unknown_fields=True):
-    rule: Literal["envelope", "exact"] | None = None
+    rule: Literal["envelope", "exact", "sampled"] | None = None
     as_written: bool | None = None
     compute: str | None = None
     accumulate: str | None = None

@@ -70,6 +70,7 @@ class Tally:
     def concluded(self, demands: Sequence[Demand]) -> Result:
         """A `reason` that is there already says why the subject cannot be judged here."""
         result = replace(self.result, overflowed=self.evidence.overflowed)
+        result.rules = sorted(self.evidence.rules)
         if result.failure:
             result.verdict, result.reason = "fail", None
         elif result.reason:

@@ -29,6 +29,14 @@ def envelope(
     graph: Graph, inputs: Inputs, tolerance: Tolerance, skipped_casts: Collection[Node] = ()
 ) -> dict[str, Value]:
     """What each output may be: an interval, or an array where only one value is right."""
+    bounds = bounding(graph, inputs, tolerance, skipped_casts)
+    return where_defined(_run(bounds, graph, inputs, whole=bool(skipped_casts)))
+
+
+def bounding(
+    graph: Graph, inputs: Inputs, tolerance: Tolerance, skipped_casts: Collection[Node] = ()
+) -> Apply:
+    """What one step may give, from what its operands may be."""
     cotangents = (inputs[cotangent_key(name)] for name in graph.cotangents)
     cotangent_size = max((float(np.abs(x).max(initial=0)) for x in cotangents), default=0)
 
@@ -51,7 +59,10 @@ def envelope(
         low, high = (np.broadcast_to(end, node.shape) for end in (result.low, result.high))
         return Interval(low, high, result.nan)
 
-    outputs = _run(bounds, graph, inputs, whole=bool(skipped_casts))
+    return bounds
+
+
+def where_defined(outputs: Mapping[str, Value]) -> dict[str, Value]:
     return {n: _where_defined(x) if n.startswith("grad:") else x for n, x in outputs.items()}
 
 
@@ -79,9 +90,20 @@ def require_rules(graph: Graph) -> None:
             )
 
 
+def run_whole(apply: Apply, graph: Graph, inputs: Inputs) -> dict[str, Value]:
+    """Each step once and in order, on values that are never cut up."""
+    require_rules(graph)
+    values = _evaluate(apply, graph, graph.nodes, _given(graph, inputs), [*graph.outputs.values()])
+    return dict(zip(graph.outputs, values, strict=True))
+
+
+def _given(graph: Graph, inputs: Inputs) -> dict[Node, np.ndarray]:
+    return {x: _input(x, inputs[x.params["name"]]) for x in graph.nodes if x.primitive == "input"}
+
+
 def _run(apply: Apply, graph: Graph, inputs: Inputs, whole: bool = False) -> dict:
     require_rules(graph)
-    given = {x: _input(x, inputs[x.params["name"]]) for x in graph.nodes if x.primitive == "input"}
+    given = _given(graph, inputs)
     evaluate, wanted = partial(_evaluate, in_columns(apply), graph), list(graph.outputs.values())
     if whole or graph.chosen:  # both speak of the graph's own nodes, and strips are copies
         values = evaluate(graph.nodes, given, wanted)

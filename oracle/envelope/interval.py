@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,10 +12,10 @@ NOWHERE = np.zeros((), bool)
 T = TypeVar("T")
 
 
-class _once(Generic[T]):
+class once(Generic[T]):
     """A cached property. Before Python 3.12, functools' own lets only one thread in at a time."""
 
-    def __init__(self, function: Callable[["Interval"], T]) -> None:
+    def __init__(self, function: Callable[[Any], T]) -> None:
         self._function = function
 
     def __get__(self, interval: "Interval", owner: type) -> T:
@@ -43,16 +43,16 @@ class Interval:
         nan = np.isnan(point)
         return Interval(point, point, nan if nan.any() else NOWHERE)
 
-    @_once
+    @once
     def least(self) -> float:
         """The lowest of all its elements, or NaN if one must be."""
         return float(self.low.min(initial=np.inf))
 
-    @_once
+    @once
     def most(self) -> float:
         return float(self.high.max(initial=-np.inf))
 
-    @_once
+    @once
     def magnitude(self) -> np.ndarray:
         if self.least > 0:
             return self.high
@@ -65,7 +65,7 @@ class Interval:
         """Whether every end is finite."""
         return -np.inf < self.least and self.most < np.inf
 
-    @_once
+    @once
     def is_point(self) -> np.ndarray:
         """It broadcasts, like `nan`."""
         points = self.low == self.high

@@ -7,6 +7,7 @@ import numpy as np
 from oracle.declare.tolerances import Tolerance
 from oracle.dtypes import DTYPES, Format, float_format
 
+from .cloud import SPREADS
 from .graph import Node
 from .interval import Interval, choose, whole_range
 
@@ -119,6 +120,15 @@ class Step:
             return None
         bits, unit = _OPERANDS[name]
         return bits, unit * self.tolerance.slack
+
+    def roundings(self, terms: np.ndarray | int) -> np.ndarray | int:
+        """How many of a sum's roundings go the same way: at worst, all.
+
+        A sample takes the usual square root, but never so few that its bounds miss the worst.
+        """
+        if self.tolerance.rule != "sampled":
+            return terms
+        return np.maximum(np.sqrt(terms), terms / SPREADS)
 
     def rounded(
         self, exact: Interval, relative: np.ndarray | float, absolute: np.ndarray | float = 0

@@ -35,7 +35,9 @@ def precision_hints(op_name: str, attempts: Sequence[Attempt], always: bool) -> 
         return not any(first_miss(change(a.expected, how), a.result) for a in attempts)
 
     first = attempts[0].expected
-    if any(tolerance.rule != "envelope" for tolerance in first.tolerances.values()):
+    if any(
+        tolerance.rule not in ("envelope", "sampled") for tolerance in first.tolerances.values()
+    ):
         return
 
     casts = [node for node in first.graph.nodes if narrows(node) and node.users]

@@ -11,6 +11,11 @@ from oracle.run.messages import Sample
 
 from .expected import Expected, WrongChoice
 
+_HOW = {
+    "exact": "differ from the reference",
+    "sampled": "are outside the sampled bounds, which are statistical",
+}
+
 
 @dataclass(frozen=True)
 class Miss:
@@ -22,11 +27,11 @@ class Miss:
     index: tuple[int, ...]
     got: str
     allowed: str
-    exact: bool
+    rule: str
 
     def __str__(self) -> str:
         what = "outputs" if self.output == "out" else f"elements of {self.output}"
-        how = "differ from the reference" if self.exact else "are outside the envelope"
+        how = _HOW.get(self.rule, "are outside the envelope")
         return (
             f"{self.wrong} of {self.total} {what} {how}; worst at {list(self.index)}\n"
             f"  got {self.got}   allowed {self.allowed}"
@@ -82,7 +87,6 @@ def _compare(expected: Expected, name: str, sample: Sample) -> Miss | None:
     text = _number(low, got.dtype) + (f" .. {_number(high, got.dtype)}" if low < high else "")
     if np.broadcast_to(interval.nan, got.shape)[at] and not np.isnan(low):
         text += ", or nan"
-    exact = expected.tolerances[name].rule == "exact"
     return Miss(
         name,
         int(wrong.sum()),
@@ -90,7 +94,7 @@ def _compare(expected: Expected, name: str, sample: Sample) -> Miss | None:
         tuple(index),
         _number(values[at], got.dtype),
         text,
-        exact,
+        expected.tolerances[name].rule,
     )
 
 

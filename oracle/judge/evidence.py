@@ -19,6 +19,7 @@ class Evidence:
     proven: set[str] = field(default_factory=set)
     matter: set[str] = field(default_factory=set)  # outputs that were not always truly zero
     hidden: dict[str, bool] = field(default_factory=dict)  # whether masks left nothing of it
+    rules: set[str] = field(default_factory=set)  # that judged them
     elements: int = 0
     overflowed: int = 0  # elements that proved nothing
 
@@ -34,6 +35,7 @@ class Evidence:
         with np.errstate(all="ignore"):
             for name in outputs:
                 allowed, counts = expected.allowed[name], expected.counts(name)
+                self.rules.add(expected.tolerances[name].rule)
                 self.elements += int(np.count_nonzero(counts))
                 if counts.size:
                     self.hidden[name] = self.hidden.get(name, True) and not counts.any()
@@ -48,6 +50,7 @@ class Evidence:
     def absorb(self, other: "Evidence") -> None:
         self.proven |= other.proven
         self.matter |= other.matter
+        self.rules |= other.rules
         self.hidden |= {
             n: always and self.hidden.get(n, True) for n, always in other.hidden.items()
         }

@@ -13,6 +13,7 @@ from oracle.dtypes import is_float
 from oracle.envelope.evaluate import envelope, exact_values, true_values
 from oracle.envelope.graph import Graph, Node
 from oracle.envelope.interval import Interval, Value
+from oracle.envelope.sampled import sampled_bounds
 from oracle.envelope.selection import chooser, follow
 from oracle.run.messages import Sample
 
@@ -84,6 +85,8 @@ class Expected:
     def _under(self, tolerance: Tolerance) -> Mapping[str, Value]:
         if tolerance.rule == "exact":
             return exact_values(self.graph, self._inputs)
+        if tolerance.rule == "sampled":
+            return sampled_bounds(self.graph, self._inputs, tolerance, self.skipped_casts)
         if tolerance.rule == "allclose":
             with np.errstate(all="ignore"):
                 return {

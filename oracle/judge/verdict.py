@@ -73,6 +73,7 @@ class Result:
     sampled: list[Note] = field(default_factory=list)
     tried: dict[str, tuple[int, int]] = field(default_factory=dict)  # so many, of so many
     unchecked: list[str] = field(default_factory=list)  # claims, each with the reason
+    rules: list[str] = field(default_factory=list)  # that the cases which passed were judged by
     overflowed: int = 0
     envelope_used: float | None = None  # the greatest share, in a campaign
     seconds: float = 0.0

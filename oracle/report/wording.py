@@ -8,6 +8,9 @@ from oracle.judge.verdict import Note, Result
 UNFINISHED = "the run did not finish"
 
 _TUNINGS = {"params": "sets of params", "configs": "autotune configs"}
+_RULES = {
+    "sampled": "rule: sampled is statistical: its bounds come from runs with random rounding",
+}
 
 
 def report(result: Result) -> str:
@@ -62,6 +65,7 @@ def printable(text: str) -> str:
 def _coverage(result: Result) -> Iterator[str]:
     if result.reason:
         yield result.reason
+    yield from (_RULES[rule] for rule in result.rules if rule in _RULES)
     if result.envelope_used:
         yield f"used up to {result.envelope_used:.0%} of the envelope"
     if result.domain:

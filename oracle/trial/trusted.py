@@ -13,7 +13,7 @@ _WIDE = {"float32", "float64"}
 
 def loosened(tolerance: Tolerance, graph: Graph) -> Tolerance:
     """Eager code on 16-bit arrays rounds after every step."""
-    is_half = graph.half is not None and tolerance.rule == "envelope"
+    is_half = graph.half is not None and tolerance.rule in ("envelope", "sampled")
     return replace(tolerance, compute=str(graph.half)) if is_half else tolerance
 
 

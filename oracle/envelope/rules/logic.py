@@ -37,7 +37,7 @@ def _equal(a: Interval, b: Interval) -> tuple[np.ndarray, np.ndarray]:
     return a.is_point & b.is_point & (a.low == b.low), a.meets(b)
 
 
-def _ranked_along(x: Node, other: Node) -> tuple[int, ...] | None:
+def ranked_along(x: Node, other: Node) -> tuple[int, ...] | None:
     """The axes, if `other` is x's own maximum, minimum or k-th value along them."""
     source = other.origin(OF_ONE_OPERAND)
     if source.primitive in ("reduce_max", "reduce_min"):
@@ -64,9 +64,9 @@ def _comparison(function: np.ufunc, test: Test, swap: bool = False, negate: bool
     def bounds(step: Step, a: Interval, b: Interval) -> Value:
         if step.node.operands[0] is step.node.operands[1]:  # as in x != x
             a = b = Interval(a.low, a.low, a.nan)
-        elif (axes := _ranked_along(*step.node.operands)) is not None:
+        elif (axes := ranked_along(*step.node.operands)) is not None:
             a, b = _against_a_rank(a, b, axes)
-        elif (axes := _ranked_along(*step.node.operands[::-1])) is not None:
+        elif (axes := ranked_along(*step.node.operands[::-1])) is not None:
             b, a = _against_a_rank(b, a, axes)
         surely, possibly = test(b, a) if swap else test(a, b)
         surely = surely & ~(a.nan | b.nan)
@@ -82,7 +82,7 @@ def _comparison(function: np.ufunc, test: Test, swap: bool = False, negate: bool
         a, b = node.operands
         return (
             None
-            if axis in (_ranked_along(a, b) or _ranked_along(b, a) or ())
+            if axis in (ranked_along(a, b) or ranked_along(b, a) or ())
             else elementwise(node, axis)
         )
 

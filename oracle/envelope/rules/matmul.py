@@ -77,7 +77,7 @@ def _product_bounds(step: Step, a: Interval, b: Interval) -> Interval:
     magnitudes = _product(p.magnitude, q.magnitude)
     grid = _coarsest_grid(p_middle)[:, :, None] * _coarsest_grid(q_middle)[:, None, :]
     representable = grid >= finest_exact_grid(magnitudes, unit / step.tolerance.slack)
-    error = order_error(node, unit, p.low.shape[2], magnitudes, radii, representable)
+    error = order_error(step, unit, p.low.shape[2], magnitudes, radii, representable)
     if node.dtype.itemsize == 2 and 1 in middle.shape[1:] and step.other_formulas:
         # A vector's product needs no matrix unit, so each term may be rounded to 16 bits.
         largest = p.magnitude.max(2, initial=0)[:, :, None] * q.magnitude.max(2, initial=0)[:, None]

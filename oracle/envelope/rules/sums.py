@@ -28,7 +28,7 @@ def _on_grid(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
 
 
 def order_error(
-    node: Node,
+    step: Step,
     unit: float,
     terms: np.ndarray | int,
     magnitudes: np.ndarray,
@@ -40,7 +40,7 @@ def order_error(
     Where every partial sum of the terms' middles is representable, an addition can at most round
     away the terms' own error. This is what lets small integers expose one lost term at any width.
     """
-    general = terms * unit * magnitudes
+    node, general = step.node, step.roundings(terms) * unit * magnitudes
     tight = 2 * unit * magnitudes * (np.sqrt(terms) if _is_scaled(node) else 1) + radii
     if node.dtype == np.float64:  # whose grid is too fine for float64 to test
         return general
@@ -91,7 +91,7 @@ def sum_bounds(step: Step, x: Interval, groups: Grouping) -> Interval:
     grid = groups.spread(finest_exact_grid(magnitudes, unit / step.tolerance.slack))
     representable = ~groups.any(~_on_grid(part.low + part.high, 2 * grid))
     radii = (exact.high - exact.low) / 2
-    error = order_error(step.node, unit, terms, magnitudes, radii, representable)
+    error = order_error(step, unit, terms, magnitudes, radii, representable)
     result = finished_sum(step, exact, np.where(terms > 1, error, 0), magnitudes)
     if x.finite and not x.nan.any():
         return result

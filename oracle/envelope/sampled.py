@@ -1,0 +1,168 @@
+"""`rule: sampled`: bounds from a few runs in which each rounding goes a random way.
+
+Floats are clouds. Integers and flags are as in the envelope: known, or an interval if a
+comparison could flip. Where a float then may jump, its samples are spread over all it may be.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from oracle.declare.tolerances import Tolerance
+from oracle.dtypes import is_float
+
+from .cloud import SAMPLES, SPREADS, Cloud, root_mean_square
+from .evaluate import Inputs, bounding, run_whole, where_defined
+from .graph import Graph, Node
+from .interval import Interval, Value, choose
+from .operands import as_meant
+from .rules import RULES, gather, moves
+from .rules.logic import ranked_along, truth
+from .strips import Apply
+
+UNSEEN = 1.5  # times what the samples show. A step that can reach further has a side they missed.
+KINK_SHARE = 1 / 3  # of the way to its limits. Samples so placed give about those limits back.
+
+_COPIES = {*moves.RULES, *gather.RULES, "dynamic_update_slice", "select_n", "neg"}
+_COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
+_KINKS = {"max", "min", "clamp", "abs", "sort", "top_k", "cummax", "cummin", "scatter-max"}
+_KINKS |= {"scatter-min", "reduce_max", "reduce_min", "reduce_window_max", "reduce_window_min"}
+
+
+def sampled_bounds(
+    graph: Graph, inputs: Inputs, tolerance: Tolerance, skipped_casts: Collection[Node] = ()
+) -> dict[str, Value]:
+    """What each output of a right kernel is all but sure to lie in. It is the same each time."""
+    sampler = _Sampler(bounding(graph, inputs, tolerance), np.random.default_rng(0))
+    outputs = run_whole(
+        lambda node, xs: xs[0] if node in skipped_casts else sampler.apply(node, xs), graph, inputs
+    )
+    with np.errstate(all="ignore"):
+        return where_defined(
+            {name: x.pooled() if isinstance(x, Cloud) else x for name, x in outputs.items()}
+        )
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    bounds: Apply
+    rng: np.random.Generator
+
+    def apply(self, node: Node, operands: list[Value]) -> Value:
+        if not is_float(node.dtype):
+            return _with_ties(node, operands, self.bounds(node, operands))
+        rule, pairs = RULES[node.primitive], zip(node.operands, operands, strict=True)
+        operands = [self._sampled(x, as_meant(x, value, False)) for x, value in pairs]
+        exact = rule.exact(node)
+        if exact and all(isinstance(x, np.ndarray) for x in operands):
+            return self.bounds(node, operands)
+
+        each = [_runs_of(*pair) for pair in zip(node.operands, operands, strict=True)]
+        runs = _unrounded(node, each, differ=any(isinstance(x, Cloud) for x in operands))
+        if not exact and node.primitive != "convert_element_type":
+            # At a sample, not the centre, which may be a round number that seems to need none.
+            pairs = zip(operands, (x[-1] for x in each), strict=True)
+            last = [Interval.of(run) if isinstance(x, Cloud) else run for x, run in pairs]
+            self._round(runs, Interval.of(self.bounds(node, last)))
+
+        is_steered = any(type(x) is Interval for x in operands)
+        may_jump = node.primitive == "convert_element_type" or exact
+        if is_steered or (may_jump and node.primitive not in _COPIES):
+            return self._with_unseen(node, operands, Cloud(runs))
+        return Cloud(runs)
+
+    def _round(self, runs: np.ndarray, limits: Interval) -> None:
+        """Move the samples by the allowance, in root mean square.
+
+        With signs alone, two equal roundings would cancel in every sample once in 256 times.
+        """
+        allowance = _reach(limits, runs[-1, ...])
+        if allowance.any():
+            noise = self.rng.random(runs[1:].shape) - 0.5
+            noise *= allowance / root_mean_square(noise)
+            runs[1:] += noise
+
+    def _with_unseen(self, node: Node, operands: list[Value], result: Cloud) -> Cloud:
+        """A right kernel may be across a threshold or a kink that no sample has crossed."""
+        limits, centre = Interval.of(self.bounds(node, operands)), result.runs[0, ...]
+        unseen = _reach(limits, centre) > UNSEEN * SPREADS * result.spread
+        if node.primitive in ("max", "min"):  # where either may win, it is a copy of neither
+            a, b = operands
+            rivals = Interval.of(a).meets(Interval.of(b)) & ~_same(a, b)
+            unseen = unseen | rivals & (_same(result, a) | _same(result, b))
+        if not unseen.any():
+            return result
+        samples = self._across(limits, node.shape)
+        if node.primitive in _KINKS:
+            samples = centre + KINK_SHARE * (samples - centre)
+        return Cloud(np.concatenate([[centre], np.where(unseen, samples, result.runs[1:])]))
+
+    def _sampled(self, node: Node, value: Value) -> Value:
+        """A float may arrive as a plain interval, as from a loop whose end is in doubt."""
+        if type(value) is not Interval or not is_float(node.dtype):
+            return value
+        middle = np.broadcast_to((value.low + value.high) / 2, node.shape)
+        return Cloud(np.concatenate([[middle], self._across(value, node.shape)]))
+
+    def _across(self, limits: Interval, shape: tuple[int, ...]) -> np.ndarray:
+        """A sample at each end, and the others anywhere between."""
+        width = np.where(limits.low == limits.high, 0, limits.high - limits.low)
+        samples = limits.low + width * self.rng.random((SAMPLES, *shape))
+        samples[0], samples[1] = limits.low, limits.high
+        samples[2] = np.where(limits.nan, np.nan, samples[2])
+        return samples
+
+
+def _unrounded(node: Node, operands: list[list[np.ndarray]], differ: bool) -> np.ndarray:
+    """A step's result in each run, from each operand in each run."""
+    point, runs = RULES[node.primitive].point, np.empty((1 + SAMPLES, *node.shape))
+    if not differ:
+        runs[:] = point(node, *(x[0] for x in operands))
+    elif node.primitive == "dynamic_slice":  # whose places take longer to find than to read
+        source, *starts = (x[0] for x in operands)
+        places = point(node, np.arange(source.size).reshape(source.shape), *starts)
+        runs[:] = [np.take(x, places) for x in operands[0]]
+    else:
+        for index in range(1 + SAMPLES):
+            runs[index] = point(node, *(x[index] for x in operands))
+    return runs
+
+
+def _runs_of(node: Node, value: Value) -> list[np.ndarray]:
+    """An integer that is in doubt runs as its least. `_with_unseen` adds the rest."""
+    if isinstance(value, Cloud):
+        return [value.runs[index, ...] for index in range(1 + SAMPLES)]
+    return [value if isinstance(value, np.ndarray) else value.low.astype(node.dtype)] * (
+        1 + SAMPLES
+    )
+
+
+def _reach(limits: Interval, value: np.ndarray) -> np.ndarray:
+    """How far the limits go from a value: without end, if it is a number that may be NaN."""
+    reach = np.fmax(np.fmax(limits.high - value, value - limits.low), 0)
+    return np.where(limits.nan & ~np.isnan(value), np.inf, reach) if limits.nan.any() else reach
+
+
+def _same(a: Value, b: Value) -> np.ndarray:
+    """Where they are equal in every run, and so are one variable."""
+    x, y = (np.moveaxis(v.runs, 0, -1) if isinstance(v, Cloud) else _as_one_run(v) for v in (a, b))
+    return (x == y).all(-1)
+
+
+def _as_one_run(value: Value) -> np.ndarray:
+    return Interval.of(value).low[..., None]
+
+
+def _with_ties(node: Node, operands: list[Value], result: Value) -> Value:
+    """After v = max(v, least), v <= least may be an exact tie, however unsure `least` is."""
+    is_open = node.primitive in _COMPARISONS and isinstance(result, Interval)
+    if not is_open or not all(isinstance(x, Cloud) for x in operands):
+        return result
+    if "open_ties" in node.params or any(
+        ranked_along(*pair) is not None for pair in (node.operands, node.operands[::-1])
+    ):
+        return result  # the rule itself knows of these ties
+    at_tie = Interval.of(RULES[node.primitive].point(node, np.zeros(()), np.zeros(())))
+    settled = choose(_same(*operands), at_tie, Interval.of(result))
+    return truth(settled.low != 0, settled.high != 0)
