@@ -39,6 +39,8 @@ def _unchecked(trial: Trial, ready: Ready, result: Result) -> Iterator[str]:
     subject, twin = trial.check.subject, trial.twin
     if "cuda_graph" in subject.claims and not ready.captures:
         yield "the claim cuda_graph, which needs a torch or CuPy subject on a CUDA device"
+    if trial.check.op.stepping and not trial.resumed and not (result.failure or subject.trusted):
+        yield "that a run can be cut and resumed: no case splits into calls that its domain admits"
     if twin and not twin.compared and not result.failure:
         why = twin.obstacle.splitlines()[0]
         yield f"the same bits as {twin.check.subject.name}, which did not run: {why}"

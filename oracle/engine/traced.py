@@ -10,6 +10,7 @@ from oracle.generate.case import Case
 from oracle.generate.fill import buffers
 from oracle.generate.graphs import graph_of
 from oracle.trial import Trial
+from oracle.trial.window import check_results
 
 
 def check_traced(trial: Trial, case: Case) -> None:
@@ -33,6 +34,8 @@ def check_traced(trial: Trial, case: Case) -> None:
                     f"its result {name} is {node.dtype}{list(node.shape)}, which cannot be written "
                     f"to the input, {array.dtype}{list(array.shape)}"
                 )
+    if op.stepping:
+        check_results(op, case, graph)
     buffers(subject, graph)
     with about(f"{op.name} / {subject.name}"):
         named = filter(is_cotangent, [*subject.mutates, *subject.layouts])

@@ -10,12 +10,17 @@ from oracle.trial import Attempt, Trial
 from .declaration import declaration_hints
 from .inputs import input_hints, tuning_hints
 from .precision import precision_hints
+from .steps import first_wrong, require_resumable
 
 _NARROWING = (
     "if the kernel is not meant to take this case, narrow its domain in subject(...): "
     'dims={"name": oracle.Dim(max=..., multiple_of=...)}, dtypes=[...] or supports=lambda ...'
 )
 _REQUIRING = 'if the module is optional, declare it in subject(...): requires=["name"]'
+_RESUMING = (
+    "it is right in one call: look for state that it does not return, or holds in a wider type, "
+    "and for anything that counts from the start of a call"
+)
 _STALE = "it is right when called first, and wrong after the same buffers have held other values"
 
 
@@ -29,8 +34,12 @@ def explain(
     """`recipe` is that of `shrunk`. A case from a file has none, and is its own shrunk case."""
     problem = shrunk.problem
     assert problem is not None
+    if shrunk.cuts:
+        require_resumable(trial, shrunk)
     if problem.kind == "value" and _is_stale(trial, shrunk):
         problem, hints = replace(problem, kind="stale"), [_STALE]
+    elif problem.kind == "cut_dependent":  # other sizes are cut elsewhere, so they tell nothing
+        hints = [_RESUMING, *tuning_hints(trial, shrunk)]
     elif problem.kind == "value" and _is_untouched(trial, shrunk):
         hints = [f"the input {problem.output} is unchanged: it must be written in place"]
     else:
@@ -49,7 +58,11 @@ def explain(
             hints.append(_REQUIRING if "ModuleNotFoundError" in problem.message else _NARROWING)
 
     return replace(
-        as_seen(trial, shrunk), kind=problem.kind, hints=hints, shrink_seconds=shrink_seconds
+        as_seen(trial, shrunk),
+        kind=problem.kind,
+        hints=hints,
+        shrink_seconds=shrink_seconds,
+        first_wrong=None if problem.kind == "stale" else first_wrong(trial, shrunk),
     )
 
 
@@ -71,6 +84,8 @@ def as_seen(trial: Trial, attempt: Attempt) -> Failure:
         shrink_seconds=None,
         params={name: x if isinstance(x, Scalar) else repr(x) for name, x in params.items()},
         configs={tuned.kernel: tuned.config for tuned in attempt.tuned},
+        values={name: str(x[()]) for name, x in case.arrays.items() if not x.ndim},
+        cuts=list(attempt.cuts),
     )
 
 
@@ -91,6 +106,8 @@ def _is_untouched(trial: Trial, attempt: Attempt) -> bool:
 
 def _on_other_values(trial: Trial, shrunk: Attempt, recipe: Recipe) -> list[Attempt]:
     """The kernel at the same shapes, on normal values first."""
+    if trial.check.op.builder:  # it has no families of values
+        return []
     return [
         trial.follow(replace(recipe, values=dict.fromkeys(shrunk.case.arrays, family)))
         for family in ("normal", "small", "large", "large_mean", "spike")

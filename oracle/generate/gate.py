@@ -7,12 +7,14 @@ from dataclasses import replace
 from itertools import cycle, zip_longest
 from typing import Any
 
+from oracle.declare.inputs import BuiltArray
 from oracle.declare.subject import COTANGENT_LAYOUTS
 from oracle.dtypes import dtype_name
 from oracle.errors import DeclarationError
 
 from .case import Recipe
 from .domain import Domain
+from .layouts import is_unusual
 from .space import TINY, Space
 
 RANDOM_CASES = 16
@@ -80,6 +82,7 @@ class _Plan:
         bases = cycle(hand)
         for layout in COTANGENT_LAYOUTS[1:]:
             takers = [name for name, own in self.space.layouts.items() if layout in own]
+            takers = [name for name in takers if self._can_differ(name, layout)]
             for names, base in zip(
                 [[name] for name in takers] + [takers] * bool(takers), bases, strict=False
             ):
@@ -92,6 +95,7 @@ class _Plan:
 
     def large(self) -> Iterator[Recipe | None]:
         """All dimensions long together, for a kernel that handles only so many tiles."""
+        last = None
         for elements in LARGE_ELEMENTS:
             fitting = None
             for power in range(8, 56):
@@ -99,7 +103,9 @@ class _Plan:
                 if recipe and self.domain.elements(recipe.dims, recipe.scalars) > elements:
                     break
                 fitting = recipe or fitting
-            yield fitting
+            if not (self.domain.op.builder and fitting and fitting.dims == last):
+                yield fitting
+            last = fitting.dims if fitting else None
 
     def anything(self) -> Recipe | None:
         values = {name: self.rng.choice(own) for name, own in self.families.items()}
@@ -116,6 +122,11 @@ class _Plan:
     def seed(self) -> int:
         return self.rng.getrandbits(32)
 
+    def _can_differ(self, name: str, layout: str) -> bool:
+        """A built case may hold dozens of arrays whose rank leaves a layout nothing to change."""
+        spec = self.domain.op.arrays.get(name)
+        return not isinstance(spec, BuiltArray) or is_unusual(layout, (4,) * spec.ndim)
+
     def _edges_of(self, name: str) -> Iterator[Recipe | None]:
         choices = self.domain.op.choices.items()
         settings = [{key: value} for key, own in choices for value in own] or [{}]
@@ -130,7 +141,8 @@ class _Plan:
             families += ["integers"] * (size > 32 and (size - 1).bit_count() == 1)
             # A narrow accumulator drifts where many small terms of one sign are added to it.
             families += ["positive"] * (size in longest)
-            for family in families:
+            # A built case has no families, so more than one would only repeat the size.
+            for family in families[:1] if self.domain.op.builder else families:
                 values = {n: family for n, own in self.families.items() if family in own}
                 yield self._recipe(self._steps(TINY), {name: size}, values=values)
 

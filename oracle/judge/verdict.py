@@ -6,6 +6,29 @@ from typing import Any, Literal
 
 Verdict = Literal["pass", "fail", "inconclusive", "not_run"]
 
+WIDTH = 96  # of a line of inputs
+
+
+@dataclass(frozen=True)
+class FirstWrong:
+    """Where a stepper goes wrong. Steps count from 1."""
+
+    step: int
+    steps: int  # in the whole run
+    right_until: int  # the step before, unless no run could stop there or the search was cut short
+    fields: list[str]
+    later: list[str]  # the others that are wrong at the end
+
+    def __str__(self) -> str:
+        is_exact = self.right_until + 1 == self.step
+        when = (
+            f"step {self.step}"
+            if is_exact
+            else f"one of steps {self.right_until + 1} to {self.step}"
+        )
+        then = f"; then also {', '.join(self.later)}" * bool(self.later)
+        return f"first wrong after {when} of {self.steps}, in {', '.join(self.fields)}{then}"
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -22,22 +45,40 @@ class Failure:
     command: str | None = None
     params: dict[str, Any] = field(default_factory=dict)
     configs: dict[str, str] = field(default_factory=dict)  # by autotuned kernel
+    values: dict[str, str] = field(default_factory=dict)  # of the 0-d arrays
+    cuts: list[int] = field(default_factory=list)  # the steps after which a stepper was resumed
+    first_wrong: FirstWrong | None = None
 
     def lines(self) -> Iterator[str]:
-        layouts = dict(self.layouts)
-        inputs = [f"{n} {text} {layouts.pop(n, '')}".strip() for n, text in self.arrays.items()]
-        inputs += [f"{name} {layout}" for name, layout in layouts.items()]  # buffers, cotangents
-        if inputs:
-            yield "   ".join(inputs + [f"{name}={value}" for name, value in self.scalars.items()])
+        yield from _wrapped(self._inputs())
         if self.params:
             yield "with params " + ", ".join(f"{n}={value}" for n, value in self.params.items())
         for kernel, config in self.configs.items():
             yield f"with {kernel}'s config {config}"
         kind = "" if self.kind == "value" else f"{self.kind.replace('_', ' ')}: "
         yield kind + self.message
+        if self.first_wrong:
+            yield str(self.first_wrong)
         yield from self.hints
         if self.command:
             yield f"again: {self.command}"
+
+    def _inputs(self) -> list[str]:
+        layouts = dict(self.layouts)
+        shown = {n: text for n, text in self.arrays.items() if n not in self.values}
+        arrays = [f"{name} {text} {layouts.pop(name, '')}".strip() for name, text in shown.items()]
+        arrays += [f"{name} {layout}" for name, layout in layouts.items()]  # buffers, cotangents
+        return arrays + [f"{name}={x}" for name, x in (self.values | self.scalars).items()]
+
+
+def _wrapped(items: Sequence[str]) -> list[str]:
+    lines: list[str] = []
+    for item in items:
+        if lines and len(joined := f"{lines[-1]}   {item}") <= WIDTH:
+            lines[-1] = joined
+        else:
+            lines.append(item)
+    return lines
 
 
 def mended(xfail: str) -> Failure:

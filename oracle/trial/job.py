@@ -1,8 +1,11 @@
 """A case as the worker is told of it: full-sized arrays to set up, and no expected values."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from oracle.declare.results import cotangent_key
+from oracle.declare.subject import Subject
 from oracle.declare.targets import Check
 from oracle.dtypes import DTYPES
 from oracle.errors import DeclarationError
@@ -38,13 +41,6 @@ def job_for(check: Check, case: Case, decoy: bool, budget: int | None) -> Job:
     inputs = {name: spec(name, x.shape, x.dtype, name) for name, x in case.arrays.items()}
     for name, x in case.cotangents.items():
         inputs[cotangent_key(name)] = spec(f"out:{name}", x.shape, x.dtype, cotangent_key(name))
-    sizes = {**case.full_dims, **case.scalars, **subject.params[case.tuning.params]}
-    scratch = {
-        name: Spec(
-            x.shape(sizes), case.arrays[x.dtype_of].dtype if x.dtype_of else DTYPES[x.dtypes[0]]
-        )
-        for name, x in subject.scratch.items()
-    }
     return Job(
         inputs=inputs,
         values=case.arrays,
@@ -52,9 +48,42 @@ def job_for(check: Check, case: Case, decoy: bool, budget: int | None) -> Job:
         scalars=case.scalars,
         outputs=outputs,
         buffers=given,
-        scratch=scratch,
+        scratch=_scratch(subject, case),
         cotangents=case.cotangents,
         specified=case.specified,
         tuning=case.tuning,
         budget=budget,
     )
+
+
+def job_for_window(check: Check, whole: Job, part: Case) -> Job:
+    """For some of a stepper's steps. Its shapes follow from the whole's, so nothing is traced."""
+    stepping = check.op.stepping
+    assert stepping is not None
+
+    def shortened(name: str, spec: Spec) -> Spec:
+        shape = part.scalars[stepping.steps], *spec.shape[1:]
+        is_signal = stepping.is_signal(name.removeprefix(cotangent_key("")))
+        return replace(spec, shape=shape) if is_signal else spec
+
+    results = {n: spec for n, spec in whole.outputs.items() if not n.startswith("grad:")}
+    return replace(
+        whole,
+        inputs={name: shortened(name, spec) for name, spec in whole.inputs.items()},
+        values=part.arrays,
+        scalars=part.scalars,
+        outputs={name: shortened(name, spec) for name, spec in results.items()},
+        scratch=_scratch(check.subject, part),
+        cotangents=part.cotangents,
+        specified=part.specified,
+    )
+
+
+def _scratch(subject: Subject, case: Case) -> dict[str, Spec]:
+    sizes = {**case.full_dims, **case.scalars, **subject.params[case.tuning.params]}
+    return {
+        name: Spec(
+            x.shape(sizes), case.arrays[x.dtype_of].dtype if x.dtype_of else DTYPES[x.dtypes[0]]
+        )
+        for name, x in subject.scratch.items()
+    }

@@ -1,6 +1,6 @@
 """One subject on one case: its worker runs it while this process works out the envelope."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from oracle.declare.targets import Check
@@ -16,9 +16,12 @@ from oracle.judge.expected import Expected, leading_dtype
 from oracle.run.client import Worker
 from oracle.run.messages import EXCUSES, Outcome, Problem, Sample, Tuned
 
-from .job import job_for
+from .bits import differences
+from .cut import Results, cuts_for, described, in_calls
+from .job import job_for, job_for_window
 from .trusted import allowed_to_differ, loosened
 from .twin import Twin
+from .window import check_results
 
 # How many cases with a long loop are run to the end all the same, to show that it has one.
 PATIENCE = 3
@@ -31,6 +34,7 @@ class Attempt:
     problem: Problem | None
     result: Mapping[str, Sample] = field(default_factory=dict)
     tuned: tuple[Tuned, ...] = ()
+    cuts: tuple[int, ...] = ()  # if the problem came of cutting a stepper's run at these steps
 
     @property
     def failed(self) -> bool:
@@ -52,6 +56,7 @@ class Trial:
     budget: int | None = None
     steps: int = 0  # the most that the interpreter took in one call
     twin: Twin | None = None
+    resumed: int = 0  # cases of a stepper that were also run in several calls
     _patience: int = PATIENCE
 
     @property
@@ -63,6 +68,8 @@ class Trial:
 
     def expect(self, case: Case) -> Expected:
         graph, subject, dtype = self.graph(case), self.check.subject, leading_dtype(case.arrays)
+        if self.check.op.stepping:
+            check_results(self.check.op, case, graph)
         tolerances = {n: self.policy.tolerance(subject.name, dtype, n) for n in graph.outputs}
         if subject.trusted:
             tolerances = {name: loosened(own, graph) for name, own in tolerances.items()}
@@ -115,6 +122,17 @@ class Trial:
                 return replace(attempt, problem=replace(problem, kind="refused"))
         return attempt
 
+    def run_in_calls(self, whole: Case, case: Case, cuts: Sequence[int]) -> Results | Problem:
+        """`case` is the whole of a stepper's case, or its first steps."""
+        job = job_for(self.check, whole, decoy=False, budget=None)
+
+        def call(part: Case) -> Results | Problem:
+            self.worker.submit(job_for_window(self.check, job, part))
+            outcome = self.worker.outcome(self.timeout)
+            return outcome.problem or outcome.results[0]
+
+        return in_calls(self.check.op, case, cuts, call)
+
     def _judge(
         self,
         case: Case,
@@ -143,5 +161,23 @@ class Trial:
                 return replace(attempt, problem=Problem("value", str(miss), miss.output))
         if self.twin and attempt.result:
             problem = self.twin.difference(case, attempt.result, self.timeout, budget)
-            return replace(attempt, problem=problem)
-        return attempt
+            attempt = replace(attempt, problem=problem)
+        if attempt.problem or self.check.subject.trusted:
+            return attempt
+        cuts = cuts_for(self.domain, case)
+        problem = self._when_cut(case, cuts, expected, attempt.result) if cuts else None
+        return replace(attempt, problem=problem, cuts=cuts) if problem else attempt
+
+    def _when_cut(
+        self, case: Case, cuts: Sequence[int], expected: Expected, whole: Results
+    ) -> Problem | None:
+        joined, how = self.run_in_calls(case, case, cuts), described(self.check.op, case, cuts)
+        if isinstance(joined, Problem):
+            return joined
+        self.resumed += 1
+        if not self.check.subject.deterministic:
+            miss = first_miss(expected, joined)
+            return Problem("cut_dependent", f"{how}, {miss}", miss.output) if miss else None
+        for name, message in differences(joined, whole, "one call"):
+            return Problem("cut_dependent", f"{how}, {message}", name)
+        return None

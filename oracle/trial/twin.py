@@ -3,16 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from oracle.declare.targets import Check
-from oracle.dtypes import as_bits, is_float
 from oracle.generate.case import Case, Tuning
 from oracle.generate.domain import Domain
 from oracle.generate.fill import adapt
 from oracle.run.client import Worker
 from oracle.run.messages import Open, Problem, Sample
 
+from .bits import differences
 from .job import job_for
 
 
@@ -45,21 +43,6 @@ class Twin:
             self.obstacle = outcome.problem.message
             return None
         self.compared += 1
-        for name in (name for name in result if name in outcome.results[0]):
-            ours, theirs = result[name].period, outcome.results[0][name].period
-            if (differs := _differs(ours, theirs)).any():
-                at = tuple(int(i) for i in np.argwhere(differs)[0])
-                message = (
-                    f"{differs.sum()} of {differs.size} elements of {name} differ from those of "
-                    f"{twin.name}; first at {list(at)}\n  got {ours[at]}   and there {theirs[at]}"
-                )
-                return Problem("different_bits", message, name)
+        for name, message in differences(result, outcome.results[0], twin.name):
+            return Problem("different_bits", message, name)
         return None
-
-
-def _differs(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Any NaN stands for any other, and int64 for int32."""
-    if not is_float(ours.dtype):
-        return np.asarray(ours != theirs)
-    with np.errstate(invalid="ignore"):
-        return np.asarray((as_bits(ours) != as_bits(theirs)) & ~(np.isnan(ours) & np.isnan(theirs)))

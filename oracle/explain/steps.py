@@ -1,0 +1,101 @@
+"""Experiments that run a stepper on the same inputs for fewer steps."""
+
+import time
+from functools import cache
+
+from oracle.envelope.evaluate import exact_values
+from oracle.errors import DeclarationError
+from oracle.generate.case import Case
+from oracle.generate.graphs import graph_of
+from oracle.judge.compare import first_miss
+from oracle.judge.expected import WrongChoice
+from oracle.judge.verdict import FirstWrong
+from oracle.run.messages import Problem, Sample
+from oracle.trial import Attempt, Trial
+from oracle.trial.bits import differences
+from oracle.trial.cut import Results, described, in_calls
+from oracle.trial.window import check_results, steps_of, takes, window
+
+SEARCH_SECONDS = 30.0
+ONE_BY_ONE = 8  # a fault may fade again, so the first few counts are all tried
+SHORT = 32  # steps, which are cheap to unroll
+
+_KINDS = ("value", "cut_dependent", "unwritten", "stray_read")
+
+
+def first_wrong(trial: Trial, attempt: Attempt) -> FirstWrong | None:
+    op, case, problem = trial.check.op, attempt.case, attempt.problem
+    assert problem is not None
+    steps, output = steps_of(op, case), problem.output or ""
+    if not steps or problem.kind not in _KINDS or output.startswith("grad:"):
+        return None
+    counts = [n for n in range(1, steps) if _can_stop_at(trial, attempt, n)] + [steps]
+    deadline = time.monotonic() + SEARCH_SECONDS
+    wrong = cache(lambda place: _wrong_after(trial, attempt, counts[place]))
+
+    right, bad = -1, len(counts) - 1  # places in `counts`
+    while bad - right > 1 and time.monotonic() < deadline:
+        # Short runs are cheap, so the counts double before they are bisected.
+        place = right + 1 if right < ONE_BY_ONE else min(2 * right, (right + bad) // 2)
+        if (found := wrong(place)) is None:
+            break
+        right, bad = (right, place) if found else (place, bad)
+
+    fields = wrong(bad) or [output]
+    later = [name for name in wrong(len(counts) - 1) or [output] if name not in fields]
+    return FirstWrong(counts[bad], steps, counts[right] if right >= 0 else 0, fields, later)
+
+
+def require_resumable(trial: Trial, attempt: Attempt) -> None:
+    """No kernel is blamed for a cut that changes what the reference means."""
+    op, case, cuts = trial.check.op, attempt.case, attempt.cuts
+    if steps_of(op, case) > SHORT:
+        pairs = (n for n in range(SHORT // 2, 0, -1) if takes(trial.domain, case, 2 * n))
+        if not (half := next((n for n in pairs if takes(trial.domain, case, n)), 0)):
+            return
+        case, cuts = window(op, case, 0, 2 * half), (half,)
+
+    def reference(part: Case) -> Results:
+        check_results(op, part, graph := graph_of(op, (), part))
+        return {name: Sample(x) for name, x in exact_values(graph, part.arrays).items()}
+
+    whole, joined = (in_calls(op, case, own, reference) for own in ((), cuts))
+    assert not isinstance(whole, Problem) and not isinstance(joined, Problem)
+    for name, _ in differences(joined, whole, "one call"):
+        if first_miss(trial.expect(case), {**whole, name: joined[name]}):
+            raise DeclarationError(
+                f"{op.name}: the reference's own {name} changes {described(op, case, cuts)}. "
+                "All that one step hands to the next, the time too, must be an input and a "
+                "result of one name; an input with one entry a step belongs in per_step=[...]."
+            )
+
+
+def _can_stop_at(trial: Trial, attempt: Attempt, steps: int) -> bool:
+    start = max((cut for cut in attempt.cuts if cut < steps), default=0)
+    return all(takes(trial.domain, attempt.case, n) for n in {steps, steps - start})
+
+
+def _wrong_after(trial: Trial, attempt: Attempt, steps: int) -> list[str] | None:
+    """The fields that are wrong in the way that the attempt's are. None if that cannot be told."""
+    assert attempt.problem is not None
+    case, cuts = window(trial.check.op, attempt.case, 0, steps), attempt.cuts
+    cuts = tuple(cut for cut in cuts if cut < steps)
+    if attempt.cuts and not cuts:
+        return []
+    is_same_run = steps == steps_of(trial.check.op, attempt.case)
+    if is_same_run and attempt.problem.kind == "value":
+        result: Results | Problem = attempt.result
+    else:
+        result = trial.run_in_calls(attempt.case, case, cuts)
+    if isinstance(result, Problem):
+        return [result.output] if result.kind in _KINDS and result.output else None
+    if attempt.problem.kind == "cut_dependent" and trial.check.subject.deterministic:
+        whole = trial.run_in_calls(attempt.case, case, ())
+        if isinstance(whole, Problem):
+            return None
+        return [name for name, _ in differences(result, whole, "one call")]
+    expected = (attempt.expected if is_same_run else trial.expect(case)).following(result)
+    if isinstance(expected, WrongChoice):
+        return [expected.output]
+    fields = [name for name in result if not name.startswith("grad:")]
+    return [name for name in fields if first_miss(expected, {name: result[name]})]
