@@ -1,5 +1,6 @@
 // The buffers, and how the grid is shared among parts.
-// The host puts THREADS, TILE, rows(), angles() and parts() before this.
+// The host puts THREADS and TILE before this, and a function for each size: rows(), angles(),
+// unknowns(), parts(), and ring_quads() and column_quads(), the vectors in a ring and a column.
 
 struct Model {
     rows: u32,
@@ -104,11 +105,11 @@ fn owner_of(row: u32) -> u32 {
 
 // Tiles are padded with zeros to whole vectors.
 fn ring_pitch() -> u32 {
-    return (angles() + 3u) & ~3u;
+    return 4u * ring_quads();
 }
 
 fn column_pitch() -> u32 {
-    return (rows() + 3u) & ~3u;
+    return 4u * column_quads();
 }
 
 fn displacement_at(step: u32, row: u32, angle: u32) -> u32 {

@@ -9,6 +9,7 @@ from wgpu import BufferUsage
 from .._packing import CONSTANTS, PLAYER, STROKE, Grid, PackedModel, PackedState, padded
 from ..errors import Incomplete, Unavailable
 from . import pipeline
+from .source import Sizes, source_for
 
 TILE = 768  # floats. Five tiles and the player fit the 16 KiB that every adapter has.
 LOOP_TURNS = 65535  # that Mesa's software driver allows one thread, over all of its loops
@@ -102,13 +103,10 @@ class WgslKernel:
         tile = max(TILE, _tile(self._model.grid, self._parts))
         if 20 * tile + 1024 > self._device.limits["max-compute-workgroup-storage-size"]:
             raise Unavailable(f"{self.device} has too little workgroup memory for this grid")
-        sizes = {"rows": self._model.grid.rows, "angles": self._model.grid.angles, "parts": self._parts}
-        lines = [f"const THREADS = {self._threads}u;", f"const TILE = {tile}u;"]
-        # Fixed sizes let a GPU unroll. A software driver would spend longer compiling than running.
-        values = {n: f"model.{n}" if self._is_software else f"{x}u" for n, x in sizes.items()}
-        lines += [f"fn {name}() -> u32 {{ return {value}; }}" for name, value in values.items()]
-        names = "common", "player", "stages", *self.sources
-        return "\n".join([*lines, *map(pipeline.source_of, names)])
+        grid, unknowns = self._model.grid, int(self._model.constants["unknowns"])
+        sizes = Sizes(grid.rows, grid.angles, unknowns, self._parts)
+        # A software driver would spend longer compiling for each grid than running it.
+        return source_for(self.sources, self._threads, tile, None if self._is_software else sizes)
 
     def _fewest_parts(self) -> int:
         grid = self._model.grid

@@ -1,7 +1,6 @@
 """Finding a device, and compiling a kernel for it."""
 
 from functools import cache, lru_cache
-from importlib.resources import files
 from typing import Any
 
 import wgpu
@@ -24,10 +23,6 @@ def default_device() -> Any:
     if adapter is None:
         raise Unavailable("wgpu finds no adapter; with no GPU, install mesa-vulkan-drivers")
     return adapter.request_device_sync(required_limits={n: adapter.limits[n] for n in _LIMITS})
-
-
-def source_of(name: str) -> str:
-    return files(__package__).joinpath(f"{name}.wgsl").read_text()
 
 
 @lru_cache(maxsize=32)

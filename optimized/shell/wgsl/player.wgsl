@@ -13,18 +13,18 @@ var<workgroup> contact_force: f32;
 fn strike(step: u32, shell_height: f32) {
     let now = (step + 2u) % 3u;
     let before = (step + 1u) % 3u;
-    let tip = player.stick[now][model.unknowns - 2u];
+    let tip = player.stick[now][unknowns() - 2u];
     let compression = shell_height - tip - model.gap;
     var force = 0.0;
     if compression > 0.0 {
         force = model.contact_stiffness * pow(compression, model.contact_exponent);
     }
-    if lane < model.unknowns {
+    if lane < unknowns() {
         player.stick[step % 3u][lane] = moved_stick(now, before, force);
     }
     workgroupBarrier();
     if lane == 0u {
-        note_contact(compression, (tip - player.stick[before][model.unknowns - 2u]) / model.time_step);
+        note_contact(compression, (tip - player.stick[before][unknowns() - 2u]) / model.time_step);
         move_hand(i32(step));
         player.step = i32(step + 1u);
         contact_force = force;
@@ -33,7 +33,7 @@ fn strike(step: u32, shell_height: f32) {
 }
 
 fn stick_column(column: u32) -> f32 {
-    return model.tables[rows() + column * model.unknowns + lane];
+    return model.tables[rows() + column * unknowns() + lane];
 }
 
 fn moved_stick(now: u32, before: u32, force: f32) -> f32 {
@@ -44,9 +44,9 @@ fn moved_stick(now: u32, before: u32, force: f32) -> f32 {
         - 0.5 * dt * (hand.z - hand.x) * stick_column(1u)
         - (hand.z - 2.0 * hand.y + hand.x) * stick_column(0u);
     var sum = 0.0;
-    for (var p = 0u; p < model.unknowns; p++) {
+    for (var p = 0u; p < unknowns(); p++) {
         sum += stick_column(4u + p) * player.stick[now][p];
-        sum += stick_column(4u + model.unknowns + p) * player.stick[before][p];
+        sum += stick_column(4u + unknowns() + p) * player.stick[before][p];
     }
     return sum + driven;
 }

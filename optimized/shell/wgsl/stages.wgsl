@@ -150,10 +150,9 @@ fn total(sums: vec4f) -> f32 {
 
 // One ring of the operand, times the analysis (0) or the synthesis (1).
 fn transformed(direction: u32, start: u32, place: u32) -> f32 {
-    let count = ring_pitch() / 4u;
     var sums = vec4f();
-    for (var q = 0u; q < count; q++) {
-        sums = fma(quads[(direction * count + q) * angles() + place], operand_quad(start + 4u * q), sums);
+    for (var q = 0u; q < ring_quads(); q++) {
+        sums = fma(quads[(direction * ring_quads() + q) * angles() + place], operand_quad(start + 4u * q), sums);
     }
     return total(sums);
 }
@@ -246,8 +245,8 @@ fn force_at(step: u32) -> f32 {
 
 // Where a row of one of a column's matrices begins. Its next vector is rows() further on.
 fn matrix_at(matrix: u32, column: u32, row: u32) -> u32 {
-    let fourier = 2u * (ring_pitch() / 4u) * angles();
-    return fourier + (4u * ((column + 1u) / 2u) + matrix) * (column_pitch() / 4u) * rows() + row;
+    let fourier = 2u * ring_quads() * angles();
+    return fourier + (4u * ((column + 1u) / 2u) + matrix) * column_quads() * rows() + row;
 }
 
 fn airy_solve(part: Part) {
@@ -256,7 +255,7 @@ fn airy_solve(part: Part) {
         let column = part.first_column + i / rows();
         let start = i / rows() * column_pitch();
         var sums = vec4f();
-        for (var q = 0u; q < column_pitch() / 4u; q++) {
+        for (var q = 0u; q < column_quads(); q++) {
             sums = fma(quads[matrix_at(AIRY, column, row) + q * rows()], operand_quad(start + 4u * q), sums);
         }
         send_to_rings(row, column, total(sums));
@@ -270,7 +269,7 @@ fn advance(part: Part, step: u32) {
         let start = i / rows() * column_pitch();
         var free = vec4f();
         var forced = vec4f();
-        for (var q = 0u; q < column_pitch() / 4u; q++) {
+        for (var q = 0u; q < column_quads(); q++) {
             let p = start + 4u * q;
             let now = vec4f(current[p], current[p + 1u], current[p + 2u], current[p + 3u]);
             let before = vec4f(previous[p], previous[p + 1u], previous[p + 2u], previous[p + 3u]);
