@@ -9,3 +9,6 @@ ops:
   pad_token_groups: {rule: exact}
   unpad_token_groups: {rule: exact}
   pad_quantize_e4m3: {rule: exact}
+  shell_steps:
+    rule: sampled
+    why: One step is six dense products in a row, through which intervals grow far too wide.

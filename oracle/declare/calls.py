@@ -29,7 +29,7 @@ class Caller:
         self.by_name = all(
             name in parameters and parameters[name].kind != Parameter.POSITIONAL_ONLY
             for name in names
-        )
+        ) or _takes_the_rest_by_name(parameters.values(), names)
 
     def __call__(self, inputs: Mapping[str, Any], /, **extra: Any) -> Any:
         return self._apply(self.function, inputs, extra)
@@ -56,6 +56,13 @@ class Caller:
         if self.by_name:
             return to(**inputs, **extra)
         return to(*(inputs[name] for name in self.names), **extra)
+
+
+def _takes_the_rest_by_name(parameters: Collection[Parameter], names: list[str]) -> bool:
+    """As `def kernel(x, **inputs)` does."""
+    others = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.KEYWORD_ONLY)]
+    is_open = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    return is_open and all(p.kind is p.POSITIONAL_OR_KEYWORD and p.name in names for p in others)
 
 
 class ByName:

@@ -8,12 +8,15 @@ from .e4m3 import (
     swiglu_qdq,
     unpad_token_groups,
 )
+from .shell import shell_sound, shell_steps
 
 __all__ = [
     "dequantize_e4m3",
     "pad_quantize_e4m3",
     "pad_token_groups",
     "quantize_e4m3",
+    "shell_sound",
+    "shell_steps",
     "swiglu_qdq",
     "unpad_token_groups",
 ]
