@@ -8,7 +8,7 @@ import numpy as np
 
 Arrays = Mapping[str, np.ndarray]
 
-MOST_UNKNOWNS = 64  # of the stick
+MOST_UNKNOWNS = 65  # of a stick of 32 elements
 
 MATRICES = "airy", "from_load", "from_current", "from_previous"
 PLACES = "strike_row", "strike_angle", "pickup_row", "pickup_angle"

@@ -1,6 +1,6 @@
 // The contact, the stick and the hand, on one warp.
 
-constexpr int MOST_UNKNOWNS = 64;
+constexpr int MOST_UNKNOWNS = 65;
 
 struct Model {
     int rows, angles, unknowns, strokes, hold_steps;

@@ -35,7 +35,7 @@ struct Model {
     tables: array<f32>,
 }
 
-const MOST_UNKNOWNS = 64u;
+const MOST_UNKNOWNS = 65u;
 
 struct Player {
     step: i32,
