@@ -164,9 +164,9 @@ class Op:
     ) -> Callable[[Function], Subject]:
         """Declare the decorated function as a kernel to judge against this op.
 
-        framework: the kind of array that it takes: "torch", "jax", "numpy" or "cupy".
+        framework: the kind of array that it takes: "torch", "jax", "numpy", "cupy" or "wgpu".
         device: where it runs; by default the accelerator if there is one.
-        requires: "cuda", an architecture such as "sm90", or modules. Without them it is not run.
+        requires: "gpu", "cuda", an architecture such as "sm90", or modules. Else it is not run.
         dims, dtypes, layouts, supports: a narrower domain than the op's.
         out: parameters through which it is given its outputs' buffers, in the outputs' order.
         scratch: more buffers that it is given, by keyword: an Array, a shape, or (shape, dtype).

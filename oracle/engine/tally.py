@@ -20,7 +20,7 @@ EMPTY_DOMAIN = "no case is in its domain"
 class Tally:
     result: Result
     evidence: Evidence = field(default_factory=Evidence)
-    out_of_memory: int = 0  # cases
+    out_of_memory: int = 0  # cases, with those past another limit of the device
     framework: Ready | None = None  # where the subject's started, if it did
 
     @classmethod
@@ -41,7 +41,7 @@ class Tally:
                 result.refused[layout] = result.refused.get(layout, 0) + 1
         else:
             self.leave_out(case.full_dims, problem.message)
-            self.out_of_memory += problem.kind == "out_of_memory"
+            self.out_of_memory += problem.kind in ("out_of_memory", "driver_limit")
 
     def leave_out(self, dims: Mapping[str, int], why: str) -> None:
         self.result.left_out.append(Note(dict(dims), why))

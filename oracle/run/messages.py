@@ -17,6 +17,7 @@ EXCUSES = {
     "unsupported",  # by Triton's interpreter, or by a CPU that stands in for a GPU
     "refused",  # an unusual layout, or any case by a trusted function
     "out_of_memory",
+    "driver_limit",  # a software driver cut a shader's loop short
     "too_large",  # for the sweep
     "over_budget",  # in the interpreter, over many programs
     "long_loop",  # or in one

@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 import wgpu
 
+from ..messages import Stop
 from ..webgpu.arrays import DeviceArray, download
 from ..webgpu.device import choose_adapter, is_software, name_of, open_device
+from ..webgpu.watch import Watch
 from .base import Arrays, Forward, Framework
 
 _LOST = re.compile(r"device (is |was |has been )?(lost|destroyed)|DeviceLost", re.IGNORECASE)
+_CAPPED = "llvmpipe stops a thread's loops after 65,535 turns in all; a GPU does not"
 
 
 class Adapter(Framework):
@@ -21,6 +24,7 @@ class Adapter(Framework):
         adapter = choose_adapter(device)
         self.device, self.accelerated = name_of(adapter), not is_software(adapter)
         self._device = open_device(adapter)
+        self._watch = Watch(self._device, caps_loops="llvmpipe" in self.device)
         self._arrays: dict[int, DeviceArray] = {}  # of this case, by their host address
         self._log = BufferingHandler(capacity=2**20)  # wgpu only logs that a device is lost
         self._log.setLevel(logging.ERROR)
@@ -48,7 +52,11 @@ class Adapter(Framework):
         arrays = list(self._arrays.values())
         for array in arrays:
             array.upload()
-        outputs = forward(inputs)
+        try:
+            outputs = forward(inputs)
+        finally:  # what follows from a cut loop, an exception too, is no fault of the subject's
+            if not _LOST.search(self._logged()) and self._watch.cut_a_loop_short():
+                raise Stop("driver_limit", _CAPPED)
         download(arrays)
         for array in arrays:
             array.is_on_device = False
@@ -64,6 +72,7 @@ class Adapter(Framework):
 
     def release(self) -> None:
         self._arrays.clear()
+        self._watch.release()
         self._log.flush()
 
     def _logged(self) -> str:

@@ -1,0 +1,155 @@
+"""Standing between a subject and its device, to run a twin in place of each of its dispatches."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import wgpu
+
+from .shader import Shader
+from .twin import Groups, Origin, twin_of
+
+
+class Watch:
+    """It replaces methods of one device, so that what they make remembers what it came from."""
+
+    def __init__(self, device: Any, caps_loops: bool) -> None:
+        self._device, self._has_run = device, False
+        usage = "STORAGE|COPY_SRC|COPY_DST"
+        self._probe = device.create_buffer(size=8, usage=usage) if caps_loops else None
+        self._twins: dict[tuple[Any, ...], tuple[Any, Groups]] = {}
+        replacements: dict[str, Callable[..., Any]] = {
+            "create_shader_module": _create_module,
+            "create_pipeline_layout": _create_layout,
+            "create_compute_pipeline": _create_pipeline,
+            "create_bind_group": _create_group,
+            "create_command_encoder": lambda create, **given: _Encoder(create(**given), self),
+        }
+        for name, replacement in replacements.items():
+            setattr(device, name, partial(replacement, getattr(device, name)))
+
+    def prepare(self, compute: Any, pipeline: Any, groups: Groups) -> None:
+        """Set a compute pass up for one dispatch."""
+        self._has_run = True
+        key = pipeline, *groups.items()
+        if key not in self._twins:
+            _set(compute, pipeline, groups)
+            compute.dispatch_workgroups(0)  # so that wgpu validates what the subject made
+            self._twins[key] = pipeline, groups
+            if hasattr(pipeline, "origin"):
+                self._twins[key] = self._twin(pipeline, groups)
+        _set(compute, *self._twins[key])
+
+    def cut_a_loop_short(self) -> bool:
+        """Whether the driver has, since this was last asked."""
+        has_run, self._has_run = self._has_run, False
+        if not (self._probe and has_run and any(self._device.queue.read_buffer(self._probe))):
+            return False
+        self._device.queue.write_buffer(self._probe, 0, bytes(8))
+        return True
+
+    def release(self) -> None:
+        self._twins.clear()
+
+    def _twin(self, pipeline: Any, groups: Groups) -> tuple[Any, Groups]:
+        for probe in dict.fromkeys([self._probe, None]):
+            with suppress(wgpu.GPUError):  # the device's limits may leave no room for the probe
+                return twin_of(self._device, pipeline, groups, probe)
+        return pipeline, groups
+
+
+class _Encoder:
+    def __init__(self, encoder: Any, watch: Watch) -> None:
+        self._encoder, self._watch = encoder, watch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._encoder, name)
+
+    def begin_compute_pass(self, **given: Any) -> "_Pass":
+        return _Pass(self._encoder.begin_compute_pass(**given), self._watch)
+
+
+class _Pass:
+    """It holds back the pipeline and the bind groups until a dispatch shows which go together."""
+
+    def __init__(self, compute: Any, watch: Watch) -> None:
+        self._compute, self._watch = compute, watch
+        self._pipeline: Any = None
+        self._is_prepared = False
+        self._groups: dict[int, tuple[Any, tuple[int, ...]]] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("dispatch_workgroups"):
+            return partial(self._dispatch, getattr(self._compute, name))
+        return getattr(self._compute, name)
+
+    def set_pipeline(self, pipeline: Any) -> None:
+        self._pipeline, self._is_prepared = pipeline, False
+
+    def set_bind_group(
+        self,
+        index: int,
+        bind_group: Any,
+        dynamic_offsets_data: Sequence[int] = (),
+        dynamic_offsets_data_start: int | None = None,
+        dynamic_offsets_data_length: int | None = None,
+    ) -> None:
+        offsets = dynamic_offsets_data[dynamic_offsets_data_start:][:dynamic_offsets_data_length]
+        self._groups[index] = bind_group, tuple(map(int, offsets))
+        self._is_prepared = False
+
+    def _dispatch(self, dispatch: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        if self._pipeline and not self._is_prepared:
+            self._watch.prepare(self._compute, self._pipeline, dict(self._groups))
+            self._is_prepared = True
+        dispatch(*args, **kwargs)
+
+
+def _set(compute: Any, pipeline: Any, groups: Groups) -> None:
+    compute.set_pipeline(pipeline)
+    for index, (group, offsets) in groups.items():
+        compute.set_bind_group(index, group, offsets)
+
+
+def _create_module(create: Callable[..., Any], **given: Any) -> Any:
+    module = create(**given)
+    module.source = given["code"]
+    return module
+
+
+def _create_layout(create: Callable[..., Any], **given: Any) -> Any:
+    layout = create(**given)
+    layout.groups = dict(enumerate(given["bind_group_layouts"]))
+    return layout
+
+
+def _create_pipeline(create: Callable[..., Any], **given: Any) -> Any:
+    pipeline, stage = create(**given), dict(given["compute"])
+    source, is_automatic = stage["module"].source, isinstance(given["layout"], str)
+    if not isinstance(source, str) or "@compute" not in source:  # SPIR-V, or GLSL
+        return pipeline
+    layouts = {} if is_automatic else given["layout"].groups
+    pipeline.origin = Origin(Shader(source), stage, layouts, is_automatic)
+    if is_automatic:
+        own = pipeline.get_bind_group_layout
+        pipeline.get_bind_group_layout = lambda index: layouts.setdefault(index, own(index))
+    return pipeline
+
+
+def _create_group(create: Callable[..., Any], entries: Sequence[Any], **given: Any) -> Any:
+    entries = [{**entry, "resource": _without_band(entry["resource"])} for entry in entries]
+    group = create(entries=entries, **given)
+    group.resources = {entry["binding"]: entry["resource"] for entry in entries}
+    return group
+
+
+def _without_band(resource: Any) -> Any:
+    """To bind the whole of an array's buffer is to bind the array."""
+    given = resource if isinstance(resource, Mapping) else {"buffer": resource}
+    if (end := getattr(given["buffer"], "array_bytes", None)) is None:
+        return resource
+    offset, size = given.get("offset") or 0, given.get("size")
+    if not size or offset + size == given["buffer"].size:
+        size = end - offset
+    return {"buffer": given["buffer"], "offset": offset, "size": size}
