@@ -29,8 +29,8 @@ def assert_matches(
 ) -> None:
     """Raise `Mismatch` unless a right kernel could give `actual` for reference(*inputs, **options).
 
-    `reference` is any JAX function. Arrays may be torch's, JAX's or NumPy's. `tolerance` is
-    "exact", or an entry as in tolerances.yaml. It also raises where zeros would have passed.
+    `reference` is any JAX function. Arrays may be torch's, JAX's or NumPy's. `tolerance` is a
+    rule's name, or an entry as in tolerances.yaml. It also raises where zeros would have passed.
     """
     __tracebackhide__ = True
     _warn_of_uncorrected_interpreter()
@@ -53,7 +53,8 @@ def assert_matches(
         values = given | traced
         return reference(*list(values.values())[: len(inputs)], **{n: values[n] for n in options})
 
-    graph = trace(call, {name: (array.shape, array.dtype) for name, array in arrays.items()})
+    types = {name: (array.shape, array.dtype) for name, array in arrays.items()}
+    graph = trace(call, types, unroll=not policy.has_signals)
     policy.entry.require_names(policy.place, "outputs", graph.outputs)
     try:
         outputs = match_result(actual, list(graph.outputs))

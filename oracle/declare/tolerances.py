@@ -34,6 +34,7 @@ class Tolerance:
     slack: float = 1.0
     atol: float = 0.0
     rtol: float = 0.0
+    decibels: float = 1.5
 
 
 class Matmul(Struct, forbid_unknown_fields=True):
@@ -42,7 +43,7 @@ class Matmul(Struct, forbid_unknown_fields=True):
 
 
 class Entry(Struct, forbid_unknown_fields=True):
-    rule: Literal["envelope", "exact", "sampled"] | None = None
+    rule: Literal["envelope", "exact", "sampled", "signal"] | None = None
     as_written: bool | None = None
     compute: str | None = None
     accumulate: str | None = None
@@ -50,6 +51,7 @@ class Entry(Struct, forbid_unknown_fields=True):
     slack: Annotated[float, Meta(ge=1, le=1e30)] | None = None
     atol: Figure | None = None
     rtol: Figure | None = None
+    decibels: Annotated[float, Meta(gt=0, le=20)] | None = None
     why: str | None = None
     dtypes: dict[str, "Entry"] = {}
     outputs: dict[str, "Entry"] = {}
@@ -69,11 +71,18 @@ class Entry(Struct, forbid_unknown_fields=True):
             raise ValueError("atol and rtol go together; one may be 0")
         if self.rule and self.atol is not None:
             raise ValueError(f"atol and rtol are a rule of their own, not part of {self.rule}")
+        if self.decibels and self.rule != "signal":
+            raise ValueError("decibels goes with `rule: signal`")
+
+    @property
+    def has_signals(self) -> bool:
+        return self.rule == "signal" or any(entry.has_signals for _, entry in self.overrides(""))
 
     def over(self, base: Tolerance, subject: str, dtype: str, output: str) -> Tolerance:
         """`base` with this entry's settings, then those of its overrides that apply."""
         settings = {
             "rule": "allclose" if self.atol is not None else self.rule,
+            "decibels": self.decibels,
             **{
                 key: getattr(self, key)
                 for key in ("as_written", "compute", "accumulate", "slack", "atol", "rtol")
@@ -94,7 +103,7 @@ class Entry(Struct, forbid_unknown_fields=True):
         """A loosening needs a `why`, in its own entry or in one around it."""
         if self.why and self.why.strip():
             return
-        coarser = self.compute or self.accumulate or self.matmul
+        coarser = self.compute or self.accumulate or self.matmul or self.rule == "signal"
         if coarser or (self.slack or 1) > 1 or self.atol is not None:
             raise OracleError(f"{place} loosens the check, so it needs a `why`")
         for inner_place, entry in self.overrides(place):
@@ -122,6 +131,11 @@ class Policy:
     defaults: Entry
     entry: Entry
     place: str = "tolerance"
+
+    @property
+    def has_signals(self) -> bool:
+        """Whether `rule: signal` is anywhere in it."""
+        return self.defaults.has_signals or self.entry.has_signals
 
     def tolerance(self, subject: str, dtype: str, output: str) -> Tolerance:
         base = self.defaults.over(Tolerance(), subject, dtype, output)

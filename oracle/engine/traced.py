@@ -16,7 +16,7 @@ from oracle.trial.window import check_results
 def check_traced(trial: Trial, case: Case) -> None:
     op, subject = trial.check.op, trial.check.subject
     graph, whole = trial.graph(case), graph_of(op, op.grad, case)
-    require_rules(graph)
+    require_rules(trial.expect(case).bounded)
     entry, place = trial.policy.entry, trial.policy.place
     entry.require_names(place, "outputs", whole.outputs)
     entry.require_names(place, "subjects", [other.name for other in op.subjects])

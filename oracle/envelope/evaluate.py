@@ -102,6 +102,7 @@ def _given(graph: Graph, inputs: Inputs) -> dict[Node, np.ndarray]:
 
 
 def _run(apply: Apply, graph: Graph, inputs: Inputs, whole: bool = False) -> dict:
+    graph = graph.without(())
     require_rules(graph)
     given = _given(graph, inputs)
     evaluate, wanted = partial(_evaluate, in_columns(apply), graph), list(graph.outputs.values())

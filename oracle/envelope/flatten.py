@@ -30,8 +30,8 @@ cotangent_p.def_abstract_eval(lambda output, name: output)
 
 
 class Flattener:
-    def __init__(self) -> None:
-        self.has_loops = False
+    def __init__(self, unrolls: bool = True) -> None:
+        self.has_loops, self._unrolls = False, unrolls
         self._guards: list[Node] = []  # whether each enclosing branch of a cond is taken
         # Merging equal nodes lets a rule see that both operands are one variable, as in x * x.
         self._nodes: dict[Hashable, Node] = {}
@@ -109,6 +109,10 @@ class Flattener:
                 return self.inline(params["branches"][operands[0].params["value"]], operands[1:])
             case "cond":
                 return self._cond(params["branches"], operands, traceback)
+            case "scan" | "while" if not self._unrolls:  # only its shapes are of use
+                self.has_loops = True
+                loop = self._add("loop", operands, {"equation": id(equation)}, _FLAG, traceback)
+                return [self._add("result", [loop], {"index": i}, x) for i, x in enumerate(avals)]
             case "scan":
                 return self._scan(params, operands, avals)
             case "while":

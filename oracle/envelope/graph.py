@@ -1,8 +1,8 @@
 """A reference as a flat list of primitives."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -66,6 +66,7 @@ class Graph:
     """`nodes` are in order of evaluation. Gradients are among `outputs`, as "grad:x".
 
     `chosen` holds, for a result of a sort or its kin, the order that a kernel chose.
+    `run` is the reference itself, compiled. `unrolled` is set if each loop was left as one node.
     """
 
     nodes: list[Node]
@@ -73,6 +74,16 @@ class Graph:
     cotangents: dict[str, ArrayType] = field(default_factory=dict)
     has_loops: bool = False
     chosen: Mapping[Node, np.ndarray] = field(default_factory=dict)
+    run: Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]] | None = None
+    unrolled: Callable[[], "Graph"] | None = None
+
+    def without(self, outputs: Collection[str]) -> "Graph":
+        """The other outputs, with every loop that they need unrolled."""
+        kept = {name: node for name, node in self.outputs.items() if name not in outputs}
+        nodes = needed_for(kept.values()) if outputs else self.nodes
+        if self.unrolled and any(node.primitive == "loop" for node in nodes):
+            return self.unrolled().without(outputs)
+        return replace(self, nodes=nodes, outputs=kept, unrolled=None) if outputs else self
 
     @cached_property
     def half(self) -> np.dtype | None:

@@ -62,8 +62,10 @@ class _Sampler:
         runs = _unrounded(node, each, differ=any(isinstance(x, Cloud) for x in operands))
         if not exact and node.primitive != "convert_element_type":
             # At a sample, not the centre, which may be a round number that seems to need none.
-            pairs = zip(operands, (x[-1] for x in each), strict=True)
-            last = [Interval.of(run) if isinstance(x, Cloud) else run for x, run in pairs]
+            last = [
+                Interval.of(own[-1]) if isinstance(x, Cloud) else own[-1]
+                for x, own in zip(operands, each, strict=True)
+            ]
             self._round(runs, Interval.of(self.bounds(node, last)))
 
         is_steered = any(type(x) is Interval for x in operands)

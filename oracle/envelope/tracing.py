@@ -1,6 +1,7 @@
 """From a JAX function to its graph. Nothing is compiled or run."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from oracle.declare.results import flatten_result
 from oracle.dtypes import is_float
 from oracle.errors import DeclarationError, describe
 
+from .compiled import compiled
 from .flatten import Flattener, cotangent_p
 from .gradients import allow_other_gradients
 from .graph import ArrayType, Graph, linked
@@ -21,8 +23,12 @@ def trace(
     inputs: Mapping[str, ArrayType],
     grad: Sequence[str] = (),
     may_loop: bool = True,
+    unroll: bool = True,
 ) -> Graph:
-    """Trace a function of named arrays. With `may_loop` off, that takes a third of the time."""
+    """Trace a function of named arrays. With `may_loop` off, that takes a third of the time.
+
+    With `unroll` off, loops stay closed until a value is asked of one. Gradients need them open.
+    """
     names: list[str] = []
     cotangents: dict[str, ArrayType] = {}
 
@@ -58,9 +64,20 @@ def trace(
         reason = describe(error).split("\nThe error occurred")[0]
         raise DeclarationError(f"cannot trace the reference on {shapes}: {reason}") from None
 
-    flattener = Flattener()
-    arguments = flattener.inputs(inputs, closed)
-    outputs = dict(zip(names, flattener.inline(closed, arguments), strict=True))
-    if grad:
-        allow_other_gradients(outputs, [x for x in arguments if x.params["name"] in grad])
-    return Graph(linked(outputs.values()), outputs, cotangents, flattener.has_loops)
+    def flattened(unrolls: bool) -> Graph:
+        flattener = Flattener(unrolls)
+        arguments = flattener.inputs(inputs, closed)
+        outputs = dict(zip(order, flattener.inline(closed, arguments), strict=True))
+        if grad:
+            allow_other_gradients(outputs, [x for x in arguments if x.params["name"] in grad])
+        return Graph(
+            linked(outputs.values()),
+            outputs,
+            cotangents,
+            flattener.has_loops,
+            run=compiled(forward, inputs, wide),
+            unrolled=None if unrolls else cache(lambda: flattened(True)),
+        )
+
+    order = list(names)
+    return flattened(unroll or bool(grad))

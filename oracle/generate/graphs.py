@@ -15,6 +15,12 @@ from .case import Case
 
 _loops: dict[Op, bool] = {}  # whether a reference had any when it was first traced
 _steady: set[tuple[Any, ...]] = set()  # scalars whose rounding nothing magnifies
+_rolled: dict[Op, bool] = {}
+
+
+def keep_rolled(op: Op, rolled: bool) -> None:
+    """Whether its loops stay closed, since it may be judged by a rule that never looks inside."""
+    _rolled[op] = rolled
 
 
 def graph_of(op: Op, grad: tuple[str, ...], case: Case, **dims: int) -> Graph:
@@ -22,7 +28,8 @@ def graph_of(op: Op, grad: tuple[str, ...], case: Case, **dims: int) -> Graph:
     shapes = op.shapes({**case.dims, **case.scalars, **dims})
     types = tuple((n, (shapes.get(n, a.shape), a.dtype)) for n, a in case.arrays.items())
     # With their spellings, since 1, 1.0 and True are equal but do not trace alike.
-    return _trace(op, grad, types, tuple((n, repr(v), v) for n, v in case.scalars.items()))
+    scalars = tuple((n, repr(v), v) for n, v in case.scalars.items())
+    return _trace(op, grad, types, scalars, unroll=not _rolled.get(op))
 
 
 @lru_cache(maxsize=64)
@@ -31,12 +38,17 @@ def _trace(
     grad: tuple[str, ...],
     types: tuple[tuple[str, ArrayType], ...],
     spelt_scalars: tuple[tuple[str, str, Any], ...],
+    unroll: bool,
 ) -> Graph:
     scalars = {name: value for name, _, value in spelt_scalars}
 
     def traced(values: dict[str, Any]) -> Graph:
         return trace(
-            lambda arrays: op.reference(arrays | values), dict(types), grad, _loops.get(op, True)
+            lambda arrays: op.reference(arrays | values),
+            dict(types),
+            grad,
+            _loops.get(op, True),
+            unroll,
         )
 
     with about(op.name):

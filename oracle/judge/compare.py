@@ -10,6 +10,7 @@ from oracle.envelope.interval import Interval, Value
 from oracle.run.messages import Sample
 
 from .expected import Expected, WrongChoice
+from .signal import Levels, WrongLevel
 
 _HOW = {
     "exact": "differ from the reference",
@@ -38,7 +39,9 @@ class Miss:
         )
 
 
-def first_miss(expected: Expected, result: Mapping[str, Sample]) -> Miss | WrongChoice | None:
+def first_miss(
+    expected: Expected, result: Mapping[str, Sample]
+) -> Miss | WrongChoice | WrongLevel | None:
     followed = expected.following(result)
     if isinstance(followed, WrongChoice):
         return followed
@@ -64,8 +67,10 @@ def admits(allowed: Value, got: np.ndarray, signed_zeros: bool = False) -> np.nd
     return interval.contains(values) | interval.nan & np.isnan(values) | overflows
 
 
-def _compare(expected: Expected, name: str, sample: Sample) -> Miss | None:
+def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongLevel | None:
     allowed, counts, got = expected.allowed[name], expected.counts(name), sample.values
+    if isinstance(allowed, Levels):
+        return allowed.miss(name, sample, counts)
     if sample.indices is not None:
         allowed = _repeated(allowed, sample.indices, sample.axis)
         counts = np.take(counts, sample.indices, sample.axis, mode="wrap")

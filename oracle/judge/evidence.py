@@ -10,6 +10,7 @@ from oracle.envelope.interval import Interval
 
 from .compare import admits, overflowed
 from .expected import Expected
+from .signal import Levels
 
 
 @dataclass
@@ -41,11 +42,15 @@ class Evidence:
                     self.hidden[name] = self.hidden.get(name, True) and not counts.any()
                 if isinstance(allowed, Interval):
                     self.overflowed += int((overflowed(allowed) & counts).sum())
-                if name not in self.proven:
+                if isinstance(allowed, Levels):
+                    self.overflowed += int((allowed.lost & counts).sum())
+                    self.proven |= {name} if allowed.rules_out_silence else set()
+                    self.matter |= set() if allowed.is_silent else {name}
+                elif name not in self.proven:
                     # A kernel's own choice is always allowed, so ask what was open to it.
                     before = expected.before_choice
                     source = before if before and name in before.selections else expected
-                    self._weigh(source, name, Interval.of(source.allowed[name]))
+                    self._weigh(source, name)
 
     def absorb(self, other: "Evidence") -> None:
         self.proven |= other.proven
@@ -57,7 +62,10 @@ class Evidence:
         self.elements += other.elements
         self.overflowed += other.overflowed
 
-    def _weigh(self, expected: Expected, name: str, allowed: Interval) -> None:
+    def _weigh(self, expected: Expected, name: str) -> None:
+        value = expected.allowed[name]
+        assert not isinstance(value, Levels)
+        allowed = Interval.of(value)
         # NaN that must be there rules out zero too, but says nothing of the other elements.
         numbers = ~allowed.must_be_nan & expected.counts(name)
         if (numbers & ~admits(allowed, np.zeros(allowed.low.shape))).any():

@@ -17,6 +17,8 @@ from oracle.envelope.sampled import sampled_bounds
 from oracle.envelope.selection import chooser, follow
 from oracle.run.messages import Sample
 
+from .signal import Levels, allowed_levels
+
 
 @dataclass(frozen=True)
 class WrongChoice:
@@ -47,13 +49,18 @@ class Expected:
     before_choice: "Expected | None" = None
 
     @cached_property
-    def allowed(self) -> dict[str, Value]:
+    def allowed(self) -> dict[str, Value | Levels]:
         by_tolerance = {t: self._under(t) for t in set(self.tolerances.values())}
         return {name: by_tolerance[t][name] for name, t in self.tolerances.items()}
 
     @cached_property
+    def bounded(self) -> Graph:
+        """The graph of the outputs that are judged element by element."""
+        return self.graph.without(self._decibels)
+
+    @cached_property
     def true(self) -> dict[str, np.ndarray]:
-        return true_values(self.graph, self._inputs)
+        return true_values(self.bounded, self._inputs)
 
     def following(self, result: Mapping[str, Sample]) -> "Expected | WrongChoice":
         """What is expected of a kernel that chose as in this result, if it may."""
@@ -82,11 +89,22 @@ class Expected:
     def _inputs(self) -> dict[str, np.ndarray]:
         return {**self.arrays, **{cotangent_key(n): x for n, x in self.cotangents.items()}}
 
-    def _under(self, tolerance: Tolerance) -> Mapping[str, Value]:
+    @property
+    def _decibels(self) -> dict[str, float]:
+        return {n: t.decibels * t.slack for n, t in self.tolerances.items() if t.rule == "signal"}
+
+    @cached_property
+    def _levels(self) -> dict[str, Levels]:
+        assert self.graph.run
+        return allowed_levels(self.graph.run, self.arrays, self._decibels, self.counts)
+
+    def _under(self, tolerance: Tolerance) -> Mapping[str, Value | Levels]:
+        if tolerance.rule == "signal":
+            return self._levels
         if tolerance.rule == "exact":
-            return exact_values(self.graph, self._inputs)
+            return exact_values(self.bounded, self._inputs)
         if tolerance.rule == "sampled":
-            return sampled_bounds(self.graph, self._inputs, tolerance, self.skipped_casts)
+            return sampled_bounds(self.bounded, self._inputs, tolerance, self.skipped_casts)
         if tolerance.rule == "allclose":
             with np.errstate(all="ignore"):
                 return {
@@ -95,7 +113,7 @@ class Expected:
                     else x
                     for name, x in self.true.items()
                 }
-        return envelope(self.graph, self._inputs, tolerance, self.skipped_casts)
+        return envelope(self.bounded, self._inputs, tolerance, self.skipped_casts)
 
 
 def leading_dtype(arrays: Mapping[str, np.ndarray]) -> str:

@@ -10,6 +10,7 @@ UNFINISHED = "the run did not finish"
 _TUNINGS = {"params": "sets of params", "configs": "autotune configs"}
 _RULES = {
     "sampled": "rule: sampled is statistical: its bounds come from runs with random rounding",
+    "signal": "rule: signal judges octave-band levels, and not single samples",
 }
 
 

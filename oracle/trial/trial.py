@@ -9,7 +9,7 @@ from oracle.envelope.graph import Graph
 from oracle.generate.case import Case, Recipe
 from oracle.generate.domain import Domain
 from oracle.generate.fill import with_layouts
-from oracle.generate.graphs import graph_of
+from oracle.generate.graphs import graph_of, keep_rolled
 from oracle.generate.repeat import make_case
 from oracle.judge.compare import first_miss
 from oracle.judge.expected import Expected, leading_dtype
@@ -58,6 +58,9 @@ class Trial:
     twin: Twin | None = None
     resumed: int = 0  # cases of a stepper that were also run in several calls
     _patience: int = PATIENCE
+
+    def __post_init__(self) -> None:
+        keep_rolled(self.check.op, self.policy.has_signals)
 
     @property
     def domain(self) -> Domain:

@@ -1,0 +1,145 @@
+"""`rule: signal`: a long or chaotic run is judged by its levels, and not sample by sample."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from oracle.dtypes import is_float
+from oracle.envelope.cloud import SPREADS
+from oracle.envelope.compiled import Arrays
+from oracle.envelope.precision import FLOAT32
+from oracle.envelope.scalars import NUDGE
+from oracle.errors import DeclarationError
+from oracle.run.messages import Sample
+
+from .bands import band_powers, rows
+
+BELOW_STRETCH = 40  # dB under the loudest band of a channel's stretch, where a band fades out
+BELOW_ALL = 80  # and under the loudest of the whole output
+FIRST_RUNS, MOST_RUNS = 3, 16
+STEADY = 0.05  # of the decibels allowed. If the first runs agree so well, they are enough.
+
+
+@dataclass(frozen=True)
+class WrongLevel:
+    output: str
+    reason: str
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+@dataclass(frozen=True)
+class Levels:
+    """What a signal's levels may be, in dB, as [row, *channels]. NaN where the reference blew up.
+
+    `floor` is a power that is added to each, so that what is far quieter makes no difference.
+    """
+
+    middle: np.ndarray
+    margin: np.ndarray
+    floor: np.ndarray
+
+    @property
+    def lost(self) -> np.ndarray:
+        """The channels that prove nothing."""
+        return np.isnan(self.middle).any(0)
+
+    @property
+    def is_silent(self) -> bool:
+        return bool((self.middle - _decibels(self.floor) < 1e-9).all())
+
+    @property
+    def rules_out_silence(self) -> bool:
+        return bool((self.middle - self.margin > _decibels(self.floor)).any())
+
+    def miss(self, output: str, sample: Sample, counts: np.ndarray) -> WrongLevel | None:
+        own, got = self, sample.values if sample.axis else sample.period
+        if sample.indices is not None and sample.axis:  # its channels repeat
+            parts = self.middle, self.margin, self.floor, counts
+            *levels, counts = (np.take(x, sample.indices, sample.axis, mode="wrap") for x in parts)
+            own = Levels(*levels)
+        signal = _judged(got, counts)
+        if (broken := ~np.isfinite(signal) & ~own.lost).any():
+            at = np.argwhere(broken)[0].tolist()
+            return WrongLevel(output, f"{output} is {got[tuple(at)]} at {at}; its reference is not")
+        found = _decibels(_powers(signal) + own.floor)
+        excess = np.nan_to_num(np.abs(found - own.middle) - own.margin)
+        if not (excess > 0).any():
+            return None
+        worst = np.unravel_index(np.argmax(excess), excess.shape)
+        (band, stretch), channel = rows(len(got))[worst[0]], [int(i) for i in worst[1:]]
+        if sample.indices is not None and sample.axis:
+            channel[sample.axis - 1] = int(sample.indices[channel[sample.axis - 1]])
+        index = ", ".join([f"{stretch.start}:{stretch.stop}", *map(str, channel)])
+        return WrongLevel(
+            output,
+            f"{(excess > 0).sum()} of {excess.size} levels differ from the reference; "
+            f"worst is {band}, in {output}[{index}]\n  got {found[worst]:.2f} dB   "
+            f"reference {own.middle[worst]:.2f} dB, give or take {own.margin[worst]:.2f}",
+        )
+
+
+def allowed_levels(
+    reference: Callable[[Arrays], Arrays],
+    inputs: Arrays,
+    decibels: Mapping[str, float],
+    counts: Callable[[str], np.ndarray],
+) -> dict[str, Levels]:
+    """The reference also runs on inputs that are a few roundings off, to show what chaos may do."""
+    rng = np.random.default_rng(0)
+
+    def powers(arrays: Arrays) -> dict[str, np.ndarray]:
+        outputs = reference(arrays)
+        return {name: _powers(_judged(outputs[name], counts(name))) for name in decibels}
+
+    def nudged() -> dict[str, np.ndarray]:
+        return powers({name: _nudged(rng, x) for name, x in inputs.items()})
+
+    def levels() -> dict[str, Levels]:
+        return {n: _levels([run[n] for run in runs], x, counts(n)) for n, x in decibels.items()}
+
+    for name in decibels:
+        if name.startswith("grad:") or not counts(name).ndim:
+            raise DeclarationError(f"rule: signal is for results with a time axis, unlike {name}")
+    with np.errstate(all="ignore"):
+        runs = [powers(inputs), *(nudged() for _ in range(FIRST_RUNS - 1))]
+        if any(
+            (x.margin > decibels[n] * (1 + SPREADS * STEADY)).any() for n, x in levels().items()
+        ):
+            runs += [nudged() for _ in range(MOST_RUNS - FIRST_RUNS)]
+        return levels()
+
+
+def _levels(runs: list[np.ndarray], decibels: float, counts: np.ndarray) -> Levels:
+    true = np.nan_to_num(runs[0], posinf=0)
+    stretches = [stretch for _, stretch in rows(len(counts))] if counts.size else []
+    loudest = np.zeros_like(true)
+    for stretch in set(stretches):
+        own = np.array([other == stretch for other in stretches])
+        loudest[own] = true[own].max(0)
+    least = max(true.max(initial=0) * 10 ** (-BELOW_ALL / 10), FLOAT32.tiny**2)
+    floor = np.maximum(loudest * 10 ** (-BELOW_STRETCH / 10), least)
+    levels = _decibels(np.array(runs) + floor)
+    middle = np.where(np.isfinite(levels).all(0), levels.mean(0), np.nan)
+    return Levels(middle, decibels + SPREADS * levels.std(0, ddof=1), floor)
+
+
+def _nudged(rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
+    """Away from zero, so that a whole number still rounds down to itself."""
+    if not is_float(x.dtype):
+        return x
+    return np.asarray(x.astype(np.float64) * (1 + NUDGE * rng.random(x.shape)))
+
+
+def _judged(signal: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return np.where(counts, signal.astype(np.float64), 0)
+
+
+def _powers(signal: np.ndarray) -> np.ndarray:
+    return band_powers(signal) if signal.size else np.zeros((0, *signal.shape[1:]))
+
+
+def _decibels(power: np.ndarray) -> np.ndarray:
+    return 10 * np.log10(power)
