@@ -6,3 +6,6 @@ ops:
   string_steps:
     rule: sampled
     why: Each step feeds the next, so intervals grow far past the true error.
+  string_sound:
+    rule: signal
+    why: Over 44,100 steps, rounding moves the phase of each partial, but not its level.

@@ -41,6 +41,9 @@ def _unchecked(trial: Trial, ready: Ready, result: Result) -> Iterator[str]:
         yield "the claim cuda_graph, which needs a torch or CuPy subject on a CUDA device"
     if trial.check.op.stepping and not trial.resumed and not (result.failure or subject.trusted):
         yield "that a run can be cut and resumed: no case splits into calls that its domain admits"
+    if trial.unjudged:
+        state = ", ".join(trial.unjudged)
+        yield f"the state ({state}) against the reference, since rule: signal is for signals"
     if twin and not twin.compared and not result.failure:
         why = twin.obstacle.splitlines()[0]
         yield f"the same bits as {twin.check.subject.name}, which did not run: {why}"

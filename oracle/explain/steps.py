@@ -13,7 +13,7 @@ from oracle.judge.verdict import FirstWrong
 from oracle.run.messages import Problem, Sample
 from oracle.trial import Attempt, Trial
 from oracle.trial.bits import differences
-from oracle.trial.cut import Results, described, in_calls
+from oracle.trial.cut import Results, described, in_calls, judged_part
 from oracle.trial.window import check_results, steps_of, takes, window
 
 SEARCH_SECONDS = 30.0
@@ -61,8 +61,9 @@ def require_resumable(trial: Trial, attempt: Attempt) -> None:
 
     whole, joined = (in_calls(op, case, own, reference) for own in ((), cuts))
     assert not isinstance(whole, Problem) and not isinstance(joined, Problem)
-    for name, _ in differences(joined, whole, "one call"):
-        if first_miss(trial.expect(case), {**whole, name: joined[name]}):
+    expected = trial.expect(case)
+    for name, _ in differences(judged_part(expected, joined), whole, "one call"):
+        if first_miss(expected, judged_part(expected, {**whole, name: joined[name]})):
             raise DeclarationError(
                 f"{op.name}: the reference's own {name} changes {described(op, case, cuts)}. "
                 "All that one step hands to the next, the time too, must be an input and a "
@@ -97,5 +98,5 @@ def _wrong_after(trial: Trial, attempt: Attempt, steps: int) -> list[str] | None
     expected = (attempt.expected if is_same_run else trial.expect(case)).following(result)
     if isinstance(expected, WrongChoice):
         return [expected.output]
-    fields = [name for name in result if not name.startswith("grad:")]
+    fields = [name for name in judged_part(expected, result) if not name.startswith("grad:")]
     return [name for name in fields if first_miss(expected, {name: result[name]})]

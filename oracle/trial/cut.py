@@ -11,6 +11,7 @@ import numpy as np
 from oracle.declare.op import Op
 from oracle.generate.case import Case
 from oracle.generate.domain import Domain
+from oracle.judge.expected import Expected
 from oracle.run.messages import Problem, Sample
 
 from .window import steps_of, takes, window
@@ -67,3 +68,8 @@ def described(op: Op, case: Case, cuts: Sequence[int]) -> str:
     steps = steps_of(op, case)
     lengths = (str(stop - start) for start, stop in pairwise([0, *cuts, steps]))
     return f"when {steps} steps are run as {' + '.join(lengths)}"
+
+
+def judged_part(expected: Expected, result: Results) -> Results:
+    """Without the state that its rule leaves out."""
+    return {name: sample for name, sample in result.items() if name in expected.tolerances}

@@ -17,11 +17,11 @@ from oracle.run.client import Worker
 from oracle.run.messages import EXCUSES, Outcome, Problem, Sample, Tuned
 
 from .bits import differences
-from .cut import Results, cuts_for, described, in_calls
+from .cut import Results, cuts_for, described, in_calls, judged_part
 from .job import job_for, job_for_window
 from .trusted import allowed_to_differ, loosened
 from .twin import Twin
-from .window import check_results
+from .window import check_results, unjudged_state
 
 # How many cases with a long loop are run to the end all the same, to show that it has one.
 PATIENCE = 3
@@ -57,6 +57,7 @@ class Trial:
     steps: int = 0  # the most that the interpreter took in one call
     twin: Twin | None = None
     resumed: int = 0  # cases of a stepper that were also run in several calls
+    unjudged: Sequence[str] = ()  # a stepper's state, where its rule is for signals
     _patience: int = PATIENCE
 
     def __post_init__(self) -> None:
@@ -76,6 +77,10 @@ class Trial:
         tolerances = {n: self.policy.tolerance(subject.name, dtype, n) for n in graph.outputs}
         if subject.trusted:
             tolerances = {name: loosened(own, graph) for name, own in tolerances.items()}
+        self.unjudged = unjudged_state(self.check.op, tolerances)
+        if self.unjudged:
+            tolerances = {n: own for n, own in tolerances.items() if n not in self.unjudged}
+            graph = replace(graph, outputs={name: graph.outputs[name] for name in tolerances})
         return Expected(
             graph,
             case.arrays,
@@ -156,19 +161,19 @@ class Trial:
         outcome: Outcome = self.worker.outcome(self.timeout)
         self.steps = max(self.steps, outcome.steps)
         attempt = Attempt(case, expected, outcome.problem, tuned=outcome.tuned)
-        for result in outcome.results:
+        for result in (judged_part(expected, own) for own in outcome.results):
             followed = expected.following(result)
             judged = followed if isinstance(followed, Expected) else expected
             attempt = replace(attempt, expected=judged, result=result)
             if miss := first_miss(judged, result):
                 return replace(attempt, problem=Problem("value", str(miss), miss.output))
         if self.twin and attempt.result:
-            problem = self.twin.difference(case, attempt.result, self.timeout, budget)
+            problem = self.twin.difference(case, outcome.results[-1], self.timeout, budget)
             attempt = replace(attempt, problem=problem)
         if attempt.problem or self.check.subject.trusted:
             return attempt
         cuts = cuts_for(self.domain, case)
-        problem = self._when_cut(case, cuts, expected, attempt.result) if cuts else None
+        problem = self._when_cut(case, cuts, expected, outcome.results[0]) if cuts else None
         return replace(attempt, problem=problem, cuts=cuts) if problem else attempt
 
     def _when_cut(
@@ -179,7 +184,7 @@ class Trial:
             return joined
         self.resumed += 1
         if not self.check.subject.deterministic:
-            miss = first_miss(expected, joined)
+            miss = first_miss(expected, judged_part(expected, joined))
             return Problem("cut_dependent", f"{how}, {miss}", miss.output) if miss else None
         for name, message in differences(joined, whole, "one call"):
             return Problem("cut_dependent", f"{how}, {message}", name)

@@ -7,6 +7,7 @@ import numpy as np
 
 from oracle.declare.op import Op
 from oracle.declare.outputs import Output
+from oracle.declare.tolerances import Tolerance
 from oracle.dtypes import stands_for
 from oracle.envelope.graph import Graph
 from oracle.errors import DeclarationError
@@ -46,6 +47,16 @@ def check_results(op: Op, case: Case, graph: Graph) -> None:
                 "or signals with one entry a step along their first axis. An input with one entry "
                 "a step belongs in per_step=[...]."
             )
+
+
+def unjudged_state(op: Op, tolerances: Mapping[str, Tolerance]) -> list[str]:
+    """State has no axis of time, so `rule: signal` leaves it to the cuts and to short windows."""
+    if not (stepping := op.stepping):
+        return []
+    state = [n for n, own in tolerances.items() if own.rule == "signal" and stepping.is_state(n)]
+    if state and len(state) == len(tolerances):
+        raise DeclarationError(f"{op.name}: it returns only state, and rule: signal needs a signal")
+    return state
 
 
 def takes(domain: Domain, case: Case, steps: int) -> bool:
