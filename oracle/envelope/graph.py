@@ -12,6 +12,8 @@ import numpy as np
 from oracle.dtypes import DTYPES, is_float
 from oracle.errors import short_path
 
+from .compiled import Compiled
+
 ArrayType = tuple[tuple[int, ...], np.dtype]
 
 # Only gradients need a "residual", which is made of forward values, or a "backward" one, which
@@ -66,7 +68,7 @@ class Graph:
     """`nodes` are in order of evaluation. Gradients are among `outputs`, as "grad:x".
 
     `chosen` holds, for a result of a sort or its kin, the order that a kernel chose.
-    `run` is the reference itself, compiled. `unrolled` is set if each loop was left as one node.
+    `compiled` is the reference itself. `unrolled` is set if each loop was left as one node.
     """
 
     nodes: list[Node]
@@ -74,7 +76,7 @@ class Graph:
     cotangents: dict[str, ArrayType] = field(default_factory=dict)
     has_loops: bool = False
     chosen: Mapping[Node, np.ndarray] = field(default_factory=dict)
-    run: Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]] | None = None
+    compiled: Compiled | None = None
     unrolled: Callable[[], "Graph"] | None = None
 
     def without(self, outputs: Collection[str]) -> "Graph":

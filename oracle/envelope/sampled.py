@@ -80,6 +80,8 @@ class _Sampler:
         With signs alone, two equal roundings would cancel in every sample once in 256 times.
         """
         allowance = _reach(limits, runs[-1, ...])
+        if limits.nan.any():  # a NaN that a kernel may avoid, as in a convolution's padding
+            runs[1] = np.where(np.isnan(runs[1]) & ~limits.must_be_nan, 0, runs[1])
         if allowance.any():
             noise = self.rng.random(runs[1:].shape) - 0.5
             noise *= allowance / root_mean_square(noise)

@@ -12,7 +12,7 @@ from oracle.declare.results import flatten_result
 from oracle.dtypes import is_float
 from oracle.errors import DeclarationError, describe
 
-from .compiled import compiled
+from .compiled import Compiled
 from .flatten import Flattener, cotangent_p
 from .gradients import allow_other_gradients
 from .graph import ArrayType, Graph, linked
@@ -75,7 +75,7 @@ def trace(
             outputs,
             cotangents,
             flattener.has_loops,
-            run=compiled(forward, inputs, wide),
+            compiled=Compiled(forward, {name: dtype for name, (_, dtype) in inputs.items()}, wide),
             unrolled=None if unrolls else cache(lambda: flattened(True)),
         )
 

@@ -95,8 +95,8 @@ class Expected:
 
     @cached_property
     def _levels(self) -> dict[str, Levels]:
-        assert self.graph.run
-        return allowed_levels(self.graph.run, self.arrays, self._decibels, self.counts)
+        assert self.graph.compiled
+        return allowed_levels(self.graph.compiled, self.arrays, self._decibels, self.counts)
 
     def _under(self, tolerance: Tolerance) -> Mapping[str, Value | Levels]:
         if tolerance.rule == "signal":

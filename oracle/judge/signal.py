@@ -7,7 +7,7 @@ import numpy as np
 
 from oracle.dtypes import is_float
 from oracle.envelope.cloud import SPREADS
-from oracle.envelope.compiled import Arrays
+from oracle.envelope.compiled import Arrays, Compiled
 from oracle.envelope.precision import FLOAT32
 from oracle.envelope.scalars import NUDGE
 from oracle.errors import DeclarationError
@@ -17,7 +17,7 @@ from .bands import band_powers, rows
 
 BELOW_STRETCH = 40  # dB under the loudest band of a channel's stretch, where a band fades out
 BELOW_ALL = 80  # and under the loudest of the whole output
-FIRST_RUNS, MOST_RUNS = 3, 16
+FIRST_PAIRS, MOST_PAIRS = 2, 8  # of runs: one in float64, and one in the reference's own types
 STEADY = 0.05  # of the decibels allowed. If the first runs agree so well, they are enough.
 
 
@@ -82,20 +82,23 @@ class Levels:
 
 
 def allowed_levels(
-    reference: Callable[[Arrays], Arrays],
+    reference: Compiled,
     inputs: Arrays,
     decibels: Mapping[str, float],
     counts: Callable[[str], np.ndarray],
 ) -> dict[str, Levels]:
-    """The reference also runs on inputs that are a few roundings off, to show what chaos may do."""
+    """Runs in the reference's own types show what rounding noise adds to a quiet band, and runs on
+    inputs that are a few roundings off show what chaos may do.
+    """
     rng = np.random.default_rng(0)
 
-    def powers(arrays: Arrays) -> dict[str, np.ndarray]:
-        outputs = reference(arrays)
-        return {name: _powers(_judged(outputs[name], counts(name))) for name in decibels}
+    def powers(arrays: Arrays) -> list[dict[str, np.ndarray]]:
+        pair = reference.in_float64(arrays), reference.in_own_types(arrays)
+        return [{n: _powers(_judged(run[n], counts(n))) for n in decibels} for run in pair]
 
-    def nudged() -> dict[str, np.ndarray]:
-        return powers({name: _nudged(rng, x) for name, x in inputs.items()})
+    def nudged(pairs: int) -> list[dict[str, np.ndarray]]:
+        others = ({name: _nudged(rng, x) for name, x in inputs.items()} for _ in range(pairs))
+        return [run for arrays in others for run in powers(arrays)]
 
     def levels() -> dict[str, Levels]:
         return {n: _levels([run[n] for run in runs], x, counts(n)) for n, x in decibels.items()}
@@ -104,11 +107,11 @@ def allowed_levels(
         if name.startswith("grad:") or not counts(name).ndim:
             raise DeclarationError(f"rule: signal is for results with a time axis, unlike {name}")
     with np.errstate(all="ignore"):
-        runs = [powers(inputs), *(nudged() for _ in range(FIRST_RUNS - 1))]
+        runs = powers(inputs) + nudged(FIRST_PAIRS - 1)
         if any(
             (x.margin > decibels[n] * (1 + SPREADS * STEADY)).any() for n, x in levels().items()
         ):
-            runs += [nudged() for _ in range(MOST_RUNS - FIRST_RUNS)]
+            runs += nudged(MOST_PAIRS - FIRST_PAIRS)
         return levels()
 
 

@@ -121,6 +121,14 @@ def test_nan_and_infinity_are_kept():
         assert_matches(np.roll(right, 1), lambda x: jnp.sqrt(x) * 3, x, tolerance="sampled")
 
 
+def test_a_nan_that_only_padding_meets_may_be_skipped():
+    def padded(x, w):
+        return jax.lax.conv(x[None, None], w[None, None], (1,), "SAME")[0, 0]
+
+    weights = np.float32([np.nan, 2, 1])
+    assert bounds(padded, np.float32([1, 1]), weights).contains(3)[0]
+
+
 def test_the_gate_says_that_it_is_statistical(gate, write):
     write("version: 1\nops: {spin: {rule: sampled}}", "tolerances.yaml")
     results = gate(

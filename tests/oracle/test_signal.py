@@ -68,6 +68,16 @@ def test_chaos_passes_though_no_sample_agrees_and_each_channel_counts():
         assert_matches(right, chaos, start, tolerance="signal")
 
 
+def test_the_rounding_noise_of_the_references_own_types_passes():
+    def bend(x):
+        return jnp.diff(x + 100, 2) / 3
+
+    x = np.sin(np.arange(STEPS, dtype=np.float32) / 50)
+    assert_matches(np.diff(x + 100, 2) / 3, bend, x, tolerance="signal")
+    with pytest.raises(Mismatch, match="levels differ"):
+        assert_matches(np.diff(x + 100, 2) / 2, bend, x, tolerance="signal")
+
+
 def test_a_reference_that_blows_up_proves_nothing():
     with pytest.raises(Mismatch, match="inconclusive"):
         assert_matches(np.zeros(STEPS, np.float32), chaos, np.array(2.5, "f"), tolerance="signal")
