@@ -12,3 +12,6 @@ ops:
   shell_steps:
     rule: sampled
     why: One step is six dense products in a row, through which intervals grow far too wide.
+  shell_sound:
+    rule: signal
+    why: The contact is a small difference of large heights, so rounding moves a long run's phase.

@@ -49,7 +49,9 @@ def checked_state(model: Arrays, state: Any | None) -> Arrays:
         **dict.fromkeys([*COUNTS, *MEASURES, "peak_displacement"], ()),
     }
     at_rest = {name: np.zeros(shape, int) for name, shape in shapes.items()}
-    own = _converted("state", at_rest if state is None else _by_name("state", state), shapes, COUNTS)
+    own = _converted(
+        "state", at_rest if state is None else _by_name("state", state), shapes, COUNTS
+    )
     _require(0 <= own["step"] <= LAST_STEP, f"step must be from 0 to {LAST_STEP}")
     _require(0 <= own["phase"] <= 5, "phase must be from 0 to 5")
     _require(own["stroke"] >= 0, "stroke must not be negative")

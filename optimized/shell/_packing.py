@@ -72,9 +72,14 @@ def padded(size: int) -> int:
 
 
 def pack_model(model: Arrays) -> PackedModel:
-    grid, unknowns = Grid(*map(len, (model["inverse_radius"], model["fourier"]))), len(model["stick_current"])
+    grid, unknowns = (
+        Grid(*map(len, (model["inverse_radius"], model["fourier"]))),
+        len(model["stick_current"]),
+    )
     sizes = grid.rows, grid.angles, unknowns, len(model["stroke_start"])
-    constants = np.array((*sizes, *(model[n] for n in ("hold_steps", *PLACES, *FACTORS))), CONSTANTS)
+    constants = np.array(
+        (*sizes, *(model[n] for n in ("hold_steps", *PLACES, *FACTORS))), CONSTANTS
+    )
     matrices = model["fourier"].T, model["fourier"], np.stack([model[n] for n in MATRICES], axis=1)
     stick = model["stick_drive"], model["stick_current"].T, model["stick_previous"].T
     strokes = np.zeros(len(model["stroke_start"]) + 1, STROKE)

@@ -57,7 +57,9 @@ class _Shells:
 
     def _states(self) -> list[dict[str, np.ndarray]]:
         self._reached()
-        return [unpack_state(*pair) for pair in zip(self._models, self._kernel.states(), strict=True)]
+        return [
+            unpack_state(*pair) for pair in zip(self._models, self._kernel.states(), strict=True)
+        ]
 
     def _run(self, steps: int) -> np.ndarray:
         start = self._reached()
@@ -129,7 +131,11 @@ class Batch(_Shells):
     """Independent shells on one grid, in CUDA. Each has its own material, strokes and state."""
 
     def __init__(
-        self, models: Sequence[Any], states: Sequence[Any] | None = None, *, chunk: int | None = None
+        self,
+        models: Sequence[Any],
+        states: Sequence[Any] | None = None,
+        *,
+        chunk: int | None = None,
     ) -> None:
         super().__init__(models, chunk)
         if len({model.grid for model in self._models}) != 1:

@@ -81,7 +81,7 @@ def _model(rng: Rng, dims: Any, plate: shell.Shell) -> shell.Model:
 
 
 def _ringing(rng: Rng, model: shell.Model, plate: shell.Shell, state: shell.State) -> shell.State:
-    """As far out as the shell is thick, so that it is nonlinear. The free slot holds another shape."""
+    """As far out as the shell is thick, so that it is nonlinear. The free slot is not zero."""
     radius = np.linspace(0.5, plate.rows - 4.5, plate.rows - 4)[:, None] / (plate.rows - 4.5)
     angle = 2 * np.pi * np.arange(plate.angles) / plate.angles
 

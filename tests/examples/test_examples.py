@@ -2,7 +2,9 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy.io import wavfile
 
 ROOT = Path(__file__).parents[2]
 
@@ -41,3 +43,11 @@ def test_a_real_models_activations_pass(python, cli):
     assert capture.returncode == 0, capture.stderr
     run = cli("check", "--case", "real.safetensors")
     assert run.returncode == 0 and "PASS swiglu_qdq / triton" in run.stdout
+
+
+def test_the_cymbal_is_rendered_to_a_sound_and_a_picture(python, tmp_path):
+    run = python(ROOT / "examples/render_cymbal.py", "--seconds=0.1", "--backend=jax")
+    assert run.returncode == 0, run.stderr
+    rate, sound = wavfile.read(tmp_path / "cymbal.wav")
+    assert (rate, len(sound), np.abs(sound).max()) == (44100, 4410, 30000) and not sound[:400].any()
+    assert (tmp_path / "cymbal.png").read_bytes().startswith(b"\x89PNG")

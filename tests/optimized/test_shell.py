@@ -11,17 +11,16 @@ from optimized.shell._packing import Grid
 from optimized.shell.cuda.plan import plan_for
 from reference import shell
 
-SIGNAL = {"rule": "signal", "decibels": 1}
+SIGNAL = {"rule": "signal"}
 NEEDS = {"cuda": [pytest.mark.gpu], "wgsl_persistent": [pytest.mark.gpu, pytest.mark.wgpu]}
 EVERY = [pytest.param(name, marks=NEEDS.get(name, pytest.mark.wgpu)) for name in BACKENDS]
 
 
 @cache
 def model_of(rows=9, angles=7, thickness=1e-3, strokes=((0, 2.0), (0, 1.0))):
-    """The first touch comes after some fifty steps."""
+    """The stick presses on the shell from the first step."""
     plate = shell.Shell(rows=rows, angles=angles, thickness=thickness)
-    contact, hand = shell.Contact(gap=1e-4), shell.Hand(downswing=4000, upswing=8000)
-    return shell.in_float32(shell.build_model(strokes, plate, contact=contact, hand=hand))
+    return shell.in_float32(shell.build_model(strokes, plate)._replace(gap=np.array(-1e-4)))
 
 
 def assert_same(first, second):
@@ -33,24 +32,24 @@ def assert_same(first, second):
 @pytest.mark.parametrize("backend", EVERY)
 def test_a_run_stops_and_resumes_anywhere_with_the_same_bits(backend):
     whole = Simulation(model_of(), backend=backend, fallback=False)
-    sound, state, parts = whole.run(150), None, []
-    for steps in 0, 1, 58, 91:
+    sound, state, parts = whole.run(60), None, []
+    for steps in 0, 1, 22, 37:
         own = Simulation(model_of(), state, backend=backend, chunk=17)
         parts.append(own.run(steps))
         state = own.state()
     assert_same(state, whole.state())
     np.testing.assert_array_equal(np.concatenate(parts, axis=1), sound)
-    assert state["step"] == 150 and sound.force.any() and sound.acceleration[-1]
+    assert state["step"] == 60 and sound.force.any() and sound.acceleration[-1]
 
 
 @pytest.mark.parametrize("backend", EVERY)
 def test_a_blow_up_names_its_step_and_a_state_can_be_loaded_after_it(backend):
     model = model_of()._replace(force_scale=np.float32(1e12))
     with pytest.raises(FloatingPointError) as expected:
-        shell.simulate(model, shell.at_rest(model), 120)
+        shell.simulate(model, shell.at_rest(model), 40)
     own = Simulation(model, backend=backend, chunk=7)
     with pytest.raises(BlowUp) as found:
-        own.run(120)
+        own.run(40)
     assert abs(found.value.step - int(str(expected.value).split()[-1])) <= 1
     with pytest.raises(RuntimeError, match="state is lost"):
         own.state()
@@ -116,7 +115,11 @@ def test_the_cuda_kernel_compiles_for_hopper(rows, angles, blocks):
 @pytest.mark.gpu
 @pytest.mark.parametrize("count", [3, 150])
 def test_each_shell_of_a_batch_is_as_it_would_be_alone(count):
-    kinds = [model_of(32, 50, 1e-3), model_of(32, 50, 2e-3, ()), model_of(32, 50, 3e-3, ((9, 4.0),))]
+    kinds = [
+        model_of(32, 50, 1e-3),
+        model_of(32, 50, 2e-3, ()),
+        model_of(32, 50, 3e-3, ((9, 4.0),)),
+    ]
     alone = [Simulation(model, backend="cuda") for model in kinds]
     for lead, own in enumerate(alone):
         own.run(70 * lead)

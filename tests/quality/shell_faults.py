@@ -39,7 +39,10 @@ EDITS = {
     "stick slot": ("let before = (step + 1u) % 3u;", "let before = step % 3u;"),
     "no quadratic strain": (" - (u.x * u.y - u.z * u.z)", ""),
     "no twist in the load": (" - 2.0 * p.z * u.z", ""),
-    "angle clamps": ("angle, angle + 1u) % angles()", "angle, min(angle + 1u, angles() - 1u)) % angles()"),
+    "angle clamps": (
+        "angle, angle + 1u) % angles()",
+        "angle, min(angle + 1u, angles() - 1u)) % angles()",
+    ),
 }
 
 

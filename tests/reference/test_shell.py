@@ -45,8 +45,12 @@ def frequencies(rows, angles, chi=0.0):
 def test_a_flat_plate_converges_to_the_exact_roots_at_second_order():
     coarse = frequencies(32, 50)
     exact = np.array([bessel_root(m, near) for (m, _), near in zip(MODES, coarse, strict=True)])
-    np.testing.assert_allclose(exact, [5.2620, 9.0689, 12.2439, 20.5131, 21.5272, 35.2425], atol=1e-4)
-    np.testing.assert_allclose(coarse, [5.2598, 9.0525, 12.2305, 20.4615, 21.4921, 35.1347], atol=1e-4)
+    np.testing.assert_allclose(
+        exact, [5.2620, 9.0689, 12.2439, 20.5131, 21.5272, 35.2425], atol=1e-4
+    )
+    np.testing.assert_allclose(
+        coarse, [5.2598, 9.0525, 12.2305, 20.4615, 21.4921, 35.1347], atol=1e-4
+    )
     errors = [np.abs(x / exact - 1) for x in (coarse, frequencies(60, 100), frequencies(116, 200))]
     orders = np.log2(np.divide(errors[:-1], errors[1:]))
     assert np.all(np.abs(orders - 2) < 0.1) and errors[-1].max() < 2e-4
@@ -54,7 +58,9 @@ def test_a_flat_plate_converges_to_the_exact_roots_at_second_order():
 
 def test_a_curved_shell_has_the_frequencies_of_a_ritz_solution():
     curved = frequencies(32, 50, chi=1000)
-    np.testing.assert_allclose(curved, [5.3615, 32.8930, 12.4582, 37.6653, 21.7941, 47.2597], atol=1e-4)
+    np.testing.assert_allclose(
+        curved, [5.3615, 32.8930, 12.4582, 37.6653, 21.7941, 47.2597], atol=1e-4
+    )
     ritz = [5.3659, 32.8975, 12.4790, 37.6933, 21.8439, 47.3397]
     np.testing.assert_allclose(frequencies(116, 200, chi=1000), ritz, rtol=2e-4)
     # With no more than one diameter, curvature only adds to the square.

@@ -56,7 +56,9 @@ class ClusterKernel:
     def states(self) -> list[PackedState]:
         fields, peaks = self._buffers["fields"].get(), self._buffers["peak"].get()[:, 0]
         strokes = np.split(self._buffers["strokes"].get().view(STROKE)[:, 0], self._strokes[1:-1])
-        return [PackedState(*own) for own in zip(fields, self._players(), strokes, peaks, strict=True)]
+        return [
+            PackedState(*own) for own in zip(fields, self._players(), strokes, peaks, strict=True)
+        ]
 
     def advance(self, steps: int) -> np.ndarray:
         blocks, arguments = len(self._models) * self._plan.blocks, (self._shells, np.int32(steps))

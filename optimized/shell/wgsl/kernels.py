@@ -35,7 +35,9 @@ class WgslKernel:
 
         rows, angles = model.grid.rows, model.grid.angles
         self._buffers = {  # in the order of their bindings
-            "model": new(np.concatenate([np.zeros(CONSTANTS.itemsize // 4 + 3, "f4"), model.tables])),
+            "model": new(
+                np.concatenate([np.zeros(CONSTANTS.itemsize // 4 + 3, "f4"), model.tables])
+            ),
             "quads": new(model.quads),
             "strokes": new(model.strokes),
             "player": new(np.zeros((), PLAYER)),
