@@ -16,7 +16,7 @@ def checked_model(model: Any) -> Arrays:
     """In float32 and int32."""
     given = _by_name("model", model)
     keys = "inverse_radius", "fourier", "stick_current", "stroke_start"
-    rows, angles, unknowns, strokes = (next(iter(np.shape(given.get(n))), 0) for n in keys)
+    rows, angles, unknowns, strokes = (next(iter(np.shape(given.get(n, 0))), 0) for n in keys)
     shapes: Shapes = {
         "fourier": (angles, angles),
         "inverse_radius": (rows,),

@@ -1,6 +1,6 @@
 """A stick, moved by a hand, strikes a shallow von Karman shell: a cymbal.
 
-`build_model` turns physical parameters into operators, in float64. `run` steps a `State` in pure JAX.
+`build_model` turns physical parameters into float64 operators. `run` steps a `State` in pure JAX.
 """
 
 from .model import Model, State, at_rest, build_model, displaced, in_float32

@@ -101,7 +101,8 @@ def build_model(
     from_load, from_current, from_previous = np.stack(updates, axis=1)
 
     rod = rod_matrices(stick)
-    solve, stick_current, stick_previous = _scheme(*rod[:, :-1, :-1], stick.time_weight, dt)
+    mass, damping, stiffness = rod[:, :-1, :-1]
+    solve, stick_current, stick_previous = _scheme(mass, damping, stiffness, stick.time_weight, dt)
     (strike_row, strike_angle), grid = shell.strike, radials[0]
     model = Model(
         fourier=fourier_basis(shell.angles),
@@ -175,7 +176,7 @@ Record = TypeVar("Record", Model, State)
 def in_float32(record: Record) -> Record:
     """What a kernel is given. Compare it only with a run on these same rounded numbers."""
     arrays = map(np.asarray, record)
-    return record._make(x.astype(np.float32) if x.dtype.kind == "f" else x for x in arrays)
+    return type(record)(*(x.astype(np.float32) if x.dtype.kind == "f" else x for x in arrays))
 
 
 def _scheme(
@@ -204,6 +205,6 @@ def _require_stable_curvature(radials: Sequence[Radial], dt: float) -> None:
         margin = radial.mass + dt**2 / 4 * (implicit - explicit)
         if np.linalg.eigvalsh(margin + margin.T)[0] <= 0:
             raise ValueError(
-                f"a curvature of {shell.curvature:g} is unstable at this sample rate: keep it below "
-                f"{2 / dt * np.sqrt(shell.density / shell.young):.3g}, or raise the rate"
+                f"a curvature of {shell.curvature:g} is unstable at this sample rate: keep it "
+                f"below {2 / dt * np.sqrt(shell.density / shell.young):.3g}, or raise the rate"
             )

@@ -34,7 +34,7 @@ def run(model: Model, state: State, steps: int) -> tuple[State, Sound]:
 
 
 def simulate(model: Model, state: State, steps: int) -> tuple[State, Sound]:
-    """`run`, compiled, in the model's own precision. It raises FloatingPointError if it blows up."""
+    """`run`, compiled, in the model's own precision. A blow-up raises FloatingPointError."""
     with jax.enable_x64(model.fourier.dtype == np.float64):
         after, sound = jax.device_get(_compiled_run(model, state, steps))
     finite = np.isfinite(sound).all(axis=0)

@@ -24,7 +24,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
         if lane == 0u {
             // The host fills the mail with ones, so the count starts at -1.
             let goal = ((atomicAdd(&mail.arrived, 1u) + 1u) / parts() + 1u) * parts();
-            for (var spins = 0u; spins < 100000u && atomicLoad(&mail.arrived) + 1u < goal; spins++) {}
+            for (var n = 0u; n < 100000u && atomicLoad(&mail.arrived) + 1u < goal; n++) {}
         }
         workgroupBarrier();
     }
