@@ -6,6 +6,7 @@ from typing import Any
 
 from oracle.envelope.rules.casts import narrows
 from oracle.judge.compare import first_miss
+from oracle.judge.evidence import Evidence
 from oracle.judge.expected import Expected
 from oracle.trial import Attempt
 
@@ -54,7 +55,11 @@ def precision_hints(op_name: str, attempts: Sequence[Attempt], always: bool) -> 
             return
 
     for meaning, entry, settings in _ENTRIES if always else ():
-        if _applies(first, settings) and passes(_loosened, settings):
+        if (
+            _applies(first, settings)
+            and passes(_loosened, settings)
+            and not _overflows(attempts[0], settings)
+        ):
             yield (
                 f"the error here is that of a kernel that {meaning}. Only if this one is meant to, "
                 "put in tolerances.yaml:\n  version: 1\n"
@@ -69,6 +74,14 @@ def _applies(expected: Expected, settings: dict) -> bool:
     if "accumulate_bits" in settings:
         return any(name.startswith("float8") for name in dtypes)
     return not ("float16" in settings.values() and "bfloat16" in dtypes)
+
+
+def _overflows(attempt: Attempt, settings: dict) -> bool:
+    """Where the narrower type cannot hold the values, any result would pass."""
+    strict, loose = Evidence(), Evidence()
+    strict.add(attempt.expected, attempt.result)
+    loose.add(_loosened(attempt.expected, settings), attempt.result)
+    return loose.overflowed > strict.overflowed
 
 
 def _without_casts(expected: Expected, places: list[tuple[str, str]]) -> Expected:

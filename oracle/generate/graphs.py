@@ -32,7 +32,7 @@ def graph_of(op: Op, grad: tuple[str, ...], case: Case, **dims: int) -> Graph:
     return _trace(op, grad, types, scalars, unroll=not _rolled.get(op))
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=128)  # enough for the next subject to find most of a sweep
 def _trace(
     op: Op,
     grad: tuple[str, ...],

@@ -1,8 +1,10 @@
 """What each output may be, under its own tolerance."""
 
+import hashlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,6 +20,10 @@ from oracle.envelope.selection import chooser, follow
 from oracle.run.messages import Sample
 
 from .signal import Levels, allowed_levels
+
+MOST_REMEMBERED = 2**18  # elements
+
+_last_sampled: WeakKeyDictionary[Graph, tuple[object, Mapping[str, Value]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -98,13 +104,24 @@ class Expected:
         assert self.graph.compiled
         return allowed_levels(self.graph.compiled, self.arrays, self._decibels, self.counts)
 
+    def _sampled(self, tolerance: Tolerance) -> Mapping[str, Value]:
+        """It is costly, and an op's next subject meets the same cases."""
+        digest = hashlib.sha256(b"".join(x.tobytes() for x in self._inputs.values())).digest()
+        key = digest, tolerance, frozenset(self.skipped_casts), tuple(self.bounded.outputs)
+        known, bounds = _last_sampled.get(self.graph, (None, {}))
+        if known != key:
+            bounds = sampled_bounds(self.bounded, self._inputs, tolerance, self.skipped_casts)
+        if self.graph.largest <= MOST_REMEMBERED and not self.skipped_casts:
+            _last_sampled[self.graph] = key, bounds
+        return bounds
+
     def _under(self, tolerance: Tolerance) -> Mapping[str, Value | Levels]:
         if tolerance.rule == "signal":
             return self._levels
         if tolerance.rule == "exact":
             return exact_values(self.bounded, self._inputs)
         if tolerance.rule == "sampled":
-            return sampled_bounds(self.bounded, self._inputs, tolerance, self.skipped_casts)
+            return self._sampled(tolerance)
         if tolerance.rule == "allclose":
             with np.errstate(all="ignore"):
                 return {

@@ -34,6 +34,7 @@ def test_each_fault_is_caught_and_its_field_is_named(failure_of):
     *failures, lost = failure_of(*fields, "step lost at a chunk's end")
     for failure, field in zip(failures, fields.values(), strict=True):
         assert failure.kind == "value" and field in failure.first_wrong.fields, failure
+        assert "tolerances.yaml" not in str(failure.hints)
     assert lost.kind == "value" and lost.first_wrong.step == 4, lost
 
 
