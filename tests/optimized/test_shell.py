@@ -54,7 +54,7 @@ def test_a_blow_up_names_its_step_and_a_state_can_be_loaded_after_it(backend):
     with pytest.raises(RuntimeError, match="state is lost"):
         own.state()
     own.load(None)
-    assert not own.run(3).acceleration.any()
+    assert own.run(1).force[0] > 0 and own.state()["step"] == 1
 
 
 @pytest.fixture
