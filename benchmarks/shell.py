@@ -1,6 +1,6 @@
 """Wall-clock time for one second of the struck shell's sound, on each back end and in JAX.
 
-python -m benchmarks.shell [--grids 32x50 64x64] [--batches 8 16 32 64 128]
+python -m benchmarks.shell [--grids 32x50 64x64] [--batches 7 14 28 35 105]
 """
 
 import argparse
@@ -48,7 +48,7 @@ def second_in_jax(model):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--grids", nargs="+", default=["32x50", "64x64"])
-    parser.add_argument("--batches", nargs="*", type=int, default=[8, 16, 32, 64, 128])
+    parser.add_argument("--batches", nargs="*", type=int, default=[7, 14, 28, 35, 105])
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     grids = [tuple(map(int, grid.split("x"))) for grid in options.grids]

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._packing import PLAYER, STROKE, PackedModel, PackedState
 from ..errors import Incomplete, Unavailable
-from .plan import MOST_BLOCKS, Plan, plan_for
+from .plan import MOST_BLOCKS, Limits, batch_plan
 
 _NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14  # a function attribute of the driver's
 
@@ -17,7 +17,7 @@ _NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14  # a function attribute of the driver's
 class ClusterKernel:
     chunk = 8192
 
-    def __init__(self, models: Sequence[PackedModel], plan: Plan | None = None) -> None:
+    def __init__(self, models: Sequence[PackedModel]) -> None:
         try:
             properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
         except cupy.cuda.runtime.CUDARuntimeError as error:
@@ -25,7 +25,12 @@ class ClusterKernel:
         self.device = properties["name"].decode()
         if properties["major"] < 9:
             raise Unavailable(f"{self.device} has no thread-block clusters; they came with sm90")
-        self._models, self._plan = models, plan or _choose(models, properties)
+        limits = Limits(
+            MOST_BLOCKS if properties["major"] in (9, 10) else 8,
+            properties["multiProcessorCount"],
+            properties["sharedMemPerBlockOptin"],
+        )
+        self._models, self._plan = models, batch_plan(models[0].grid, len(models), limits)
         self._launch, self._shared_bytes = _compiled(self._plan.source, cupy.cuda.Device().id)
 
         count, grid = len(models), models[0].grid
@@ -70,24 +75,6 @@ class ClusterKernel:
 
     def _players(self) -> np.ndarray:
         return self._buffers["player"].get().view(PLAYER)[:, 0]
-
-
-def _choose(models: Sequence[PackedModel], properties: dict[str, Any]) -> Plan:
-    """The widest clusters of which all run at once, while the matrices stay on chip."""
-    most = MOST_BLOCKS if properties["major"] in (9, 10) else 8
-    grid, shared = models[0].grid, properties["sharedMemPerBlockOptin"]
-    plan = plan_for(grid, most, shared)
-    # A cluster lies within one group of multiprocessors, so some are always left over.
-    while len(models) * plan.blocks > 0.85 * properties["multiProcessorCount"] and most > 2:
-        most //= 2
-        try:
-            narrower = plan_for(grid, most, shared)
-        except Unavailable:
-            break
-        if plan.matrices_on_chip and not narrower.matrices_on_chip:
-            break
-        plan = narrower
-    return plan
 
 
 @lru_cache(maxsize=32)

@@ -13,6 +13,15 @@ MOST_WORKERS = 992
 
 
 @dataclass(frozen=True)
+class Limits:
+    """A device's."""
+
+    blocks: int  # in a cluster
+    multiprocessors: int
+    shared_bytes: int  # for a block
+
+
+@dataclass(frozen=True)
 class Plan:
     grid: Grid
     blocks: int
@@ -40,6 +49,23 @@ class Plan:
 
 def source_of(name: str) -> str:
     return files(__package__).joinpath(name).read_text()
+
+
+def batch_plan(grid: Grid, shells: int, limits: Limits) -> Plan:
+    """The widest clusters of which all run at once, but none so narrow as to lose the matrices."""
+    plan = plan_for(grid, limits.blocks, limits.shared_bytes)
+    for blocks in 8, 5, 4, 3, 2:
+        # A cluster lies within one group of multiprocessors, which has 16 to 18 of them.
+        if shells <= limits.multiprocessors // 18 * (16 // plan.blocks):
+            break
+        try:
+            narrower = plan_for(grid, blocks, limits.shared_bytes)
+        except Unavailable:
+            break
+        if plan.matrices_on_chip and not narrower.matrices_on_chip:
+            break
+        plan = narrower
+    return plan
 
 
 def plan_for(grid: Grid, blocks: int, shared_bytes: int) -> Plan:
