@@ -19,6 +19,7 @@ BELOW_STRETCH = 40  # dB under the loudest band of a channel's stretch, where a 
 BELOW_ALL = 80  # and under the loudest of the whole output
 FIRST_PAIRS, MOST_PAIRS = 2, 8  # of runs: one in float64, and one in the reference's own types
 STEADY = 0.05  # of the decibels allowed. If the first runs agree so well, they are enough.
+PARTED = 0.075  # dB between runs of one type, from which on chaos may take each anywhere
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,28 @@ def _levels(runs: list[np.ndarray], decibels: float, counts: np.ndarray) -> Leve
     floor = np.maximum(loudest * 10 ** (-BELOW_STRETCH / 10), least)
     levels = _decibels(np.array(runs) + floor)
     middle = np.where(np.isfinite(levels).all(0), levels.mean(0), np.nan)
-    return Levels(middle, decibels + SPREADS * levels.std(0, ddof=1), floor)
+    return Levels(middle, decibels + SPREADS * _deviations(levels, stretches), floor)
+
+
+def _deviations(levels: np.ndarray, stretches: list[range]) -> np.ndarray:
+    """Chaos has rare moods, which a few runs show in some stretches and miss in others.
+
+    So once a channel's runs have parted, each band has the most that it varies in any stretch.
+    That starts a stretch early, since a kernel that rounds otherwise may part sooner.
+    """
+    own = levels.std(0, ddof=1)
+    short = np.array([stretch != stretches[0] for stretch in stretches], bool)
+    if not short.any():
+        return own
+    # What sets one type's runs apart from the other's is rounding noise, and no chaos.
+    chaos = np.sqrt((levels[::2].var(0, ddof=1) + levels[1::2].var(0, ddof=1)) / 2)[short]
+    chaos = chaos.reshape(-1, len(set(stretches)) - 1, *own.shape[1:])  # [band, stretch, ...]
+    parted = np.logical_or.accumulate((chaos > PARTED).any(0))
+    parted = np.concatenate([parted[1:], parted[-1:]])
+    most = np.where(parted, chaos.max(1, keepdims=True), 0)
+    most[:, -1] = most[:, -1].max(0)  # a run that ends in mid-swing spills into every band
+    own[short] = np.maximum(own[short], most.reshape(own[short].shape))
+    return own
 
 
 def _nudged(rng: np.random.Generator, x: np.ndarray) -> np.ndarray:

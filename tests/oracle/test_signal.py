@@ -135,3 +135,22 @@ def test_the_gate_runs_a_loop_too_long_to_unroll(gate, write):
     assert (results["right"].verdict, results["stops"].verdict) == ("pass", "fail")
     assert "octave-band levels" in report(results["right"])
     assert not results["right"].left_out
+
+
+def test_chaos_with_rare_moods_passes_in_another_order_of_arithmetic():
+    def lorenz(start):
+        def step(state, _):
+            x, y, z = state
+            return state + 0.01 * jnp.stack([10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z]), x
+
+        return jax.lax.scan(step, start, length=4000)[1]
+
+    x, y, z = start = np.random.default_rng(1).uniform(1, 20, (3, 32)).astype(np.float32)
+    right = np.empty((4000, 32), np.float32)
+    for row in right:
+        row[:] = x
+        x, y, z = 0.9 * x + 0.1 * y, 0.99 * y + x * (28 - z) / 100, z * (1 - 0.08 / 3) + x * y / 100
+    assert_matches(right, lorenz, start, tolerance="signal")
+    right[2000:, 5] = 0
+    with pytest.raises(Mismatch, match=r", 5\]"):
+        assert_matches(right, lorenz, start, tolerance="signal")
