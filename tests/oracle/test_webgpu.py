@@ -255,3 +255,13 @@ def test_a_wgpu_subject_is_held_to_a_gpu_and_never_to_cuda(write):
     assert [demand.subject for demand in demands(["cuda"], checks)] == ["triton"]
     ready = Ready("gpu (NVIDIA H100, Vulkan)", True, False)
     assert ready.is_on("gpu") and not ready.is_on("cuda")
+
+
+@pytest.mark.parametrize(
+    ("number", "slots"),
+    [("3u", {(0, 3)}), ("0x3,", {(0, 3)}), ("OUT", {(0, 3)}), ("OUT + 1", set()), ("TWO", set())],
+)
+def test_a_binding_is_guarded_however_its_number_is_spelt(number, slots):
+    source = "const OUT: u32 = 3u; const TWO = 1 + 1; fn f() { const TWO = 5; }"
+    source += f"@group(0) @binding({number}) var<storage, read_write> y: array<f32>;"
+    assert Shader(source).guardable == slots

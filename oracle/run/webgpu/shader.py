@@ -1,7 +1,7 @@
 """The little that must be known of a WGSL source, and the two changes that are made to it."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from .arrays import BAND
 
@@ -9,6 +9,7 @@ Slot = tuple[int, int]  # a group and a binding
 
 _STORAGE = re.compile(r"((?:@\w+\s*\([^()]*\)\s*)+)var\s*<\s*storage\b[^>]*>\s*(\w+)\s*:([^;]+);")
 _LENGTH = re.compile(r"\barrayLength\s*\(\s*&\s*(\w+)\s*((?:\.\s*\w+\s*)?)\)")
+_CONSTANT = re.compile(r"\bconst\s+(\w+)\s*(?::\s*\w+\s*)?=\s*(\w+)\s*;")
 _ELEMENT = re.compile(r"array<(?:atomic<|vec([234])<?)?(?:[fiu]32|[fiu]|(f16|h))>?>")
 
 # Two turns, which the compiler cannot foresee. Past Mesa's cap, every loop makes only one.
@@ -27,10 +28,15 @@ class Shader:
 
     def __init__(self, source: str) -> None:
         self._text = text = _without_comments(source)
+        constants = {  # a function may have its own of the same name
+            name: value
+            for name, value in _CONSTANT.findall(text)
+            if len(re.findall(rf"\bconst\s+{name}\b", text)) == 1
+        }
         self._variables = {
             name: (slot, _stride(kind))
             for attributes, name, kind in _STORAGE.findall(text)
-            if (slot := _slot(attributes))
+            if (slot := _slot(attributes, constants))
         }
         self.loops = bool(re.search(r"\b(for|while|loop)\b", text))
         self.guardable = {slot for slot, _ in self._variables.values()}
@@ -78,9 +84,14 @@ def _closing(text: str, start: int, left: str, right: str) -> int:
     return len(text)
 
 
-def _slot(attributes: str) -> Slot | None:
-    numbers = dict(re.findall(r"@(group|binding)\s*\(\s*(\d+)[iu]?\s*\)", attributes))
-    return (int(numbers["group"]), int(numbers["binding"])) if len(numbers) == 2 else None
+def _slot(attributes: str, constants: Mapping[str, str]) -> Slot | None:
+    """None unless each number is a literal, or the name of one."""
+    words = dict(re.findall(r"@(group|binding)\s*\(\s*(\w+)[\s,]*\)", attributes))
+    try:
+        numbers = {key: int(constants.get(x, x).rstrip("iu"), 0) for key, x in words.items()}
+        return numbers["group"], numbers["binding"]
+    except (KeyError, ValueError):
+        return None
 
 
 def _stride(kind: str) -> int | None:
