@@ -1,5 +1,6 @@
 """From a failed attempt to the failure that is reported."""
 
+import re
 from dataclasses import replace
 
 from oracle.declare.inputs import Scalar
@@ -10,7 +11,7 @@ from oracle.trial import Attempt, Trial
 from .declaration import declaration_hints
 from .inputs import input_hints, tuning_hints
 from .precision import precision_hints
-from .steps import first_wrong, require_resumable
+from .steps import first_wrong, require_resumable, starts_right, wrong_call
 
 _NARROWING = (
     "if the kernel is not meant to take this case, narrow its domain in subject(...): "
@@ -18,9 +19,10 @@ _NARROWING = (
 )
 _REQUIRING = 'if the module is optional, declare it in subject(...): requires=["name"]'
 _RESUMING = (
-    "it is right in one call: look for state that it does not return, or holds in a wider type, "
+    "it passes in one call: look for state that it does not return, or holds in a wider type, "
     "and for anything that counts from the start of a call"
 )
+_UNPARSED = re.compile(r"Shader '.*' parsing error")  # which no narrower domain would mend
 _STALE = "it is right when called first, and wrong after the same buffers have held other values"
 
 
@@ -39,7 +41,7 @@ def explain(
     if problem.kind == "value" and _is_stale(trial, shrunk):
         problem, hints = replace(problem, kind="stale"), [_STALE]
     elif problem.kind == "cut_dependent":  # other sizes are cut elsewhere, so they tell nothing
-        hints = [_RESUMING, *tuning_hints(trial, shrunk)]
+        hints = [_resuming_hint(trial, shrunk), *tuning_hints(trial, shrunk)]
     elif problem.kind == "value" and _is_untouched(trial, shrunk):
         hints = [f"the input {problem.output} is unchanged: it must be written in place"]
     else:
@@ -47,14 +49,15 @@ def explain(
         if problem.kind == "value":
             others = _on_other_values(trial, shrunk, recipe) if recipe else []
             witnesses = [attempt for attempt in (shrunk, found, *others) if attempt.result]
-            hints += precision_hints(
-                trial.check.op.name, witnesses, all(a.failed for a in others[:1])
+            always = all(a.failed for a in others[:1]) and not all(
+                starts_right(trial, attempt) for attempt in witnesses
             )
+            hints += precision_hints(trial.check.op.name, witnesses, always)
         if recipe and not hints:
             hints += input_hints(trial, recipe, shrunk)
         hints += tuning_hints(trial, shrunk)
         hints += declaration_hints(trial, shrunk)
-        if problem.kind == "exception":
+        if problem.kind == "exception" and not _UNPARSED.search(problem.message):
             hints.append(_REQUIRING if "ModuleNotFoundError" in problem.message else _NARROWING)
 
     return replace(
@@ -87,6 +90,15 @@ def as_seen(trial: Trial, attempt: Attempt) -> Failure:
         values={name: str(x[()]) for name, x in case.arrays.items() if not x.ndim},
         cuts=list(attempt.cuts),
     )
+
+
+def _resuming_hint(trial: Trial, attempt: Attempt) -> str:
+    if length := wrong_call(trial, attempt):
+        return (
+            f"a single call with steps={length} is wrong too: look for what depends on the count, "
+            "such as which of two buffers holds the last step"
+        )
+    return _RESUMING
 
 
 def _is_stale(trial: Trial, attempt: Attempt) -> bool:

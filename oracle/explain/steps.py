@@ -1,7 +1,9 @@
 """Experiments that run a stepper on the same inputs for fewer steps."""
 
 import time
+from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 
 from oracle.envelope.evaluate import exact_values
 from oracle.errors import DeclarationError
@@ -46,6 +48,22 @@ def first_wrong(trial: Trial, attempt: Attempt) -> FirstWrong | None:
     return FirstWrong(counts[bad], steps, counts[right] if right >= 0 else 0, fields, later)
 
 
+def wrong_call(trial: Trial, attempt: Attempt) -> int | None:
+    """The length of a call of a cut run that is wrong by itself, as when buffers swap each step."""
+    edges = [0, *attempt.cuts, steps_of(trial.check.op, attempt.case)]
+    lengths = sorted({stop - start for start, stop in pairwise(edges)})
+    return next((n for n in lengths if _wrong_after(trial, _uncut(attempt), n)), None)
+
+
+def starts_right(trial: Trial, attempt: Attempt) -> bool:
+    """Whether a run is right after one step, as a kernel that is merely coarser would not be."""
+    if steps_of(trial.check.op, attempt.case) < 2 or not takes(trial.domain, attempt.case, 1):
+        return False
+    if attempt.problem and (attempt.problem.output or "").startswith("grad:"):
+        return False
+    return _wrong_after(trial, _uncut(attempt), 1) == []
+
+
 def require_resumable(trial: Trial, attempt: Attempt) -> None:
     """No kernel is blamed for a cut that changes what the reference means."""
     op, case, cuts = trial.check.op, attempt.case, attempt.cuts
@@ -71,6 +89,10 @@ def require_resumable(trial: Trial, attempt: Attempt) -> None:
             )
 
 
+def _uncut(attempt: Attempt) -> Attempt:
+    return replace(attempt, cuts=(), problem=Problem("value", ""))
+
+
 def _can_stop_at(trial: Trial, attempt: Attempt, steps: int) -> bool:
     start = max((cut for cut in attempt.cuts if cut < steps), default=0)
     return all(takes(trial.domain, attempt.case, n) for n in {steps, steps - start})
@@ -82,7 +104,7 @@ def _wrong_after(trial: Trial, attempt: Attempt, steps: int) -> list[str] | None
     case, cuts = window(trial.check.op, attempt.case, 0, steps), attempt.cuts
     cuts = tuple(cut for cut in cuts if cut < steps)
     if attempt.cuts and not cuts:
-        return []
+        return _wrong_after(trial, _uncut(attempt), steps)
     is_same_run = steps == steps_of(trial.check.op, attempt.case)
     if is_same_run and attempt.problem.kind == "value":
         result: Results | Problem = attempt.result

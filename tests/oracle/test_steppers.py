@@ -203,3 +203,23 @@ def test_many_inputs_are_wrapped():
     assert max(map(len, lines)) <= WIDTH and len(lines) < 12
     shown = ["x float32[3]", *(f"{name}=0.125" for name in values), "steps=2"]
     assert "   ".join(lines) == "   ".join(shown)
+
+
+def test_hints_for_a_wrong_count_and_for_a_late_fault(gate, lasting_workers):
+    source = """
+@op(inputs={"x": Array("3", range=(1, 2)), "steps": OneOf(2)}, stepper=Stepper("steps"), cases=1)
+def fade(x, steps):
+    return {"x": jax.lax.fori_loop(0, steps, lambda _, x: 0.75 * x, x)}
+
+@fade.subject(framework="numpy")
+def even_only(x, steps):
+    return {"x": x * 0.75 ** (steps - steps % 2)}
+
+@fade.subject(framework="numpy")
+def slips_late(x, steps):
+    return {"x": x * 0.75**steps * (1.0001 if steps > 1 else 1)}
+"""  # fmt: skip
+    found = gate(source)
+    odd, late = found["even_only"].failure, found["slips_late"].failure
+    assert odd.first_wrong.step == 1 and "steps=1 is wrong too" in odd.hints[0]
+    assert late.first_wrong.step == 2 and "float16" not in str(late.hints)
