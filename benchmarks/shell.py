@@ -60,7 +60,7 @@ def main():
         for backend in BACKENDS:
             try:
                 own = Simulation(model, backend=backend, fallback=False)
-                runs[backend] = own.device, partial(second_of, own, None)
+                runs[backend] = own.device_name, partial(second_of, own, None)
             except Unavailable as reason:
                 print(f"{backend} is not run: {reason}")
         peer = None

@@ -25,7 +25,7 @@ def player(model, backend):
     for name in ["cuda", "wgsl_persistent"] if backend == "best" else {backend} - {"jax"}:
         try:
             own = Simulation(model, backend=name, fallback=backend != "best")
-            return f"{own.backend} on {own.device}", lambda steps, own=own: own.run(steps)
+            return f"{own.backend} on {own.device_name}", lambda steps, own=own: own.run(steps)
         except Unavailable:
             if backend != "best":
                 raise
@@ -65,8 +65,8 @@ def main():
     options = parser.parse_args()
     if not 0.1 <= options.seconds <= 3600:
         parser.error("--seconds must be from 0.1 to 3600")
-    if not options.wav.parent.is_dir():
-        parser.error(f"there is no folder {options.wav.parent}")
+    if options.wav.suffix != ".wav" or not options.wav.parent.is_dir():
+        parser.error(f"{options.wav} must be a .wav file, in a folder that exists")
 
     steps = round(options.seconds * RATE)
     strokes = [shell.Stroke(int(share * steps), speed) for share, speed in STROKES]

@@ -1,6 +1,6 @@
 """A struck cymbal, stepped in WGSL or CUDA. It needs NumPy, and wgpu or CuPy.
 
-A model and a state are named tuples or mappings of arrays, with the names in docs/shell.md.
+A model and a state are named tuples or mappings of arrays, as `reference.shell` makes them.
 """
 
 from .errors import BlowUp, Incomplete, Unavailable

@@ -28,7 +28,10 @@ def checked_model(model: Any) -> Arrays:
     }
     own = _converted("model", given, shapes, [*PLACES, "hold_steps", "stroke_start"])
     _require(rows >= 8 and angles >= 3, "a shell needs 8 rows and 3 angles, or more")
-    _require(2 <= unknowns <= MOST_UNKNOWNS, f"a stick has 2 to {MOST_UNKNOWNS} unknowns")
+    _require(
+        2 <= unknowns <= MOST_UNKNOWNS,
+        f"a stick may have 2 to {MOST_UNKNOWNS} unknowns (32 elements), not {unknowns}",
+    )
     _require(3 <= own["strike_row"] < rows - 1, f"strike_row must be from 3 to {rows - 2}")
     _require(0 <= own["pickup_row"] < rows, f"pickup_row must be from 0 to {rows - 1}")
     for name in "strike_angle", "pickup_angle":
@@ -58,6 +61,16 @@ def checked_state(model: Arrays, state: Any | None) -> Arrays:
     _require(not np.signbit(own["peak_displacement"]), "peak_displacement must not be negative")
     moves = own["displacement"].any() or own["spectrum"].any()
     _require(own["active"] or not moves, "a shell that is displaced must have active=1")
+    _require(
+        own["target_speed"] > 0 or not own["phase"], "a stroke's target_speed must be positive"
+    )
+    live = [(own["step"] - back) % 3 for back in (0, 1)]
+    heights = own["displacement"][live].astype(float)
+    error = np.abs(heights - own["spectrum"][live] @ model["fourier"].T.astype(float)).max()
+    _require(
+        error <= 1e-3 * np.abs(heights).max() + 1e-30,
+        "spectrum must be the displacement in the Fourier basis, at this step and the last",
+    )
     return own
 
 

@@ -16,3 +16,6 @@ class BlowUp(FloatingPointError):
         which = "the shell" if shell is None else f"shell {shell}"
         super().__init__(f"{which} blew up at step {step}; strike softer, or raise the sample rate")
         self.step, self.shell = step, shell
+
+    def __reduce__(self) -> tuple[type, tuple[int, int | None]]:
+        return BlowUp, (self.step, self.shell)

@@ -25,7 +25,7 @@ class Kernel(Protocol):
     """It steps one shell or several. `chunk` is the most steps that one `advance` may take."""
 
     chunk: int
-    device: str
+    device_name: str
 
     def load(self, states: Sequence[PackedState]) -> None: ...
 
@@ -47,8 +47,8 @@ class _Shells:
         self._steps: np.ndarray | None = None  # that each has reached; None while that is unknown
 
     @property
-    def device(self) -> str:
-        return self._kernel.device
+    def device_name(self) -> str:
+        return self._kernel.device_name
 
     def _load(self, states: Sequence[Any]) -> None:
         arrays = [checked_state(*pair) for pair in zip(self._arrays, states, strict=True)]
@@ -103,6 +103,8 @@ class Simulation(_Shells):
     ) -> None:
         if backend not in BACKENDS:
             raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
+        if backend == "cuda" and device is not None:
+            raise ValueError("device is for WGSL; CUDA keeps to the device that is current now")
         super().__init__([model], chunk)
         checked_state(self._arrays[0], state)  # before the time that a kernel takes to compile
         try:

@@ -1,6 +1,6 @@
 """All that a step reads and writes, and how physical parameters become it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -75,7 +75,7 @@ class State(NamedTuple):
 
 
 def build_model(
-    strokes: Sequence[Stroke | tuple[int, float]] = (),
+    strokes: Iterable[Stroke | tuple[int, float]] = (),
     shell: Shell = Shell(),  # noqa: B008 - these are frozen
     stick: Stick = Stick(),  # noqa: B008
     contact: Contact = Contact(),  # noqa: B008
@@ -85,6 +85,9 @@ def build_model(
     """In float64. It raises ValueError for parameters that cannot be stable."""
     if not 0 < sample_rate < np.inf:
         raise ValueError(f"sample_rate must be positive, not {sample_rate}")
+    strokes = list(strokes)
+    if any(np.shape(stroke) != (2,) for stroke in strokes):
+        raise ValueError(f"strokes is a list of (start, speed), not {strokes}")
     for start, speed in strokes:
         if not (0 <= start < 2**31 and start == int(start) and 0 < speed < np.inf):
             raise ValueError(f"a stroke needs a whole start and a positive speed: {(start, speed)}")

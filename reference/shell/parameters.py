@@ -90,6 +90,7 @@ class Hand:
 
     def __post_init__(self) -> None:
         _require_numbers(self, "downswing", "upswing", "miss_depth")
+        _require(self.hold_steps < 2**31, "hold_steps must fit in 32 bits")
 
 
 class Stroke(NamedTuple):

@@ -1,5 +1,6 @@
 """One time step, and many."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .hand import move_hand
-from .model import TIP, Model, State, Value
+from .model import TIP, Model, State, Value, at_rest
 from .parameters import FIRST_ROW
 
 PEAK_EVERY = 512  # steps
@@ -33,8 +34,14 @@ def run(model: Model, state: State, steps: int) -> tuple[State, Sound]:
     return jax.lax.scan(lambda state, _: step(model, state), state, length=steps)
 
 
-def simulate(model: Model, state: State, steps: int) -> tuple[State, Sound]:
+def simulate(model: Model, state: State | Mapping[str, Value], steps: int) -> tuple[State, Sound]:
     """`run`, compiled, in the model's own precision. A blow-up raises FloatingPointError."""
+    given = State(**state) if isinstance(state, Mapping) else state
+    state = State(*(np.asarray(x, own.dtype) for x, own in zip(given, at_rest(model), strict=True)))
+    if not 0 <= steps < 2**31 - 2 - int(state.step):
+        raise ValueError(f"it cannot take {steps} steps from step {state.step}")
+    if not state.active and state.displacement.any():
+        raise ValueError("a shell that is displaced must have active=1")
     with jax.enable_x64(model.fourier.dtype == np.float64):
         after, sound = jax.device_get(_compiled_run(model, state, steps))
     finite = np.isfinite(sound).all(axis=0)

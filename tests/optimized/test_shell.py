@@ -39,7 +39,11 @@ def test_a_run_stops_and_resumes_anywhere_with_the_same_bits(backend):
         state = own.state()
     assert_same(state, whole.state())
     np.testing.assert_array_equal(np.concatenate(parts, axis=1), sound)
-    assert state["step"] == 60 and sound.force.any() and sound.acceleration[-1]
+    assert (
+        shell.simulate(model_of(), state, 0)[0].step == 60
+        and sound.force.any()
+        and sound.acceleration[-1]
+    )
 
 
 @pytest.mark.parametrize("backend", EVERY)
@@ -57,7 +61,7 @@ def test_a_blow_up_names_its_step_and_a_state_can_be_loaded_after_it(backend):
     assert own.run(1).force[0] > 0 and own.state()["step"] == 1
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def software():
     wgpu = pytest.importorskip("wgpu")
     for adapter in wgpu.gpu.enumerate_adapters_sync():
@@ -66,12 +70,16 @@ def software():
     return pytest.skip("needs lavapipe")
 
 
+@pytest.mark.parametrize("grid", [(8, 3), (24, 24), (32, 50)])
+def test_one_workgroups_own_chunk_fits_a_drivers_loop_cap(software, grid):
+    own = Simulation(model_of(*grid), backend="wgsl_one_workgroup", device=software)
+    assert len(own.run(own._kernel.chunk).force) > 10
+
+
 def test_past_a_drivers_loop_cap_no_step_is_silently_lost(software):
     own = Simulation(model_of(), backend="wgsl_one_workgroup", device=software)
-    steps = own._kernel.chunk
-    own.run(steps + 1)
     with pytest.raises(Incomplete, match="cut the shader's loops short"):
-        own._kernel.advance(100 * steps)
+        own._kernel.advance(100 * own._kernel.chunk)
 
 
 def test_the_default_serves_where_the_persistent_kernel_cannot_run(software):
@@ -93,6 +101,8 @@ def test_the_default_serves_where_the_persistent_kernel_cannot_run(software):
         ({"stroke_speed": np.zeros(2)}, {}, "positive"),
         ({}, {"phase": 6}, "phase"),
         ({}, {"displacement": np.ones((3, 9, 7))}, "active=1"),
+        ({}, {"displacement": np.ones((3, 9, 7)), "active": 1}, "Fourier basis"),
+        ({}, {"phase": 4}, "target_speed"),
     ],
 )
 def test_a_bad_model_or_state_is_an_error(model, state, words):

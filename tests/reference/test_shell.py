@@ -102,7 +102,7 @@ def test_the_fourier_basis_is_numpys(angles):
 
 
 def test_one_stroke_gives_the_known_values():
-    model = shell.build_model([shell.Stroke(0, 2.0)])
+    model = shell.build_model(zip([0], [2.0], strict=True))
     state, sound = shell.simulate(model, shell.at_rest(model), 1024)
     assert np.flatnonzero(sound.force)[0] == 515 and not sound.acceleration[:515].any()
     struck = state.displacement[1024 % 3, model.strike_row, model.strike_angle]

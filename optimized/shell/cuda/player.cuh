@@ -29,7 +29,8 @@ struct Stroke {
 };
 
 __device__ inline float contact_force(const Model& model, float compression) {
-    return compression > 0 ? model.contact_stiffness * powf(compression, model.contact_exponent) : 0;
+    // NaN must reach the sound.
+    return compression <= 0 ? 0 : model.contact_stiffness * powf(compression, model.contact_exponent);
 }
 
 // `columns` has the four that drive it, and then those of this step's and the last step's matrix.

@@ -28,8 +28,8 @@ struct Model {
     downswing: f32,
     upswing: f32,
     miss_depth: f32,
-    // This chunk:
     parts: u32,
+    // This chunk:
     first_step: u32,
     steps: u32,
     tables: array<f32>,
@@ -37,13 +37,15 @@ struct Model {
 
 const MOST_UNKNOWNS = 65u;
 
+const_assert THREADS >= 3u * MOST_UNKNOWNS; // one for each when the player is copied
+
 struct Player {
     step: i32,
     phase: i32,
     stroke: i32,
     hold: i32,
     in_contact: i32,
-    has_touched: i32,
+    has_touched: i32, // the state's `active`, which WGSL reserves
     hand_velocity: f32,
     target_speed: f32,
     peak_compression: f32,

@@ -4,9 +4,18 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from wgpu import BufferUsage
+from wgpu import BufferUsage, GPUDevice
 
-from .._packing import CONSTANTS, PLAYER, STROKE, Grid, PackedModel, PackedState, padded
+from .._packing import (
+    CONSTANTS,
+    MOST_UNKNOWNS,
+    PLAYER,
+    STROKE,
+    Grid,
+    PackedModel,
+    PackedState,
+    padded,
+)
 from ..errors import Incomplete, Unavailable
 from . import pipeline
 from .source import Sizes, source_for
@@ -23,8 +32,10 @@ class WgslKernel:
     chunk = 2048
 
     def __init__(self, model: PackedModel, device: Any | None) -> None:
-        self._model, self._device = model, device or pipeline.default_device()
-        self.device = self._device.adapter_info["device"]
+        self._model, self._device = model, pipeline.default_device() if device is None else device
+        if not isinstance(self._device, GPUDevice):
+            raise TypeError(f"device must be a wgpu.GPUDevice, not {device!r}")
+        self.device_name = self._device.adapter_info["device"]
         self._is_software = self._device.adapter_info["adapter_type"] == "CPU"
         self._threads, self._parts, self._first_step = 256, model.grid.most_parts, 0
         self._plan()
@@ -77,9 +88,9 @@ class WgslKernel:
 
         _, stalled, *finished = self._read("report", "u4")
         if stalled & 2 or any(count != ticks for count in finished[:workgroups]):
-            raise Incomplete(f"{self.device} cut the shader's loops short")
+            raise Incomplete(f"{self.device_name} cut the shader's loops short")
         if stalled:
-            raise Incomplete(f"{self.device} did not run {workgroups} workgroups side by side")
+            raise Incomplete(f"{self.device_name} did not run {workgroups} workgroups side by side")
         self._first_step += steps
         return self._read("sound", "f4", 8 * steps).reshape(1, steps, 2)
 
@@ -104,7 +115,7 @@ class WgslKernel:
     def _source(self) -> str:
         tile = max(TILE, _tile(self._model.grid, self._parts))
         if 20 * tile + 1024 > self._device.limits["max-compute-workgroup-storage-size"]:
-            raise Unavailable(f"{self.device} has too little workgroup memory for this grid")
+            raise Unavailable(f"{self.device_name} has too little workgroup memory for this grid")
         grid, unknowns = self._model.grid, int(self._model.constants["unknowns"])
         sizes = Sizes(grid.rows, grid.angles, unknowns, self._parts)
         # A software driver would spend longer compiling for each grid than running it.
@@ -150,10 +161,13 @@ class OneWorkgroup(WgslKernel):
         # Over a step, each loop over a tile turns this often, and holds a product's loop or none.
         passes = 1 + -(-_tile(grid, self._parts) // self._threads)
         products = 4 * (padded(grid.angles) // 4 + 2) + 2 * (padded(grid.rows) // 4 + 2)
-        turns = self._parts * passes * (products + 12) + int(self._model.constants["unknowns"]) + 16
+        # A loop in a branch that is not taken costs a turn as well.
+        turns = self._parts * (passes * (products + 12) + 64) + 2 * MOST_UNKNOWNS
         self.chunk = min(self.chunk, LOOP_TURNS // turns - 1)
         if self.chunk < 1:
-            raise Unavailable(f"{self.device} caps a shader's loops below one step of this grid")
+            raise Unavailable(
+                f"{self.device_name} caps a shader's loops below one step of this grid"
+            )
 
     def _launch(self, ticks: int) -> int:
         return self._submit(1)

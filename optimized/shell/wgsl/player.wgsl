@@ -16,7 +16,7 @@ fn strike(step: u32, shell_height: f32) {
     let tip = player.stick[now][unknowns() - 2u];
     let compression = shell_height - tip - model.gap;
     var force = 0.0;
-    if compression > 0.0 {
+    if !(compression <= 0.0) { // also for NaN, which must reach the sound
         force = model.contact_stiffness * pow(compression, model.contact_exponent);
     }
     if lane < unknowns() {
