@@ -54,7 +54,9 @@ def precision_hints(op_name: str, attempts: Sequence[Attempt], always: bool) -> 
             )
             return
 
-    for meaning, entry, settings in _ENTRIES if always else ():
+    # Through a long chain, a narrower type would excuse a lost term as well.
+    is_chain = any(tolerance.rule == "sampled" for tolerance in first.tolerances.values())
+    for meaning, entry, settings in _ENTRIES if always and not is_chain else ():
         if (
             _applies(first, settings)
             and passes(_loosened, settings)
