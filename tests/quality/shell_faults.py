@@ -21,12 +21,14 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) in
     var tick = 0u;
     for (; tick <= last_tick(); tick++) {
         run_tick(part_at(group.x), tick);
+        storageBarrier();
         if lane == 0u {
             // The host fills the mail with ones, so the count starts at -1.
             let goal = ((atomicAdd(&mail.arrived, 1u) + 1u) / parts() + 1u) * parts();
             for (var n = 0u; n < 100000u && atomicLoad(&mail.arrived) + 1u < goal; n++) {}
         }
         workgroupBarrier();
+        storageBarrier();
     }
     note_ticks(group.x, tick);
 }

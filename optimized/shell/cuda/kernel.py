@@ -7,8 +7,7 @@ from typing import Any
 
 import cupy
 import numpy as np
-from cupy.cuda.driver import CUDADriverError
-from cupy.cuda.runtime import CUDARuntimeError
+from cupy.cuda import driver, nvrtc, runtime
 
 from .._packing import PLAYER, STROKE, PackedModel, PackedState
 from ..errors import Incomplete, Unavailable
@@ -25,18 +24,18 @@ class ClusterKernel:
     def __init__(self, models: Sequence[PackedModel]) -> None:
         try:
             self._device = cupy.cuda.Device()
-            properties = cupy.cuda.runtime.getDeviceProperties(self._device.id)
-        except CUDARuntimeError as error:
+            properties = runtime.getDeviceProperties(self._device.id)
+        except runtime.CUDARuntimeError as error:
             raise Unavailable(f"there is no CUDA device ({error})") from None
         self.device_name = properties["name"].decode()
-        if properties["major"] < 9 or cupy.cuda.nvrtc.getVersion() < (12, 8):
+        if properties["major"] < 9 or nvrtc.getVersion() < (12, 8):
             raise Unavailable(f"it needs sm90 and CUDA 12.8, or later; this is {self.device_name}")
         self._allocate(models)
         sizes = properties["multiProcessorCount"], properties["sharedMemPerBlockOptin"]
         # Only a launch tells whether a cluster fits: it may not, on a slice of a device.
         for blocks in MOST_BLOCKS, 8:
             self._plan = batch_plan(models[0].grid, len(models), Limits(blocks, *sizes))
-            with suppress(CUDADriverError):
+            with suppress(driver.CUDADriverError):
                 self._launch(0)
                 return
         raise Unavailable(
@@ -61,7 +60,7 @@ class ClusterKernel:
             with self._device:
                 self._launch(steps)
                 return self._buffers["sound"][:, :steps].get()
-        except (CUDADriverError, CUDARuntimeError) as error:
+        except (driver.CUDADriverError, runtime.CUDARuntimeError) as error:
             raise Incomplete(f"{self.device_name} stopped ({error}); start a new process") from None
 
     def _allocate(self, models: Sequence[PackedModel]) -> None:
@@ -97,7 +96,7 @@ def _compiled(plan: Plan, device: int) -> tuple[Any, int]:
     module.get_function("shared_bytes")((1,), (1,), (size,))
     kernel = module.get_function("step_shells")
     kernel.max_dynamic_shared_size_bytes = size.item()
-    cupy.cuda.driver.funcSetAttribute(kernel.kernel.ptr, _NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+    driver.funcSetAttribute(kernel.kernel.ptr, _NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
     return kernel, size.item()
 
 
