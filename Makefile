@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup vulkan check test lint
+.PHONY: setup vulkan check test test-slow lint
 
 setup: .venv/.installed vulkan
 
@@ -27,8 +27,14 @@ vulkan: .venv/.installed
 check: setup
 	$(BIN)/oracle check
 
+# The tests keep both cores busy already, and a library's idle threads would only spin.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
 test: setup
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST) -m 'not slow'
+
+test-slow: setup
+	$(PYTEST) -m slow
 
 lint: setup
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ import jax
 import pytest
 import torch
 
+from oracle import shrink
 from oracle.declare.targets import find_ops, select
 from oracle.engine import Engine, Settings
 from oracle.engine.engine import concerned
@@ -85,6 +86,12 @@ def gate(tmp_path, write, monkeypatch):
 def lasting_workers(monkeypatch):
     """Replace a worker only after a crash. A new one takes seconds, and only `stale` needs it."""
     monkeypatch.setattr(Trial, "start_afresh", lambda trial: None)
+
+
+@pytest.fixture
+def unshrunk(monkeypatch, lasting_workers):
+    """Report a failure as it was found. To shrink a crash takes a new worker for each try."""
+    monkeypatch.setattr(shrink, "SHRINK_SECONDS", 0)
 
 
 class Found(dict):

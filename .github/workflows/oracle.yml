@@ -82,3 +82,5 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: .ci/run
+      - if: github.event_name == 'schedule'
+        run: make test-slow

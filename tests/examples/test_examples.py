@@ -24,6 +24,7 @@ def test_the_readme_shows_the_real_failure_and_its_command_reproduces_it(cli, tm
     assert again.returncode == 1 and again.stdout.splitlines()[1:4] == shown.splitlines()[1:4]
 
 
+@pytest.mark.slow
 def test_torch_compile_of_swiglu_fails_for_leaving_out_a_rounding(gate):
     results = gate(
         ROOT / "examples/compiled_swiglu.py",
@@ -36,6 +37,7 @@ def test_torch_compile_of_swiglu_fails_for_leaving_out_a_rounding(gate):
     assert "does not round to bfloat16" in results["compiled"].failure.hints[0]
 
 
+@pytest.mark.slow
 def test_a_real_models_activations_pass(python, cli):
     capture = python(ROOT / "examples/capture_activations.py", "real.safetensors")
     if "OSError" in capture.stderr and "huggingface.co" in capture.stderr:

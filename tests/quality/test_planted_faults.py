@@ -135,7 +135,7 @@ def plant(tmp_path):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_the_gate_catches(fault, plant, gate, device, lasting_workers):
+def test_the_gate_catches(fault, plant, gate, device, lasting_workers, unshrunk):
     op, kind, *edit = FAULTS[fault]
     plant(*edit)
     result = gate(f"from oracle.suite import {op}", subjects=["triton"])["triton"]
@@ -144,6 +144,7 @@ def test_the_gate_catches(fault, plant, gate, device, lasting_workers):
     assert "CompilationError" not in result.failure.message
 
 
+@pytest.mark.slow
 def test_the_run_carries_on_past_a_segfault_and_a_hang(gate, device):
     results = gate(
         """

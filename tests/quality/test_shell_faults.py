@@ -4,15 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from oracle import shrink
-
 FAULTS = Path(__file__).with_name("shell_faults.py")
 
 
 @pytest.fixture
-def failure_of(gate, lasting_workers, monkeypatch):
-    monkeypatch.setattr(shrink, "SHRINK_SECONDS", 0)
-
+def failure_of(gate, unshrunk):
     def run(*subjects):
         found = gate(FAULTS, ops=["shell_steps"], subjects=subjects, examples=False)
         assert found.wrong.keys() == set(subjects)
@@ -22,6 +18,7 @@ def failure_of(gate, lasting_workers, monkeypatch):
 
 
 @pytest.mark.wgpu
+@pytest.mark.slow
 def test_each_fault_is_caught_and_its_field_is_named(failure_of):
     fields = {
         "displacement slot": "acceleration",

@@ -181,6 +181,7 @@ def test_an_interruption_leaves_nothing_behind(repo, declaration, tmp_path, endi
         os.kill(int(mark.read_text()), 0)
 
 
+@pytest.mark.slow
 def test_liger_mended_its_layer_norm_in_0_5_4(bisect, python, tmp_path):
     fetch = "-m", "pip", "download", "--no-deps", "--retries=0", "--dest", tmp_path / "wheels"
     if python(*fetch, "liger-kernel==0.5.0").returncode:
