@@ -30,7 +30,9 @@ check: setup
 # The tests keep both cores busy already, and a library's idle threads would only spin.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
+# Where Python may not write bytecode, each of some hundred workers would compile the source anew.
 test: setup
+	$(BIN)/python -m compileall -q oracle reference optimized
 	$(PYTEST) -m 'not slow'
 
 test-slow: setup

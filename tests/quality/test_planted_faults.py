@@ -135,7 +135,7 @@ def plant(tmp_path):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_the_gate_catches(fault, plant, gate, device, lasting_workers, unshrunk):
+def test_the_gate_catches(fault, plant, gate, device, unshrunk):
     op, kind, *edit = FAULTS[fault]
     plant(*edit)
     result = gate(f"from oracle.suite import {op}", subjects=["triton"])["triton"]
