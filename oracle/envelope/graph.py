@@ -24,6 +24,8 @@ MOST_TERMS = 32  # of a longer chain, as in a scan, a parallel form has fewer le
 
 _SUMS = {"add", "add_any", "sub"}
 _LINEAR = {*_SUMS, "neg", "mul", "div", "select_n", "reshape", "broadcast_in_dim"}
+_CARRIERS = {"reshape", "squeeze", "transpose", "rev", "slice", "dynamic_slice", "gather", "pad"}
+_CARRIERS |= {"concatenate", "stack", "split", "unstack", "select_n", "neg"}
 _HERE = str(Path(__file__).parent)
 
 
@@ -40,6 +42,7 @@ class Node:
     traceback: Any = None
     users: list["Node"] = field(default_factory=list, repr=False)
     terms: int = 1  # that it is the sum of, once its brackets are multiplied out
+    summed: int = 1  # terms of the product or reduction whose result it is, moved, masked or scaled
 
     @property
     def source(self) -> str:
@@ -140,4 +143,30 @@ def linked(outputs: Iterable[Node]) -> list[Node]:
         if node.primitive in _LINEAR and is_float(node.dtype):
             counts = [operand.terms for operand in node.operands]
             node.terms = min(sum(counts) if node.primitive in _SUMS else max(counts), MOST_TERMS)
+        if is_float(node.dtype) and node.dtype.itemsize >= 4:  # else its rounding ends the sum
+            node.summed = max(_summed(node), 1)
     return nodes
+
+
+def _summed(node: Node) -> int:
+    inner = max((operand.summed for operand in node.operands), default=1)
+    match node.primitive, node.operands:
+        case "dot_general", (left, _):
+            return math.prod(left.shape[a] for a in node.params["dimension_numbers"][0][0])
+        case "conv_general_dilated", (_, kernel):
+            axes = node.params["dimension_numbers"].rhs_spec[1:]
+            return math.prod(kernel.shape[axis] for axis in axes)
+        case "reduce_sum", (x,):
+            return inner * math.prod(x.shape[axis] for axis in node.params["axes"])
+        case "broadcast_in_dim", (x,) if math.prod(x.shape) == math.prod(node.shape):
+            return inner
+        case "mul" | "div", (x, factor) if _is_mask_or_number(factor):
+            return x.summed
+        case "mul", (factor, x) if _is_mask_or_number(factor):
+            return x.summed
+    return inner if node.primitive in _CARRIERS else 1
+
+
+def _is_mask_or_number(node: Node) -> bool:
+    origin = node.origin(("broadcast_in_dim", "reshape", "convert_element_type"))
+    return origin.dtype == np.bool_ or (origin.primitive == "constant" and not origin.shape)

@@ -9,6 +9,7 @@ from ..interval import NOWHERE, Interval, choose, either, whole_range
 from ..precision import DIVISION_ULPS, FLOAT32, ULP, Step
 from .casts import narrows
 from .rule import Rule, always, computed, on_intervals, widen
+from .sums import carried_error
 
 
 def _is_power_of_two(x: Interval) -> np.ndarray:
@@ -40,6 +41,8 @@ def _add(step: Step, a: Interval, b: Interval) -> Interval:
     # side before they cancel. It may also add each term of one side to the other in turn.
     left, right = (rounds * x.terms * step.fine for x in (step.node.operands * 2)[:2])
     sides = _finite_magnitude(a) * right + _finite_magnitude(b) * left
+    if len(step.node.operands) == 2:
+        sides = sides + rounds * carried_error(step, a, b)
     return step.rounded(total, rounds * (step.unit + step.quotient), sides)
 
 

@@ -41,12 +41,18 @@ def _combining(kind: str, sign: int = 1) -> Rule:
         shape, reach = step.node.shape, Reach(scattered(step.node), indices)
         size = int(np.prod(shape))
         sent = Interval.of(updates) if sign > 0 else -Interval.of(updates)
+        if not reach.open:  # of a padded list, most may be dropped
+            own = next(reach.places())
+            lands = own < size
+            sent = sent.moved(lambda end: np.broadcast_to(end, own.shape)[lands])
+            groups = at_places(np.concatenate([np.arange(size), own[lands]]), shape)
+            return reduce(step, joined([Interval.of(x), sent]), groups)
         # An update that may land elsewhere may also leave this place as it is.
         unsure = hull(sent, Interval.of(identity(function, np.dtype(float))))
         terms, places = [Interval.of(x)], [np.arange(size)]
         for turn, own in enumerate(reach.places()):
             skipped = reach.astray | reach.sure & bool(turn)
-            terms.append(choose(reach.sure, sent, unsure) if reach.open else sent)
+            terms.append(choose(reach.sure, sent, unsure))
             places.append(np.where(skipped, size, own))
         if reach.astray.any():
             lines = at_places(np.where(reach.astray, reach.lines(), size).reshape(-1), shape)

@@ -27,6 +27,18 @@ def _on_grid(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
     return np.abs(steps - np.rint(steps)) <= 2.0**-44 * steps
 
 
+def carried_error(step: Step, a: Interval, b: Interval) -> np.ndarray | float:
+    """For a + b: one side may be the first value of the accumulator that sums the other."""
+    left, right = (step.roundings(x.summed - 1) for x in step.node.operands)
+    if not (left or right):
+        return 0.0
+    a, b = finite_part(a), finite_part(b)
+    grid = 2 * finest_exact_grid(a.magnitude + b.magnitude, step.fine / step.tolerance.slack)
+    is_exact = _on_grid(a.low + a.high, grid) & _on_grid(b.low + b.high, grid)
+    is_exact &= step.node.dtype != np.float64
+    return ~is_exact * step.fine * (a.magnitude * right + b.magnitude * left)
+
+
 def order_error(
     step: Step,
     unit: float,
@@ -91,7 +103,9 @@ def sum_bounds(step: Step, x: Interval, groups: Grouping) -> Interval:
     grid = groups.spread(finest_exact_grid(magnitudes, unit / step.tolerance.slack))
     representable = ~groups.any(~_on_grid(part.low + part.high, 2 * grid))
     radii = (exact.high - exact.low) / 2
-    error = order_error(step, unit, terms, magnitudes, radii, representable)
+    # Where each term is a sum itself, one accumulator may take all of theirs in turn.
+    each = max(x.summed for x in step.node.operands) if step.other_formulas else 1
+    error = order_error(step, unit, terms * float(each), magnitudes, radii, representable)
     result = finished_sum(step, exact, np.where(terms > 1, error, 0), magnitudes)
     if x.finite and not x.nan.any():
         return result
