@@ -15,3 +15,6 @@ ops:
   shell_sound:
     rule: signal
     why: The contact is a small difference of large heights, so rounding moves a long run's phase.
+  # The sparse convolution's sums get the default envelope. Its rulebooks are integers.
+  sparse_conv_rulebook: {rule: exact}
+  sparse_conv_submanifold_rulebook: {rule: exact}

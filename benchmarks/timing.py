@@ -1,6 +1,7 @@
 """Timing calls on a CUDA device, side by side."""
 
 import statistics
+import time
 from collections.abc import Callable, Mapping
 
 import torch
@@ -38,3 +39,35 @@ def median_microseconds(calls: Mapping[str, Callable[[], object]]) -> dict[str, 
         name: 1000 * statistics.median(start.elapsed_time(end) for start, end in pairs)
         for name, pairs in events.items()
     }
+
+
+def wall_microseconds(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    """From a call's start on the host until the device is idle again. The calls take turns."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(ROUNDS):
+        for name, call in calls.items():
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            call()
+            torch.cuda.synchronize()
+            times[name].append(time.perf_counter() - start)
+    return {name: 1e6 * statistics.median(own) for name, own in times.items()}
+
+
+def kernel_microseconds(call: Callable[[], object]) -> dict[str, float]:
+    """What each kernel takes in one call, from torch's profiler: the mean over calls in a row."""
+    call()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(ROUNDS):
+            call()
+        torch.cuda.synchronize()
+    kernels = (e for e in profile.key_averages() if e.device_type == torch.autograd.DeviceType.CUDA)
+    return {kernel.key: kernel.self_device_time_total / ROUNDS for kernel in kernels}
+
+
+def peak_megabytes(call: Callable[[], object]) -> float:
+    """The most device memory that a call holds beyond what was held before, results included."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return (torch.cuda.max_memory_allocated() - before) / 1e6

@@ -37,7 +37,7 @@ def outputs(
     out: Tensor | Sequence[Tensor] | None,
 ) -> Sequence[Tensor]:
     """The tensors that a kernel writes: new ones, or the caller's once they prove to fit."""
-    device = _common_device(inputs)
+    device = common_device(inputs)
     if out is None:
         return [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in wanted.values()]
 
@@ -51,7 +51,7 @@ def outputs(
         if _overlaps_itself(buffer):
             raise ValueError(f"{name} overlaps itself: its strides are {buffer.stride()}")
     tensors = {**inputs, **given}
-    _common_device(tensors)
+    common_device(tensors)
     spans = {name: _span(tensor) for name, tensor in tensors.items()}
     for a, b in (*product(given, inputs), *combinations(given, 2)):
         near = spans[a].start < spans[b].stop and spans[b].start < spans[a].stop
@@ -62,7 +62,7 @@ def outputs(
     return buffers
 
 
-def _common_device(tensors: Mapping[str, Tensor]) -> torch.device:
+def common_device(tensors: Mapping[str, Tensor]) -> torch.device:
     (first, tensor), *others = tensors.items()
     device = tensor.device
     for name, other in others:

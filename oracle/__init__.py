@@ -7,7 +7,7 @@ from .errors import DeclarationError, Mismatch, OracleError
 
 if TYPE_CHECKING:
     from .declare.dims import Dim
-    from .declare.inputs import Array, Derived, Offsets, OneOf, Size
+    from .declare.inputs import Array, Derived, Offsets, OneOf, Size, Values
     from .declare.op import Op, op
     from .declare.outputs import Output, Selection
     from .declare.stepper import Stepper
@@ -30,6 +30,7 @@ __all__ = [
     "Size",
     "Stepper",
     "Subject",
+    "Values",
     "assert_matches",
     "dispatch",
     "op",
@@ -37,7 +38,7 @@ __all__ = [
 
 # Imported on first use, so that `oracle --help` loads neither NumPy nor JAX.
 _HOMES = {
-    **dict.fromkeys(["Array", "Derived", "Offsets", "OneOf", "Size"], ".declare.inputs"),
+    **dict.fromkeys(["Array", "Derived", "Offsets", "OneOf", "Size", "Values"], ".declare.inputs"),
     **dict.fromkeys(["Op", "op"], ".declare.op"),
     **dict.fromkeys(["Output", "Selection"], ".declare.outputs"),
     "Dim": ".declare.dims",

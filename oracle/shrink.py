@@ -11,6 +11,7 @@ from .trial import Attempt, Trial
 
 SHRINK_SECONDS = 30.0
 SMALL = 16  # every size below this is tried
+FEW, REBUILDS = 4, 12  # a built case is tried at so many steps above a least size, with new seeds
 
 
 def shrink(
@@ -31,6 +32,8 @@ def shrink(
         state.drop("values")
         for name, choices in trial.check.op.choices.items():
             state.takes(replace(state.recipe, scalars={**state.recipe.scalars, name: choices[0]}))
+        if state.recipe == before and trial.check.op.builder:
+            state.rebuild()
     return state.recipe, state.attempt
 
 
@@ -70,6 +73,15 @@ class _Shrinker:
         if not self.takes(without(*names)):
             for name in names:
                 self.takes(without(name))
+
+    def rebuild(self) -> None:
+        """What `build` makes of one seed may hold the fault only when large, and another's not."""
+        domain, recipe = self.trial.domain, self.recipe
+        for name in sorted(recipe.dims, key=lambda name: -recipe.dims[name]):
+            size = domain.sizes(name, recipe.scalars)[: FEW + 1][-1]
+            for seed in range(REBUILDS) if size < recipe.dims[name] else ():
+                if self.takes(replace(recipe, dims={**recipe.dims, name: size}, seed=seed)):
+                    return
 
     def lower(self, name: str) -> None:
         def with_size(size: int) -> Recipe:

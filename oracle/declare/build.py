@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Callable, Mapping
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from oracle.dtypes import DTYPES
 from oracle.errors import DeclarationError, describe
 
 from .dims import Dim
-from .inputs import BuiltArray, BuiltScalar, Scalar
+from .inputs import BuiltArray, BuiltScalar, Scalar, Values
 from .shapes import OfSizes, Sizes
 
 Shapes = dict[str, tuple[int, ...]]
@@ -29,7 +30,7 @@ class Builder:
         self._function, self._dims, self._where = function, dims, where
         self._base = self._small_sizes()
         first = self._build(np.random.default_rng(0), self._base)
-        self._shapes = _shapes(first)
+        self._shapes, self._kinds = _shapes(first), _kinds(first)
         self.inputs = {
             name: BuiltArray(value) if name in self._shapes else BuiltScalar()
             for name, value in first.items()
@@ -38,9 +39,11 @@ class Builder:
 
     def __call__(self, rng: np.random.Generator, dims: Mapping[str, int]) -> dict[str, Any]:
         built = self._build(rng, dims)
-        if built.keys() != self.inputs.keys() or _shapes(built).keys() != self._shapes.keys():
+        if (kinds := _kinds(built)) != self._kinds:
+            name = next(n for n in kinds | self._kinds if kinds.get(n) != self._kinds.get(n))
             raise DeclarationError(
-                f"build must give the same arrays and scalars at {dict(dims)} as at {self._base}"
+                f"build must give the same arrays and scalars at {dict(dims)} as at {self._base}, "
+                f"but {name} differs"
             )
         return built
 
@@ -49,10 +52,11 @@ class Builder:
 
         def grown(name: str, dim: str) -> float:
             ratio = dims[dim] / max(self._base[dim], 1)
-            if dim not in self._doubled:
+            if dim not in self._varied:
                 return ratio
-            before, after = (max(math.prod(s[name]), 1) for s in (self._shapes, self._doubled[dim]))
-            return ratio ** max(round(math.log2(after / before)), 0)
+            size, shapes = self._varied[dim]
+            before, after = (max(math.prod(s[name]), 1) for s in (self._shapes, shapes))
+            return ratio ** max(round(math.log(after / before, size / self._base[dim])), 0)
 
         return sum(
             int(math.prod(shape) * math.prod(grown(name, dim) for dim in dims))
@@ -61,13 +65,14 @@ class Builder:
 
     def dims_in(self, arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
         """The dimensions that are the length of some axis."""
-        return {
-            dim: length
-            for dim, doubled in self._doubled.items()
-            for name, shape in self._shapes.items()
-            for before, after, length in zip(shape, doubled[name], arrays[name].shape, strict=False)
-            if (before, after) == (self._base[dim], 2 * self._base[dim])
-        }
+        seen = [({**self._base, dim: n}, shapes) for dim, (n, shapes) in self._varied.items()]
+        seen += [(self._base, self._shapes)]
+        found: dict[str, int] = {}
+        for name, dim in product(self._shapes, self._varied):
+            for axis, length in enumerate(arrays[name].shape):
+                if all(shapes[name][axis : axis + 1] == (sizes[dim],) for sizes, shapes in seen):
+                    found.setdefault(dim, length)
+        return found
 
     def dim_equal_to(self, scalar: str) -> str | None:
         """The dimension whose size that scalar is, if any."""
@@ -81,11 +86,14 @@ class Builder:
         return alike[0] if len(alike) == 1 else None
 
     @cached_property
-    def _doubled(self) -> dict[str, Shapes]:
-        """The shapes when each dimension alone is twice as long, where it may be."""
-        sizes = {dim: {**self._base, dim: 2 * size} for dim, size in self._base.items()}
-        rng = np.random.default_rng(0)
-        return {dim: _shapes(self(rng, own)) for dim, own in sizes.items() if self._admits(own)}
+    def _varied(self) -> dict[str, tuple[int, Shapes]]:
+        """For each dimension that may be twice as long, or else half: that size, and the shapes."""
+        varied = {}
+        for dim, size in self._base.items():
+            for other in filter(None, (2 * size, size // 2)):
+                if dim not in varied and self._admits(sizes := {**self._base, dim: other}):
+                    varied[dim] = other, _shapes(self(np.random.default_rng(0), sizes))
+        return varied
 
     def _small_sizes(self) -> dict[str, int]:
         rng = random.Random(0)
@@ -112,7 +120,7 @@ class Builder:
 
 def _as_input(name: str, value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, Scalar):
+    if isinstance(value, Scalar | Values):
         return value
     if (array := np.asarray(value)).dtype.name not in DTYPES:
         raise DeclarationError(f"{name} is neither a scalar nor an array of real numbers")
@@ -120,4 +128,15 @@ def _as_input(name: str, value: Any) -> Any:
 
 
 def _shapes(built: Mapping[str, Any]) -> Shapes:
-    return {name: value.shape for name, value in built.items() if isinstance(value, np.ndarray)}
+    return {name: value.shape for name, value in built.items() if not isinstance(value, Scalar)}
+
+
+def _kinds(built: Mapping[str, Any]) -> dict[str, Any]:
+    """What may not change from case to case."""
+
+    def kind(value: Any) -> Any:
+        if isinstance(value, Values):
+            return value.spec.dtypes, value.spec.dtype_of, value.spec.range, value.spec.specials
+        return isinstance(value, Scalar)
+
+    return {name: kind(value) for name, value in built.items()}

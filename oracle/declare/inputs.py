@@ -177,14 +177,57 @@ class Size:
         return f"the size {self.size.text}"
 
 
-class BuiltArray:
-    """An array that an op's `build` returns, as it was in one small case."""
+class Values:
+    """What `build` may return in an array's place, for the oracle to fill with hard values.
 
-    def __init__(self, example: np.ndarray) -> None:
-        self.dtype, self.ndim = example.dtype, example.ndim
+    dtypes, dtype_of, range, specials: as for an `Array`, and the same in every case.
+    used: a mask that broadcasts to the shape. The other slots hold NaN.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtypes: Sequence[Any] | None = None,
+        *,
+        dtype_of: str | None = None,
+        range: tuple[float, float] | None = None,
+        specials: Sequence[str] = (),
+        used: np.ndarray | None = None,
+    ) -> None:
+        self.shape = as_tuple(shape)
+        if not all(isinstance(size, int | np.integer) and size >= 0 for size in self.shape):
+            raise DeclarationError(f"the shape of Values is a tuple of sizes, not {shape!r}")
+        self.spec = Array("", dtypes, dtype_of=dtype_of, range=range, specials=specials)
+        if self.spec.bounds:
+            raise DeclarationError(f"the range of Values is two numbers, not {range!r}")
+        self.used = None if used is None else as_mask("used", used, self.shape)
+
+
+def as_mask(who: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
+    mask = np.asarray(given)
+    pairs = zip(reversed(mask.shape), reversed(shape), strict=False)
+    if mask.dtype != bool or mask.ndim > len(shape) or any(a not in (1, b) for a, b in pairs):
+        raise DeclarationError(
+            f"{who} gives {mask.dtype}{list(mask.shape)}, not a bool mask that broadcasts to "
+            f"{list(shape)}"
+        )
+    return np.broadcast_to(mask, shape)
+
+
+class BuiltArray:
+    """An array that an op's `build` returns, as it was in one small case.
+
+    It has a `dtype` of its own, or else `values` says how the oracle fills it.
+    """
+
+    def __init__(self, example: np.ndarray | Values) -> None:
+        self.ndim = len(example.shape)
+        self.values = example.spec if isinstance(example, Values) else None
+        self.dtype = None if isinstance(example, Values) else example.dtype
 
     def __str__(self) -> str:
-        return f"built, {self.dtype} of rank {self.ndim}"
+        dtype = str(self.values).removesuffix("[]") if self.values else self.dtype
+        return f"built, {dtype} of rank {self.ndim}"
 
 
 class BuiltScalar:

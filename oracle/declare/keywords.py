@@ -52,3 +52,9 @@ def known_faults(xfail: Any, device: str | None) -> dict[str, str]:
 
 def _is_list(values: Any) -> bool:
     return isinstance(values, Sequence) and not isinstance(values, str) and len(values) > 0
+
+
+def case_count(cases: Any) -> int | None:
+    if cases is not None and (type(cases) is not int or cases < 1):
+        raise DeclarationError(f"cases is a positive integer, not {cases!r}")
+    return cases

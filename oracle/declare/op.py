@@ -12,8 +12,8 @@ from oracle.errors import DeclarationError, is_users
 from .build import Builder
 from .calls import Backward, Caller, signature_of
 from .dims import Dim
-from .inputs import Array, ArrayInput, Input, OneOf, Shaped, as_tuple, size_names
-from .keywords import known_faults, param_sets, scratch_arrays
+from .inputs import Array, ArrayInput, BuiltArray, Input, OneOf, Shaped, as_tuple, size_names
+from .keywords import case_count, known_faults, param_sets, scratch_arrays
 from .narrowing import narrowed_dtypes, narrowed_layouts
 from .outputs import Output, Selection
 from .results import ANY_COTANGENT
@@ -112,9 +112,7 @@ class Op:
             raise DeclarationError("it takes either inputs or build")
         if not isinstance(outputs, Mapping):
             raise DeclarationError(f"outputs is a dict by name, not {outputs!r}")
-        if cases is not None and (type(cases) is not int or cases < 1):
-            raise DeclarationError(f"cases is a positive integer, not {cases!r}")
-        self.name, self.file, self.gate_cases = name, file, cases
+        self.name, self.file, self.gate_cases = name, file, case_count(cases)
         self.inputs = dict(inputs or {})
         self.choices = {n: s.values for n, s in self.inputs.items() if isinstance(s, OneOf)}
         self.where = OfSizes(where) if where else None
@@ -130,6 +128,9 @@ class Op:
         self.builder = None if build is None else Builder(build, self.dims, self.where)
         self.inputs |= self.builder.inputs if self.builder else {}
         self.arrays = {n: spec for n, spec in self.inputs.items() if isinstance(spec, ArrayInput)}
+        specs = {n: x.values if isinstance(x, BuiltArray) else x for n, x in self.arrays.items()}
+        # The arrays whose values and dtypes the oracle chooses.
+        self.filled = {name: spec for name, spec in specs.items() if isinstance(spec, Array)}
 
         # A subject may rename its parameters, and then takes them in the reference's order.
         order = [*signature_of(reference).parameters, *self.inputs]
@@ -161,11 +162,13 @@ class Op:
         same_bits_as: Subject | str | None = None,
         claims: Sequence[str] = (),
         xfail: str | Mapping[str, str] | None = None,
+        cases: int | None = None,
     ) -> Callable[[Function], Subject]:
         """Declare the decorated function as a kernel to judge against this op.
 
         framework: the kind of array that it takes: "torch", "jax", "numpy", "cupy" or "wgpu".
-        device: where it runs; by default the accelerator if there is one.
+        device: where it runs; by default the accelerator if there is one. Where there is no TPU,
+            a JAX subject on "tpu" runs in Pallas's simulator.
         requires: "gpu", "cuda", an architecture such as "sm90", or modules. Else it is not run.
         dims, dtypes, layouts, supports: a narrower domain than the op's.
         out: parameters through which it is given its outputs' buffers, in the outputs' order.
@@ -179,6 +182,7 @@ class Op:
         same_bits_as: another subject of this op, or its name, whose bits it must give.
         claims: "cuda_graph", if a captured call can be replayed on new values.
         xfail: the reason for a known fault, or reasons by device. The gate fails once it is mended.
+        cases: how many the gate runs, in place of the op's, for a subject that is costly to run.
         """
         file = _declaring_file()
         if not isinstance(grad, bool):
@@ -220,6 +224,7 @@ class Op:
                     same_bits_as=self._name_of(same_bits_as),
                     claims=as_tuple(claims),
                     xfail=known_faults(xfail, device),
+                    gate_cases=case_count(cases) or self.gate_cases,
                     narrowing=tuple(narrowing),
                 )
                 check_subject(self, new)
@@ -254,11 +259,7 @@ class Op:
     @property
     def dtype_choices(self) -> dict[str, tuple[str, ...]]:
         """The dtypes of each array that chooses its own."""
-        return {
-            name: spec.dtypes
-            for name, spec in self.arrays.items()
-            if isinstance(spec, Array) and not spec.dtype_of
-        }
+        return {name: spec.dtypes for name, spec in self.filled.items() if not spec.dtype_of}
 
     @property
     def selections(self) -> dict[str, Selection]:
@@ -266,8 +267,7 @@ class Op:
 
     def dtype_source(self, name: str) -> str:
         """The input whose choice of dtype this one follows."""
-        spec = self.arrays[name]
-        follows = spec.dtype_of if isinstance(spec, Array) else None
+        follows = self.filled[name].dtype_of if name in self.filled else None
         return self.dtype_source(follows) if follows else name
 
     def shapes(self, sizes: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:

@@ -55,6 +55,7 @@ class Subject:
     same_bits_as: str | None
     claims: tuple[str, ...]
     xfail: Mapping[str, str]  # a known fault, by device; "" stands for every device
+    gate_cases: int | None  # if not the whole sweep
     narrowing: tuple[str, ...]  # how its domain differs from the op's, in words
     trusted: bool = False  # it is the op's `agrees_with`, so what is on trial is the reference
 

@@ -134,9 +134,9 @@ def _check_inputs(op: "Op") -> None:
             raise DeclarationError(
                 f"input {name} is {spec!r}, not an Array, OneOf, Offsets, Derived or Size"
             )
-        if isinstance(spec, Array) and spec.dtype_of:
-            arrays = [n for n in earlier if isinstance(op.inputs[n], Array)]
-            require_known(f"Array before {name}, in its dtype_of:", [spec.dtype_of], arrays)
+        if name in op.filled and (source := op.filled[name].dtype_of):
+            arrays = [n for n in earlier if n in op.filled]
+            require_known(f"Array before {name}, in its dtype_of:", [source], arrays)
         if isinstance(spec, Array) and spec.used:
             known = [*op.inputs, *op.dims]
             require_known(f"input or dimension in {name}'s used:", spec.used.required, known)
@@ -157,6 +157,6 @@ def _check_grad(op: "Op") -> None:
 
 
 def _is_always_float(op: "Op", name: str) -> bool:
-    if isinstance(spec := op.arrays[name], BuiltArray):
+    if isinstance(spec := op.arrays[name], BuiltArray) and spec.dtype is not None:
         return is_float(spec.dtype)
     return all(is_float(DTYPES[d]) for d in op.dtype_choices.get(op.dtype_source(name), ()))

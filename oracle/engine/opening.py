@@ -29,7 +29,8 @@ def open_subject(trial: Trial, tally: Tally) -> Ready | None:
 
 def record_setting(result: Result, trial: Trial, ready: Ready) -> None:
     """Once cases have run: the device, the claims that it cannot check, and a known fault on it."""
-    result.device = ready.device + " (Triton interpreter)" * bool(trial.steps)
+    interpreted = trial.steps > 0 and trial.check.subject.framework == "torch"
+    result.device = ready.device + " (Triton interpreter)" * interpreted
     result.unchecked = list(_unchecked(trial, ready, result))
     known = trial.check.subject.xfail
     result.xfail = next((why for device, why in known.items() if ready.is_on(device)), None)

@@ -47,7 +47,7 @@ class SubjectRun:
         self._recipes, self._examples = [], []
         if not settings.files:
             # A known fault that fewer cases miss is not mended.
-            count = trial.check.op.gate_cases
+            count = trial.check.subject.gate_cases
             if settings.cases is not None and not trial.check.subject.xfail:
                 count = settings.cases
             self._recipes = gate_recipes(trial.domain, settings.seed, count)

@@ -118,7 +118,7 @@ def _is_untouched(trial: Trial, attempt: Attempt) -> bool:
 
 def _on_other_values(trial: Trial, shrunk: Attempt, recipe: Recipe) -> list[Attempt]:
     """The kernel at the same shapes, on normal values first."""
-    if trial.check.op.builder:  # it has no families of values
+    if not trial.check.op.filled:  # it has no families of values
         return []
     return [
         trial.follow(replace(recipe, values=dict.fromkeys(shrunk.case.arrays, family)))

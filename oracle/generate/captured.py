@@ -148,11 +148,12 @@ def _require_values(
         array.dtype != np.int32 or np.any(np.diff(array.ravel(), prepend=0) < 0)
     ):
         raise OracleError(f"{name} must be int32, sorted, and not negative")
+    if filled := op.filled.get(name):
+        dtypes = [arrays[filled.dtype_of].dtype.name] if filled.dtype_of else filled.dtypes
+        if array.dtype.name not in dtypes:
+            raise OracleError(f"{name} is {array.dtype}, not {' or '.join(dtypes)}")
     if not isinstance(spec, Array):
         return
-    dtypes = [arrays[spec.dtype_of].dtype.name] if spec.dtype_of else spec.dtypes
-    if array.dtype.name not in dtypes:
-        raise OracleError(f"{name} is {array.dtype}, not {' or '.join(dtypes)}")
     values = array.astype(np.float64)
     used = used_slots(op, name, {**sizes, **arrays})
     # An unused slot may hold anything.

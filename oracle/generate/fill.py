@@ -65,9 +65,9 @@ def adapt(op: Op, subject: Subject, case: Case) -> Case:
 def fill_inputs(op: Op, recipe: Recipe, constants: Sequence[float] = ()) -> Case:
     if op.builder:
         with about(op.name):
-            built = op.builder(_rng(recipe.seed, "build"), recipe.dims)
-        others = {name: value for name, value in built.items() if name not in op.arrays}
-        return Case({name: built[name] for name in op.arrays}, others, dict(recipe.dims))
+            return _filled_in(
+                op, recipe, op.builder(_rng(recipe.seed, "build"), recipe.dims), constants
+            )
     sizes = Sizes({**recipe.dims, **recipe.scalars})
     scalars = dict(recipe.scalars)
     arrays: dict[str, np.ndarray] = {}
@@ -148,6 +148,24 @@ def decoy_for(op: Op, case: Case) -> Mapping[str, np.ndarray]:
     if fitting := next((decoy for decoy in decoys if outline(decoy) == outline(case)), None):
         return fitting.arrays
     return {name: np.roll(a, 1) if is_float(a.dtype) else a for name, a in case.arrays.items()}
+
+
+def _filled_in(
+    op: Op, recipe: Recipe, built: Mapping[str, Any], constants: Sequence[float]
+) -> Case:
+    """What `build` returned, with an array for each of its `Values`."""
+    arrays = {name: built[name] for name in op.arrays}
+    for name, spec in op.filled.items():
+        shape, used = built[name].shape, built[name].used
+        dtype, family = DTYPES[recipe.dtypes[op.dtype_source(name)]], recipe.values.get(name)
+        values = make_values(
+            _rng(recipe.seed, name), spec, shape, dtype, family or "normal", constants
+        )
+        if used is not None and not is_float(dtype):
+            raise DeclarationError(f"{name} has no NaN for its unused slots")
+        arrays[name] = values if used is None else np.where(used, values, np.array(np.nan, dtype))
+    scalars = {name: value for name, value in built.items() if name not in arrays}
+    return Case(arrays, scalars, dict(recipe.dims))
 
 
 def _derive(

@@ -26,13 +26,15 @@ SMALL = (1, 2, 3, 3, 4, 5, 7, 8, 12, 17, 33)
 HANDS = 4  # sets of small shapes. Families share them: each new shape must be traced, and compiled.
 SMALL_VOLUME = 48  # the most that a small case's steps may multiply to
 LONG_SUM = 512
+SHORT = 8  # sizes, of a dimension such as a window's extent
 STRIDED = (3, 4, 5)  # enough rows for the last to lie far away
 
 
 def gate_recipes(domain: Domain, seed: int, count: int | None = None) -> list[Recipe]:
     """The whole sweep, or `count` recipes: spread over the sweep, or it and then random ones."""
     plan = _Plan(domain, random.Random(f"{seed} {domain.op.name}"))
-    sweep = [r for r in (*plan.values(), *plan.layouts(), *plan.edges(), *plan.large()) if r]
+    parts = plan.values(), plan.layouts(), plan.corners(), plan.edges(), plan.large()
+    sweep = [recipe for part in parts for recipe in part if recipe]
     if not sweep and not (domain.subject.dims or domain.subject.supports):
         raise DeclarationError(f"{domain.op.name}: found no sizes that satisfy its dims and where")
     count = len(sweep) + RANDOM_CASES if count is None else count
@@ -46,13 +48,13 @@ def gate_recipes(domain: Domain, seed: int, count: int | None = None) -> list[Re
 def example_recipes(domain: Domain, seed: int) -> list[Recipe]:
     """The op's production sizes. What an example leaves open takes its first declared choice."""
     recipes = []
-    for example in domain.op.examples:
+    for index, example in enumerate(domain.op.examples):
         dims = {name: example[name] for name in domain.op.dims}
         scalars = {name: example.get(name, own[0]) for name, own in domain.op.choices.items()}
         choices = domain.subject.dtypes
         dtypes = {name: dtype_name(example.get(name, own[0])) for name, own in choices.items()}
         if domain.admits(dims, scalars) and all(dtypes[name] in choices[name] for name in choices):
-            recipes.append(Recipe(dims, scalars, dtypes, seed=seed))
+            recipes.append(Recipe(dims, scalars, dtypes, seed=seed + index))
     return recipes
 
 
@@ -87,6 +89,14 @@ class _Plan:
                 [[name] for name in takers] + [takers] * bool(takers), bases, strict=False
             ):
                 yield replace(base, layouts=dict.fromkeys(names, layout), seed=self.seed())
+
+    def corners(self) -> Iterator[Recipe | None]:
+        """The short dimensions long together, with the others tiny: a window's taps multiply."""
+        scalars = {name: own[0] for name, own in self.domain.op.choices.items()}
+        sizes = {name: self.domain.sizes(name, scalars) for name in self.domain.op.dims}
+        short = {name: own for name, own in sizes.items() if 3 < len(own) <= SHORT}
+        for back in 2 * [3, 2, 1] if len(short) > 1 else ():
+            yield self._recipe(self._steps(TINY), {name: own[-back] for name, own in short.items()})
 
     def edges(self) -> Iterator[Recipe | None]:
         """Each dimension's edges with the others tiny, in order of size."""
@@ -141,8 +151,8 @@ class _Plan:
             families += ["integers"] * (size > 32 and (size - 1).bit_count() == 1)
             # A narrow accumulator drifts where many small terms of one sign are added to it.
             families += ["positive"] * (size in longest)
-            # A built case has no families, so more than one would only repeat the size.
-            for family in families[:1] if self.domain.op.builder else families:
+            # With no array to fill, more than one family would only repeat the size.
+            for family in families if self.families else families[:1]:
                 values = {n: family for n, own in self.families.items() if family in own}
                 yield self._recipe(self._steps(TINY), {name: size}, values=values)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oracle.declare.calls import ByName
-from oracle.declare.inputs import Array
+from oracle.declare.inputs import Array, as_mask
 from oracle.declare.op import Op
 from oracle.declare.outputs import Output
 from oracle.dtypes import is_float
@@ -87,10 +87,4 @@ def _mask(
         mask = np.asarray(function(known))
     except Exception as error:
         raise DeclarationError(f"{who} fails: {describe(error)}") from None
-    pairs = zip(reversed(mask.shape), reversed(shape), strict=False)
-    if mask.dtype != bool or mask.ndim > len(shape) or any(a not in (1, b) for a, b in pairs):
-        raise DeclarationError(
-            f"{who} gives {mask.dtype}{list(mask.shape)}, not a bool mask that broadcasts to "
-            f"{list(shape)}"
-        )
-    return np.broadcast_to(mask, shape)
+    return as_mask(who, mask, shape)

@@ -5,7 +5,6 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from oracle.declare.inputs import Array
 from oracle.declare.results import cotangent_key
 
 from .case import Recipe
@@ -23,8 +22,7 @@ class Space:
         self.domain = domain
         self.families = {
             name: index_families(spec) if spec.index_of else families_of(spec)
-            for name, spec in domain.op.arrays.items()
-            if isinstance(spec, Array)
+            for name, spec in domain.op.filled.items()
         }
         strided = [*domain.op.arrays, *domain.subject.out]
         self.layouts = {name: domain.subject.layouts_of(name) for name in strided}

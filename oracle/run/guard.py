@@ -33,10 +33,9 @@ def run_guarded(framework: Framework, op: Op, subject: Subject, job: Job) -> Out
     except SystemExit as error:
         problem = Problem("crash", f"it ends the process: {describe(error)}")
     except Exception as error:
-        kind = framework.classify(error)
-        problem = Problem(
-            kind, "it needs a CUDA device: " * (kind == "unsupported") + describe(error)
-        )
+        problem = Problem(framework.classify(error), describe(error))
+        if reason := framework.lacks(error):
+            problem = Problem("unsupported", f"{reason}: {problem.message}")
     finally:
         framework.release()
     return Outcome(problem=problem, steps=budget.spent())

@@ -14,7 +14,7 @@ from oracle.generate.case import Tuning
 EXCUSES = {
     "missing",  # a device or module that the subject needs
     "declaration",  # the worker cannot load it
-    "unsupported",  # by Triton's interpreter, or by a CPU that stands in for a GPU
+    "unsupported",  # by Triton's interpreter, the TPU simulator, or a CPU that stands in for a GPU
     "refused",  # an unusual layout, or any case by a trusted function
     "out_of_memory",
     "driver_limit",  # a software driver cut a shader's loop short

@@ -9,6 +9,12 @@ from .e4m3 import (
     unpad_token_groups,
 )
 from .shell import shell_sound, shell_steps
+from .sparse import (
+    sparse_conv,
+    sparse_conv_grad,
+    sparse_conv_rulebook,
+    sparse_conv_submanifold_rulebook,
+)
 
 __all__ = [
     "dequantize_e4m3",
@@ -17,6 +23,10 @@ __all__ = [
     "quantize_e4m3",
     "shell_sound",
     "shell_steps",
+    "sparse_conv",
+    "sparse_conv_grad",
+    "sparse_conv_rulebook",
+    "sparse_conv_submanifold_rulebook",
     "swiglu_qdq",
     "unpad_token_groups",
 ]

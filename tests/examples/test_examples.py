@@ -53,3 +53,12 @@ def test_the_cymbal_is_rendered_to_a_sound_and_a_picture(python, tmp_path):
     rate, sound = wavfile.read(tmp_path / "cymbal.wav")
     assert (rate, len(sound), np.abs(sound).max()) == (44100, 4410, 30000) and not sound[:400].any()
     assert (tmp_path / "cymbal.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_sparse_networks_loss_follows_the_dense_ones(python, device):
+    interpreter = {"TRITON_INTERPRET": "1"} if device == "cpu" else {}
+    run = python(ROOT / "examples/train_sparse_network.py", "--steps=8", **interpreter)
+    assert run.returncode == 0, run.stderr
+    _, sparse, dense = np.loadtxt(run.stdout.splitlines()[1:]).T
+    np.testing.assert_allclose(sparse, dense, rtol=1e-4)
+    assert sparse[-1] < sparse[0] / 2

@@ -7,6 +7,7 @@ from oracle.suite import e4m3
 
 E4M3 = [name for name in suite.__all__ if hasattr(e4m3, name)]
 SHELL = [name for name in suite.__all__ if name.startswith("shell")]
+SPARSE = [name for name in suite.__all__ if name.startswith("sparse_conv")]
 
 
 @pytest.fixture
@@ -31,6 +32,23 @@ def test_the_shells_gate_passes(check, device):
         needs_gpu = result["subject"] in ("wgsl_persistent", "cuda")
         assert result["verdict"] == ("not_run" if needs_gpu and device == "cpu" else "pass")
         assert all("production sizes" in note["text"] for note in result["left_out"])
+
+
+@pytest.mark.parametrize("op", SPARSE)
+def test_the_sparse_convolutions_gate_passes(op, check):
+    for result in check("--op", op, "--no-examples", "--subject", "triton"):
+        assert result["verdict"] == "pass" and result["cases"] > 80 and not result["refused"]
+
+
+def test_the_tpu_kernels_gate_passes_in_the_simulator(check):
+    (result,) = check("--subject", "pallas_tpu")
+    assert (result["verdict"], result["device"]) == ("pass", "cpu (simulated TPU)")
+
+
+@pytest.mark.gpu
+def test_the_sparse_convolution_passes_at_production_sizes(check):
+    for result in check("--cases", "1", "--subject", "triton", *(f"--op={op}" for op in SPARSE)):
+        assert result["verdict"] == "pass" and result["cases"] > 2 and not result["left_out"]
 
 
 @pytest.mark.gpu

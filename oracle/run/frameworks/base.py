@@ -92,6 +92,10 @@ class Framework:
         """Poison the memory that a subject allocates for itself."""
         return nullcontext()
 
+    def lacks(self, error: Exception) -> str | None:
+        """Why it cannot run here, if the exception shows that and no fault."""
+        return None
+
     def classify(self, error: Exception) -> str:
         """The kind of problem that an exception shows."""
         return "out_of_memory" if isinstance(error, MemoryError) else "exception"

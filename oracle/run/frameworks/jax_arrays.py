@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from types import ModuleType
 from typing import Any
 
 import jax
 import numpy as np
+from jax._src import hardware_utils
 
 from ..messages import Stop
 from .base import Arrays, Forward, Framework
@@ -14,6 +17,13 @@ from .base import Arrays, Forward, Framework
 class Adapter(Framework):
     def __init__(self, device: str | None) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        self._simulator: ModuleType | None = None
+        if not hardware_utils.num_available_tpu_chips_and_device_id()[0]:
+            # Or libtpu, where it is installed, would spend minutes asking a cloud for one.
+            os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+            if device == "tpu":
+                self._simulator, device = _start_simulator(), "cpu"
+                self.device = "cpu (simulated TPU)"
         try:
             self._device = jax.devices(device)[0]
         except RuntimeError:
@@ -32,6 +42,8 @@ class Adapter(Framework):
         cotangents: Arrays,
         writable: Collection[str],
     ) -> Iterator[tuple[str, Any]]:
+        if self._simulator:
+            self._simulator.expect(sum(x.size for x in inputs.values()))
         wide = jax.enable_x64.value or any(x.dtype == np.float64 for x in inputs.values())
         with jax.enable_x64(wide), jax.default_device(self._device):
             # A copy, since on the CPU JAX would share the buffer that the guard goes on to poison.
@@ -49,7 +61,30 @@ class Adapter(Framework):
             (gradients,) = pull(dict(cotangents))
             yield from ((f"grad:{name}", gradients[name]) for name in grad)
 
+    def watch_allocations(self, poison: int) -> AbstractContextManager[None]:
+        return self._simulator.watched(poison) if self._simulator else nullcontext()
+
+    def lacks(self, error: Exception) -> str | None:
+        if self._simulator and self._simulator.cannot_model(error):
+            return "the TPU simulator cannot run it"
+        if "Only interpret mode is supported on CPU" in str(error):
+            return 'its Pallas kernel needs a GPU, or device="tpu" to be simulated'
+        return None
+
     def classify(self, error: Exception) -> str:
         if "RESOURCE_EXHAUSTED" in str(error):
             return "out_of_memory"
         return "crash" if "CUDA_ERROR" in str(error) else super().classify(error)
+
+
+def _start_simulator() -> ModuleType:
+    jax.config.update("jax_platforms", "cpu")
+    try:
+        from .. import tpu_simulator
+
+        tpu_simulator.install()
+    except (ImportError, AttributeError) as error:
+        raise Stop(
+            "missing", f"JAX {jax.__version__}'s TPU simulator is not known: {error}"
+        ) from None
+    return tpu_simulator

@@ -37,6 +37,14 @@ def _asks_for_cuda(error: Exception) -> bool:
     return bool(re.search(r"\bcuda\b|nvidia driver", f"{error} {line}", re.IGNORECASE))
 
 
+def _make_current(device: torch.device) -> str:
+    """Through its own module, such as torch.cuda or a plug-in's torch.npu. It returns its name."""
+    module: Any = getattr(torch, device.type, None)
+    if hasattr(module, "set_device"):
+        module.set_device(device)
+    return f" ({module.get_device_name(device)})" if hasattr(module, "get_device_name") else ""
+
+
 class _Writable(torch.autograd.Function):
     """A leaf's own memory, as a tensor that autograd lets a subject change in place."""
 
@@ -57,17 +65,19 @@ class Adapter(Framework):
         device = device or ("cuda" if torch.cuda.is_available() and not interpreting else "cpu")
         try:
             self._device = torch.zeros(1, device=device).device
-        except (RuntimeError, AssertionError, ImportError):
-            raise Stop("missing", f"torch has no device {device} here") from None
+        except (RuntimeError, AssertionError, ImportError) as error:
+            why = (
+                re.split(r"\n|\. |Expected one of", str(error))[0]
+                or "no plug-in has added that type"
+            )
+            raise Stop("missing", f"torch has no device {device} here: {why}") from None
         self.device, self.accelerated = self._device.type, self._device.type != "cpu"
+        if self.accelerated:
+            self.device += _make_current(self._device)
         if self._device.type == "cuda":
-            torch.cuda.set_device(self._device)
             self.captures, self._side_stream = not interpreting, torch.cuda.Stream()
             major, minor = torch.cuda.get_device_capability()
-            self.device, self.capability = (
-                f"cuda ({torch.cuda.get_device_name()})",
-                10 * major + minor,
-            )
+            self.capability = 10 * major + minor
         if importlib.util.find_spec("triton") and (interpreting or not self.accelerated):
             from ..interpreter.install import install
 
@@ -158,11 +168,12 @@ class Adapter(Framework):
     def watch_allocations(self, poison: int) -> AbstractContextManager[None]:
         return self._allocations.watched(poison)
 
+    def lacks(self, error: Exception) -> str | None:
+        return "it needs a CUDA device" if self._stands_in and _asks_for_cuda(error) else None
+
     def classify(self, error: Exception) -> str:
         if isinstance(error, torch.OutOfMemoryError):
             return "out_of_memory"
-        if self._stands_in and _asks_for_cuda(error):
-            return "unsupported"
         return "crash" if _DEVICE_FAULT.search(str(error)) else super().classify(error)
 
     def release(self) -> None:

@@ -1,6 +1,7 @@
 """A limit on the interpreter's work in one call of a subject.
 
-Work is counted in steps, the kernel's binary operations, so it is the same on every run.
+Work is counted in steps, the kernel's binary operations, so it is the same on every run. The TPU
+simulator shares the limit, and counts accesses to memory.
 """
 
 from collections.abc import Callable
@@ -50,3 +51,10 @@ def start_program(index: int) -> None:
         raise Stop("over_budget", TOO_MUCH)
     if index:
         on_progress()
+
+
+def allows_a_step(most: int) -> bool:
+    """Count one, where programs are not told apart. `most` holds even where there is no limit."""
+    global _steps
+    _steps += 1
+    return _steps <= min(_limit or most, most)

@@ -1,0 +1,187 @@
+"""The sparse convolution's backward pass, beside spconv-triton's and the floor. Needs a GPU.
+
+    python -m benchmarks.sparse_conv [POINT_FILE] [--copies N] [--json FILE]
+
+Both are first compared with float64. The peer autotunes for about a minute a layer.
+"""
+
+import argparse
+import json
+import statistics
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import spconv_triton.pytorch as spconv
+import torch
+import triton
+from torch import Tensor
+
+from benchmarks import timing
+from benchmarks.scans import LAYERS, sites_of
+from optimized.sparse_conv import Rulebook, rulebook, sparse_conv, submanifold_rulebook
+
+DEVICE = "cuda"
+MOST_ERROR = 1e-3  # of a result's norm. Rounding it to float16 costs 2e-4.
+
+
+class Layer:
+    """One layer's tensors, and each contender's forward pass from the sites on."""
+
+    def __init__(
+        self, sites: Tensor, grid: list[int], stride: int | None, ci: int, co: int
+    ) -> None:
+        self.name = f"{f'stride {stride}' if stride else 'submanifold'}, {ci} to {co}"
+        self._build = (
+            partial(rulebook, sites, grid, 3, stride, 1)
+            if stride
+            else partial(submanifold_rulebook, sites, grid, 3)
+        )
+        self.book = self._build()
+        self.x, self.w, self.g = (
+            torch.randn(shape, dtype=torch.float16, device=DEVICE) / 4
+            for shape in ((len(sites), ci), (3, 3, 3, ci, co), (len(self.book.sites), co))
+        )
+        self.x.requires_grad_(), self.w.requires_grad_()
+        kind = spconv.SparseConv3d if stride else spconv.SubMConv3d
+        self._module = kind(ci, co, 3, stride or 1, 1, bias=False).to(DEVICE).half()
+        self._module.weight.data.copy_(self.w.detach().movedim(-1, 0))
+        self._input = partial(spconv.SparseConvTensor, self.x, sites, grid, int(sites[-1, 0]) + 1)
+
+        # The peer has its output rows in an order of its own.
+        theirs = self._module(self._input()).indices
+        place = torch.cat([theirs, self.book.sites]).unique(dim=0, return_inverse=True)[1]
+        self.their_rows = place[len(theirs) :].argsort()[place[: len(theirs)]]
+        self._their_g = self.g[self.their_rows]
+        self._their_pairs: Any = None
+
+    def ours(self, is_planned: bool) -> tuple[Tensor, Callable[[], tuple[Tensor, ...]]]:
+        """The result, and its backward pass."""
+        y = sparse_conv(self.x, self.w, (self.book if is_planned else self._build()).plan)
+        return y, partial(torch.autograd.grad, y, (self.x, self.w), self.g, retain_graph=True)
+
+    def theirs(self, is_planned: bool) -> tuple[Tensor, Callable[[], tuple[Tensor, ...]]]:
+        build = spconv.ops.get_indice_pairs_implicit_gemm
+
+        def remembered(*arguments: Any, **options: Any) -> Any:
+            self._their_pairs = self._their_pairs or build(*arguments, **options)
+            return self._their_pairs
+
+        with patch.object(spconv.ops, build.__name__, remembered if is_planned else build):
+            y = self._module(self._input()).features
+        varied = self.x, self._module.weight
+        return y, partial(torch.autograd.grad, y, varied, self._their_g, retain_graph=True)
+
+
+def in_float64(x: Tensor, w: Tensor, g: Tensor, book: Rulebook) -> list[Tensor]:
+    x, matrices, g = x.detach().double(), w.detach().double().flatten(0, 2), g.double()
+    y, dx, dw = map(torch.zeros_like, (g, x, matrices))
+    codes, rows = (
+        book.sorted_indices[book.offsets[0] :],
+        torch.repeat_interleave(book.offsets.diff()),
+    )
+    for k, matrix in enumerate(matrices):
+        i, j = codes[codes % 27 == k] // 27, rows[codes % 27 == k]
+        y.index_add_(0, j, x[i] @ matrix)
+        dx.index_add_(0, i, g[j] @ matrix.T)
+        dw[k] = x[i].T @ g[j]
+    return [y, dx, dw.view(w.shape)]
+
+
+def require_right(layer: Layer) -> None:
+    wanted = in_float64(layer.x, layer.w, layer.g, layer.book)
+    y, backward = layer.ours(True)
+    their_y, their_backward = layer.theirs(True)
+    dx, dw = their_backward()
+    found = {
+        "ours": (y, *backward()),
+        "spconv-triton": (their_y[layer.their_rows.argsort()], dx, dw.movedim(0, -1)),
+    }
+    for name, results in found.items():
+        errors = [
+            float((a.detach() - b).norm() / b.norm()) for a, b in zip(results, wanted, strict=True)
+        ]
+        if not all(error < MOST_ERROR for error in errors):
+            raise SystemExit(f"{layer.name}: {name} is off by {errors} in Y, dX and dW")
+
+
+@cache
+def operations_a_microsecond(side: int = 8192) -> float:
+    matrix = torch.randn(side, side, dtype=torch.float16, device=DEVICE)
+    return 2 * side**3 / timing.median_microseconds({"": lambda: matrix @ matrix})[""]
+
+
+def floors(layer: Layer) -> dict[str, float]:
+    """A copy of the operands and results, and the pairs' products at a large matmul's rate."""
+    moved = 2 * layer.x.nbytes + 2 * layer.w.nbytes + layer.g.nbytes
+    pairs = int(layer.book.offsets[-1] - layer.book.offsets[0])
+    return {
+        "bytes": timing.median_microseconds({"": timing.copy_of(moved)})[""],
+        "operations": 4 * pairs * layer.w[0, 0, 0].numel() / operations_a_microsecond(),
+    }
+
+
+def measure(layer: Layer) -> dict[str, Any]:
+    """Each figure for ours, and then for the peer. A step is the forward and the backward pass."""
+    require_right(layer)
+    sides = {"ours": layer.ours, "theirs": layer.theirs}
+
+    def steps(is_planned: bool) -> dict[str, Callable[[], object]]:
+        return {name: lambda side=side: side(is_planned)[1]() for name, side in sides.items()}
+
+    backward = {name: side(True)[1] for name, side in sides.items()}
+    kernels = {name: timing.kernel_microseconds(call) for name, call in backward.items()}
+    planned, fresh = (timing.wall_microseconds(steps(own)) for own in (True, False))
+    figures = {
+        "backward, in kernels (µs)": {name: sum(own.values()) for name, own in kernels.items()},
+        "backward, the whole call (µs)": timing.wall_microseconds(backward),
+        "backward, peak memory (MB)": {n: timing.peak_megabytes(f) for n, f in backward.items()},
+        "step, with a plan (µs)": planned,
+        "rulebook and plan (µs)": {name: fresh[name] - planned[name] for name in sides},
+        "step from the sites, peak memory (MB)": {
+            name: timing.peak_megabytes(call) for name, call in steps(False).items()
+        },
+    }
+    return {"layer": layer.name, "figures": figures, "floors": floors(layer), "kernels": kernels}
+
+
+def show(results: list[dict[str, Any]]) -> None:
+    print("| ours / spconv-triton |", *(f"{r['layer']} |" for r in results), "geometric mean |")
+    print("|---" * (len(results) + 2) + "|")
+    for what in results[0]["figures"]:
+        pairs = [tuple(result["figures"][what].values()) for result in results]
+        mean = statistics.geometric_mean(theirs / ours for ours, theirs in pairs)
+        print(
+            f"| {what} |",
+            *(f"{a:.0f} / {b:.0f} ({b / a:.2f}) |" for a, b in pairs),
+            f"{mean:.2f} |",
+        )
+    for what in results[0]["floors"]:
+        pairs = [(r["floors"][what], sum(r["kernels"]["ours"].values())) for r in results]
+        cells = (f"{floor:.0f} ({ours / floor:.1f}) |" for floor, ours in pairs)
+        print(f"| floor in {what} (µs), and ours over it |", *cells, "|")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("points", type=Path, nargs="?", help="by default, a synthetic scan")
+    parser.add_argument("--copies", type=int, default=8, help="of the scan, in the batch")
+    parser.add_argument("--json", type=Path, help="write every figure, and each kernel's time")
+    arguments = parser.parse_args()
+    sites, grid = sites_of(arguments.points, arguments.copies)
+    if not torch.cuda.is_available():
+        raise SystemExit("this benchmark needs a CUDA device")
+
+    torch.manual_seed(0)
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
+    print(f"{len(sites):,} sites, from {arguments.points or 'a synthetic scan'}")
+    results = [measure(Layer(torch.tensor(sites, device=DEVICE), grid, *own)) for own in LAYERS]
+    show(results)
+    if arguments.json:
+        arguments.json.write_text(json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()

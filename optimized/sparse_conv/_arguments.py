@@ -1,0 +1,23 @@
+"""Checks of the arguments that describe a window and a grid."""
+
+import operator
+from collections.abc import Sequence
+
+import torch
+
+INDICES = (torch.int32, torch.int64)
+
+Triple = tuple[int, int, int]
+PerAxis = int | Sequence[int]
+
+
+def per_axis(name: str, given: PerAxis, least: int) -> Triple:
+    """One integer stands for all three axes."""
+    try:
+        listed = given.tolist() if hasattr(given, "tolist") else given
+        a, b, c = map(operator.index, listed if isinstance(listed, Sequence) else [listed] * 3)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be an integer, or three of them, not {given!r}") from None
+    if min(a, b, c) < least:
+        raise ValueError(f"{name} must be at least {least} on every axis, not {(a, b, c)}")
+    return a, b, c

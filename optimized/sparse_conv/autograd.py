@@ -1,0 +1,88 @@
+"""The convolution and its gradients, as differentiable functions.
+
+The sum of X[i] W[k] G[j]' over all pairs is linear in each of X, W and G. Its derivatives by the
+three are dX, dW and Y, so the gradients of any of these are the other two.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from optimized._arguments import FLOATS, require
+
+from .gather_multiply import gather_multiply
+from .plan import Plan
+from .weight_grad import weight_grad
+
+
+def sparse_conv(
+    features: Tensor, weight: Tensor, plan: Plan, *, allow_tf32: bool = False
+) -> Tensor:
+    """[inputs, Ci] features and a [k0, k1, k2, Ci, Co] weight give [outputs, Co].
+
+    The window is not flipped. Under `torch.autocast`, both are cast to its dtype.
+    """
+    if isinstance(plan, Plan) and torch.is_autocast_enabled(plan.device.type):
+        dtype = torch.get_autocast_dtype(plan.device.type)
+        features, weight = features.to(dtype), weight.to(dtype)
+    _check(plan, features, weight)
+    return _derivative(features, weight, None, plan, allow_tf32)
+
+
+def sparse_conv_grad(
+    features: Tensor, weight: Tensor, grad_out: Tensor, plan: Plan, *, allow_tf32: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The gradients of the features and of the weight, given that of the [outputs, Co] result."""
+    _check(plan, features, weight, grad_out)
+    grad_out = grad_out.contiguous()
+    dw = _derivative(features, None, grad_out, plan, allow_tf32)
+    return _derivative(None, weight, grad_out, plan, allow_tf32), dw
+
+
+def _check(plan: Plan, features: Tensor, weight: Tensor, *grad_out: Tensor) -> None:
+    if not isinstance(plan, Plan):
+        raise TypeError(
+            f"plan must be a Plan, such as a rulebook's .plan, not {type(plan).__name__}"
+        )
+    require("features", features, [plan.inputs, None], FLOATS)
+    require("weight", weight, [*plan.window, features.shape[1], None], [features.dtype])
+    if weight.shape[-2] * weight.shape[-1] >= 2**31:
+        raise ValueError(f"one tap of a weight of shape {list(weight.shape)} is past 2^31 elements")
+    for given in grad_out:
+        require("grad_out", given, [plan.outputs, weight.shape[-1]], [features.dtype])
+    for name, x in zip(
+        ("features", "weight", "grad_out"), (features, weight, *grad_out), strict=False
+    ):
+        if x.device != plan.device:
+            raise ValueError(f"{name} is on {x.device}, but the plan is on {plan.device}")
+
+
+def _derivative(x: Any, w: Any, g: Any, plan: Plan, allow_tf32: bool) -> Tensor:
+    """By the one of the three that is None."""
+    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, w, g)):
+        return _Derivative.apply(x, w, g, plan, allow_tf32)
+    first, second = (t.contiguous() for t in (x, g, w) if t is not None)
+    precision = "tf32" if allow_tf32 else "ieee"
+    with torch.cuda.device(first.get_device()):
+        if w is None:
+            return weight_grad(first, second, plan, precision)
+        return gather_multiply(first, second, plan, x is None, precision)
+
+
+class _Derivative(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Any, w: Any, g: Any, plan: Plan, allow_tf32: bool) -> Tensor:
+        ctx.save_for_backward(x, w, g)
+        ctx.options = plan, allow_tf32
+        return _derivative(x, w, g, plan, allow_tf32)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        x, w, g = (grads[0].contiguous() if t is None else t for t in ctx.saved_tensors)
+        needs = ctx.needs_input_grad
+        # The weight's goes first, so that its partial sums are freed before the larger result.
+        dw = _derivative(x, None, g, *ctx.options) if needs[1] else None
+        dx = _derivative(None, w, g, *ctx.options) if needs[0] else None
+        dg = _derivative(x, w, None, *ctx.options) if needs[2] else None
+        return dx, dw, dg, None, None
