@@ -18,6 +18,7 @@ from .layouts import is_unusual
 from .space import TINY, Space
 
 RANDOM_CASES = 16
+ROOM_FOR_LARGE = 6  # cases
 RANDOM_ELEMENTS = 2**15
 LARGE_ELEMENTS = (2**16, 2**18, 2**20)
 
@@ -33,13 +34,17 @@ STRIDED = (3, 4, 5)  # enough rows for the last to lie far away
 def gate_recipes(domain: Domain, seed: int, count: int | None = None) -> list[Recipe]:
     """The whole sweep, or `count` recipes: spread over the sweep, or it and then random ones."""
     plan = _Plan(domain, random.Random(f"{seed} {domain.op.name}"))
-    parts = plan.values(), plan.layouts(), plan.corners(), plan.edges(), plan.large()
+    parts = plan.values(), plan.layouts(), plan.corners(), plan.edges()
     sweep = [recipe for part in parts for recipe in part if recipe]
+    sweep += (large := [recipe for recipe in plan.large() if recipe])
     if not sweep and not (domain.subject.dims or domain.subject.supports):
         raise DeclarationError(f"{domain.op.name}: found no sizes that satisfy its dims and where")
     count = len(sweep) + RANDOM_CASES if count is None else count
     if count < len(sweep) or not sweep:
-        return [sweep[index * len(sweep) // count] for index in range(min(count, len(sweep)))]
+        few = [sweep[index * len(sweep) // count] for index in range(min(count, len(sweep)))]
+        if count >= ROOM_FOR_LARGE and large and few[-1] not in large:
+            few[-1] = large[0]  # or no case might have several tiles along every axis
+        return few
     while len(sweep) < count:
         sweep.append(plan.anything() or replace(plan.rng.choice(sweep), seed=plan.seed()))
     return sweep

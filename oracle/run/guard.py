@@ -66,6 +66,8 @@ class _Run:
             self._once(self.job.decoys, POISONS[1])
         first, second = (self._once(self.job.values, poison) for poison in POISONS)
         differing = [name for name in first if (first[name] != second[name]).any()]
+        if differing and (cause := self.framework.source_of_poison()):
+            raise Stop(cause.kind, cause.message, differing[0])
         for name in differing:
             self._require_written(name, first[name], second[name])
         if not differing:
@@ -79,8 +81,8 @@ class _Run:
             if (self._once(self.job.values, poison)[name] != before[name]).any():
                 advice = "if atomics reorder a sum, declare deterministic=False"
                 raise Stop("nondeterministic", f"{what} change from run to run; {advice}", name)
-        cause = "memory outside the inputs, or memory that nothing wrote"
-        raise Stop("stray_read", f"{what} depend on {cause}", name)
+        memory = "memory outside the inputs, or memory that nothing wrote"
+        raise Stop("stray_read", f"{what} depend on {memory}", name)
 
     def _once(self, values: Mapping[str, np.ndarray], poison: int) -> Outputs:
         self.stage.load(values, poison)

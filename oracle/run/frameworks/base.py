@@ -10,6 +10,8 @@ import numpy as np
 
 from oracle.dtypes import as_bits, stands_for
 
+from ..messages import Problem
+
 Arrays = Mapping[str, Any]
 Forward = Callable[[Arrays], dict[str, Any]]
 Captured = tuple[dict[str, Any], Callable[[], None]]
@@ -91,6 +93,10 @@ class Framework:
     def watch_allocations(self, poison: int) -> AbstractContextManager[None]:
         """Poison the memory that a subject allocates for itself."""
         return nullcontext()
+
+    def source_of_poison(self) -> Problem | None:
+        """What in the last call is to blame, should its results depend on the poison."""
+        return None
 
     def lacks(self, error: Exception) -> str | None:
         """Why it cannot run here, if the exception shows that and no fault."""

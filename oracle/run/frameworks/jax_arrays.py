@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax._src import hardware_utils
 
-from ..messages import Stop
+from ..messages import Problem, Stop
 from .base import Arrays, Forward, Framework
 
 
@@ -43,7 +43,7 @@ class Adapter(Framework):
         writable: Collection[str],
     ) -> Iterator[tuple[str, Any]]:
         if self._simulator:
-            self._simulator.expect(sum(x.size for x in inputs.values()))
+            self._simulator.call.elements = sum(x.size for x in inputs.values())
         wide = jax.enable_x64.value or any(x.dtype == np.float64 for x in inputs.values())
         with jax.enable_x64(wide), jax.default_device(self._device):
             # A copy, since on the CPU JAX would share the buffer that the guard goes on to poison.
@@ -64,6 +64,9 @@ class Adapter(Framework):
     def watch_allocations(self, poison: int) -> AbstractContextManager[None]:
         return self._simulator.watched(poison) if self._simulator else nullcontext()
 
+    def source_of_poison(self) -> Problem | None:
+        return self._simulator.call.suspect if self._simulator else None
+
     def lacks(self, error: Exception) -> str | None:
         if self._simulator and self._simulator.cannot_model(error):
             return "the TPU simulator cannot run it"
@@ -80,11 +83,11 @@ class Adapter(Framework):
 def _start_simulator() -> ModuleType:
     jax.config.update("jax_platforms", "cpu")
     try:
-        from .. import tpu_simulator
+        from .. import tpu
 
-        tpu_simulator.install()
+        tpu.install()
     except (ImportError, AttributeError) as error:
         raise Stop(
             "missing", f"JAX {jax.__version__}'s TPU simulator is not known: {error}"
         ) from None
-    return tpu_simulator
+    return tpu
