@@ -2,7 +2,8 @@
 
     python -m benchmarks.sparse_conv [POINT_FILE] [--copies N] [--json FILE]
 
-Both are first compared with float64. The peer autotunes for about a minute a layer.
+Both are first compared with float64; a peer that differs is timed all the same. It autotunes for
+about a minute a layer, and keeps what it finds in Triton's cache.
 """
 
 import argparse
@@ -104,7 +105,10 @@ def require_right(layer: Layer) -> None:
             float((a.detach() - b).norm() / b.norm()) for a, b in zip(results, wanted, strict=True)
         ]
         if not all(error < MOST_ERROR for error in errors):
-            raise SystemExit(f"{layer.name}: {name} is off by {errors} in Y, dX and dW")
+            message = f"{layer.name}: {name} is off by {errors} in Y, dX and dW"
+            if name == "ours":
+                raise SystemExit(message)
+            print(message)
 
 
 @cache
@@ -128,20 +132,21 @@ def measure(layer: Layer) -> dict[str, Any]:
     require_right(layer)
     sides = {"ours": layer.ours, "theirs": layer.theirs}
 
-    def steps(is_planned: bool) -> dict[str, Callable[[], object]]:
-        return {name: lambda side=side: side(is_planned)[1]() for name, side in sides.items()}
+    def step(name: str, is_planned: bool) -> object:
+        return sides[name](is_planned)[1]()
 
     backward = {name: side(True)[1] for name, side in sides.items()}
     kernels = {name: timing.kernel_microseconds(call) for name, call in backward.items()}
-    planned, fresh = (timing.wall_microseconds(steps(own)) for own in (True, False))
+    kinds = [(name, is_planned) for name in sides for is_planned in (True, False)]
+    steps = timing.wall_microseconds({kind: partial(step, *kind) for kind in kinds})
     figures = {
         "backward, in kernels (µs)": {name: sum(own.values()) for name, own in kernels.items()},
         "backward, the whole call (µs)": timing.wall_microseconds(backward),
         "backward, peak memory (MB)": {n: timing.peak_megabytes(f) for n, f in backward.items()},
-        "step, with a plan (µs)": planned,
-        "rulebook and plan (µs)": {name: fresh[name] - planned[name] for name in sides},
+        "step, with a plan (µs)": {name: steps[name, True] for name in sides},
+        "rulebook and plan (µs)": {n: steps[n, False] - steps[n, True] for n in sides},
         "step from the sites, peak memory (MB)": {
-            name: timing.peak_megabytes(call) for name, call in steps(False).items()
+            name: timing.peak_megabytes(partial(step, name, False)) for name in sides
         },
     }
     return {"layer": layer.name, "figures": figures, "floors": floors(layer), "kernels": kernels}
@@ -155,7 +160,7 @@ def show(results: list[dict[str, Any]]) -> None:
         mean = statistics.geometric_mean(theirs / ours for ours, theirs in pairs)
         print(
             f"| {what} |",
-            *(f"{a:.0f} / {b:.0f} ({b / a:.2f}) |" for a, b in pairs),
+            *(f"{a:.1f} / {b:.1f} ({b / a:.2f}) |" for a, b in pairs),
             f"{mean:.2f} |",
         )
     for what in results[0]["floors"]:
@@ -177,10 +182,12 @@ def main() -> None:
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
     print(f"{len(sites):,} sites, from {arguments.points or 'a synthetic scan'}")
-    results = [measure(Layer(torch.tensor(sites, device=DEVICE), grid, *own)) for own in LAYERS]
+    results = []
+    for sizes in LAYERS:
+        results.append(measure(Layer(torch.tensor(sites, device=DEVICE), grid, *sizes)))
+        if arguments.json:
+            arguments.json.write_text(json.dumps(results, indent=1))
     show(results)
-    if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=1))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Time many tiles for the sparse convolution's kernels, to choose those in `tile_for`. Needs a GPU.
 
-python -m benchmarks.sparse_conv_tiles [POINT_FILE] [--copies N] [--dtype float16]
+python -m benchmarks.sparse_conv_tiles [POINT_FILE] [--copies N] [--dtype D] [--kernel K]
 """
 
 import argparse
@@ -17,7 +17,6 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from triton.runtime.errors import OutOfResources
 
 from benchmarks.scans import LAYERS, sites_of
 from benchmarks.timing import median_microseconds
@@ -25,6 +24,7 @@ from optimized.sparse_conv import Plan, gather_multiply, rulebook, submanifold_r
 
 DEVICE = "cuda"
 SHOWN = 5
+KERNELS = ("Y", "dX", "dW")
 
 
 def candidates(kernel: str, ci: int, co: int, dtype: torch.dtype) -> list[Any]:
@@ -37,6 +37,7 @@ def candidates(kernel: str, ci: int, co: int, dtype: torch.dtype) -> list[Any]:
         depth, width = (co, ci) if kernel == "dX" else (ci, co)
         present = gather_multiply.tile_for(depth, width, dtype)
         choices |= {"height": (64, 128, 256), "depth": {min(depth, d) for d in (32, 64, 128)}}
+        choices |= {"width": {min(width, w) for w in (64, 128)}}
     varied = (dict(zip(choices, own, strict=True)) for own in itertools.product(*choices.values()))
     return list(dict.fromkeys([present, *(replace(present, **own) for own in varied)]))
 
@@ -60,14 +61,27 @@ def call_with(
     return call
 
 
-def fits(kernel: str, ci: int, co: int, dtype: torch.dtype, tile: Any) -> bool:
+def compiles(kernel: str, ci: int, co: int, dtype: torch.dtype, tile: Any) -> bool:
     """It leaves the kernel in Triton's cache, so many processes can share the compiling."""
     plan = Plan(*(torch.tensor(x, device=DEVICE) for x in ([0], [0, 1])), inputs=1, window=3)
     try:
         call_with(kernel, plan, ci, co, dtype)(tile)
-    except OutOfResources:
+    except Exception:  # mostly for too much shared memory
         return False
     return True
+
+
+def contest(call: Callable[[Any], Tensor], tiles: list[Any]) -> None:
+    """The first tile is the present one."""
+    wanted, right = call(tiles[0]).float(), {}
+    for tile in tiles:
+        if (call(tile) - wanted).norm() < 1e-2 * wanted.norm():
+            right[str(tile)] = partial(call, tile)
+        else:
+            print(f"  WRONG with {tile}")
+    times = median_microseconds(right)
+    for name in [str(tiles[0]), *sorted(times, key=times.__getitem__)[:SHOWN]]:
+        print(f"  {times[name]:7.1f} µs  {name}", flush=True)
 
 
 def main() -> None:
@@ -75,32 +89,31 @@ def main() -> None:
     parser.add_argument("points", type=Path, nargs="?", help="by default, a synthetic scan")
     parser.add_argument("--copies", type=int, default=8, help="of the scan, in the batch")
     parser.add_argument("--dtype", choices=["float16", "bfloat16", "float32"], default="float16")
+    parser.add_argument("--kernel", choices=KERNELS, action="append", help="by default, all")
     arguments = parser.parse_args()
     (listed, grid), dtype = (
         sites_of(arguments.points, arguments.copies),
         getattr(torch, arguments.dtype),
     )
     sites = torch.tensor(listed, device=DEVICE)
-    with ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("spawn")) as pool:
-        for (stride, ci, co), kernel in itertools.product(LAYERS, ("Y", "dX", "dW")):
+    cores = min(len(os.sched_getaffinity(0)), 16)  # each process holds a CUDA context
+    with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
+        for (stride, ci, co), kernel in itertools.product(LAYERS, arguments.kernel or KERNELS):
             tiles = candidates(kernel, ci, co, dtype)
-            tiles = list(
-                itertools.compress(tiles, pool.map(partial(fits, kernel, ci, co, dtype), tiles))
-            )
+            compiled = {own: replace(own, resident=1) if kernel == "dW" else own for own in tiles}
+            distinct = list(set(compiled.values()))
+            outcomes = pool.map(partial(compiles, kernel, ci, co, dtype), distinct)
+            usable = set(itertools.compress(distinct, outcomes))
             book = (
                 rulebook(sites, grid, 3, stride, 1)
                 if stride
                 else submanifold_rulebook(sites, grid, 3)
             )
-            call = call_with(kernel, book.plan, ci, co, dtype)
-            wanted = call(tiles[0]).float()
-            for tile in tiles:
-                if not (call(tile) - wanted).norm() < 1e-2 * wanted.norm():
-                    raise SystemExit(f"{kernel} changes with {tile}")
-            times = median_microseconds({str(tile): partial(call, tile) for tile in tiles})
-            print(f"{kernel}, {ci} to {co}: now {times[str(tiles[0])]:.1f} µs with {tiles[0]}")
-            for name in sorted(times, key=times.__getitem__)[:SHOWN]:
-                print(f"  {times[name]:7.1f} {name}")
+            print(f"{kernel}, {ci} to {co}: the present tile, and the best of {len(tiles)}")
+            contest(
+                call_with(kernel, book.plan, ci, co, dtype),
+                [t for t in tiles if compiled[t] in usable],
+            )
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 
@@ -41,9 +42,9 @@ def median_microseconds(calls: Mapping[str, Callable[[], object]]) -> dict[str, 
     }
 
 
-def wall_microseconds(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+def wall_microseconds(calls: Mapping[Any, Callable[[], object]]) -> dict[Any, float]:
     """From a call's start on the host until the device is idle again. The calls take turns."""
-    times: dict[str, list[float]] = {name: [] for name in calls}
+    times: dict[Any, list[float]] = {name: [] for name in calls}
     for _ in range(ROUNDS):
         for name, call in calls.items():
             torch.cuda.synchronize()

@@ -3,7 +3,7 @@
     python examples/train_sparse_network.py [--steps N]
 
 A submanifold layer and a strided one learn the local density of a wavy sheet of points. With no
-GPU, run it with TRITON_INTERPRET=1.
+GPU, run it with TRITON_INTERPRET=1 and Triton 3.9.
 """
 
 import argparse

@@ -1,9 +1,10 @@
-"""Checks of the arguments that describe a window and a grid."""
+"""The small arguments: windows and grids from a caller, and tables of numbers for a kernel."""
 
 import operator
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 INDICES = (torch.int32, torch.int64)
 
@@ -21,3 +22,8 @@ def per_axis(name: str, given: PerAxis, least: int) -> Triple:
     if min(a, b, c) < least:
         raise ValueError(f"{name} must be at least {least} on every axis, not {(a, b, c)}")
     return a, b, c
+
+
+def upload(numbers: Sequence, device: torch.device, dtype: torch.dtype = torch.int32) -> Tensor:
+    """`torch.tensor(numbers, device=...)` would wait for the device."""
+    return torch.tensor(numbers, dtype=dtype).to(device, non_blocking=True)

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ._arguments import upload
 from .plan import Plan
 
-SIGNATURE_BITS = 62
+SIGNATURE_BITS = 56  # which leaves room for carries
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,10 @@ def schedule(plan: Plan, to_inputs: bool, height: int) -> Schedule:
         else (pairs.output_rows, pairs.input_rows, plan.outputs)
     )
     each_pair = torch.arange(len(targets), device=device)
-    ends = torch.tensor(pairs.bounds[1:], device=device)
-    tap = torch.searchsorted(ends, each_pair, right=True)
+    tap = pairs.taps.int()
 
     signatures = torch.zeros(rows, dtype=torch.int64, device=device)
-    signatures.index_add_(0, targets, torch.tensor(_bits(counts), device=device)[tap])
+    signatures.index_add_(0, targets, upload(_bits(counts), device, torch.int64)[tap])
     order = signatures.argsort(stable=True, descending=True)  # so the longest tiles start first
     place = torch.empty_like(order).scatter_(0, order, torch.arange(rows, device=device))[targets]
 

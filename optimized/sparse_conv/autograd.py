@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from optimized._arguments import FLOATS, require
 
@@ -23,8 +24,10 @@ def sparse_conv(
 
     The window is not flipped. Under `torch.autocast`, both are cast to its dtype.
     """
-    if isinstance(plan, Plan) and torch.is_autocast_enabled(plan.device.type):
-        dtype = torch.get_autocast_dtype(plan.device.type)
+    require("features", features, [None] * 2, FLOATS)
+    require("weight", weight, [None] * 5, FLOATS)
+    if torch.is_autocast_enabled(features.device.type):
+        dtype = torch.get_autocast_dtype(features.device.type)
         features, weight = features.to(dtype), weight.to(dtype)
     _check(plan, features, weight)
     return _derivative(features, weight, None, plan, allow_tf32)
@@ -59,10 +62,18 @@ def _check(plan: Plan, features: Tensor, weight: Tensor, *grad_out: Tensor) -> N
 
 
 def _derivative(x: Any, w: Any, g: Any, plan: Plan, allow_tf32: bool) -> Tensor:
-    """By the one of the three that is None."""
-    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, w, g)):
-        return _Derivative.apply(x, w, g, plan, allow_tf32)
-    first, second = (t.contiguous() for t in (x, g, w) if t is not None)
+    """By the one of the three that is None. It goes through autograd only where it must."""
+    records = torch.is_grad_enabled()
+    for given in x, w, g:
+        if given is not None and (
+            (records and given.requires_grad) or unpack_dual(given).tangent is not None
+        ):
+            return _Derivative.apply(x, w, g, plan, allow_tf32)
+    return _launch(x, w, g, plan, allow_tf32)
+
+
+def _launch(x: Any, w: Any, g: Any, plan: Plan, allow_tf32: bool) -> Tensor:
+    first, second = (t.resolve_neg().contiguous() for t in (x, g, w) if t is not None)
     precision = "tf32" if allow_tf32 else "ieee"
     with torch.cuda.device(first.get_device()):
         if w is None:
@@ -73,16 +84,27 @@ def _derivative(x: Any, w: Any, g: Any, plan: Plan, allow_tf32: bool) -> Tensor:
 class _Derivative(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Any, w: Any, g: Any, plan: Plan, allow_tf32: bool) -> Tensor:
-        ctx.save_for_backward(x, w, g)
-        ctx.options = plan, allow_tf32
-        return _derivative(x, w, g, plan, allow_tf32)
+        three, needs = (x, w, g), ctx.needs_input_grad
+        ctx.missing, ctx.options = [t is None for t in three].index(True), (plan, allow_tf32)
+        # Each of the two is read only for the other's gradient.
+        ctx.save_for_backward(*(t if sum(needs) > needs[n] else None for n, t in enumerate(three)))
+        ctx.save_for_forward(*three)
+        return _launch(x, w, g, plan, allow_tf32)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        x, w, g = (grads[0].contiguous() if t is None else t for t in ctx.saved_tensors)
-        needs = ctx.needs_input_grad
+        three, needs = list(ctx.saved_tensors), ctx.needs_input_grad
+        three[ctx.missing] = grads[0].contiguous()
+        x, w, g = three
         # The weight's goes first, so that its partial sums are freed before the larger result.
         dw = _derivative(x, None, g, *ctx.options) if needs[1] else None
         dx = _derivative(None, w, g, *ctx.options) if needs[0] else None
         dg = _derivative(x, w, None, *ctx.options) if needs[2] else None
         return dx, dw, dg, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Tensor:
+        three = ctx.saved_tensors
+        varied = ([*three[:n], tangents[n], *three[n + 1 :]] for n in range(3) if n != ctx.missing)
+        first, second = (_derivative(x, w, g, *ctx.options) for x, w, g in varied)
+        return first + second

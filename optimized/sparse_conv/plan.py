@@ -22,6 +22,7 @@ class Pairs:
     """A rulebook's live pairs, sorted by tap. Tap k's run from bounds[k] up to bounds[k + 1]."""
 
     input_rows: Tensor
+    taps: Tensor
     output_rows: Tensor
     bounds: list[int]
 
@@ -64,7 +65,8 @@ def _read(sorted_indices: Tensor, offsets: Tensor, inputs: int, taps: int) -> Pa
     start, end = _live_range(offsets, len(sorted_indices))
     codes, device = sorted_indices[start:end], offsets.device
     if start == end:
-        return Pairs(codes.int().clone(), codes.int().clone(), [0] * (taps + 1))
+        none = codes.new_empty(0, dtype=torch.int32)
+        return Pairs(none, none, none, [0] * (taps + 1))
     narrow = torch.int16 if taps < 2**15 else torch.int32  # which sorts in fewer passes
     tap, order = (codes % taps).to(narrow).sort(stable=True)
     bounds = torch.searchsorted(tap, torch.arange(taps + 1, dtype=narrow, device=device))
@@ -78,7 +80,7 @@ def _read(sorted_indices: Tensor, offsets: Tensor, inputs: int, taps: int) -> Pa
     groups = torch.searchsorted(
         offsets.long().contiguous(), order + start, right=True, out_int32=True
     )
-    return Pairs((codes[order] // taps).int(), groups.sub_(1), listed)
+    return Pairs((codes[order] // taps).int(), tap, groups.sub_(1), listed)
 
 
 def _live_range(offsets: Tensor, entries: int) -> tuple[int, int]:

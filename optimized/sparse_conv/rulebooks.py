@@ -11,7 +11,7 @@ from torch import Tensor
 
 from optimized._arguments import common_device, require
 
-from ._arguments import INDICES, PerAxis, Triple, per_axis
+from ._arguments import INDICES, PerAxis, Triple, per_axis, upload
 from .plan import Plan
 
 BLOCK = 1024
@@ -73,7 +73,7 @@ def submanifold_rulebook(sites: Tensor, grid: PerAxis, window: PerAxis) -> Ruleb
     rows, codes = rows.sort(stable=True)
     every_row = torch.arange(len(sites) + 1, dtype=torch.int32, device=sites.device)
     offsets = torch.searchsorted(rows, every_row, out_int32=True)
-    return Rulebook(codes.int(), offsets, sites, geometry.extent, len(sites), window)
+    return Rulebook(codes.int(), offsets, sites.clone(), geometry.extent, len(sites), window)
 
 
 class _Geometry:
@@ -116,7 +116,7 @@ class _Geometry:
         keys = sites.new_empty(count, dtype=self._key_type)
         if count:
             axes = zip(self.window, self._stride, self._padding, self.extent, strict=True)
-            numbers = torch.tensor(list(axes), dtype=torch.int32, device=sites.device)
+            numbers = upload(list(axes), sites.device)
             with torch.cuda.device(sites.get_device()):
                 _keys[(triton.cdiv(count, BLOCK),)](
                     sites.contiguous(), numbers, keys, count, math.prod(self.window), BLOCK

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ._arguments import upload
 from ._channels import in_units, tile_width
 from .plan import Plan
 
@@ -88,8 +89,7 @@ def _slices(plan: Plan, room: int, pairs: int) -> tuple[Tensor, Tensor]:
         for tap, share in enumerate(shares)
         for index in range(share)
     ]
-    firsts = [0, *accumulate(shares)]
-    return tuple(torch.tensor(x, dtype=torch.int32, device=plan.device) for x in (slices, firsts))  # type: ignore[return-value]
+    return upload(slices, plan.device), upload([0, *accumulate(shares)], plan.device)
 
 
 @triton.jit(do_not_specialize=["height_units", "width_units"])

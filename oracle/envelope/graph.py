@@ -149,7 +149,9 @@ def linked(outputs: Iterable[Node]) -> list[Node]:
 
 
 def _summed(node: Node) -> int:
-    inner = max((operand.summed for operand in node.operands), default=1)
+    # Where values are mixed, a short sum must not get the allowance of a long one beside it.
+    mixed = (x for x in node.operands if is_float(x.dtype) and not _is_mask_or_number(x))
+    inner = min((x.summed for x in mixed), default=1)
     match node.primitive, node.operands:
         case "dot_general", (left, _):
             return math.prod(left.shape[a] for a in node.params["dimension_numbers"][0][0])

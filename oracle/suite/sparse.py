@@ -26,6 +26,7 @@ LAYERS = [
     cloud(4096, 3, ci=128, co=128, features="bfloat16"),
     cloud(300, 7, ci=16, co=24, features="float16"),
     cloud(130, 1, ci=1032, co=1100, features="bfloat16"),
+    cloud(65537, 7, ci=1, co=2),  # codes past 2^24, which float32 cannot hold
 ]
 
 

@@ -4,7 +4,7 @@ Each choice is drawn before anything whose size varies, and a cloud's first poin
 how many follow. So a case keeps its character while it shrinks.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,9 @@ from oracle import Values
 FLOATS = ["float32", "float16", "bfloat16"]
 NON_FINITE = ["nan", "inf", "-inf"]
 KINDS = ("strided", "strided", "submanifold", "submanifold", "repeated", "any")
-VAST = 2**20  # cells along each axis, in a grid whose keys need 64 bits
+# Cells in all of a batch's output grids: a few, or just past what a narrow key can tell apart.
+CELLS = (0, 0, 0, 0, 2**25, 1.1 * 2**31, 1.1 * 2**31, 1.1 * 2**32, 2**60)
+MOST_CANDIDATES = 2**22  # of a larger case, only the last rows are in pairs
 
 Case = dict[str, Any]
 
@@ -30,25 +32,30 @@ class Scene:
     keeps_sites: bool  # only positions that are input sites become outputs
 
 
-def scene(rng: np.random.Generator, dims: Any, keeps_sites: bool, repeats: bool) -> Scene:
-    window = np.array([dims.k0, dims.k1, dims.k2])
+def scene(
+    rng: np.random.Generator, points: int, extents: Iterable[int], keeps_sites: bool, repeats: bool
+) -> Scene:
+    window = np.array([*extents])
     stride, padding = rng.choice([1, 1, 2, 2, 2, 3], 3), (rng.random(3) * window).astype(int)
     if keeps_sites:
         stride, padding = np.ones(3, int), window // 2
     margins = rng.integers(0, 3, (2, 3)) * (rng.random() < 0.5)  # or sites touch every face
-    is_vast, batches, is_sorted = rng.random() < 0.25, rng.choice([1, 1, 2, 3]), rng.random() < 0.2
+    cells, is_sorted = rng.choice(CELLS), rng.random() < 0.2
+    first_batch, batches = rng.choice([0, 0, 0, 0, 3, 256]), rng.choice([1, 1, 2, 3])
 
-    positions = _cloud(rng.spawn(1)[0], dims.points, window)
-    batch = rng.spawn(1)[0].integers(0, batches, dims.points)
-    batch[:2] = batch[:1]
+    positions = _cloud(rng.spawn(1)[0], points, window)
+    batch = first_batch + rng.spawn(1)[0].integers(0, batches, points)
+    batch[:2] = first_batch + batches - 1
     sites = np.column_stack([batch, positions - positions.min(0, initial=0) + margins[0]])
     if repeats:
         sites[1::3] = sites[:-1:3]
     grid = np.maximum(sites[:, 1:].max(0, initial=0) + 1 + margins[1], window - 2 * padding)
-    if is_vast:  # in the far corner, with one point at the same place in 32-bit keys
-        sites[:, 1:] += VAST - grid
-        sites[2:3] = sites[:1] - [0, 2**12 * stride[0], 0, 0] if dims.points > 2 else sites[2:3]
-        grid = np.full(3, VAST)
+    if cells:  # the cloud goes to the far corner, but for one point
+        side = int(np.ceil(np.cbrt(cells / (first_batch + batches))))
+        shift = np.maximum(side * stride - grid, 0)
+        sites[:, 1:] += shift
+        sites[2:3, 1:] *= not shift.any()
+        grid = grid + shift
     sites = sites[np.lexsort(sites.T[::-1])] if is_sorted else sites
     return Scene(sites.astype(np.int32), grid, window, stride, padding, keeps_sites)
 
@@ -124,19 +131,20 @@ def gradient_case(
     kind = rng.choice(kinds)
     if kind not in KINDS:
         raise ValueError(f"kinds are among {sorted(set(KINDS))}, not {kinds}")
-    is_disguised, taps = rng.random() < 0.5, dims.k0 * dims.k1 * dims.k2
+    window, taps = (dims.k0, dims.k1, dims.k2), dims.k0 * dims.k1 * dims.k2
+    is_disguised = rng.random() < 0.5
     geometry, disguise = rng.spawn(2)
+    points = min(dims.points, MOST_CANDIDATES // taps)
     if kind == "any":
-        codes, offsets = _any_rulebook(geometry, dims.points, taps)
+        codes, offsets = _any_rulebook(geometry, points, taps)
     else:
-        codes, offsets = rulebook_of(
-            scene(geometry, dims, kind == "submanifold", kind == "repeated")
-        )
+        own = scene(geometry, points, window, kind == "submanifold", kind == "repeated")
+        codes, offsets = rulebook_of(own)
+    codes += (dims.points - points) * taps
     if is_disguised:
         codes, offsets = _disguised(disguise, codes, offsets, dims.points * taps)
 
     i, k = np.divmod(codes[offsets[0] : offsets[-1]], taps)
-    window = dims.k0, dims.k1, dims.k2
     inputs_used = np.bincount(i, minlength=dims.points)[:, None] > 0
     taps_used = np.bincount(k, minlength=taps).reshape(*window, 1, 1) > 0
     outputs_used = np.diff(offsets)[:, None] > 0
@@ -156,13 +164,15 @@ def forward_case(rng: np.random.Generator, dims: Any, **options: Any) -> Case:
 
 
 def strided_sites(rng: np.random.Generator, dims: Any) -> Case:
-    own = scene(rng, dims, keeps_sites=False, repeats=rng.random() < 0.25)
+    own = scene(
+        rng, dims.points, _window(dims).values(), keeps_sites=False, repeats=rng.random() < 0.25
+    )
     arrays = {name: getattr(own, name) for name in ("sites", "grid", "stride", "padding")}
     return {name: x.astype(np.int32) for name, x in arrays.items()} | _window(dims)
 
 
 def submanifold_sites(rng: np.random.Generator, dims: Any) -> Case:
-    own = scene(rng, dims, keeps_sites=True, repeats=False)
+    own = scene(rng, dims.points, _window(dims).values(), keeps_sites=True, repeats=False)
     return {"sites": own.sites, "grid": own.grid.astype(np.int32), **_window(dims)}
 
 

@@ -7,6 +7,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import oracle
 from optimized.sparse_conv import (
@@ -102,10 +103,23 @@ def test_autograd_gives_the_same_bits_and_second_derivatives(layer):
     assert torch.equal(by_g, sparse_conv(u, w, book.plan) + sparse_conv(x, v, book.plan))
 
 
+def test_forward_mode_carries_its_tangents(layer):
+    x, w, _, book = layer()
+    u, v = torch.randn_like(x), torch.randn_like(w)
+    with forward_ad.dual_level():
+        one = sparse_conv(forward_ad.make_dual(x, u), w, book.plan)
+        both = sparse_conv(forward_ad.make_dual(x, u), forward_ad.make_dual(w, v), book.plan)
+        one, both = (forward_ad.unpack_dual(y).tangent for y in (one, both))
+    assert torch.equal(one, sparse_conv(u, w, book.plan))
+    assert torch.equal(both, one + sparse_conv(x, v, book.plan))
+
+
 def test_a_frozen_weight_costs_no_gradient_and_autocast_trains_a_float32_one(layer, device):
     x, w, _, book = layer()
     with patch("optimized.sparse_conv.autograd.weight_grad", side_effect=AssertionError):
-        sparse_conv(x.requires_grad_(), w, book.plan).sum().backward()
+        y = sparse_conv(x.requires_grad_(), w, book.plan)
+        assert y.grad_fn.saved_tensors[0] is None
+        y.sum().backward()
     with torch.autocast(device, torch.bfloat16):
         y = sparse_conv(x, w.requires_grad_(), book.plan)
     y.sum().backward()
@@ -179,6 +193,8 @@ def test_wrong_arguments_say_which(layer):
         sparse_conv_grad(x, w, g[1:], book.plan)
     with pytest.raises(TypeError, match=r"weight must be torch\.float32"):
         sparse_conv(x, w.half(), book.plan)
+    with pytest.raises(TypeError, match="features must be"), torch.autocast(x.device.type):
+        sparse_conv(x.long(), w, book.plan)
     with pytest.raises(TypeError, match=r"a rulebook's \.plan"):
         sparse_conv(x, w, book)
 

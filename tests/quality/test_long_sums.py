@@ -1,5 +1,6 @@
 """One accumulator may take all the terms of a sum of sums. Each element is allowed only its own."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -26,6 +27,15 @@ def test_one_accumulator_passes_and_a_lost_term_does_not(form):
     x = np.random.default_rng(0).choice(np.float32([-3, -1, 1, 3]), (32, 1024))
     with pytest.raises(oracle.Mismatch):
         oracle.assert_matches(in_turn(x.ravel()[1:]), FORMS[form], x)
+
+
+def test_values_beside_a_long_sum_get_none_of_its_allowance():
+    def first_few(x):
+        return jnp.concatenate([x[:64], x.sum()[None]])[:64].sum()
+
+    x = np.full(16384, 0.3, np.float32)
+    with pytest.raises(oracle.Mismatch):
+        oracle.assert_matches(np.asarray(x[:64].sum() * 1.0001), first_few, x)
 
 
 def test_an_accumulator_may_start_from_the_bias():

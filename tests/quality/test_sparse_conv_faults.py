@@ -60,3 +60,35 @@ def test_a_single_wrong_row_in_100_000(gate):
     source = planted("    return", "    dx[99_999::100_000] *= 1.001\n    return")
     failure = gate(source, cases=1, examples=True)["planted"].failure
     assert failure.output == "features_grad" and "[99999, " in failure.message
+
+
+RULEBOOK = """
+from oracle.suite import sparse_conv_rulebook
+
+def declare(name, narrow):
+    @sparse_conv_rulebook.subject(framework="numpy", name=name, layouts=["contiguous"])
+    def _(sites, grid, stride, padding, k0, k1, k2):
+        taps = np.indices((k0, k1, k2)).reshape(3, -1).T
+        extent = (grid + 2 * padding - np.array([k0, k1, k2])) // stride + 1
+        q, rest = np.divmod(sites[:, None, 1:] + padding - taps, stride)
+        live = ((rest == 0) & (q >= 0) & (q < extent)).all(-1).ravel()
+        found = np.column_stack([sites[:, 0].repeat(len(taps)), q.reshape(-1, 3)])
+        keys = np.where(live, found @ np.cumprod([1, *extent[::-1]])[::-1], -1)
+        keys = narrow(keys, extent.prod(), sites[:, 0].max(initial=0) + 1)
+        order = np.argsort(np.maximum(keys, -1), kind="stable").astype("int32")
+        begins = np.flatnonzero(np.diff(np.maximum(keys[order], -1), prepend=-1))
+        offsets, outputs = np.full(len(keys) + 1, len(keys)), np.full_like(found, -1)
+        offsets[: len(begins)], outputs[: len(begins)] = begins, found[order[begins]]
+        return order, offsets, outputs, np.array(len(begins))
+
+declare("right", lambda keys, cells, batches: keys)
+declare("batch forgotten", lambda keys, cells, _: keys.astype("int32") if cells < 2**31 else keys)
+declare("sign forgotten", lambda keys, cells, n: keys.astype("int32") if cells * n < 2**32 else keys)
+declare("float32", lambda keys, cells, n: keys.astype("float32") if cells * n < 2**31 else keys)
+"""
+
+
+@pytest.mark.usefixtures("unshrunk")
+def test_keys_that_are_too_narrow(gate):
+    found = gate(RULEBOOK, subjects=["right", "batch forgotten", "sign forgotten", "float32"])
+    assert found.wrong == dict.fromkeys(["batch forgotten", "sign forgotten", "float32"], "value")

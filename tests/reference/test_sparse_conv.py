@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 
-from oracle.declare.shapes import Sizes
 from oracle.suite.sparse_cases import rulebook_of, scene
 from reference import sparse_conv as reference
 
@@ -148,9 +147,7 @@ def test_a_grid_past_2_to_the_31_cells_changes_nothing():
 def test_the_suites_rulebooks_are_the_references():
     for seed in range(40):
         keeps_sites = seed % 2 == 0
-        own = scene(
-            np.random.default_rng(seed), Sizes(points=9, k0=3, k1=1, k2=5), keeps_sites, False
-        )
+        own = scene(np.random.default_rng(seed), 9, (3, 1, 5), keeps_sites, repeats=False)
         arguments = own.sites, own.grid, (3, 1, 5)
         book = (
             submanifold(*arguments) if keeps_sites else strided(*arguments, own.stride, own.padding)
