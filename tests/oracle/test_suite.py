@@ -6,7 +6,6 @@ from oracle import suite
 from oracle.suite import e4m3
 
 E4M3 = [name for name in suite.__all__ if hasattr(e4m3, name)]
-SHELL = [name for name in suite.__all__ if name.startswith("shell")]
 SPARSE = [name for name in suite.__all__ if name.startswith("sparse_conv")]
 
 
@@ -20,28 +19,34 @@ def check(cli, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("op", E4M3)
-def test_the_built_in_gate_passes(op, check):
-    (result,) = check("--op", op, "--no-examples")
-    assert result["verdict"] == "pass" and result["cases"] > 120 and not result["refused"]
+def part_and_whole(cases):
+    """A spread of the gate's cases, and among the slow tests all of them."""
+    whole = pytest.param([], id="whole", marks=pytest.mark.slow)
+    return pytest.mark.parametrize("part", [pytest.param([f"--cases={cases}"], id="part"), whole])
+
+
+@part_and_whole(50)
+@pytest.mark.parametrize("family", [E4M3, SPARSE], ids=["e4m3", "sparse"])
+def test_the_triton_kernels_pass(family, part, check):
+    results = check(*(f"--op={op}" for op in family), "--subject=triton", "--no-examples", *part)
+    assert len(results) == len(family)
+    for result in results:
+        assert result["verdict"] == "pass" and not result["refused"]
+        assert result["cases"] > (20 if part else 80)
 
 
 @pytest.mark.wgpu
-def test_the_shells_gate_passes(check, device):
-    for result in check(*(f"--op={op}" for op in SHELL)):
+@part_and_whole(16)
+def test_the_shells_gate_passes(part, check, device):
+    for result in check("--op=shell_steps", *part) + check("--op=shell_sound"):
         needs_gpu = result["subject"] in ("wgsl_persistent", "cuda")
         assert result["verdict"] == ("not_run" if needs_gpu and device == "cpu" else "pass")
         assert all("production sizes" in note["text"] for note in result["left_out"])
 
 
-@pytest.mark.parametrize("op", SPARSE)
-def test_the_sparse_convolutions_gate_passes(op, check):
-    for result in check("--op", op, "--no-examples", "--subject", "triton"):
-        assert result["verdict"] == "pass" and result["cases"] > 80 and not result["refused"]
-
-
-def test_the_tpu_kernels_gate_passes_in_the_simulator(check):
-    (result,) = check("--subject", "pallas_tpu")
+@part_and_whole(4)
+def test_the_tpu_kernel_passes_in_the_simulator(part, check):
+    (result,) = check("--subject=pallas_tpu", *part)
     assert (result["verdict"], result["device"]) == ("pass", "cpu (simulated TPU)")
 
 

@@ -15,7 +15,7 @@ from ..interpreter import budget
 from ..messages import Problem
 from .watch import call, cannot_model, give_up, place
 
-MOST_ACCESSES = 10_000  # in any call: the race detector's time grows as their square
+MOST_ACCESSES = 10_000  # in any call: the race detector's time may grow as their square
 TINY = 256  # input elements. Such a case has no budget, so that an endless loop is a hang.
 
 _SHARED_BLOCK = (

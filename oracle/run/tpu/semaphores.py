@@ -15,6 +15,7 @@ def start(original: Any, semaphore: Any, task: Any, core: int) -> None:
     source = to_range(task.__self__.src_transforms)
     if any(isinstance(index, slice) and index.start == index.stop for index in source):
         return
+    call.awaited.add(semaphore)
     with semaphore.cv:
         original(semaphore, task, core)
         if call.poison == POISONS[0]:
@@ -30,6 +31,12 @@ def wait(original: Any, semaphore: Any, value: int, core: int, **options: Any) -
             give_up("hang", f"the wait {where} is for more than its semaphore will ever hold")
     if value:
         original(semaphore, value, core, **options)
+    if semaphore.num_cores == 1 and not (semaphore.read(core) or semaphore.tasks[core]):
+        call.awaited.discard(semaphore)
+        if not call.awaited:  # nothing so far can race any more, so spare the detector its search
+            races: Any = simulator.races
+            races.reads.clear()
+            races.writes.clear()
 
 
 def at_exit(original: Any, *args: Any) -> Any:

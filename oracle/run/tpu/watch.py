@@ -21,6 +21,7 @@ class Call:
     elements: int = 0  # in its inputs
     problems: list[Problem] = field(default_factory=list)
     suspect: Problem | None = None  # a race that is a fault only if a result depends on it
+    awaited: set[Any] = field(default_factory=set)  # the semaphores of the DMAs in flight
 
 
 call = Call()
@@ -28,7 +29,7 @@ call = Call()
 
 @contextmanager
 def watched(poison: int) -> Iterator[None]:
-    call.poison, call.problems, call.suspect = poison, [], None
+    call.poison, call.problems, call.suspect, call.awaited = poison, [], None, set()
     try:
         with chip():
             yield
