@@ -1,0 +1,207 @@
+"""The envelope allows what it says, and no more."""
+
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+from jax import lax
+
+from oracle import DeclarationError
+from oracle.declare.results import cotangent_key
+from oracle.declare.tolerances import Tolerance
+from oracle.envelope.evaluate import envelope, exact_values
+from oracle.envelope.interval import Interval
+from oracle.envelope.tracing import trace
+from oracle.judge.compare import admits
+
+from .values import BF16, fuzzy
+
+E4M3 = np.dtype(ml_dtypes.float8_e4m3fn)
+U = 2.0**-24
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def bounds(function, *arrays, **tolerance):
+    named = {str(index): np.asarray(array) for index, array in enumerate(arrays)}
+    graph = trace(
+        lambda xs: function(*xs.values()), {n: (x.shape, x.dtype) for n, x in named.items()}
+    )
+    return Interval.of(envelope(graph, named, Tolerance(**tolerance))["out"])
+
+
+def f32(*values):
+    return np.array(values, np.float32)
+
+
+def test_an_exact_tie_stays_exact_through_a_power_of_two():
+    found = bounds(lambda x: (x / 4).astype(E4M3), f32(68, 76))
+    assert found.low.tolist() == found.high.tolist() == [16, 20]
+
+
+def test_a_tie_that_rounding_could_tip_allows_both_neighbours():
+    found = bounds(lambda x: (x / 3).astype(E4M3), f32(51))
+    assert (found.low[0], found.high[0]) == (16, 18)
+
+
+def test_an_exact_sum_into_a_cast_keeps_its_tie():
+    found = bounds(lambda a, b: (a + b).astype(BF16), f32(256, 256), f32(1, 3))
+    assert found.low.tolist() == found.high.tolist() == [256, 260]
+
+
+def test_a_16_bit_ops_constant_may_be_kept_wider():
+    x = np.linspace(1, 2, 1025).astype(np.float16)
+    assert bounds(lambda x: x * 0.1, x).contains((x * np.float32(0.1)).astype(np.float16)).all()
+
+
+def test_where_the_reference_overflows_an_ordinary_wrong_value_still_fails():
+    got = f32(np.inf, np.nan, 3.4028235e38, -3)
+    assert admits(bounds(jnp.exp, f32(*[100] * 4)), got).tolist() == [True, True, True, False]
+
+
+def test_small_integers_expose_one_lost_term_in_a_long_sum():
+    x = np.resize(f32(1, -2, 3), 100_000)
+    assert np.ptp([(s := bounds(lambda x: (x * x).sum(), x)).low, s.high]) < 1
+    assert np.ptp([(s := bounds(lambda x: x @ x, x)).low, s.high]) < 1
+
+
+@pytest.mark.parametrize("x", [np.full(5000, 0.7, np.float32), np.full(100, 0.1)])
+def test_a_long_sum_allows_the_worst_order(x):
+    assert bounds(jnp.sum, x).contains(np.cumsum(x)[-1])
+
+
+def test_one_variable_on_both_sides_is_noticed():
+    assert bounds(lambda x: (x - x.mean()) * (x - x.mean()), f32(0.7, 0.7, 0.7)).low.min() >= 0
+    found = bounds(lambda x: jax.nn.softplus(x * 1.1), f32(20))
+    assert found.high - found.low < 1e-4
+
+
+def test_nan_is_tracked_as_certain_or_possible():
+    found = bounds(lambda x: jnp.sqrt(x * 1.1 - 1.1), f32(0, 1, 2, np.nan))
+    assert found.nan.tolist() == [True, True, False, True]
+    assert found.must_be_nan.tolist() == [True, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("entry", "width"),
+    [
+        ({}, 2 * U),
+        ({"slack": 3}, 6 * U),
+        ({"accumulate_bits": 14}, 2 * 2.0**-14),
+        ({"operands": "tf32"}, 2 * 2.0**-10),
+        ({"compute": "bfloat16"}, 3 * 2.0**-8),
+    ],
+)
+def test_an_entry_sets_a_matmuls_allowance(entry, width):
+    found = bounds(jnp.dot, f32(0.7, 1.3), f32(1.9, 0.3), **entry)
+    assert (found.high - found.low) / (found.high + found.low) == pytest.approx(width, rel=0.01)
+
+
+def test_operands_that_tf32_holds_get_no_allowance_from_it():
+    a, b = np.array([[0.7, 1.3], [1.9, 0.3]], np.float16)
+    assert bounds(jnp.dot, a, b, operands="tf32").high == bounds(jnp.dot, a, b).high
+
+
+def test_as_written_drops_the_allowance_for_distributing():
+    assert bounds(lambda x: x - 1000, f32(1000)).high[0] == pytest.approx(2000 * U)
+    assert bounds(lambda x: x - 1000, f32(1000), as_written=True).high[0] == 0
+
+
+def test_exact_values_are_ieee_where_xla_is_not():
+    x = np.concatenate([np.random.default_rng(0).random(99, np.float32), f32(1e-40, -0.0)])
+    graph = trace(lambda named: named["x"] / 448, {"x": (x.shape, x.dtype)})
+    assert exact_values(graph, {"x": x})["out"].tobytes() == (x / np.float32(448)).tobytes()
+
+
+def test_an_unknown_primitive_is_named_with_its_line():
+    with pytest.raises(DeclarationError, match=r"test_allowances.py:\d+: .* primitive `fft`"):
+        bounds(lambda x: jnp.fft.rfft(x).real, f32(1, 2))
+
+
+def gradient_bounds(function, x, **tolerance):
+    graph = trace(lambda named: function(named["x"]), {"x": (x.shape, x.dtype)}, ["x"])
+    ones = {cotangent_key(name): np.ones(*own) for name, own in graph.cotangents.items()}
+    found = Interval.of(envelope(graph, {"x": x, **ones}, Tolerance(**tolerance))["grad:x"])
+    return np.round([found.low, found.high], 4).T.tolist()
+
+
+@pytest.mark.parametrize(
+    "relu", [jax.nn.relu, lambda x: jnp.maximum(fuzzy(x), 0), lambda x: jnp.where(x > 0, x, 0)]
+)
+def test_only_at_a_kink_is_the_gradient_open(relu):
+    assert gradient_bounds(relu, f32(-1, 0, 2)) == [[0, 0], [0, 1], [1, 1]]
+
+
+def test_wheres_that_share_a_test_keep_their_kinks():
+    def shared(x):
+        return (
+            jnp.where(x > 0, x, 0),
+            jnp.where(x > 0, 1.0, 0),
+            jnp.where(x > 0, jnp.ones((2, 1)), 0),
+        )
+
+    assert gradient_bounds(shared, f32(0, 1)) == [[0, 1], [1, 1]]
+
+
+def test_a_value_is_sure_to_reach_its_own_rank():
+    def kept(x):
+        return jnp.stack([(h := fuzzy(x)) >= lax.top_k(h, 2)[0][-1:], h == h.max(), h.min() < h])
+
+    found = bounds(kept, f32(1, 2, 3))
+    assert found.low.tolist() == found.high.tolist() == [[0, 1, 1], [0, 0, 1], [0, 1, 1]]
+    assert bounds(kept, f32(2, 2, 3)).low[0].tolist() == [0, 0, 1]
+
+
+def test_a_count_that_16_bits_cannot_hold_may_be_kept_wider():
+    assert bounds(lambda x: x / 257, np.ones(1, BF16)).contains(1 / 257).all()
+
+
+def test_a_loop_in_a_branch_that_is_not_taken_does_not_run():
+    def guarded(x):
+        return lax.cond(
+            x > 0, lambda: lax.while_loop(lambda y: y < 9, lambda y: 2 * y, x), lambda: x
+        )
+
+    assert [bounds(guarded, np.float32(x)).low for x in (0, 1)] == [0, 16]
+
+
+def test_a_jump_is_no_kink_and_as_written_has_none():
+    assert gradient_bounds(lambda x: jnp.where(x > 1, x, 0), f32(1)) == [[0, 0]]
+    assert gradient_bounds(jax.nn.relu, f32(0), as_written=True) == [[0, 0]]
+
+
+@pytest.mark.parametrize(
+    "largest",
+    [
+        jnp.max,
+        lambda x: lax.top_k(x, 1)[0],
+        lambda x: jax.ops.segment_max(x, jnp.zeros(3, int), 1),
+        lambda x: x[1:2].at[jnp.zeros(2, int)].max(x[::2]),
+        lambda x: lax.reduce_window(x, -np.inf, lax.max, (3,), (1,), "VALID"),
+    ],
+)
+def test_a_maximums_gradient_goes_to_the_winner_or_any_of_a_tie(largest):
+    assert gradient_bounds(lambda x: largest(fuzzy(x)), f32(1, 3, 2)) == [[0, 0], [1, 1], [0, 0]]
+    assert gradient_bounds(largest, f32(3, 3, 2))[:2] == [[0, 1], [0, 1]]
+
+
+def test_an_index_that_rounding_could_tip_reads_both_neighbours_and_no_more():
+    found = bounds(lambda x, table: table[fuzzy(x).astype(int)], f32(2, 2.5), f32(0, 10, 20, 30))
+    assert (found.low.tolist(), found.high.tolist()) == ([10, 20], [20, 20])
+
+
+def test_any_of_several_writes_to_one_place_may_be_the_last():
+    found = bounds(lambda x: jnp.zeros(2).at[jnp.array([0, 0, 1])].set(x), f32(1, 2, 3))
+    assert (found.low.tolist(), found.high.tolist()) == ([1, 3], [2, 3])
+
+
+def test_a_loop_that_may_never_end_is_an_error():
+    with pytest.raises(DeclarationError, match="ever ends"):
+        bounds(lambda x: lax.while_loop(lambda y: y >= 1, fuzzy, fuzzy(x[0])), f32(1))
+
+
+def test_a_number_that_a_jitted_function_is_passed_may_be_kept_wider():
+    x = -np.linspace(1, 2, 129).astype(BF16)
+    found = bounds(lambda x: jax.nn.leaky_relu(x, 0.3), x)
+    assert found.contains((x.astype(np.float32) * np.float32(0.3)).astype(BF16).astype(float)).all()
