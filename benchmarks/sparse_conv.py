@@ -22,7 +22,13 @@ from torch import Tensor
 
 from benchmarks import timing
 from benchmarks.scans import LAYERS, sites_of
-from optimized.sparse_conv import Rulebook, rulebook, sparse_conv, submanifold_rulebook
+from optimized.sparse_conv import (
+    Rulebook,
+    rulebook,
+    sparse_conv,
+    sparse_conv_grad,
+    submanifold_rulebook,
+)
 
 DEVICE = "cuda"
 MOST_ERROR = 1e-3  # of a result's norm. Rounding it to float16 costs 2e-4.
@@ -117,6 +123,19 @@ def operations_a_microsecond(side: int = 8192) -> float:
     return 2 * side**3 / timing.median_microseconds({"": lambda: matrix @ matrix})[""]
 
 
+class Idle(torch.autograd.Function):
+    """A layer whose backward pass only allocates its results."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, w: Tensor, like: Tensor) -> Tensor:
+        ctx.save_for_backward(x, w)
+        return torch.empty_like(like)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> tuple[Tensor | None, ...]:
+        return *map(torch.empty_like, ctx.saved_tensors), None
+
+
 def floors(layer: Layer) -> dict[str, float]:
     """A copy of the operands and results, and the pairs' products at a large matmul's rate."""
     moved = 2 * layer.x.nbytes + 2 * layer.w.nbytes + layer.g.nbytes
@@ -137,11 +156,20 @@ def measure(layer: Layer) -> dict[str, Any]:
 
     backward = {name: side(True)[1] for name, side in sides.items()}
     kernels = {name: timing.kernel_microseconds(call) for name, call in backward.items()}
+    idle = Idle.apply(layer.x, layer.w, layer.g)
+    calls = backward | {
+        "idle": partial(torch.autograd.grad, idle, (layer.x, layer.w), layer.g, retain_graph=True),
+        "direct": partial(
+            sparse_conv_grad, layer.x.detach(), layer.w.detach(), layer.g, layer.book.plan
+        ),
+    }
+    queued, alone = timing.queued_microseconds(calls), timing.wall_microseconds(calls)
     kinds = [(name, is_planned) for name in sides for is_planned in (True, False)]
     steps = timing.wall_microseconds({kind: partial(step, *kind) for kind in kinds})
     figures = {
         "backward, in kernels (µs)": {name: sum(own.values()) for name, own in kernels.items()},
-        "backward, the whole call (µs)": timing.wall_microseconds(backward),
+        "backward, the whole call (µs)": {name: queued[name] for name in sides},
+        "backward, one call on an idle device (µs)": {name: alone[name] for name in sides},
         "backward, peak memory (MB)": {n: timing.peak_megabytes(f) for n, f in backward.items()},
         "step, with a plan (µs)": {name: steps[name, True] for name in sides},
         "rulebook and plan (µs)": {n: steps[n, False] - steps[n, True] for n in sides},
@@ -149,7 +177,12 @@ def measure(layer: Layer) -> dict[str, Any]:
             name: timing.peak_megabytes(partial(step, name, False)) for name in sides
         },
     }
-    return {"layer": layer.name, "figures": figures, "floors": floors(layer), "kernels": kernels}
+    host = {
+        "an empty backward pass": (queued["idle"], alone["idle"]),
+        "`sparse_conv_grad`, with no autograd": (queued["direct"], alone["direct"]),
+    }
+    details = {"floors": floors(layer), "host": host, "kernels": kernels}
+    return {"layer": layer.name, "figures": figures, **details}
 
 
 def show(results: list[dict[str, Any]]) -> None:
@@ -167,6 +200,9 @@ def show(results: list[dict[str, Any]]) -> None:
         pairs = [(r["floors"][what], sum(r["kernels"]["ours"].values())) for r in results]
         cells = (f"{floor:.0f} ({ours / floor:.1f}) |" for floor, ours in pairs)
         print(f"| floor in {what} (µs), and ours over it |", *cells, "|")
+    for what in results[0]["host"]:
+        cells = ("{:.0f}, {:.0f} |".format(*result["host"][what]) for result in results)
+        print(f"| {what}: whole call, and on an idle device (µs) |", *cells, "|")
 
 
 def main() -> None:

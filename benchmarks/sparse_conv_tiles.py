@@ -9,7 +9,6 @@ import multiprocessing
 import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,7 +38,7 @@ def candidates(kernel: str, ci: int, co: int, dtype: torch.dtype) -> list[Any]:
         choices |= {"height": (64, 128, 256), "depth": {min(depth, d) for d in (32, 64, 128)}}
         choices |= {"width": {min(width, w) for w in (64, 128)}}
     varied = (dict(zip(choices, own, strict=True)) for own in itertools.product(*choices.values()))
-    return list(dict.fromkeys([present, *(replace(present, **own) for own in varied)]))
+    return list(dict.fromkeys([present, *(present._replace(**own) for own in varied)]))
 
 
 def call_with(
@@ -100,7 +99,7 @@ def main() -> None:
     with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
         for (stride, ci, co), kernel in itertools.product(LAYERS, arguments.kernel or KERNELS):
             tiles = candidates(kernel, ci, co, dtype)
-            compiled = {own: replace(own, resident=1) if kernel == "dW" else own for own in tiles}
+            compiled = {own: own._replace(resident=1) if kernel == "dW" else own for own in tiles}
             distinct = list(set(compiled.values()))
             outcomes = pool.map(partial(compiles, kernel, ci, co, dtype), distinct)
             usable = set(itertools.compress(distinct, outcomes))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from triton.testing import do_bench
 
 ROUNDS = 60
 FLUSH_BYTES = 2**28  # several times the L2 cache
@@ -40,6 +41,12 @@ def median_microseconds(calls: Mapping[str, Callable[[], object]]) -> dict[str, 
         name: 1000 * statistics.median(start.elapsed_time(end) for start, end in pairs)
         for name, pairs in events.items()
     }
+
+
+def queued_microseconds(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    """`do_bench`: calls in a row, so the slower of host and device. The series take turns."""
+    series = [{n: do_bench(f, return_mode="median") for n, f in calls.items()} for _ in range(7)]
+    return {name: 1000 * statistics.median(own[name] for own in series) for name in calls}
 
 
 def wall_microseconds(calls: Mapping[Any, Callable[[], object]]) -> dict[Any, float]:

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 INDICES = (torch.int32, torch.int64)
@@ -24,6 +25,6 @@ def per_axis(name: str, given: PerAxis, least: int) -> Triple:
     return a, b, c
 
 
-def upload(numbers: Sequence, device: torch.device, dtype: torch.dtype = torch.int32) -> Tensor:
+def upload(numbers: ArrayLike, device: torch.device, dtype: torch.dtype = torch.int32) -> Tensor:
     """`torch.tensor(numbers, device=...)` would wait for the device."""
     return torch.tensor(numbers, dtype=dtype).to(device, non_blocking=True)

@@ -2,62 +2,65 @@
 
 Rows with like sets of taps share a tile, so that few slots of a step are empty. A row with several
 pairs on one tap gives its tile several steps on that tap, so no pair is ever lost.
+
+Launches are most of the cost, so both directions are worked out as one. Its rows are the outputs,
+padded to whole tiles, and then the inputs. Its entries are the pairs, once for each direction.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
+import triton
+import triton.language as tl
 from torch import Tensor
 
+from optimized._launcher import Launcher
+
 from ._arguments import upload
-from .plan import Plan
+from .plan import Pairs, Plan
 
-SIGNATURE_BITS = 56  # which leaves room for carries
+BLOCK = 1024
+SIGNATURE_BITS = 62  # and the next one keeps the outputs ahead of the inputs
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(NamedTuple):
     rows: Tensor  # [rows]: the result rows, tile after tile
     starts: Tensor  # [tiles + 1]: each tile's first step
     taps: Tensor  # [steps]
     sources: Tensor  # [steps, height]: a source row, or -1
 
 
-def schedule(plan: Plan, to_inputs: bool, height: int) -> Schedule:
-    """For sums into the input rows, or else the output rows. The plan must have some pairs."""
-    pairs, device, counts = plan.pairs, plan.device, plan.pairs.counts
-    targets, sources, rows = (
-        (pairs.input_rows, pairs.output_rows, plan.inputs)
-        if to_inputs
-        else (pairs.output_rows, pairs.input_rows, plan.outputs)
-    )
-    each_pair = torch.arange(len(targets), device=device)
-    tap = pairs.taps.int()
+def schedule(plan: Plan, height: int) -> tuple[Schedule, Schedule]:
+    """For sums into the output rows, and into the input rows. The plan must have some pairs."""
+    pairs, device = plan.pairs, plan.device
+    count, taps, output_tiles = pairs.bounds[-1], len(pairs.bounds) - 1, -(-plan.outputs // height)
+    split = output_tiles * height
+    rows, cells = split + plan.inputs, (output_tiles - (-plan.inputs // height)) * taps
+    entries, programs = (pairs.output_rows, pairs.input_rows, pairs.taps), -(-2 * count // BLOCK)
 
     signatures = torch.zeros(rows, dtype=torch.int64, device=device)
-    signatures.index_add_(0, targets, upload(_bits(counts), device, torch.int64)[tap])
+    signatures[:split].fill_(1 << SIGNATURE_BITS)
+    bits, may_repeat = upload(_bits(pairs.counts), device, torch.int64), pairs.taps.new_zeros(1)
+    _sign(programs, (*entries, bits, signatures, may_repeat), (count, split), BLOCK=BLOCK)
     order = signatures.argsort(stable=True, descending=True)  # so the longest tiles start first
-    place = torch.empty_like(order).scatter_(0, order, torch.arange(rows, device=device))[targets]
+    places = signatures.scatter_(0, order, torch.arange(rows, device=device))
+    repeats = _repeats(pairs) if may_repeat.item() else pairs.input_rows.new_empty(0)
 
-    taps, tiles = len(counts), -(-rows // height)
-    slots = (place // height * taps + tap) * height + place % height
-    slots, by_slot = slots.to(torch.int32 if tiles * taps * height < 2**31 else torch.int64).sort(
-        stable=True
+    tensors, numbers = (*entries, places, repeats), (count, split, len(repeats), taps)
+    starts = repeats.new_zeros(cells + 1)
+    _count_steps(programs, (*tensors, starts), numbers, HEIGHT=height, BLOCK=BLOCK)
+    steps = int(starts.cumsum_(0)[-1])
+    tables = repeats.new_empty(steps), repeats.new_full((steps, height), -1)
+    _fill_steps(programs, (*tensors, starts, *tables), numbers, HEIGHT=height, BLOCK=BLOCK)
+    starts = starts[::taps]
+    return (
+        Schedule(order[:split], starts[: output_tiles + 1].contiguous(), *tables),
+        Schedule(order[split:].sub_(split), starts[output_tiles:].clone(), *tables),
     )
-    earlier = each_pair - torch.searchsorted(slots, slots)  # pairs with the same row and tap
-    cell = (slots // height).long()
-    depths = signatures.new_zeros(tiles * taps).scatter_reduce_(0, cell, earlier + 1, "amax")
-    starts = torch.nn.functional.pad(depths.cumsum(0), (1, 0))
-    step, steps = starts[cell] + earlier, int(starts[-1])
-
-    step_sources = sources.new_full((steps, height), -1)
-    step_sources[step, slots % height] = sources[by_slot]
-    step_taps = sources.new_empty(steps).scatter_(0, step, (cell % taps).int())
-    return Schedule(order.int(), starts[::taps].int(), step_taps, step_sources)
 
 
 def _bits(counts: list[int]) -> list[int]:
-    """What each tap adds to a row's signature. Rare taps waste most slots, so they decide first.
+    """Each tap's bit in a row's signature. Rare taps waste most slots, so they decide first.
 
     The signature only groups rows, so it does no harm that many taps must share their bits.
     """
@@ -65,3 +68,100 @@ def _bits(counts: list[int]) -> list[int]:
     for rank, tap in enumerate(sorted(range(len(counts)), key=lambda tap: -counts[tap])):
         bits[tap] = 1 << rank * SIGNATURE_BITS // len(counts)
     return bits
+
+
+def _repeats(pairs: Pairs) -> Tensor:
+    """For each entry, how many earlier ones have its row and tap."""
+    taps, found = pairs.taps.long() << 31, []
+    for rows in pairs.output_rows, pairs.input_rows:
+        keys, order = (taps + rows).sort(stable=True)
+        earlier = torch.arange(len(keys), device=keys.device) - torch.searchsorted(keys, keys)
+        found.append(torch.empty_like(rows).scatter_(0, order, earlier.int()))
+    return torch.cat(found)
+
+
+@triton.jit
+def _entries(
+    outputs: tl.tensor,
+    inputs: tl.tensor,
+    taps: tl.tensor,
+    count: tl.tensor,
+    split: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> tl.tuple:
+    """This program's entries: their numbers, which of them exist, their rows, taps and sources."""
+    entry = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    to_inputs = entry >= count
+    pair = tl.where(to_inputs, entry - count, entry)
+    exists = pair < count
+    output, source = tl.load(outputs + pair, exists, 0), tl.load(inputs + pair, exists, 0)
+    row = tl.where(to_inputs, source.to(tl.int64) + split, output)
+    return entry, exists, row, tl.load(taps + pair, exists, 0), tl.where(to_inputs, output, source)
+
+
+@Launcher
+@triton.jit(do_not_specialize=["count", "split"])
+def _sign(
+    outputs: tl.tensor,
+    inputs: tl.tensor,
+    taps: tl.tensor,
+    bits: tl.tensor,
+    signatures: tl.tensor,
+    may_repeat: tl.tensor,
+    count: tl.tensor,
+    split: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    _, exists, row, tap, _ = _entries(outputs, inputs, taps, count, split, BLOCK)
+    bit = tl.load(bits + tap)
+    before = tl.atomic_or(signatures + row, bit, exists, sem="relaxed")
+    tl.store(may_repeat, 1, tl.max((exists & (before & bit != 0)).to(tl.int32)) > 0)
+
+
+@Launcher
+@triton.jit(do_not_specialize=["count", "split", "known", "tap_count"])
+def _count_steps(
+    outputs: tl.tensor,
+    inputs: tl.tensor,
+    taps: tl.tensor,
+    places: tl.tensor,
+    repeats: tl.tensor,
+    starts: tl.tensor,
+    count: tl.tensor,
+    split: tl.tensor,
+    known: tl.tensor,
+    tap_count: tl.tensor,
+    HEIGHT: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Each (tile, tap)'s steps go one place on, so that a running sum gives its first."""
+    entry, exists, row, tap, _ = _entries(outputs, inputs, taps, count, split, BLOCK)
+    cell = tl.load(places + row, exists, 0) // HEIGHT * tap_count + tap
+    steps = tl.load(repeats + entry, entry < known, 0) + 1
+    tl.atomic_max(starts + cell + 1, steps, exists, sem="relaxed")
+
+
+@Launcher
+@triton.jit(do_not_specialize=["count", "split", "known", "tap_count"])
+def _fill_steps(
+    outputs: tl.tensor,
+    inputs: tl.tensor,
+    taps: tl.tensor,
+    places: tl.tensor,
+    repeats: tl.tensor,
+    starts: tl.tensor,
+    step_taps: tl.tensor,
+    step_sources: tl.tensor,
+    count: tl.tensor,
+    split: tl.tensor,
+    known: tl.tensor,
+    tap_count: tl.tensor,
+    HEIGHT: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    entry, exists, row, tap, source = _entries(outputs, inputs, taps, count, split, BLOCK)
+    place = tl.load(places + row, exists, 0)
+    step = tl.load(starts + place // HEIGHT * tap_count + tap, exists, 0).to(tl.int64)
+    step += tl.load(repeats + entry, entry < known, 0)
+    tl.store(step_taps + step, tap, exists)
+    tl.store(step_sources + step * HEIGHT + place % HEIGHT, source, exists)

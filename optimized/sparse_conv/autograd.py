@@ -73,12 +73,11 @@ def _derivative(x: Any, w: Any, g: Any, plan: Plan, allow_tf32: bool) -> Tensor:
 
 
 def _launch(x: Any, w: Any, g: Any, plan: Plan, allow_tf32: bool) -> Tensor:
-    first, second = (t.resolve_neg().contiguous() for t in (x, g, w) if t is not None)
+    first, second = [t.resolve_neg().contiguous() for t in (x, g, w) if t is not None]
     precision = "tf32" if allow_tf32 else "ieee"
-    with torch.cuda.device(first.get_device()):
-        if w is None:
-            return weight_grad(first, second, plan, precision)
-        return gather_multiply(first, second, plan, x is None, precision)
+    if w is None:
+        return weight_grad(first, second, plan, precision)
+    return gather_multiply(first, second, plan, x is None, precision)
 
 
 class _Derivative(torch.autograd.Function):

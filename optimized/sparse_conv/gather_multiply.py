@@ -1,19 +1,21 @@
 """The forward pass and the feature gradient: a tile of result rows gathers, and is written once."""
 
-from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from optimized._launcher import Launcher
+
 from ._channels import in_units, tile_width
 from ._schedule import schedule
 from .plan import Plan
 
 
-@dataclass(frozen=True)
-class Tile:
+class Tile(NamedTuple):
     """`height` result rows by `width` channels, summed over `depth` source channels at a time."""
 
     height: int
@@ -23,11 +25,12 @@ class Tile:
     stages: int
 
 
+@cache
 def tile_for(depth: int, width: int, dtype: torch.dtype) -> Tile:
     if dtype == torch.float32:
         return Tile(64, tile_width(width, 64), tile_width(depth, 32), warps=4, stages=5)
     width = tile_width(width, 128)
-    return Tile(128, width, tile_width(depth, 64), warps=8 if width > 64 else 4, stages=5)
+    return Tile(128, width, tile_width(depth, 32 if width > 64 else 64), warps=4, stages=5)
 
 
 def gather_multiply(
@@ -39,10 +42,12 @@ def gather_multiply(
     if not (depth and width and plan.pairs.bounds[-1]):
         return source.new_zeros(rows, width)
     tile, result = tile_for(depth, width, source.dtype), source.new_empty(rows, width)
-    steps = plan.table(schedule, to_inputs, tile.height)
-    _gather_multiply[(-(-rows // tile.height) * -(-width // tile.width),)](
-        source, weight, result, steps.rows, steps.starts, steps.taps, steps.sources,
-        rows, *in_units(depth), *in_units(width),
+    (depth_units, depth_unit), (width_units, width_unit) = in_units(depth), in_units(width)
+    _gather_multiply(
+        -(-rows // tile.height) * -(-width // tile.width),
+        (source, weight, result, *plan.table(schedule, tile.height)[to_inputs]),
+        (rows, depth_units, width_units),
+        DEPTH_UNIT=depth_unit, WIDTH_UNIT=width_unit,
         TRANSPOSED=to_inputs, PRECISION=precision, CHUNKS=-(-depth // tile.depth),
         HEIGHT=tile.height, WIDTH=tile.width, DEPTH=tile.depth,
         num_warps=tile.warps, num_stages=tile.stages,
@@ -50,6 +55,7 @@ def gather_multiply(
     return result
 
 
+@Launcher
 @triton.jit(do_not_specialize=["rows", "depth_units", "width_units"])
 def _gather_multiply(
     source: tl.tensor,
@@ -61,8 +67,8 @@ def _gather_multiply(
     sources: tl.tensor,
     rows: tl.tensor,
     depth_units: tl.tensor,
-    DEPTH_UNIT: tl.constexpr,
     width_units: tl.tensor,
+    DEPTH_UNIT: tl.constexpr,
     WIDTH_UNIT: tl.constexpr,
     TRANSPOSED: tl.constexpr,
     PRECISION: tl.constexpr,
@@ -153,6 +159,6 @@ def _store(
     values: tl.tensor,
 ) -> None:
     exists = slot < rows
-    row = tl.load(result_rows + slot, exists, 0).to(tl.int64)
+    row = tl.load(result_rows + slot, exists, 0)
     inside = exists[:, None] & (col < width)[None, :]
     tl.store(result + row[:, None] * width + col[None, :], values, inside)

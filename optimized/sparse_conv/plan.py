@@ -77,10 +77,10 @@ def _read(sorted_indices: Tensor, offsets: Tensor, inputs: int, taps: int) -> Pa
             f"sorted_indices[{start + int((codes == code).nonzero()[0])}] is {code}, but a live "
             f"code must be from 0 to below {inputs} inputs * {taps} taps"
         )
-    groups = torch.searchsorted(
-        offsets.long().contiguous(), order + start, right=True, out_int32=True
-    )
-    return Pairs((codes[order] // taps).int(), tap, groups.sub_(1), listed)
+    input_rows = (codes // taps).int().index_select(0, order)
+    ends = offsets[1:].long().contiguous()
+    groups = torch.searchsorted(ends, order.add_(start), right=True, out_int32=True)
+    return Pairs(input_rows, tap, groups, listed)
 
 
 def _live_range(offsets: Tensor, entries: int) -> tuple[int, int]:

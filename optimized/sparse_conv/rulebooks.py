@@ -8,8 +8,10 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from torch.nn.functional import pad
 
 from optimized._arguments import common_device, require
+from optimized._launcher import Launcher
 
 from ._arguments import INDICES, PerAxis, Triple, per_axis, upload
 from .plan import Plan
@@ -45,11 +47,11 @@ def rulebook(
     `sites` is [N, 4], with rows (batch, x0, x1, x2) in any order. A repeated site counts each time.
     """
     geometry = _Geometry(sites, grid, window, stride, padding)
-    keys, codes = geometry.keys().sort(stable=True)
-    begins = (keys.diff(prepend=keys.new_full([1], -1)) != 0).nonzero()[:, 0]
-    offsets = torch.cat([begins, begins.new_full([1], len(keys))])
-    found = geometry.sites_of(keys[begins])
-    return Rulebook(codes.int(), offsets.int(), found, geometry.extent, len(sites), geometry.window)
+    codes, keys = _sorted(geometry.keys())
+    distinct, counts = keys.unique_consecutive(return_counts=True)
+    offsets = pad(counts, (1, 0), value=len(codes) - len(keys)).cumsum(0, dtype=torch.int32)
+    found = geometry.sites_of(distinct)
+    return Rulebook(codes, offsets, found, geometry.extent, len(sites), geometry.window)
 
 
 def submanifold_rulebook(sites: Tensor, grid: PerAxis, window: PerAxis) -> Rulebook:
@@ -59,21 +61,31 @@ def submanifold_rulebook(sites: Tensor, grid: PerAxis, window: PerAxis) -> Ruleb
         raise ValueError(f"a submanifold window needs a centre, so odd extents, not {window}")
     geometry = _Geometry(sites, grid, window, 1, [k // 2 for k in window])
     keys, taps = geometry.keys(), math.prod(window)
-    own_keys, owners = keys[taps // 2 :: taps].sort()  # a site meets itself through the centre
+    own_keys, owners = keys[taps // 2 :: taps].contiguous().sort()  # through the centre
     if len(repeated := (own_keys[1:] == own_keys[:-1]).nonzero()):
         first, second = sorted(owners[int(repeated[0]) :][:2].tolist())
         raise ValueError(
             f"sites {first} and {second} are both {tuple(sites[first].tolist())}, but a "
             "submanifold convolution needs distinct ones. Merge them first."
         )
-    place = torch.searchsorted(own_keys.contiguous(), keys, out_int32=True).clamp_(
-        max=len(sites) - 1
-    )
-    rows = torch.where(own_keys[place] == keys, owners.int()[place], -1)
-    rows, codes = rows.sort(stable=True)
-    every_row = torch.arange(len(sites) + 1, dtype=torch.int32, device=sites.device)
-    offsets = torch.searchsorted(rows, every_row, out_int32=True)
-    return Rulebook(codes.int(), offsets, sites.clone(), geometry.extent, len(sites), window)
+    if count := len(keys):
+        numbers = count, len(sites), len(sites).bit_length()
+        _look_up(-(-count // BLOCK), (keys, own_keys, owners), numbers, BLOCK=BLOCK)
+    codes, rows = _sorted(keys)
+    every_row = torch.arange(len(sites) + 1, dtype=rows.dtype, device=sites.device)
+    offsets = torch.searchsorted(rows, every_row, out_int32=True).add_(count - len(rows))
+    return Rulebook(codes, offsets, sites.clone(), geometry.extent, len(sites), window)
+
+
+def _sorted(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """All codes in order of their keys, and the live keys. Most are dead, and skip the sort."""
+    is_dead, codes = keys < 0, keys.new_empty(len(keys), dtype=torch.int32)
+    dead = len(found := is_dead.nonzero())
+    codes[:dead] = found.squeeze(1)
+    found = is_dead.logical_not_().nonzero().squeeze(1)
+    keys, order = keys.index_select(0, found).sort(stable=True)
+    codes[dead:] = found.index_select(0, order)
+    return codes, keys
 
 
 class _Geometry:
@@ -103,12 +115,11 @@ class _Geometry:
                 f"{len(sites)} sites with a window of {self.window} need codes past 2^31. "
                 "Split the batch."
             )
-        cells = _batches(sites, grid) * math.prod(self.extent)
+        self._batches = _batches(sites, grid)
+        cells = self._batches * math.prod(self.extent)
         if cells >= 2**63:
             raise ValueError(f"the batch's output grids hold {cells} cells, which is past 2^63")
-        self._key_type = (
-            torch.int32 if cells < 2**31 else torch.int64
-        )  # which sorts in half the time
+        self._key_type = torch.int32 if cells < 2**31 else torch.int64  # the first sorts faster
 
     def keys(self) -> Tensor:
         """For each code, the key of the output position that it meets, or -1."""
@@ -117,18 +128,15 @@ class _Geometry:
         if count:
             axes = zip(self.window, self._stride, self._padding, self.extent, strict=True)
             numbers = upload(list(axes), sites.device)
-            with torch.cuda.device(sites.get_device()):
-                _keys[(triton.cdiv(count, BLOCK),)](
-                    sites.contiguous(), numbers, keys, count, math.prod(self.window), BLOCK
-                )
+            tensors = sites.contiguous(), numbers, keys
+            _keys(-(-count // BLOCK), tensors, (count, math.prod(self.window)), BLOCK=BLOCK)
         return keys
 
     def sites_of(self, keys: Tensor) -> Tensor:
-        columns = []
-        for size in reversed(self.extent):
-            columns.append(keys % size)
-            keys = keys // size
-        return torch.stack([keys, *reversed(columns)], 1).to(self._sites.dtype)
+        a, b, c = self.extent
+        digits = (a * b * c, b * c, c, 1), (self._batches, a, b, c)
+        units, sizes = upload(digits, keys.device, keys.dtype)
+        return (keys[:, None] // units % sizes).to(self._sites.dtype)
 
 
 def _batches(sites: Tensor, grid: Triple) -> int:
@@ -146,6 +154,7 @@ def _batches(sites: Tensor, grid: Triple) -> int:
     return most[0] + 1
 
 
+@Launcher
 @triton.jit(do_not_specialize=["count", "taps"])
 def _keys(
     sites: tl.tensor,
@@ -170,3 +179,26 @@ def _keys(
         is_live &= (reach >= 0) & (position * stride == reach) & (position < extent)
         key = key * extent + position
     tl.store(keys + code, tl.where(is_live, key, -1), exists)
+
+
+@Launcher
+@triton.jit(do_not_specialize=["count", "sites", "halvings"])
+def _look_up(
+    keys: tl.tensor,
+    own_keys: tl.tensor,
+    owners: tl.tensor,
+    count: tl.tensor,
+    sites: tl.tensor,
+    halvings: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Each key becomes the row of the site that has it, or -1. `own_keys` is sorted."""
+    code = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    key = tl.load(keys + code, code < count, -1)
+    place, span = tl.zeros_like(code), sites
+    for _ in range(halvings):
+        half = span // 2
+        place = tl.where(tl.load(own_keys + place + half) <= key, place + half, place)
+        span -= half
+    row = tl.load(owners + place, tl.load(own_keys + place) == key, -1)
+    tl.store(keys + code, row, code < count)

@@ -1,24 +1,25 @@
 """The weight gradient: each tap's pairs are dealt out to slices, whose sums are then added up."""
 
-from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate
+from typing import NamedTuple
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+
+from optimized._launcher import Launcher
 
 from ._arguments import upload
 from ._channels import in_units, tile_width
 from .plan import Plan
 
 LEAST_TURNS = 4  # in a slice: fewer would not pay for writing its sum
-ADDED_AT_ONCE = 16, 256  # slices, and elements of each
+ADDED_AT_ONCE = 8, 512  # slices, and elements of each
 
 
-@dataclass(frozen=True)
-class Tile:
+class Tile(NamedTuple):
     """`height` by `width` channels, summed over `pairs` at a time. `resident` fit on one SM."""
 
     height: int
@@ -29,13 +30,14 @@ class Tile:
     resident: int
 
 
+@cache
 def tile_for(height: int, width: int, dtype: torch.dtype) -> Tile:
     if dtype == torch.float32:
         return Tile(tile_width(height, 64), tile_width(width, 64), 32, 4, stages=5, resident=4)
     height, width = tile_width(height, 128), tile_width(width, 128)
     if height * width > 64 * 64:
         return Tile(height, width, 64, warps=8 if width > 64 else 4, stages=5, resident=2)
-    return Tile(height, width, 64, warps=4, stages=5, resident=4)
+    return Tile(height, width, 128, warps=4, stages=5, resident=2)
 
 
 def weight_grad(features: Tensor, grad_out: Tensor, plan: Plan, precision: str) -> Tensor:
@@ -53,18 +55,23 @@ def weight_grad(features: Tensor, grad_out: Tensor, plan: Plan, precision: str) 
     tiles = -(-height // tile.height) * -(-width // tile.width)
     room = max(_processors(features.get_device()) * tile.resident // tiles, 1)
     slices, firsts = plan.table(_slices, room, tile.pairs)
+    count, taps = slices.shape[0], len(pairs.bounds) - 1
 
-    sums = features.new_empty(len(slices), area, dtype=torch.float32)
-    _outer_products[(len(slices) * tiles,)](
-        left, left_rows, right, right_rows, slices, sums, *in_units(height), *in_units(width),
-        SWAPPED=is_swapped, PRECISION=precision,
+    sums = features.new_empty(count * area, dtype=torch.float32)
+    (height_units, height_unit), (width_units, width_unit) = in_units(height), in_units(width)
+    _outer_products(
+        count * tiles,
+        (left, left_rows, right, right_rows, slices, sums),
+        (height_units, width_units),
+        HEIGHT_UNIT=height_unit, WIDTH_UNIT=width_unit, SWAPPED=is_swapped, PRECISION=precision,
         HEIGHT=tile.height, WIDTH=tile.width, PAIRS=tile.pairs,
         num_warps=tile.warps, num_stages=tile.stages,
     )  # fmt: skip
-    result = features.new_empty(shape)
-    _add_slices[(-(-result.numel() // ADDED_AT_ONCE[1]),)](
-        sums, firsts, result, len(firsts) - 1, *in_units(area), *ADDED_AT_ONCE
-    )
+    result, (units, unit), (few, block) = features.new_empty(shape), in_units(area), ADDED_AT_ONCE
+    _add_slices(
+        -(-taps * area // block), (sums, firsts, result), (taps, units),
+        UNIT=unit, SLICES=few, BLOCK=block,
+    )  # fmt: skip
     return result
 
 
@@ -80,18 +87,18 @@ def _slices(plan: Plan, room: int, pairs: int) -> tuple[Tensor, Tensor]:
     Slices are equally long, and all run at once if `room` allows. A tap's slices take turns along
     its pairs, so all sweep the rows together, and a row that one has fetched is still in the cache.
     """
-    bounds, turns = plan.pairs.bounds, [-(-count // pairs) for count in plan.pairs.counts]
-    used = sum(map(bool, turns))  # each of which may round its share up
-    longest = max(-(-sum(turns) // max(room - used, (room + 1) // 2)), LEAST_TURNS)
-    shares = [-(-own // longest) for own in turns]
-    slices = [
-        (bounds[tap] + index * pairs, bounds[tap + 1], share * pairs)
-        for tap, share in enumerate(shares)
-        for index in range(share)
-    ]
-    return upload(slices, plan.device), upload([0, *accumulate(shares)], plan.device)
+    bounds = np.array(plan.pairs.bounds)
+    turns = -(-np.diff(bounds) // pairs)
+    used = int(np.count_nonzero(turns))  # each of which may round its share up
+    longest = max(-(-turns.sum() // max(room - used, (room + 1) // 2)), LEAST_TURNS)
+    shares = -(-turns // longest)
+    firsts, tap = np.append(0, shares.cumsum()), np.arange(len(shares)).repeat(shares)
+    starts = bounds[tap] + (np.arange(len(tap)) - firsts[tap]) * pairs
+    slices = np.column_stack([starts, bounds[tap + 1], shares[tap] * pairs])
+    return upload(slices, plan.device), upload(firsts, plan.device)
 
 
+@Launcher
 @triton.jit(do_not_specialize=["height_units", "width_units"])
 def _outer_products(
     left: tl.tensor,
@@ -101,8 +108,8 @@ def _outer_products(
     slices: tl.tensor,
     sums: tl.tensor,
     height_units: tl.tensor,
-    HEIGHT_UNIT: tl.constexpr,
     width_units: tl.tensor,
+    HEIGHT_UNIT: tl.constexpr,
     WIDTH_UNIT: tl.constexpr,
     SWAPPED: tl.constexpr,
     PRECISION: tl.constexpr,
@@ -151,6 +158,7 @@ def _gathered(
     return tl.load(matrix + row[:, None] * cols + col[None, :], inside, 0.0)
 
 
+@Launcher
 @triton.jit(do_not_specialize=["taps", "area_units"])
 def _add_slices(
     sums: tl.tensor,

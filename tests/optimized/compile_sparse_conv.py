@@ -40,7 +40,7 @@ with (
     patch("optimized.sparse_conv.rulebooks.common_device"),
 ):
     layer = "rulebook"
-    kernels.rulebook(torch.ones(1, 4, dtype=torch.int32), 8, 3)
+    kernels.submanifold_rulebook(torch.ones(1, 4, dtype=torch.int32), 8, 3)
     plan = kernels.Plan(torch.arange(27), torch.tensor([0, 27]), 1, 3)
     for layer in sys.argv[1:]:
         dtype, ci, co = layer.split(":")

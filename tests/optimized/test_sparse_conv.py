@@ -225,6 +225,14 @@ def test_with_a_used_plan_a_cuda_graph_captures_both_passes(layer):
 
 
 @pytest.mark.gpu
+def test_a_kernel_compiled_for_aligned_rows_is_not_reused_for_others(layer):
+    *aligned, book = layer(points=600, ci=32, co=64, dtype=torch.float16)
+    shifted = [t.new_empty(t.numel() + 1)[1:].view_as(t).copy_(t) for t in aligned]
+    for tensors in aligned, shifted, aligned, shifted:
+        assert_right(*tensors, book)
+
+
+@pytest.mark.gpu
 def test_rows_past_2_to_the_31_elements(layer):
     x, w, g, book = layer(
         points=200, ci=128, co=128, stride=None, window=(3, 3, 3), dtype=torch.float16
