@@ -18,3 +18,5 @@ ops:
   # The sparse convolution's sums get the default envelope. Its rulebooks are integers.
   sparse_conv_rulebook: {rule: exact}
   sparse_conv_submanifold_rulebook: {rule: exact}
+  # Another formula may leave a residue of equal rewards, which the division then magnifies.
+  group_advantage: {as_written: true}

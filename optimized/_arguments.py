@@ -48,7 +48,7 @@ def outputs(
     given = dict(zip(names, buffers, strict=True))
     for (name, buffer), (shape, dtype) in zip(given.items(), wanted.values(), strict=True):
         require(name, buffer, shape, [dtype])
-        if _overlaps_itself(buffer):
+        if overlaps_itself(buffer):
             raise ValueError(f"{name} overlaps itself: its strides are {buffer.stride()}")
     tensors = {**inputs, **given}
     common_device(tensors)
@@ -82,7 +82,7 @@ def _span(tensor: Tensor) -> range:
     return range(start, start + (last + 1) * tensor.element_size())
 
 
-def _overlaps_itself(tensor: Tensor) -> bool:
+def overlaps_itself(tensor: Tensor) -> bool:
     if tensor.is_contiguous():
         return False
     reach = 0

@@ -6,6 +6,7 @@ from typing import Any
 
 from oracle.errors import DeclarationError
 
+from .dims import Dim
 from .inputs import Array
 from .subject import DEVICES, device_type
 from .validate import require_known
@@ -58,3 +59,10 @@ def case_count(cases: Any) -> int | None:
     if cases is not None and (type(cases) is not int or cases < 1):
         raise DeclarationError(f"cases is a positive integer, not {cases!r}")
     return cases
+
+
+def batch_dims(claims: Sequence[Any], dims: Mapping[str, Dim]) -> tuple[str, ...]:
+    """The dimensions along which a subject claims to be batch invariant."""
+    named = [name for name in dims if f"batch_invariant:{name}" in claims]
+    usual = [name for name, dim in dims.items() if dim.independent] or list(dims)[:1]
+    return tuple(dict.fromkeys(named + usual * ("batch_invariant" in claims)))

@@ -13,7 +13,7 @@ from .build import Builder
 from .calls import Backward, Caller, signature_of
 from .dims import Dim
 from .inputs import Array, ArrayInput, BuiltArray, Input, OneOf, Shaped, as_tuple, size_names
-from .keywords import case_count, known_faults, param_sets, scratch_arrays
+from .keywords import batch_dims, case_count, known_faults, param_sets, scratch_arrays
 from .narrowing import narrowed_dtypes, narrowed_layouts
 from .outputs import Output, Selection
 from .results import ANY_COTANGENT
@@ -180,7 +180,9 @@ class Op:
         params: tuning values to sweep, passed by keyword: lists by name, or a list of dicts.
         deterministic: False if its bits may change from run to run.
         same_bits_as: another subject of this op, or its name, whose bits it must give.
-        claims: "cuda_graph", if a captured call can be replayed on new values.
+        claims: "cuda_graph", if a captured call can be replayed on new values. "batch_invariant",
+            if a row's bits do not depend on the other rows or on their number. Rows lie along the
+            independent dimensions, else the first; "batch_invariant:tokens" names one.
         xfail: the reason for a known fault, or reasons by device. The gate fails once it is mended.
         cases: how many the gate runs, in place of the op's, for a subject that is costly to run.
         """
@@ -223,6 +225,7 @@ class Op:
                     deterministic=deterministic,
                     same_bits_as=self._name_of(same_bits_as),
                     claims=as_tuple(claims),
+                    batch_dims=batch_dims(as_tuple(claims), self.dims),
                     xfail=known_faults(xfail, device),
                     gate_cases=case_count(cases) or self.gate_cases,
                     narrowing=tuple(narrowing),

@@ -12,7 +12,7 @@ from .shapes import OfSizes
 
 FRAMEWORKS = ("torch", "jax", "numpy", "cupy", "wgpu")
 DEVICES = ("cpu", "cuda", "gpu")  # "gpu" is any accelerator
-CLAIMS = ("cuda_graph",)
+CLAIMS = ("batch_invariant", "cuda_graph")
 LAYOUTS: tuple[str, ...] = (
     "contiguous",
     "padded",
@@ -54,6 +54,7 @@ class Subject:
     deterministic: bool
     same_bits_as: str | None
     claims: tuple[str, ...]
+    batch_dims: tuple[str, ...]  # along which it claims to be batch invariant
     xfail: Mapping[str, str]  # a known fault, by device; "" stands for every device
     gate_cases: int | None  # if not the whole sweep
     narrowing: tuple[str, ...]  # how its domain differs from the op's, in words

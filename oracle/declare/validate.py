@@ -70,7 +70,12 @@ def check_dims(op: "Op", dims: Mapping[str, Dim]) -> None:
 
 def check_subject(op: "Op", subject: Subject) -> None:
     require_known("framework", [subject.framework], FRAMEWORKS)
-    require_known("claim", subject.claims, CLAIMS)
+    along = [f"batch_invariant:{dim}" for dim in op.dims]
+    require_known("claim", subject.claims, [*CLAIMS, *along])
+    if "batch_invariant" in subject.claims and not op.dims:
+        raise DeclarationError("batch_invariant needs an op with a dimension that counts rows")
+    if subject.batch_dims and not subject.deterministic:
+        raise DeclarationError("bits that change from run to run cannot be batch_invariant")
     require_known("input", [n for n in subject.mutates if not is_cotangent(n)], op.arrays)
     check_dims(op, subject.dims)
     if subject.framework == "jax" and (subject.out or subject.scratch):

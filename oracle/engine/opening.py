@@ -40,6 +40,8 @@ def _unchecked(trial: Trial, ready: Ready, result: Result) -> Iterator[str]:
     subject, twin = trial.check.subject, trial.twin
     if "cuda_graph" in subject.claims and not ready.captures:
         yield "the claim cuda_graph, which needs a torch or CuPy subject on a CUDA device"
+    for batches in trial.batches if not result.failure else ():
+        yield from batches.unchecked()
     if trial.check.op.stepping and not trial.resumed and not (result.failure or subject.trusted):
         yield "that a run can be cut and resumed: no case splits into calls that its domain admits"
     if trial.unjudged:

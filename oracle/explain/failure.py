@@ -22,6 +22,10 @@ _RESUMING = (
     "it passes in one call: look for state that it does not return, or holds in a wider type, "
     "and for anything that counts from the start of a call"
 )
+_REGROUPING = (
+    "its values are right in this batch: look for a tile size, a split or a shift that is chosen "
+    "from the whole batch, and for a path that depends on where a row starts"
+)
 _UNPARSED = re.compile(r"Shader '.*' parsing error")  # which no narrower domain would mend
 _STALE = "it is right when called first, and wrong after the same buffers have held other values"
 
@@ -55,6 +59,7 @@ def explain(
             hints += precision_hints(trial.check.op.name, witnesses, always)
         if recipe and not hints:
             hints += input_hints(trial, recipe, shrunk)
+        hints += [_REGROUPING] * (problem.kind == "batch_dependent")
         hints += tuning_hints(trial, shrunk)
         hints += declaration_hints(trial, shrunk)
         if problem.kind == "exception" and not _UNPARSED.search(problem.message):

@@ -131,6 +131,12 @@ def buffers(subject: Subject, graph: Graph) -> dict[str, str]:
     return dict(zip(subject.out, outputs, strict=True))
 
 
+def recipe_like(op: Op, case: Case, seed: int = 0) -> Recipe:
+    """One for the same sizes, scalars and dtypes, with normal values."""
+    dtypes = {name: case.arrays[name].dtype.name for name in op.dtype_choices}
+    return Recipe(case.dims, {name: case.scalars[name] for name in op.choices}, dtypes, seed=seed)
+
+
 def decoy_for(op: Op, case: Case) -> Mapping[str, np.ndarray]:
     """Other inputs of the same shapes. Run first, they expose a result that is cached.
 
@@ -142,9 +148,7 @@ def decoy_for(op: Op, case: Case) -> Mapping[str, np.ndarray]:
         counts = {n: value for n, value in case.scalars.items() if not isinstance(value, float)}
         return [counts, {name: (a.shape, a.dtype) for name, a in case.arrays.items()}]
 
-    dtypes = {name: case.arrays[name].dtype.name for name in op.dtype_choices}
-    scalars = {name: case.scalars[name] for name in op.choices}
-    decoys = (fill_inputs(op, Recipe(case.dims, scalars, dtypes, seed=s)) for s in DECOY_SEEDS)
+    decoys = (fill_inputs(op, recipe_like(op, case, seed)) for seed in DECOY_SEEDS)
     if fitting := next((decoy for decoy in decoys if outline(decoy) == outline(case)), None):
         return fitting.arrays
     return {name: np.roll(a, 1) if is_float(a.dtype) else a for name, a in case.arrays.items()}

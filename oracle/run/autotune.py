@@ -37,7 +37,8 @@ def _run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
         settings = config.all_kwargs()
         if _last.get(tuner) is not config:
             text = ", ".join(f"{name}={value}" for name, value in settings.items())
-            on_choice(Tuned(tuner.base_fn.__name__, text, max(len(configs), len(kept))))
+            key = repr([(named | kwargs).get(name) for name in tuner.keys])
+            on_choice(Tuned(tuner.base_fn.__name__, text, max(len(configs), len(kept)), key))
         _last[tuner] = tuner.best_config = config
         # Triton applies reset_to_zero when it has just tuned, and never on a later launch.
         if is_first_launch and len(configs) > 1:

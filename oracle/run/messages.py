@@ -127,6 +127,7 @@ class Tuned:
     kernel: str
     config: str
     choices: int
+    key: str  # the arguments by which the real autotuner would choose
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from .e4m3 import (
     swiglu_qdq,
     unpad_token_groups,
 )
+from .grpo import adamw, group_advantage, grpo_loss, grpo_loss_and_grad, token_logprob
 from .shell import shell_sound, shell_steps
 from .sparse import (
     sparse_conv,
@@ -17,7 +18,11 @@ from .sparse import (
 )
 
 __all__ = [
+    "adamw",
     "dequantize_e4m3",
+    "group_advantage",
+    "grpo_loss",
+    "grpo_loss_and_grad",
     "pad_quantize_e4m3",
     "pad_token_groups",
     "quantize_e4m3",
@@ -28,5 +33,6 @@ __all__ = [
     "sparse_conv_rulebook",
     "sparse_conv_submanifold_rulebook",
     "swiglu_qdq",
+    "token_logprob",
     "unpad_token_groups",
 ]

@@ -16,6 +16,7 @@ from oracle.judge.expected import Expected, leading_dtype
 from oracle.run.client import Worker
 from oracle.run.messages import EXCUSES, Outcome, Problem, Sample, Tuned
 
+from .batch import Batches
 from .bits import differences
 from .cut import Results, cuts_for, described, in_calls, judged_part
 from .job import job_for, job_for_window
@@ -58,10 +59,13 @@ class Trial:
     twin: Twin | None = None
     resumed: int = 0  # cases of a stepper that were also run in several calls
     unjudged: Sequence[str] = ()  # a stepper's state, where its rule is for signals
+    batches: Sequence[Batches] = field(init=False)
     _patience: int = PATIENCE
 
     def __post_init__(self) -> None:
         keep_rolled(self.check.op, self.policy.has_signals)
+        dims = self.check.subject.batch_dims
+        self.batches = [Batches(self.check, dim, self.worker) for dim in dims]
 
     @property
     def domain(self) -> Domain:
@@ -172,6 +176,9 @@ class Trial:
             attempt = replace(attempt, problem=problem)
         if attempt.problem or self.check.subject.trusted:
             return attempt
+        for batches in self.batches:
+            if problem := batches.difference(case, outcome, self.timeout):
+                return replace(attempt, problem=problem)
         cuts = cuts_for(self.domain, case)
         problem = self._when_cut(case, cuts, expected, outcome.results[0]) if cuts else None
         return replace(attempt, problem=problem, cuts=cuts) if problem else attempt
