@@ -3,7 +3,7 @@
     python examples/train_sparse_network.py [--steps N]
 
 A submanifold layer and a strided one learn the local density of a wavy sheet of points. With no
-GPU, run it with TRITON_INTERPRET=1 and Triton 3.9.
+GPU, the kernels run in Triton's interpreter.
 """
 
 import argparse
@@ -12,6 +12,11 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+import oracle
+
+if not torch.cuda.is_available():
+    oracle.interpret_triton()
 
 from optimized.sparse_conv import rulebook, sparse_conv, submanifold_rulebook
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .declare.stepper import Stepper
     from .declare.subject import Subject
     from .matches import assert_matches
+    from .run.interpreter.install import interpret_triton
     from .run.webgpu.dispatch import dispatch
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "Values",
     "assert_matches",
     "dispatch",
+    "interpret_triton",
     "op",
 ]
 
@@ -46,6 +48,7 @@ _HOMES = {
     "Subject": ".declare.subject",
     "assert_matches": ".matches",
     "dispatch": ".run.webgpu.dispatch",
+    "interpret_triton": ".run.interpreter.install",
 }
 
 

@@ -102,6 +102,6 @@ def _warn_of_uncorrected_interpreter() -> None:
     if triton and triton.knobs.runtime.interpret and not corrected:
         warnings.warn(
             "Triton's interpreter is on, and it gets bfloat16 and FP8 wrong, so a right kernel may "
-            "fail here. `oracle check` runs kernels in a corrected one.",
+            "fail here. Call oracle.interpret_triton() first, for a corrected one.",
             stacklevel=3,
         )

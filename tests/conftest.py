@@ -11,11 +11,10 @@ import jax
 import pytest
 import torch
 
-from oracle import shrink
+from oracle import interpret_triton, shrink
 from oracle.declare.targets import find_ops, select
 from oracle.engine import Engine, Settings
 from oracle.engine.engine import concerned
-from oracle.run.interpreter.install import install
 from oracle.trial import Trial
 
 ROOT = Path(__file__).parents[1]
@@ -29,7 +28,7 @@ hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, m
 hypothesis.settings.load_profile("quick")
 
 if not HAS_GPU:  # kernels that tests call directly run in the corrected interpreter
-    install()
+    interpret_triton()
 
 
 @cache

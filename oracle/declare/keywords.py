@@ -1,4 +1,4 @@
-"""A subject's options that have short forms: scratch buffers, tuning values and known faults."""
+"""A subject's options that have short forms: scratch buffers, tunings, known faults, claims."""
 
 from collections.abc import Mapping, Sequence
 from itertools import product

@@ -30,8 +30,11 @@ cotangent_p.def_abstract_eval(lambda output, name: output)
 
 
 class Flattener:
-    def __init__(self, unrolls: bool = True) -> None:
+    """With `own_gradients`, what the reference's own `jax.grad` transposes is a backward pass."""
+
+    def __init__(self, unrolls: bool = True, own_gradients: bool = False) -> None:
         self.has_loops, self._unrolls = False, unrolls
+        self._own_gradients, self._transposed = own_gradients, False
         self._guards: list[Node] = []  # whether each enclosing branch of a cond is taken
         # Merging equal nodes lets a rule see that both operands are one variable, as in x * x.
         self._nodes: dict[Hashable, Node] = {}
@@ -53,13 +56,16 @@ class Flattener:
             is_literal = isinstance(atom, core.Literal)
             return self._constant(atom.val, atom.aval) if is_literal else values[atom]
 
+        outer = self._transposed
         for equation in jaxpr.eqns:
             if equation.outvars:  # else it only prints or checks
+                self._transposed = outer or (self._own_gradients and _is_transposed(equation))
                 operands = [read(atom) for atom in equation.invars]
                 results = self._equation(
                     equation, operands, caller or equation.source_info.traceback
                 )
                 values.update(zip(equation.outvars, results, strict=True))
+        self._transposed = outer
         return [read(atom) for atom in jaxpr.outvars]
 
     def _add(
@@ -70,7 +76,8 @@ class Flattener:
         like: Any,
         traceback: Any = None,
     ) -> Node:
-        phase: Phase = "backward" if any(x.phase == "backward" for x in operands) else "forward"
+        is_backward = self._transposed or any(x.phase == "backward" for x in operands)
+        phase: Phase = "backward" if is_backward else "forward"
         node = Node(primitive, tuple(operands), params, like.shape, like.dtype, phase, traceback)
         return self._nodes.setdefault((primitive, node.operands, tuple(params.items())), node)
 
@@ -181,6 +188,10 @@ class Flattener:
         counts["guards"] = len(self._guards)
         loop = self._add("while", [*self._guards, *operands], parts | counts, _FLAG, traceback)
         return [self._add("result", [loop], {"index": i}, aval) for i, aval in enumerate(avals)]
+
+
+def _is_transposed(equation: Any) -> bool:
+    return any(part.name == "transpose" for part in equation.source_info.name_stack.stack)
 
 
 def _is_literal(operand: Node, cast: Any, dtype: np.dtype) -> bool:

@@ -17,8 +17,23 @@ _TOTALS = {"reduce_sum", "dot_general"}
 
 def allow_other_gradients(outputs: Mapping[str, Node], inputs: Sequence[Node]) -> None:
     """`inputs` are those whose gradients are among the outputs."""
-    nodes = needed_for(outputs.values())
-    forward = set(needed_for(x for name, x in outputs.items() if not name.startswith("grad:")))
+    _allow(outputs, inputs, [x for name, x in outputs.items() if not name.startswith("grad:")])
+
+
+def allow_other_own_gradients(outputs: Mapping[str, Node], inputs: Sequence[Node]) -> None:
+    """For a reference that calls `jax.grad` itself.
+
+    Its forward pass may lead to no output, and must stay tight all the same.
+    """
+    _allow(outputs, inputs, [x for x in outputs.values() if x.phase == "forward"])
+    for node in needed_for(outputs.values()):
+        if node.phase == "residual":
+            node.phase = "forward"
+
+
+def _allow(outputs: Mapping[str, Node], inputs: Sequence[Node], values: Sequence[Node]) -> None:
+    """`values` are the outputs that are no gradients."""
+    nodes, forward = needed_for(outputs.values()), set(needed_for(values))
     varied = set(inputs)
     for node in nodes:
         if varied.intersection(node.operands):

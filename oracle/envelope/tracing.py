@@ -14,7 +14,7 @@ from oracle.errors import DeclarationError, describe
 
 from .compiled import Compiled
 from .flatten import Flattener, cotangent_p
-from .gradients import allow_other_gradients
+from .gradients import allow_other_gradients, allow_other_own_gradients
 from .graph import ArrayType, Graph, linked
 
 
@@ -65,11 +65,13 @@ def trace(
         raise DeclarationError(f"cannot trace the reference on {shapes}: {reason}") from None
 
     def flattened(unrolls: bool) -> Graph:
-        flattener = Flattener(unrolls)
+        flattener = Flattener(unrolls, own_gradients=not grad)
         arguments = flattener.inputs(inputs, closed)
         outputs = dict(zip(order, flattener.inline(closed, arguments), strict=True))
         if grad:
             allow_other_gradients(outputs, [x for x in arguments if x.params["name"] in grad])
+        elif any(node.phase == "backward" for node in outputs.values()):
+            allow_other_own_gradients(outputs, [x for x in arguments if is_float(x.dtype)])
         return Graph(
             linked(outputs.values()),
             outputs,

@@ -7,13 +7,15 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from oracle.declare.inputs import SPECIALS
 from oracle.errors import TooLarge
 from oracle.generate.case import Recipe, Tuning
+from oracle.generate.values import MOSTLY
 from oracle.run.messages import WRONG_RESULTS, Problem
 from oracle.shrink import shrink
 from oracle.trial import Attempt, Trial
 
-_SPECIALS = {"nan", "inf", "-inf", "extreme"}
+_SPECIALS = {*SPECIALS, *MOSTLY}
 
 SEEDS = 4  # that tell whether it fails on ordinary values
 NEIGHBOURS = 4  # larger sizes that must fail too, for a fault to begin at a size

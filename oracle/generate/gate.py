@@ -16,6 +16,7 @@ from .case import Recipe
 from .domain import Domain
 from .layouts import is_unusual
 from .space import TINY, Space
+from .values import MOSTLY
 
 RANDOM_CASES = 16
 ROOM_FOR_LARGE = 6  # cases
@@ -142,6 +143,11 @@ class _Plan:
         spec = self.domain.op.arrays.get(name)
         return not isinstance(spec, BuiltArray) or is_unusual(layout, (4,) * spec.ndim)
 
+    def _is_row(self, dim: str) -> bool:
+        """Whether it may be the last axis of an array that has specials."""
+        shapes = (spec.shape.axes for spec in self.domain.op.filled.values() if spec.specials)
+        return any(not axes or dim in axes[-1].names for axes in shapes)
+
     def _edges_of(self, name: str) -> Iterator[Recipe | None]:
         choices = self.domain.op.choices.items()
         settings = [{key: value} for key, own in choices for value in own] or [{}]
@@ -153,7 +159,10 @@ class _Plan:
             common = [f for own in self.families.values() for f in own if f != "zero"] or ["normal"]
             families = [self._deal("family", list(dict.fromkeys(common)))]
             # One element in a tile of its own is where a term gets lost; small integers show it.
-            families += ["integers"] * (size > 32 and (size - 1).bit_count() == 1)
+            past_a_tile = size > 32 and (size - 1).bit_count() == 1
+            families += ["integers"] * past_a_tile
+            # A running maximum is still -inf after a first tile that holds nothing else.
+            families += [f for f in MOSTLY if f in common and past_a_tile and self._is_row(name)]
             # A narrow accumulator drifts where many small terms of one sign are added to it.
             families += ["positive"] * (size in longest)
             # With no array to fill, more than one family would only repeat the size.

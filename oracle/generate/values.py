@@ -10,6 +10,8 @@ from oracle.dtypes import float_format, is_float
 
 Shape = tuple[int, ...]
 
+MOSTLY = {"mostly_nan": "nan", "mostly_inf": "inf", "mostly_-inf": "-inf"}
+
 
 @dataclass(frozen=True)
 class Draw:
@@ -45,6 +47,13 @@ class Draw:
         touched = self.rng.random((rows, 1)) < 0.6
         touched[self.rng.integers(rows)] = True
         return touched & (np.arange(cols) // length == block)
+
+    def all_but_an_end(self) -> np.ndarray:
+        """As under a causal mask, or a grammar's: each row's first tiles, or else its last."""
+        rows, cols = self.shape
+        spared = self.rng.choice([1, 1, 3, cols // 3], (rows, 1)).clip(1, max(cols - 1, 1))
+        leading = np.arange(cols) < cols - spared
+        return np.where(np.arange(rows)[:, None] % 3 == 1, leading[:, ::-1], leading)
 
     @property
     def large(self) -> float:
@@ -124,7 +133,8 @@ FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
 
 def families_of(spec: Array) -> list[str]:
     """Each special that an input declares is a family of its own."""
-    return [*FAMILIES, *spec.specials]
+    mostly = [family for family, special in MOSTLY.items() if special in spec.specials]
+    return [*FAMILIES, *spec.specials, *mostly]
 
 
 def make_values(
@@ -143,7 +153,9 @@ def make_values(
     draw = Draw(rng, (int(np.prod(shape)) // cols, cols), dtype, spec, constants)
     values = {**FAMILIES, "extreme": _extreme}.get(family, Draw.normal)(draw)
     values = _into_range(draw, values)
-    if family in ("nan", "inf", "-inf"):
+    if family in MOSTLY:
+        values = np.where(draw.all_but_an_end(), float(MOSTLY[family]), values)
+    elif family in MOSTLY.values():
         special = draw.runs() if rng.random() < 0.6 else draw.some(0.01)
         values = np.where(special, float(family), values)
     return values.astype(np.float32 if dtype.itemsize < 4 else dtype).astype(dtype).reshape(shape)

@@ -29,9 +29,10 @@ ROWS: dict[str, Any] = {
 BATCH = ROWS | {
     "tokens": Derived(TOKENS, sampled_tokens),
     "advantages": Derived("answers", signed_advantages),
-    "old_logprob": Derived(TOKENS, moved_logprob(far=30)),
-    "ref_logprob": Derived(TOKENS, moved_logprob(far=30)),
-    "sampler_logprob": Derived(TOKENS, moved_logprob(far=4)),
+    "drift": OneOf(4, 4, 30),  # the most by which another model's log-probability differs
+    "old_logprob": Derived(TOKENS, moved_logprob),
+    "ref_logprob": Derived(TOKENS, moved_logprob),
+    "sampler_logprob": Derived(TOKENS, moved_logprob),
     "on_policy": OneOf(False, False, True),  # `old_logprob` is left out
     "clip_high": OneOf(None, 0.28),
     "dual_clip": OneOf(None, 3.0),
@@ -104,7 +105,7 @@ def _advantage(rewards: Any, normalize: bool) -> Any:
 
 
 def split(
-    unscored: int, on_policy: bool, importance: str | None, kl: str | None, **inputs: Any
+    on_policy: bool, importance: str | None, kl: str | None, **inputs: Any
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """A case as the loss takes it: its arguments, and its objective's options."""
     names = "temperature", "clip_high", "dual_clip", "kl_weighted", "entropy_coef", "average"
@@ -112,6 +113,7 @@ def split(
     options |= {"kl": kl, "kl_coef": 0.25} if kl else {}
     options |= {"importance": importance, "importance_range": (0.5, 2.0)} if importance else {}
     unused = {"old_logprob": on_policy, "ref_logprob": not kl, "sampler_logprob": not importance}
+    unused |= {"unscored": True, "drift": True}
     return {name: x for name, x in inputs.items() if not unused.get(name)}, options
 
 

@@ -1,6 +1,5 @@
 """The inputs of a GRPO step that must fit its logits: masks, tokens and log-probabilities."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -34,26 +33,22 @@ def sampled_tokens(
     return np.where(mask, np.choose(rng.integers(len(picks), size=mask.shape), picks), IGNORED)
 
 
-def moved_logprob(far: float) -> Callable[..., np.ndarray]:
-    """Another model's: near the true one, around the clips, or at times as much as `far` away."""
-
-    def build(
-        rng: np.random.Generator,
-        dims: Any,
-        logits: np.ndarray,
-        tokens: np.ndarray,
-        mask: np.ndarray,
-        temperature: float,
-    ) -> np.ndarray:
-        rows = np.where(mask[..., None], logits[:, : dims.positions].astype(float), 0)
-        chosen = np.where(mask, tokens, 0)[..., None]
-        true = np.take_along_axis(log_softmax(rows / temperature, -1), chosen, -1)[..., 0]
-        # One ratio of e^20 drowns the others in the loss, so most cases have none.
-        reach = rng.choice([0.05, 0.4, 0.4, 2, far if rng.random() < 0.3 else 0.4], mask.shape)
-        moved = true + reach * rng.choice([-1, 1], mask.shape) * rng.uniform(0.3, 1, mask.shape)
-        return np.where(mask, moved, np.nan).astype(np.float32)
-
-    return build
+def moved_logprob(
+    rng: np.random.Generator,
+    dims: Any,
+    logits: np.ndarray,
+    tokens: np.ndarray,
+    mask: np.ndarray,
+    temperature: float,
+    drift: float,
+) -> np.ndarray:
+    """Another model's: near the true one, around the clips, or as much as `drift` away."""
+    rows = np.where(mask[..., None], logits[:, : dims.positions].astype(float), 0)
+    chosen = np.where(mask, tokens, 0)[..., None]
+    true = np.take_along_axis(log_softmax(rows / temperature, -1), chosen, -1)[..., 0]
+    reach = rng.choice([0.05, 0.4, 0.4, 2, drift], mask.shape)
+    moved = true + reach * rng.choice([-1, 1], mask.shape) * rng.uniform(0.3, 1, mask.shape)
+    return np.where(mask, moved, np.nan).astype(np.float32)
 
 
 def signed_advantages(rng: np.random.Generator, dims: Any) -> np.ndarray:

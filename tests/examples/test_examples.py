@@ -55,9 +55,8 @@ def test_the_cymbal_is_rendered_to_a_sound_and_a_picture(python, tmp_path):
     assert (tmp_path / "cymbal.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_sparse_networks_loss_follows_the_dense_ones(python, device):
-    interpreter = {"TRITON_INTERPRET": "1"} if device == "cpu" else {}
-    run = python(ROOT / "examples/train_sparse_network.py", "--steps=8", **interpreter)
+def test_the_sparse_networks_loss_follows_the_dense_ones(python):
+    run = python(ROOT / "examples/train_sparse_network.py", "--steps=8")
     assert run.returncode == 0, run.stderr
     _, sparse, dense = np.loadtxt(run.stdout.splitlines()[1:]).T
     np.testing.assert_allclose(sparse, dense, rtol=1e-4)

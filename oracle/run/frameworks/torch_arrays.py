@@ -79,9 +79,9 @@ class Adapter(Framework):
             major, minor = torch.cuda.get_device_capability()
             self.capability = 10 * major + minor
         if importlib.util.find_spec("triton") and (interpreting or not self.accelerated):
-            from ..interpreter.install import install
+            from ..interpreter.install import interpret_triton
 
-            install()
+            interpret_triton()
         if stands_in:
             Tensor.is_cuda = property(_passes_for_cuda)  # type: ignore[assignment]
         self._stands_in, self._allocations = stands_in, Allocations(self._device, stands_in)

@@ -205,3 +205,12 @@ def test_a_number_that_a_jitted_function_is_passed_may_be_kept_wider():
     x = -np.linspace(1, 2, 129).astype(BF16)
     found = bounds(lambda x: jax.nn.leaky_relu(x, 0.3), x)
     assert found.contains((x.astype(np.float32) * np.float32(0.3)).astype(BF16).astype(float)).all()
+
+
+def test_a_references_own_gradient_is_tight_inside_a_clip_and_open_at_its_bound():
+    clipped = jax.grad(lambda x: jnp.exp(jnp.clip(x / 3, -20, 20)).sum())
+    found = bounds(clipped, f32(1, 90))
+    assert found.low == pytest.approx([np.exp(1 / 3) / 3, 0], rel=1e-5)
+    assert found.high == pytest.approx([np.exp(1 / 3) / 3, 0], rel=1e-5)
+    at_the_bound = bounds(jax.grad(lambda x: jnp.maximum(x, 2).sum()), f32(2))
+    assert at_the_bound.low[0] <= 0 and 1 <= at_the_bound.high[0] < 1.001
