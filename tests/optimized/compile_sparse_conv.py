@@ -5,37 +5,22 @@ Usage: compile_sparse_conv.py DTYPE:CI:CO ...
 
 import json
 import sys
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
-import triton
-from triton.backends.compiler import GPUTarget
 
 import optimized.sparse_conv as kernels
-
-run = triton.JITFunction.run
-
-
-def compile_only(function, *arguments, warmup, **options):
-    kernel = run(function, *arguments, warmup=True, **options)
-    ptx = kernel.asm["ptx"]
-    found = {word: word in ptx for word in ("wgmma", "cp.async.cg", "tf32")}
-    print(
-        json.dumps({"layer": layer, "name": kernel.name, "shared": kernel.metadata.shared} | found)
-    )
-    return kernel
+from tests.optimized.hopper import compiled_only
 
 
-triton.runtime.driver.set_active(
-    SimpleNamespace(
-        get_current_target=lambda: GPUTarget("cuda", 90, 32),
-        get_current_device=lambda: 0,
-        get_current_stream=lambda device: 0,
-    )
-)
+def report(kernel):
+    found = {word: word in kernel.asm["ptx"] for word in ("wgmma", "cp.async.cg", "tf32")}
+    found |= {"layer": layer, "name": kernel.name, "shared": kernel.metadata.shared}
+    print(json.dumps(found))
+
+
 with (
-    patch.object(triton.JITFunction, "run", compile_only),
+    compiled_only(report),
     patch("optimized.sparse_conv.plan.common_device", lambda _: torch.device("cpu")),
     patch("optimized.sparse_conv.rulebooks.common_device"),
 ):

@@ -6,6 +6,7 @@ from oracle import suite
 from oracle.suite import e4m3
 
 E4M3 = [name for name in suite.__all__ if hasattr(e4m3, name)]
+GRPO = ["token_logprob", "group_advantage", "grpo_loss", "grpo_loss_and_grad"]
 SPARSE = [name for name in suite.__all__ if name.startswith("sparse_conv")]
 
 
@@ -33,6 +34,17 @@ def test_the_triton_kernels_pass(family, part, check):
     for result in results:
         assert result["verdict"] == "pass" and not result["refused"]
         assert result["cases"] > (20 if part else 80)
+
+
+@part_and_whole(16)
+def test_the_grpo_kernels_pass_and_are_batch_invariant(part, check):
+    results = check(*(f"--op={op}" for op in [*GRPO, "adamw"]), "--no-examples", *part)
+    assert len(results) == 7
+    for result in results:
+        assert result["verdict"] == "pass" and not result["refused"]
+        assert not any(
+            "batch_invariant" in note and "grad" not in note for note in result["unchecked"]
+        )
 
 
 @pytest.mark.wgpu

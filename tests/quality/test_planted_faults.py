@@ -3,12 +3,7 @@
 Each is judged by the built-in declaration with its default inputs, which know nothing of it.
 """
 
-import shutil
-from pathlib import Path
-
 import pytest
-
-import optimized
 
 ROUND_AWAY = (
     "(tl.reshape(scaled, (HEIGHT, WIDTH)).to(tl.int32, bitcast=True) | 1)"
@@ -120,24 +115,10 @@ FAULTS = {
 }  # fmt: skip
 
 
-@pytest.fixture
-def plant(tmp_path):
-    """A copy of the kernels beside the check file, where the worker finds it first."""
-
-    def edit(file, right, wrong):
-        package = Path(optimized.__file__).parent
-        shutil.copytree(package, tmp_path / "optimized", ignore=shutil.ignore_patterns("*.pyc"))
-        path = tmp_path / "optimized" / "e4m3" / file
-        assert path.read_text().count(right) == 1
-        path.write_text(path.read_text().replace(right, wrong))
-
-    return edit
-
-
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_gate_catches(fault, plant, gate, device, unshrunk):
-    op, kind, *edit = FAULTS[fault]
-    plant(*edit)
+    op, kind, file, *edit = FAULTS[fault]
+    plant(f"e4m3/{file}", *edit)
     result = gate(f"from oracle.suite import {op}", subjects=["triton"])["triton"]
     assert result.verdict == "fail"
     assert result.failure.kind == (kind[device] if isinstance(kind, dict) else kind), result.failure
