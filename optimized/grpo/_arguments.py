@@ -30,10 +30,11 @@ def scored_tokens(logits: Tensor, tokens: Tensor, mask: Tensor | None) -> tuple[
 
 
 def constant(name: str, tensor: Tensor, shape: tuple[int, ...], logits: Tensor) -> Tensor:
-    """As contiguous float32, through which no gradient flows."""
+    """As contiguous float32, for a kernel to read."""
     require(name, tensor, shape, [*FLOATS, torch.float64])
     common_device({"logits": logits, name: tensor})
-    return tensor.detach().float().contiguous()
+    is_ready = tensor.dtype == torch.float32 and tensor.is_contiguous()
+    return tensor if is_ready else tensor.detach().float().contiguous()
 
 
 def require_temperature(temperature: float) -> None:

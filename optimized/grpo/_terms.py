@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ._arguments import constant
-from .objective import ESTIMATORS, Objective
+from .objective import ESTIMATORS, Objective, checked
 
 LOG_RATIO_LIMIT = tl.constexpr(20.0)
 KL_LIMIT = tl.constexpr(10.0)
@@ -25,7 +25,7 @@ class Batch(NamedTuple):
     ref_logprob: Tensor
     sampler_logprob: Tensor
     advantages: Tensor
-    counts: Tensor  # for each answer, the tokens that its average is over
+    counts: Tensor  # the tokens that an average is over: each answer's, or one number for all
 
 
 class Settings(NamedTuple):
@@ -43,6 +43,7 @@ class Settings(NamedTuple):
     estimator: float
     kl_weighted: float
     entropy_coef: float
+    by_answer: float
     answers: float  # that the averages are averaged over
 
 
@@ -54,9 +55,7 @@ def prepared(
     objective: Objective,
     denominator: float | Tensor | None,
 ) -> tuple[Batch, Settings]:
-    if not isinstance(objective, Objective):
-        raise TypeError(f"objective must be an Objective, not {type(objective).__name__}")
-    if objective.kl_coef and logprobs["ref_logprob"] is None:
+    if checked(objective).kl_coef and logprobs["ref_logprob"] is None:
         raise ValueError(f"kl_coef is {objective.kl_coef}, so ref_logprob is needed")
     advantages = constant("advantages", advantages, mask.shape[:1], logits)
     given = {
@@ -77,6 +76,7 @@ def prepared(
         ESTIMATORS.index(objective.kl),
         objective.kl_weighted,
         objective.entropy_coef,
+        objective.average == "answer",
         answers,
     )
     return Batch(mask, advantages=advantages, counts=counts, **given), Settings(
@@ -89,15 +89,15 @@ def _divisors(mask: Tensor, average: str, given: float | Tensor | None) -> tuple
     if isinstance(given, Tensor) and average == "token":
         if given.numel() != 1:
             raise ValueError(f"denominator must be one number, not {list(given.shape)}")
-        return given.detach().to(mask.device, torch.float32).flatten().repeat(len(mask)), 1
+        return given.detach().to(mask.device, torch.float32), 1
     least = 1 if average == "answer" else 0
     if given is not None and not (isinstance(given, int | float) and least <= given < math.inf):
         raise ValueError(f"denominator must be the whole batch's number of {average}s, not {given}")
     if average == "answer":
         return mask.sum(1, dtype=torch.float32), given or len(mask)
     if given is None:
-        return mask.sum().float().repeat(len(mask)), 1
-    return torch.full([len(mask)], given, dtype=torch.float32, device=mask.device), 1
+        return mask.sum(dtype=torch.float32), 1
+    return torch.full([], given, dtype=torch.float32, device=mask.device), 1
 
 
 @triton.jit
@@ -108,7 +108,8 @@ def token_inputs(
     old = tl.load(batch.old_logprob + at, counted & (settings.has_old != 0), other=0.0)
     ref = tl.load(batch.ref_logprob + at, counted & (settings.kl_coef != 0), other=0.0)
     sampler = tl.load(batch.sampler_logprob + at, counted & (settings.has_sampler != 0), other=0.0)
-    return old, ref, sampler, tl.load(batch.advantages + answer), tl.load(batch.counts + answer)
+    count = tl.load(batch.counts + tl.where(settings.by_answer != 0, answer, 0))
+    return old, ref, sampler, tl.load(batch.advantages + answer), count
 
 
 @triton.jit

@@ -6,7 +6,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-PER_LANE = 16  # logits in each tile
 VECTOR = 8  # logits in a 16-byte load
 WIDE = 16384  # a longer row gets all of a multiprocessor's registers
 AS_USUAL = tl.constexpr("")  # an eviction policy
@@ -16,14 +15,15 @@ AS_USUAL = tl.constexpr("")  # an eviction policy
 class Tile:
     """Each of `lanes` threads takes its logits in runs of `run`, and sums them on its own.
 
-    Those two fix the order of every sum, so they follow from the vocabulary's size alone. The
-    others say only how fast the logits can be fetched.
+    Those two and `per_lane` fix the order of every sum, so they follow from the vocabulary's size
+    alone. The others say only how fast the logits can be fetched.
     """
 
     lanes: int
     run: int
     alignment: int  # of every row's start and end, in logits
     packed: bool  # fetched as 32-bit pairs, which take half the registers
+    per_lane: int = 16  # logits in each tile
 
     @classmethod
     def of(cls, logits: Tensor) -> "Tile":
@@ -36,7 +36,7 @@ class Tile:
 
     @property
     def height(self) -> int:
-        return PER_LANE // self.run
+        return self.per_lane // self.run
 
     @property
     def width(self) -> int:
@@ -44,7 +44,7 @@ class Tile:
 
     @property
     def size(self) -> int:
-        return self.lanes * PER_LANE
+        return self.lanes * self.per_lane
 
     @property
     def options(self) -> dict[str, int]:

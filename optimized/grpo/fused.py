@@ -6,6 +6,11 @@ row's end is never fetched again, the rest is still in the cache, and the next r
 while this one's is written.
 """
 
+# Triton takes no annotation on a tuple that grows.
+# mypy: disable-error-code="assignment"
+
+import math
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -67,8 +72,9 @@ def grpo_loss_and_grad(
     }
     batch, settings = prepared(logits, mask, advantages, logprobs, objective, denominator)
     if isinstance(grad_scale, int | float):
-        grad_scale = torch.full([], grad_scale, dtype=torch.float32, device=logits.device)
-    scale = constant("grad_scale", grad_scale, (), logits)
+        scale = float(grad_scale)
+    else:
+        scale = constant("grad_scale", grad_scale, (), logits)
     if overwrite:
         require_writable(logits)
 
@@ -84,6 +90,7 @@ def grpo_loss_and_grad(
     return LossAndGrad(average(logprob, entropy, batch, settings), logprob, entropy, grad)
 
 
+@cache
 def _programs(device: torch.device, tile: Tile) -> int:
     if device.type == "cpu":  # the interpreter
         return 2
@@ -94,8 +101,8 @@ def _programs(device: torch.device, tile: Tile) -> int:
 def _held(vocab: int, tile: Tile) -> int:
     """The fewest tiles that cover a row in as few rounds as the most would."""
     most = MOST_HELD["packed" if tile.packed else "aligned" if tile.alignment > 1 else "other"]
-    tiles = triton.cdiv(vocab, tile.size)
-    return triton.cdiv(tiles, triton.cdiv(tiles, most))
+    tiles = math.ceil(vocab / tile.size)
+    return math.ceil(tiles / math.ceil(tiles / most))
 
 
 @triton.jit(do_not_specialize=[*GRADIENT_SIZES, "rows"])
@@ -126,7 +133,9 @@ def _loss_and_grad(
     tiles = tl.cdiv(vocab, TILE.size)
     rounds = tl.cdiv(tiles, HELD)
     first = tiles - rounds * HELD  # 0 or less, so that the last round is a full one
-    programs, scale = tl.num_programs(0), tl.load(grad_scale)
+    programs, scale = tl.num_programs(0), grad_scale
+    if grad_scale.dtype.is_ptr():
+        scale = tl.load(grad_scale)
     strides, sizes = (answer_stride, position_stride), (rows, length, positions, vocab)
 
     row, token, readable = _row(tl.program_id(0), logits, strides, tokens, batch.mask, sizes, TILE)

@@ -1,5 +1,6 @@
 """Each token's log-probability and entropy in one read of the logits, and their gradient."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +23,7 @@ from ._tiles import Tile, columns, fetch, row_start, store, widened
 
 SIZES = ["answer_stride", "position_stride", "positions", "vocab"]
 GRADIENT_SIZES = [*SIZES, "grad_answer_stride", "grad_position_stride", "length"]
+GRADIENT_TILE: dict[str, Any] = {"lanes": 128, "per_lane": 32}  # it sums nothing, so any will do
 
 
 class Scores(NamedTuple):
@@ -54,6 +56,13 @@ def token_logprob(
         return Scores(*(x.squeeze(0) for x in both))
     tokens, mask = scored_tokens(logits, tokens, mask)
     require_temperature(temperature)
+    return scored(logits, tokens, mask, temperature, overwrite)
+
+
+def scored(
+    logits: Tensor, tokens: Tensor, mask: Tensor, temperature: float, overwrite: bool
+) -> Scores:
+    """Of what `scored_tokens` gives."""
     if overwrite:
         require_writable(logits)
     return Scores(*_Scores.apply(logits, tokens, mask, 1 / temperature, overwrite))
@@ -79,10 +88,10 @@ class _Scores(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_logprob: Tensor, d_entropy: Tensor) -> tuple[Tensor | None, ...]:
         logits, tokens, mask, summaries = ctx.saved_tensors
-        (answers, length, vocab), tile = logits.shape, Tile.of(logits)
+        (answers, length, vocab), tile = logits.shape, replace(Tile.of(logits), **GRADIENT_TILE)
         grad = room_for_gradient(logits, ctx.overwrite)
         with torch.cuda.device(logits.get_device()):
-            _scores_grad[(answers * length * triton.cdiv(vocab, tile.size),)](
+            _scores_grad[(answers * length * -(-vocab // tile.size),)](
                 logits, *logits.stride(), grad, *grad.stride(), tokens, mask, summaries,
                 d_logprob.contiguous(), d_entropy.contiguous(),
                 length, tokens.shape[1], vocab, ctx.coldness, tile, **tile.options,

@@ -10,8 +10,8 @@ from torch.autograd.function import once_differentiable
 
 from ._arguments import scored_tokens
 from ._terms import Batch, Settings, prepared, token_inputs, token_loss
-from .logprob import token_logprob
-from .objective import Objective
+from .logprob import scored
+from .objective import Objective, checked
 
 BLOCK = tl.constexpr(1024)  # positions
 DEFAULT = Objective()
@@ -47,22 +47,21 @@ def grpo_loss(
         whichever `objective.average` names. A number of tokens may be a tensor.
     """
     tokens, mask = scored_tokens(logits, tokens, mask)
+    # The device reads the logits while the host prepares the rest.
+    scores = scored(logits, tokens, mask, checked(objective).temperature, overwrite)
     logprobs = {
         "old_logprob": old_logprob,
         "ref_logprob": ref_logprob,
         "sampler_logprob": sampler_logprob,
     }
     batch, settings = prepared(logits, mask, advantages, logprobs, objective, denominator)
-    scores = token_logprob(
-        logits, tokens, mask, temperature=objective.temperature, overwrite=overwrite
-    )
     return Loss(_Average.apply(*scores, batch, settings), *scores)
 
 
 def average(
     logprob: Tensor, entropy: Tensor, batch: Batch, settings: Settings, slopes: Tensor | None = None
 ) -> Tensor:
-    """`slopes` is float32 [answers, positions, 2], and gets those by both inputs."""
+    """`slopes` is float32 [2, answers, positions], and gets those by both inputs."""
     answers, positions = logprob.shape
     sums = logprob.new_empty(answers)
     with torch.cuda.device(logprob.get_device()):
@@ -75,14 +74,14 @@ class _Average(torch.autograd.Function):
     def forward(
         ctx: Any, logprob: Tensor, entropy: Tensor, batch: Batch, settings: Settings
     ) -> Tensor:
-        slopes = logprob.new_empty(*logprob.shape, 2)
+        slopes = logprob.new_empty(2, *logprob.shape)
         ctx.save_for_backward(slopes)
         return average(logprob, entropy, batch, settings, slopes)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor | None, ...]:
-        return *(d_loss * ctx.saved_tensors[0]).unbind(2), None, None
+        return *(d_loss * ctx.saved_tensors[0]).unbind(), None, None
 
 
 @triton.jit(do_not_specialize=["positions"])
@@ -107,6 +106,7 @@ def _answer_loss(
         loss, by_logprob, by_entropy = token_loss(logprob, entropy, inputs, settings)
         total += tl.where(counted, loss, 0.0)
         if slopes is not None:
-            tl.store(slopes + 2 * at, tl.where(counted, by_logprob, 0.0), inside)
-            tl.store(slopes + 2 * at + 1, tl.where(counted, by_entropy, 0.0), inside)
+            tl.store(slopes + at, tl.where(counted, by_logprob, 0.0), inside)
+            at += tl.num_programs(0).to(tl.int64) * positions
+            tl.store(slopes + at, tl.where(counted, by_entropy, 0.0), inside)
     tl.store(sums + answer, tl.sum(total))

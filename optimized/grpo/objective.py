@@ -53,3 +53,9 @@ class Objective:
         for name, (holds, wanted) in rules.items():
             if not holds:
                 raise ValueError(f"{name} must be {wanted}, not {getattr(self, name)!r}")
+
+
+def checked(objective: Objective) -> Objective:
+    if not isinstance(objective, Objective):
+        raise TypeError(f"objective must be an Objective, not {type(objective).__name__}")
+    return objective

@@ -26,7 +26,7 @@ ROWS: dict[str, Any] = {
     "logits": Array("answers positions+unscored vocab", FLOATS, specials=["-inf"], used=read_rows),
     "mask": Derived(TOKENS, counted),
 }
-BATCH = ROWS | {
+BATCH: dict[str, Any] = ROWS | {
     "tokens": Derived(TOKENS, sampled_tokens),
     "advantages": Derived("answers", signed_advantages),
     "drift": OneOf(4, 4, 30),  # the most by which another model's log-probability differs
@@ -43,7 +43,7 @@ BATCH = ROWS | {
     "average": OneOf("answer", "token"),
     "denominator": OneOf(None, 100),
 }
-BATCHES = [
+BATCHES: list[dict[str, Any]] = [
     {"answers": 3, "positions": 2, "vocab": QWEN_VOCAB},
     {"answers": 3, "positions": 2, "vocab": QWEN_VOCAB, "logits": "float32", "entropy_coef": 0.1},
     {"answers": 3, "positions": 4, "vocab": GPT2_VOCAB, "logits": "float16", "kl": "k3"},

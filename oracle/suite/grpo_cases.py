@@ -53,7 +53,7 @@ def moved_logprob(
 
 def signed_advantages(rng: np.random.Generator, dims: Any) -> np.ndarray:
     """Of both signs, with an occasional 0."""
-    return np.float32(rng.standard_normal(dims.answers) * (rng.random(dims.answers) < 0.9))
+    return rng.standard_normal(dims.answers, np.float32) * (rng.random(dims.answers) < 0.9)
 
 
 def _possible(dims: Any, logits: np.ndarray) -> np.ndarray:

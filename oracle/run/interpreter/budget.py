@@ -4,11 +4,13 @@ Work is counted in steps, the kernel's binary operations, so it is the same on e
 simulator shares the limit, and counts accesses to memory.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from ..messages import Stop
 
 TOO_MUCH = "too much work for Triton's interpreter"
+LONGEST_LOOP = 8  # times the limit, for a loop that is sure to end
+ENDLESS = 2**24  # turns: a bound this far off is more likely a fault than work
 
 on_progress: Callable[[], None] = lambda: None  # noqa: E731 - the worker replaces it
 
@@ -34,6 +36,16 @@ def step() -> None:
     _steps += 1
     if _limit is not None and _steps - _started_at > _limit:
         raise Stop("long_loop", TOO_MUCH)
+
+
+def turns(counts: range) -> Iterator[int]:
+    """Give up early on a loop whose first turns show that it will end, but far too late."""
+    start = _steps
+    for done, count in enumerate(counts):
+        expected = (_steps - start) * len(counts) // max(done, 1)
+        if _limit is not None and expected > LONGEST_LOOP * _limit and len(counts) < ENDLESS:
+            raise Stop("over_budget", TOO_MUCH)
+        yield count
 
 
 def launch(programs: int) -> None:

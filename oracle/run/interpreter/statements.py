@@ -10,6 +10,7 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 
+from . import budget
 from .faults import KernelError, unsupported
 
 _semantic = interpreter.interpreter_semantic
@@ -87,7 +88,7 @@ def loop(arg1: Any, arg2: Any = None, step: Any = None, *hints: Any, **named: An
         raise unsupported("a loop whose step is neither positive nor a constant")
     kind = reduce(_semantic.integer_promote_impl, types)
     storage = interpreter._get_np_dtype(kind)
-    for count in range(*map(_number, bounds)):
+    for count in budget.turns(range(*map(_number, bounds))):
         yield tl.tensor(TensorHandle(np.array([count], storage), kind), kind)
 
 
