@@ -23,7 +23,7 @@ from ._tiles import Tile, columns, fetch, row_start, store, widened
 
 SIZES = ["answer_stride", "position_stride", "positions", "vocab"]
 GRADIENT_SIZES = [*SIZES, "grad_answer_stride", "grad_position_stride", "length"]
-GRADIENT_TILE: dict[str, Any] = {"lanes": 128, "per_lane": 32}  # it sums nothing, so any will do
+GRADIENT_TILE: dict[str, Any] = {"lanes": 64, "per_lane": 32}  # it sums nothing, so any will do
 
 
 class Scores(NamedTuple):
