@@ -28,7 +28,7 @@ class Median:
         """The first step compiles the kernels, and a checked one holds the checks' time."""
         plain = [step for step in steps[1:] if not step["checks"]]
         if not plain:
-            raise ValueError("it has only a first step and a checked one, so run more --steps")
+            raise ValueError("it has no step but the first and a checked one: run more --steps")
         phases = {name: median(s["phases"][name] for s in plain) for name in plain[0]["phases"]}
         return cls(len(plain), median(step["seconds"] for step in plain), phases)
 
@@ -64,7 +64,7 @@ class Canvas:
         self.add("text", words, x=x, y=y, **{"font_size": 13, "fill": INK} | style)
 
     def number(self, x: float, y: float, index: int) -> None:
-        self.add("circle", cx=x, cy=y, r=9, fill=COLOURS[index])
+        self.add("circle", cx=x, cy=y, r=9, fill=COLOURS[index % len(COLOURS)])
         self.text(x, y + 4, str(index + 1), fill="white", text_anchor="middle", font_weight="bold")
 
     def dashed(self, x: float, y: float, width: float, height: float, **more: Any) -> None:
@@ -79,7 +79,7 @@ def duration(seconds: float) -> str:
 
 
 def size(count: int) -> str:
-    return f"{count / 1e9:.2f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
+    return f"{count / 1e9:.2f} GB" if count >= 0.9995e9 else f"{count / 1e6:.3g} MB"
 
 
 def held(parts: dict[str, int]) -> str:
@@ -91,7 +91,7 @@ def draw_step(canvas: Canvas, step: Median) -> None:
     scale = SPAN / max(step.seconds, step.seconds - step.rest)
     left, marker = float(LEFT), float(LEFT - MARKER)
     for index, (name, seconds) in enumerate(step.phases.items()):
-        width, colour = seconds * scale, COLOURS[index]
+        width, colour = seconds * scale, COLOURS[index % len(COLOURS)]
         canvas.add(
             "rect", x=left, y=140, width=width, height=36, fill=colour, id=f"phase{index + 1}"
         )
@@ -124,6 +124,8 @@ def draw_memory(canvas: Canvas, memory: dict[str, dict[str, int]]) -> None:
 
 
 def figure(run: dict[str, Any]) -> str:
+    if run.get("version", 1) != 1:
+        raise ValueError(f"its format is version {run['version']}, and this draws version 1")
     step, memory = Median.of(run["steps"]), run["memory"]
     title = f"One GRPO step to scale: {duration(step.seconds)}"
     counted = f"The median of {step.steps} step{'s' * (step.steps > 1)}"
@@ -150,9 +152,11 @@ if __name__ == "__main__":
     parser.add_argument("run", type=Path, help="the JSON file of examples.grpo.run")
     parser.add_argument("svg", type=Path, help="the file to write")
     given = parser.parse_args()
+    if given.svg.resolve() == given.run.resolve():
+        parser.error("the figure would overwrite the run")
     try:
         given.svg.write_text(figure(json.loads(given.run.read_bytes())), "utf-8")
-    except (KeyError, TypeError) as error:
+    except (ArithmeticError, AttributeError, KeyError, TypeError) as error:
         parser.error(f"{given.run} is not a run's file: {error!r}")
     except (OSError, ValueError) as error:
         parser.error(f"cannot draw {given.run}: {error}")

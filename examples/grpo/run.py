@@ -42,6 +42,10 @@ def options() -> argparse.Namespace:
     given = parser.parse_args()
     if min(given.steps, given.prompts, given.tokens) < 1 or given.group < 2:
         parser.error("--steps, --prompts and --tokens are at least 1, and --group at least 2")
+    if not (given.lr >= 0 and 0 <= given.seed < 2**63):
+        parser.error("--lr is at least 0, and --seed from 0 to 2^63")
+    if given.model.startswith((".", "/")) and not Path(given.model).is_dir():
+        parser.error(f"there is no folder {given.model}")
     if not given.json.parent.is_dir() or given.json.is_dir():
         parser.error(f"{given.json} cannot be written")
     return given

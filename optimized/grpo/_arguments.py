@@ -1,6 +1,7 @@
 """Checking a batch, and bringing all of it but the logits into one plain form."""
 
 import math
+from numbers import Real
 
 import torch
 from torch import Tensor
@@ -38,7 +39,7 @@ def constant(name: str, tensor: Tensor, shape: tuple[int, ...], logits: Tensor) 
 
 
 def require_temperature(temperature: float) -> None:
-    if not isinstance(temperature, int | float) or not 0 < temperature < math.inf:
+    if not isinstance(temperature, Real) or not 0 < temperature < math.inf:
         raise ValueError(f"temperature must be a positive number, not {temperature!r}")
 
 

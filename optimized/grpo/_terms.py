@@ -1,6 +1,7 @@
 """A token's share of the loss, and its slopes, from its log-probability and entropy."""
 
 import math
+from numbers import Real
 from typing import NamedTuple
 
 import torch
@@ -91,13 +92,13 @@ def _divisors(mask: Tensor, average: str, given: float | Tensor | None) -> tuple
             raise ValueError(f"denominator must be one number, not {list(given.shape)}")
         return given.detach().to(mask.device, torch.float32), 1
     least = 1 if average == "answer" else 0
-    if given is not None and not (isinstance(given, int | float) and least <= given < math.inf):
-        raise ValueError(f"denominator must be the whole batch's number of {average}s, not {given}")
+    if given is not None and not (isinstance(given, Real) and least <= given < math.inf):
+        raise ValueError(f"denominator must be the batch's number of {average}s, not {given!r}")
     if average == "answer":
         return mask.sum(1, dtype=torch.float32), given or len(mask)
     if given is None:
         return mask.sum(dtype=torch.float32), 1
-    return torch.full([], given, dtype=torch.float32, device=mask.device), 1
+    return torch.full([], float(given), dtype=torch.float32, device=mask.device), 1
 
 
 @triton.jit
@@ -118,8 +119,8 @@ def token_loss(
 ) -> tl.tuple:
     """Its share of the average, and that share's slopes by log-probability and by entropy."""
     old, ref, sampler, advantage, count = inputs
-    moved = tl.where(settings.has_old != 0, logprob - old, 0.0)
     old = tl.where(settings.has_old != 0, old, logprob)
+    moved = logprob - old
     loss, slope = _policy(moved, advantage, settings)
     if settings.has_sampler != 0:
         weight = _importance(old - sampler, settings)

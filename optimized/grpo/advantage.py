@@ -12,13 +12,14 @@ EPSILON = tl.constexpr(1e-6)
 
 
 def group_advantage(rewards: Tensor, *, normalize: bool = True) -> Tensor:
-    """(reward - mean) / (sample standard deviation + 1e-6), for float32 [prompts, group].
+    """(reward - mean) / (sample standard deviation + 1e-6), in float32, for [prompts, group].
 
     normalize: False leaves out the division.
 
     Equal rewards give exactly 0. The result has no gradient.
     """
-    require("rewards", rewards, [None, None], [torch.float32])
+    require("rewards", rewards, [None, None])
+    rewards = rewards.detach().float()
     device = common_device({"rewards": rewards})
     advantages = torch.empty(rewards.shape, dtype=torch.float32, device=device)
     if advantages.numel():

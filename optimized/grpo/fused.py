@@ -71,10 +71,10 @@ def grpo_loss_and_grad(
         "sampler_logprob": sampler_logprob,
     }
     batch, settings = prepared(logits, mask, advantages, logprobs, objective, denominator)
-    if isinstance(grad_scale, int | float):
-        scale = float(grad_scale)
-    else:
+    if isinstance(grad_scale, Tensor):
         scale = constant("grad_scale", grad_scale, (), logits)
+    else:
+        scale = float(grad_scale)
     if overwrite:
         require_writable(logits)
 
@@ -84,8 +84,9 @@ def grpo_loss_and_grad(
     with torch.cuda.device(logits.get_device()):
         _loss_and_grad[(min(rows, _programs(logits.device, tile)),)](
             logits, *logits.stride(), grad, *grad.stride(), tokens, batch, settings, scale,
-            logprob, entropy, rows, length, tokens.shape[1], vocab, 1 / objective.temperature,
-            tile, _held(vocab, tile), bool(objective.entropy_coef), **tile.options,
+            logprob, entropy, rows, length, tokens.shape[1], vocab,
+            1 / float(objective.temperature), tile, _held(vocab, tile),
+            bool(objective.entropy_coef), **tile.options,
         )  # fmt: skip
     return LossAndGrad(average(logprob, entropy, batch, settings), logprob, entropy, grad)
 

@@ -65,7 +65,7 @@ def scored(
     """Of what `scored_tokens` gives."""
     if overwrite:
         require_writable(logits)
-    return Scores(*_Scores.apply(logits, tokens, mask, 1 / temperature, overwrite))
+    return Scores(*_Scores.apply(logits, tokens, mask, 1 / float(temperature), overwrite))
 
 
 class _Scores(torch.autograd.Function):

@@ -70,8 +70,11 @@ def check_dims(op: "Op", dims: Mapping[str, Dim]) -> None:
 
 def check_subject(op: "Op", subject: Subject) -> None:
     require_known("framework", [subject.framework], FRAMEWORKS)
-    along = [f"batch_invariant:{dim}" for dim in op.dims]
-    require_known("claim", subject.claims, [*CLAIMS, *along])
+    named = {
+        c: c.partition(":")[2] for c in subject.claims if str(c).startswith("batch_invariant:")
+    }
+    require_known("dimension in a claim:", list(named.values()), op.dims)
+    require_known("claim", [claim for claim in subject.claims if claim not in named], CLAIMS)
     if "batch_invariant" in subject.claims and not op.dims:
         raise DeclarationError("batch_invariant needs an op with a dimension that counts rows")
     if subject.batch_dims and not subject.deterministic:

@@ -32,6 +32,11 @@ def record_setting(result: Result, trial: Trial, ready: Ready) -> None:
     interpreted = trial.steps > 0 and trial.check.subject.framework == "torch"
     result.device = ready.device + " (Triton interpreter)" * interpreted
     result.unchecked = list(_unchecked(trial, ready, result))
+    result.claims = [
+        f"batch invariant along {own.dim}, in {', '.join(sorted(own.compared))}"
+        for own in trial.batches
+        if own.compared and not result.failure
+    ]
     known = trial.check.subject.xfail
     result.xfail = next((why for device, why in known.items() if ready.is_on(device)), None)
 

@@ -63,6 +63,7 @@ class Tally:
         ours.sampled = _gathered([*ours.sampled, *theirs.sampled])
         ours.tried |= {n: max(x, ours.tried.get(n, x)) for n, x in theirs.tried.items()}
         ours.unchecked, ours.xfail = theirs.unchecked, ours.xfail or theirs.xfail
+        ours.claims = theirs.claims or ours.claims
         self.evidence.absorb(other.evidence)
         self.out_of_memory += other.out_of_memory
         self.framework = self.framework or other.framework

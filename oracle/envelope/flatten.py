@@ -33,7 +33,7 @@ class Flattener:
     """With `own_gradients`, what the reference's own `jax.grad` transposes is a backward pass."""
 
     def __init__(self, unrolls: bool = True, own_gradients: bool = False) -> None:
-        self.has_loops, self._unrolls = False, unrolls
+        self.has_loops, self.has_gradients, self._unrolls = False, False, unrolls
         self._own_gradients, self._transposed = own_gradients, False
         self._guards: list[Node] = []  # whether each enclosing branch of a cond is taken
         # Merging equal nodes lets a rule see that both operands are one variable, as in x * x.
@@ -60,6 +60,7 @@ class Flattener:
         for equation in jaxpr.eqns:
             if equation.outvars:  # else it only prints or checks
                 self._transposed = outer or (self._own_gradients and _is_transposed(equation))
+                self.has_gradients |= self._transposed
                 operands = [read(atom) for atom in equation.invars]
                 results = self._equation(
                     equation, operands, caller or equation.source_info.traceback
@@ -76,7 +77,9 @@ class Flattener:
         like: Any,
         traceback: Any = None,
     ) -> Node:
-        is_backward = self._transposed or any(x.phase == "backward" for x in operands)
+        # What the reference goes on to do with a gradient of its own is a forward pass again.
+        follows = not self._own_gradients and any(x.phase == "backward" for x in operands)
+        is_backward = self._transposed or follows
         phase: Phase = "backward" if is_backward else "forward"
         node = Node(primitive, tuple(operands), params, like.shape, like.dtype, phase, traceback)
         return self._nodes.setdefault((primitive, node.operands, tuple(params.items())), node)
@@ -191,7 +194,8 @@ class Flattener:
 
 
 def _is_transposed(equation: Any) -> bool:
-    return any(part.name == "transpose" for part in equation.source_info.name_stack.stack)
+    stack = equation.source_info.name_stack.stack  # which holds a user's named scopes too
+    return any(type(part).__name__ == "Transform" and part.name == "transpose" for part in stack)
 
 
 def _is_literal(operand: Node, cast: Any, dtype: np.dtype) -> bool:

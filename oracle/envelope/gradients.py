@@ -25,7 +25,8 @@ def allow_other_own_gradients(outputs: Mapping[str, Node], inputs: Sequence[Node
 
     Its forward pass may lead to no output, and must stay tight all the same.
     """
-    _allow(outputs, inputs, [x for x in outputs.values() if x.phase == "forward"])
+    values = [x for x in outputs.values() if all(n.phase == "forward" for n in needed_for([x]))]
+    _allow(outputs, inputs, values)
     for node in needed_for(outputs.values()):
         if node.phase == "residual":
             node.phase = "forward"

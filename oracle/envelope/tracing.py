@@ -70,7 +70,7 @@ def trace(
         outputs = dict(zip(order, flattener.inline(closed, arguments), strict=True))
         if grad:
             allow_other_gradients(outputs, [x for x in arguments if x.params["name"] in grad])
-        elif any(node.phase == "backward" for node in outputs.values()):
+        elif flattener.has_gradients:
             allow_other_own_gradients(outputs, [x for x in arguments if is_float(x.dtype)])
         return Graph(
             linked(outputs.values()),

@@ -113,6 +113,7 @@ class Result:
     left_out: list[Note] = field(default_factory=list)
     sampled: list[Note] = field(default_factory=list)
     tried: dict[str, tuple[int, int]] = field(default_factory=dict)  # so many, of so many
+    claims: list[str] = field(default_factory=list)  # that were checked, and held
     unchecked: list[str] = field(default_factory=list)  # claims, each with the reason
     rules: list[str] = field(default_factory=list)  # that the cases which passed were judged by
     overflowed: int = 0

@@ -73,6 +73,7 @@ def _coverage(result: Result) -> Iterator[str]:
         yield f"only for: {'; '.join(result.domain)}"
     for what, (tried, total) in result.tried.items():
         yield f"tried {tried} of {total} {_TUNINGS[what]}"
+    yield from result.claims
     yield from (f"not checked: {claim}" for claim in result.unchecked)
     if result.refused:
         counts = ", ".join(f"{layout} ({count})" for layout, count in result.refused.items())

@@ -47,6 +47,7 @@ BATCHES: list[dict[str, Any]] = [
     {"answers": 3, "positions": 2, "vocab": QWEN_VOCAB},
     {"answers": 3, "positions": 2, "vocab": QWEN_VOCAB, "logits": "float32", "entropy_coef": 0.1},
     {"answers": 3, "positions": 4, "vocab": GPT2_VOCAB, "logits": "float16", "kl": "k3"},
+    {"answers": 2, "positions": 300, "vocab": 4099},  # more rows than programs, of several tiles
     {"answers": 4, "positions": 1100, "vocab": 200, "kl": "k1", "importance": "clamp"},
 ]
 

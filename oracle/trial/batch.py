@@ -1,18 +1,22 @@
 """Batch invariance: a row's bits must be the same in any batch that holds it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from oracle.declare.results import cotangent_key
 from oracle.declare.targets import Check
+from oracle.dtypes import is_float
 from oracle.envelope.evaluate import true_values
 from oracle.generate.case import Case
 from oracle.generate.domain import Domain
-from oracle.generate.fill import decoy_for
+from oracle.generate.fill import recipe_like
 from oracle.generate.graphs import graph_of
 from oracle.generate.regroup import Rows
+from oracle.generate.repeat import make_case
+from oracle.judge.compare import first_miss
+from oracle.judge.expected import Expected
 from oracle.run.client import Worker
 from oracle.run.messages import EXCUSES, Outcome, Problem, Sample
 
@@ -21,6 +25,8 @@ from .job import job_for
 
 # The larger batch: enough rows to fill any GPU, where elements and the interpreter's steps allow.
 MOST_ROWS, MOST_ELEMENTS, MOST_STEPS = 1031, 2**23, 600
+ALONE = 64  # rows, where a 16-bit output would round away another order of summation in most
+FEW = 3  # distinct rows, in which to ask whether the reference couples them
 
 
 @dataclass
@@ -30,16 +36,20 @@ class Batches:
     check: Check
     dim: str
     worker: Worker
+    expect: Callable[[Case], Expected]
     compared: set[str] = field(default_factory=set)  # outputs
     coupled: set[str] = field(default_factory=set)  # in the reference, in some case
     obstacle: str = "no output has rows, or the domain admits no other batch"
+    doubt: str | None = None  # a failure in a batch that may lie outside the op's domain
 
     def unchecked(self) -> Iterator[str]:
         claim = f"the claim batch_invariant along {self.dim}"
         if names := ", ".join(sorted(self.coupled - self.compared)):
             yield f"{claim} for {names}, where the reference itself depends on the other rows"
-        elif not self.compared:
+        elif not self.compared and not self.doubt:
             yield f"{claim}: {self.obstacle}"
+        if self.doubt:
+            yield f"{claim} {self.doubt}. That batch may break a rule of the op's own inputs."
 
     def difference(self, case: Case, whole: Outcome, timeout: float) -> Problem | None:
         """`whole` is the case's own outcome."""
@@ -54,22 +64,28 @@ class Batches:
         if whole.problem:
             return None
         there = {name: sample.period for name, sample in whole.results[0].items()}
-        coupled: set[str] = set()
-        for order, how in _orders(rows, case, whole.steps):
+        stands_alone, whose = _Coupling(rows, case), f"the batch of {case.full_dims[self.dim]}"
+        for order, how in _orders(rows, case, there, whole.steps):
             wanted = {n: Sample(x) for n, x in rows.results(there, case, order).items()}
-            for outcome, tuning in self._runs(rows.regrouped(case, order), whole, timeout):
-                if problem := outcome.problem:
-                    if rows.stay_valid and problem.kind not in EXCUSES:
+            batch = rows.regrouped(case, order)
+            for outcome, tuning in self._runs(batch, whole, timeout):
+                if (problem := outcome.problem) and problem.kind not in EXCUSES:
+                    if rows.stay_valid:
                         return replace(problem, message=f"{problem.message}\n  {how}{tuning}")
+                    self.doubt = f"{how}, where it fails: {problem.message.splitlines()[0]}"
+                if problem:
                     continue
-                whose = f"the batch of {case.full_dims[self.dim]}"
-                different = dict(differences(outcome.results[0], wanted, whose))
-                for name in [name for name in different if name not in coupled]:
-                    if _stands_alone(rows, case, order, name):
+                result = outcome.results[0]
+                different = dict(differences(result, wanted, whose))
+                for name in [n for n in wanted if n in different or n not in self.compared]:
+                    if not stands_alone(name, order if name in different else None):
+                        self.coupled.add(name)
+                    elif name not in different:
+                        self.compared.add(name)
+                    elif rows.stay_valid or not first_miss(self.expect(batch), result):
                         return Problem("batch_dependent", f"{how}{tuning}, {different[name]}", name)
-                    coupled.add(name)
-                self.compared |= wanted.keys() - coupled
-        self.coupled |= coupled
+                    else:
+                        self.doubt = f"{how}, where {name} is outside the envelope"
         return None
 
     def _runs(self, case: Case, whole: Outcome, timeout: float) -> Iterator[tuple[Outcome, str]]:
@@ -91,44 +107,73 @@ class Batches:
         return outcome
 
 
-def _orders(rows: Rows, case: Case, steps: int) -> Iterator[tuple[np.ndarray, str]]:
-    """The first row alone, the last alone, and all of them backwards in a larger batch."""
-    domain, dim, count = rows.domain, rows.dim, case.dims[rows.dim]
-    elements = sum(array.size for array in case.arrays.values())
-    costs = (elements, MOST_ELEMENTS), (steps, MOST_STEPS), (count, MOST_ROWS)
+def _orders(
+    rows: Rows, case: Case, outputs: Mapping[str, np.ndarray], steps: int
+) -> Iterator[tuple[np.ndarray, str]]:
+    """Some rows alone, and then all of them in a larger batch."""
+    dim, count = rows.dim, case.dims[rows.dim]
+    growing = [case.arrays[name] for name in rows.inputs]
+    growing += [x for name, x in outputs.items() if name in rows.outputs]
+    costs = (sum(x.size for x in growing), MOST_ELEMENTS), (steps, MOST_STEPS), (count, MOST_ROWS)
     room = min(count * limit // cost for cost, limit in costs if cost)
     most = max(room, count, 2) if rows.may_repeat else count
-
-    def admitted(sizes: range) -> int:
-        return next((n for n in sizes if domain.admits({**case.dims, dim: n}, case.scalars)), count)
-
-    least, most = admitted(range(1, count)), admitted(range(most, count, -1))
-    for row in (0, count - 1) if count > 1 else ():
+    least, most = (_admitted(rows, case, x) for x in (range(1, count), range(most, count, -1)))
+    is_coarse = any(is_float(x.dtype) and x.itemsize < 4 for x in outputs.values())
+    alone = np.unique(np.linspace(0, count - 1, ALONE if is_coarse else 2).astype(int))
+    for row in alone if count > 1 else ():
         if least == 1 or rows.may_repeat:
             company = "alone" if least == 1 else f"among {least - 1} copies of itself"
             yield np.full(least, row), f"with index {row} of {dim} {company}"
-    if most > 1:
+    if rows.stay_valid and most > 1:
         again = f", over and over to {dim}={most}" * (most > count)
         yield ~np.arange(most) % count, f"with the {dim} in reverse{again}"
+    elif most > count:  # what a user's function has sorted stays so
+        yield np.arange(most) * count // most, f"with each of the {dim} repeated, to {dim}={most}"
 
 
-def _stands_alone(rows: Rows, case: Case, order: np.ndarray, output: str) -> bool:
-    """Whether the reference gives these rows what it gave them before.
+def _admitted(rows: Rows, case: Case, sizes: range) -> int:
+    """The first of these numbers of rows that the domain admits, or else the case's own."""
+    fitting = (n for n in sizes if rows.domain.admits({**case.dims, rows.dim: n}, case.scalars))
+    return next(fitting, case.dims[rows.dim])
 
-    Ordinary values are asked first: on a case's own, such as zeros, it may do so by chance.
+
+class _Coupling:
+    """Says whether the reference gives an output's rows the same in another batch.
+
+    Ordinary values in several rows are asked first. On a case's own, it may do so by chance.
     """
-    op, grad, count = rows.domain.op, rows.domain.subject.grad, case.dims[rows.dim]
-    ordinary = replace(case, arrays=decoy_for(op, case))
 
-    def value(case: Case) -> np.ndarray:
+    def __init__(self, rows: Rows, case: Case) -> None:
+        self._rows, self._case = rows, case
+        self._usually: set[str] | None = None
+
+    def __call__(self, output: str, order: np.ndarray | None) -> bool:
+        rows, case = self._rows, self._case
+        if self._usually is None:
+            count = _admitted(rows, case, range(FEW, FEW + MOST_ROWS))
+            recipe = replace(recipe_like(rows.domain.op, case), dims={**case.dims, rows.dim: count})
+            ordinary = make_case(rows.domain, recipe)
+            least = _admitted(rows, ordinary, range(1, count))
+            first, last = (self._unchanged(ordinary, np.full(least, n)) for n in (0, count - 1))
+            self._usually = first & last
+        return output in self._usually and (order is None or output in self._unchanged(case, order))
+
+    def _unchanged(self, case: Case, order: np.ndarray) -> set[str]:
+        rows = self._rows
+        case = rows.regrouped(case, np.arange(case.dims[rows.dim]))
+        before = rows.results(self._values(case), case, order)
+        after = self._values(rows.regrouped(case, order))
+
+        def is_same(x: np.ndarray, y: np.ndarray) -> bool:
+            noise = 1e-9 * np.abs(x[np.isfinite(x)]).max(initial=0)
+            return np.allclose(x, y, 0, noise, equal_nan=True)
+
+        return {name for name, x in before.items() if is_same(x, after[name])}
+
+    def _values(self, case: Case) -> dict[str, np.ndarray]:
+        domain = self._rows.domain
         inputs = {**case.arrays, **{cotangent_key(n): x for n, x in case.cotangents.items()}}
-        found = true_values(graph_of(op, grad, case), inputs)[output].astype(float)
-        return np.where(case.specified.get(output, True), found, 0)
-
-    for own, taken in (ordinary, order[: 2 * count]), (case, order):
-        own = rows.regrouped(own, np.arange(count))
-        before = rows.results({output: value(own)}, own, taken)[output]
-        noise = 1e-9 * np.abs(before[np.isfinite(before)]).max(initial=0)
-        if not np.allclose(value(rows.regrouped(own, taken)), before, 0, noise, equal_nan=True):
-            return False
-    return True
+        found = true_values(graph_of(domain.op, domain.subject.grad, case), inputs)
+        return {
+            n: np.where(case.specified.get(n, True), x.astype(float), 0) for n, x in found.items()
+        }

@@ -65,7 +65,7 @@ class Trial:
     def __post_init__(self) -> None:
         keep_rolled(self.check.op, self.policy.has_signals)
         dims = self.check.subject.batch_dims
-        self.batches = [Batches(self.check, dim, self.worker) for dim in dims]
+        self.batches = [Batches(self.check, dim, self.worker, self.expect) for dim in dims]
 
     @property
     def domain(self) -> Domain:

@@ -163,6 +163,7 @@ def test_the_scale_may_be_a_tensor_and_saves_a_float16_gradient_from_underflow(b
 def test_a_counted_token_outside_the_vocabulary_gives_nan_in_its_own_row(batch, form, token):
     logits, inputs = batch()
     inputs["tokens"][0, 0] = token
+    assert grpo_loss(logits, inputs["tokens"], inputs["advantages"]).loss.isnan()
     found = form(logits, inputs)
     assert found["loss"].isnan() and found["grad"][0, 0].isnan().all()
     assert found["grad"].isnan().any(-1).sum() == found["logprob"].isnan().sum() == 1

@@ -79,7 +79,7 @@ def test_a_named_dimension_and_gradients(gate):
 def test_what_cannot_be_checked_is_said(gate):
     found = gate(
         """
-        @op(inputs={"x": Array("rows cols")})
+        @op(inputs={"x": Array("rows cols")}, dims={"cols": Dim(max=4)})
         def centre(x):
             return {"centred": x - x.mean(0), "doubled": 2 * x}
 
@@ -94,11 +94,29 @@ def test_what_cannot_be_checked_is_said(gate):
         @pick.subject(framework="numpy", claims=["batch_invariant"])
         def pointed_into(x, i):
             return x[i]
+
+        def rising(rng, dims):
+            return np.sort(rng.integers(0, 3, dims.rows)).astype("int32")
+
+        @op(inputs={"x": Array("rows"), "group": Derived("rows", rising)})
+        def grouped(x, group):
+            return x * group
+
+        @grouped.subject(framework="numpy", claims=["batch_invariant"])
+        def trusts_the_order(x, group):
+            return x * np.sort(group).astype("float32")
+
+        @grouped.subject(framework="numpy", claims=["batch_invariant"])
+        def raises(x, group):
+            assert len(x) != 1031
+            return x * group.astype("float32")
         """,
-        cases=12,
+        cases=40,
     )
     assert not found.wrong
     assert "for centred, where the reference itself depends" in found["coupled"].unchecked[0]
+    assert not found["trusts_the_order"].unchecked
+    assert "where it fails" in found["raises"].unchecked[0]
     assert "do not come apart into rows" in found["pointed_into"].unchecked[0]
 
 
@@ -163,7 +181,7 @@ def test_an_autotuner_that_is_keyed_on_the_batch_must_not_change_the_bits(gate):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"claims": ["batch_invariant:row"]}, "batch_invariant:rows"),
+        ({"claims": ["batch_invariant:row"]}, "did you mean 'rows'"),
         ({"claims": ["batch_invariant"], "deterministic": False}, "from run to run"),
     ],
 )

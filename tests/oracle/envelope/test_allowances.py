@@ -214,3 +214,13 @@ def test_a_references_own_gradient_is_tight_inside_a_clip_and_open_at_its_bound(
     assert found.high == pytest.approx([np.exp(1 / 3) / 3, 0], rel=1e-5)
     at_the_bound = bounds(jax.grad(lambda x: jnp.maximum(x, 2).sum()), f32(2))
     assert at_the_bound.low[0] <= 0 and 1 <= at_the_bound.high[0] < 1.001
+
+
+def test_only_the_gradient_itself_gets_a_backward_passs_allowance():
+    def update(x):
+        h = x.astype(jnp.float32)
+        with jax.named_scope("transpose"):
+            return h * 3 + 1e-3 * jax.grad(lambda h: (h * h).sum())(h)
+
+    found = bounds(update, np.ones(1, BF16))
+    assert found.high[0] - found.low[0] < 1e-4
