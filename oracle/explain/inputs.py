@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from oracle.generate.case import Recipe, Tuning
-from oracle.run.messages import FATAL
 from oracle.trial import Attempt, Trial
 
 NEIGHBOURS = 9
@@ -27,7 +26,7 @@ def input_hints(trial: Trial, recipe: Recipe, attempt: Attempt) -> Iterator[str]
     elif recipe.values and passes(replace(recipe, values={})):
         families = ", ".join(f"{name}: {family}" for name, family in recipe.values.items())
         yield f"passes on unit normal values, and fails on these ({families})"
-    elif kind not in FATAL:  # each of those costs a new worker
+    elif attempt.problem and not attempt.problem.is_fatal:  # each of those costs a new worker
         yield from filter(None, (_by_size(trial, recipe, name) for name in recipe.dims))
 
     for name, dtypes in (

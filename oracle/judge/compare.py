@@ -1,7 +1,7 @@
 """Finding the elements of a result that no right kernel could give."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class Miss:
     got: str
     allowed: str
     rule: str
+    where: np.ndarray = field(compare=False)
 
     def __str__(self) -> str:
         what = "outputs" if self.output == "out" else f"elements of {self.output}"
@@ -100,6 +101,7 @@ def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongLevel
         _number(values[at], got.dtype),
         text,
         expected.tolerances[name].rule,
+        wrong,
     )
 
 

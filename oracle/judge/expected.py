@@ -32,6 +32,7 @@ class WrongChoice:
 
     output: str
     reason: str
+    where = None
 
     def __str__(self) -> str:
         return self.reason

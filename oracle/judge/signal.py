@@ -26,6 +26,7 @@ PARTED = 0.075  # dB between runs of one type, from which on chaos may take each
 class WrongLevel:
     output: str
     reason: str
+    where = None
 
     def __str__(self) -> str:
         return self.reason

@@ -10,7 +10,7 @@ from typing import Any
 from oracle.errors import OracleError, is_users
 
 from .child import SEARCH_PATH, Child
-from .messages import FATAL, Job, Open, Outcome, Problem, Ready, Tuned, Working
+from .messages import Job, Open, Outcome, Problem, Ready, Tuned, Working
 from .origin import Origin
 
 START_SECONDS = 300
@@ -64,7 +64,7 @@ class Worker:
     def outcome(self, timeout: float) -> Outcome:
         answer = self._receive(timeout)
         outcome = Outcome(problem=answer) if isinstance(answer, Problem) else answer
-        if outcome.problem and outcome.problem.kind in FATAL:
+        if outcome.problem and outcome.problem.is_fatal:
             self.stop()
         return replace(outcome, tuned=tuple(self._tuned.values()))
 

@@ -1,5 +1,6 @@
 """Running one case, with every check that needs no expected values."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,22 +13,25 @@ from oracle.errors import describe
 from . import autotune
 from .frameworks import Framework
 from .interpreter import budget
+from .interpreter.watch import Watch, watching
 from .memory import sample
 from .messages import Job, Outcome, Problem, Stop
 from .poison import POISONS, pattern
 from .stage import Outputs, Stage
+
+MOST_MAPPED = 2**22  # elements, of which the parent is told each one that is wrong
 
 
 def run_guarded(framework: Framework, op: Op, subject: Subject, job: Job) -> Outcome:
     budget.begin(job.budget)
     autotune.begin(job.tuning.config)
     try:
-        results = _Run(framework, op, subject, job).all()
+        results = (run := _Run(framework, op, subject, job)).all()
         samples = [
             {name: sample(framework, result[name], spec) for name, spec in job.outputs.items()}
             for result in results
         ]
-        return Outcome(list(samples), steps=budget.spent())
+        return Outcome(list(samples), steps=run.steps, race=run.race)
     except Stop as stop:
         problem = stop.problem
     except SystemExit as error:
@@ -45,10 +49,13 @@ class _Run:
     def __init__(self, framework: Framework, op: Op, subject: Subject, job: Job) -> None:
         self.framework, self.subject, self.job = framework, subject, job
         self.stage = Stage(framework, op, subject, job)
+        self.steps, self._watch = 0, Watch()
+        self.race: str | None = None
 
     def all(self) -> list[Outputs]:
         """The results to judge: more than one only if the subject's bits may vary."""
-        results = self._eager()
+        results, self.steps = self._eager(), budget.spent()
+        results += self._interleaved(results[0]) if self._watch.may_race else []
         if "cuda_graph" not in self.subject.claims or not self.framework.captures:
             return results
         replayed = self._replayed()
@@ -76,18 +83,33 @@ class _Run:
             return [first, second]
 
         name = differing[0]
-        what = self._count(name, first[name] != second[name])
+        what, where = self._count(name, differs := first[name] != second[name]), self._map(differs)
         for poison, before in 2 * list(zip(POISONS, (first, second), strict=True)):
             if (self._once(self.job.values, poison)[name] != before[name]).any():
                 advice = "if atomics reorder a sum, declare deterministic=False"
-                raise Stop("nondeterministic", f"{what} change from run to run; {advice}", name)
+                message = f"{what} change from run to run; {advice}"
+                raise Stop("nondeterministic", message, name, where=where)
         memory = "memory outside the inputs, or memory that nothing wrote"
-        raise Stop("stray_read", f"{what} depend on {memory}", name)
+        raise Stop("stray_read", f"{what} depend on {memory}", name, where=where)
 
-    def _once(self, values: Mapping[str, np.ndarray], poison: int) -> Outputs:
+    def _interleaved(self, in_order: Outputs) -> list[Outputs]:
+        """Run once more, with the interpreter's races decided the other way."""
+        outputs = self._once(self.job.values, POISONS[0], interleaves=True)
+        for name, bits in in_order.items():
+            if self._watch.race and (differs := outputs[name] != bits).any():
+                what = self._count(name, differs)
+                self.race = f"{self._watch.race}\nif they run at once, {what} change"
+                if self.subject.deterministic:
+                    raise Stop("race", self.race, name, where=self._map(differs))
+                return [outputs]
+        return []
+
+    def _once(
+        self, values: Mapping[str, np.ndarray], poison: int, interleaves: bool = False
+    ) -> Outputs:
         self.stage.load(values, poison)
-        budget.begin(self.job.budget)
-        with self.framework.watch_allocations(poison):
+        budget.begin(self.job.budget and self.job.budget * (1 + 2 * interleaves))
+        with self.framework.watch_allocations(poison), watching(interleaves) as self._watch:
             outputs = self.stage.call()
         self.stage.require_intact()
         return outputs
@@ -117,7 +139,11 @@ class _Run:
                 "unwritten",
                 f"{what} hold poison: never written, added to, or copied from outside an input",
                 name,
+                where=self._map(untouched),
             )
+
+    def _map(self, mask: Any) -> np.ndarray | None:
+        return self.framework.download(mask) if math.prod(mask.shape) <= MOST_MAPPED else None
 
     def _count(self, name: str, mask: Any) -> str:
         found = self.framework.download(mask)

@@ -16,7 +16,7 @@ from .poison import GUARD, pattern
 class Buffer:
     """`array` is the elements, as the framework's integers of the same width."""
 
-    def __init__(self, framework: Framework, spec: Spec) -> None:
+    def __init__(self, framework: Framework, spec: Spec, name: str = "") -> None:
         self.framework, self.dtype, seen = framework, spec.dtype, spec
         # No framework writes through a stride of 0, so the one element is held as a scalar.
         self.spec = spec = Spec((), spec.dtype) if spec.layout == "broadcast" else spec
@@ -30,6 +30,7 @@ class Buffer:
         self.array = framework.view(
             memory, seen.shape, place(seen.layout, seen.shape).strides, GUARD + placement.offset
         )
+        framework.label(self._elements, name)
         self._watched = memory
         if far is not None:  # only the surroundings of each row
             band = min(GUARD, (strides[far] - (span - reaches[far])) // 2, 2**20 // shape[far])

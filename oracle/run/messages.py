@@ -25,6 +25,7 @@ EXCUSES = {
 
 # One fault shows as any of these, by chance or by what lies where it reads.
 WRONG_RESULTS = {"value", "stale", "nondeterministic", "stray_read", "unwritten", "different_bits"}
+WRONG_RESULTS |= {"race"}
 
 # After these, the worker's memory or its device cannot be trusted.
 FATAL = {"crash", "out_of_bounds", "cuda_graph"}
@@ -104,6 +105,12 @@ class Problem:
     kind: str
     message: str
     output: str | None = None
+    prevented: bool = False  # the interpreter stopped it before it did harm
+    where: np.ndarray | None = field(default=None, compare=False)  # the output's wrong elements
+
+    @property
+    def is_fatal(self) -> bool:
+        return self.kind in FATAL and not self.prevented
 
     @property
     def origin(self) -> str:
@@ -138,10 +145,11 @@ class Outcome:
     problem: Problem | None = None
     steps: int = 0  # that Triton's interpreter took in one call
     tuned: tuple[Tuned, ...] = ()
+    race: str | None = None  # that the last result came of
 
 
 class Stop(BaseException):
     """Ends a case inside the worker. Not an Exception, so that no subject's code catches it."""
 
-    def __init__(self, kind: str, message: str, output: str | None = None) -> None:
-        self.problem = Problem(kind, message, output)
+    def __init__(self, kind: str, message: str, output: str | None = None, **more: Any) -> None:
+        self.problem = Problem(kind, message, output, **more)

@@ -22,9 +22,9 @@ class Stage:
     def __init__(self, framework: Framework, op: Op, subject: Subject, job: Job) -> None:
         self._framework, self._op, self._subject, self._job = framework, op, subject, job
         self._params = subject.params[job.tuning.params]
-        self._filled = {name: Buffer(framework, spec) for name, spec in job.inputs.items()}
+        self._filled = {name: Buffer(framework, spec, name) for name, spec in job.inputs.items()}
         empty = {**{name: job.outputs[o] for name, o in job.buffers.items()}, **job.scratch}
-        self._empty = {name: Buffer(framework, spec) for name, spec in empty.items()}
+        self._empty = {name: Buffer(framework, spec, name) for name, spec in empty.items()}
         self._masks = {name: self._mask(name) for name in job.specified if name in job.outputs}
 
     def load(self, values: Mapping[str, np.ndarray], poison: int) -> None:

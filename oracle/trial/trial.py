@@ -165,12 +165,16 @@ class Trial:
         outcome: Outcome = self.worker.outcome(self.timeout)
         self.steps = max(self.steps, outcome.steps)
         attempt = Attempt(case, expected, outcome.problem, tuned=outcome.tuned)
-        for result in (judged_part(expected, own) for own in outcome.results):
+        for own in outcome.results:
+            result = judged_part(expected, own)
             followed = expected.following(result)
             judged = followed if isinstance(followed, Expected) else expected
             attempt = replace(attempt, expected=judged, result=result)
             if miss := first_miss(judged, result):
-                return replace(attempt, problem=Problem("value", str(miss), miss.output))
+                problem = Problem("value", str(miss), miss.output, where=miss.where)
+                if outcome.race and own is outcome.results[-1]:
+                    problem = replace(problem, kind="race", message=f"{outcome.race}\n{miss}")
+                return replace(attempt, problem=problem)
         if self.twin and attempt.result:
             problem = self.twin.difference(case, outcome.results[-1], self.timeout, budget)
             attempt = replace(attempt, problem=problem)

@@ -53,6 +53,9 @@ class Framework:
         width = memory.itemsize
         return np.ndarray(shape, memory.dtype, memory, offset * width, [s * width for s in strides])
 
+    def label(self, elements: Any, name: str) -> None:
+        """Tell whatever checks accesses that only these are the kernel's, of all their memory."""
+
     def upload(self, array: np.ndarray) -> Any:
         return array
 

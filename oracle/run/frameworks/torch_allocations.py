@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..extents import label
 from ..messages import Stop
 from ..poison import GUARD, MOST_WATCHED
 
@@ -58,6 +59,7 @@ class Allocations:
             with torch.no_grad():
                 values = tensor.detach()
                 tensor.set_(memory.untyped_storage(), GUARD, tensor.shape, tensor.stride())
+                label(tensor)
                 return tensor.copy_(values) if keeps_values else tensor
 
         return wrapper

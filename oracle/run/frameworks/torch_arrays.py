@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import autotune
+from .. import autotune, extents
 from ..messages import Stop
 from .base import Arrays, Captured, Forward, Framework, host_memory
 from .torch_allocations import Allocations
@@ -97,6 +97,9 @@ class Adapter(Framework):
         self, memory: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
     ) -> Tensor:
         return memory.as_strided(shape, strides, offset)
+
+    def label(self, elements: Tensor, name: str) -> None:
+        extents.label(elements, name)
 
     def upload(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self._device)

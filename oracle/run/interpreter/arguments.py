@@ -18,7 +18,11 @@ def passed(value: Any, parameter: Any) -> Any:
     if isinstance(value, tuple):
         return map_tuple(lambda item: passed(item, parameter), value)
     if not isinstance(value, int | float):
-        return interpreter._implicit_cvt(value)  # a tensor, a descriptor, or a constant like None
+        converted = interpreter._implicit_cvt(value)  # a tensor, a descriptor, or such as None
+        handle = getattr(converted, "handle", None)
+        for owner in getattr(getattr(handle, "base", handle), "owners", ()):
+            owner.parameter = parameter.name
+        return converted
     # Triton compiles a kernel of its own for an integer that is 1, with that as a constant.
     name = parameter.annotation_type or mangle_type(value, not parameter.do_not_specialize)
     if name == "constexpr":

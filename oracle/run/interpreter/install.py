@@ -6,7 +6,7 @@ from importlib import import_module
 
 from oracle.errors import OracleError
 
-_CORRECTIONS = "accesses arithmetic assembly dots floats host launch libdevice replay shortcuts"
+_CORRECTIONS = "shortcuts accesses arithmetic assembly dots floats host launch libdevice replay"
 
 
 def interpret_triton() -> None:

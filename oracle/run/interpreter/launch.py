@@ -13,7 +13,7 @@ from triton.backends.nvidia.compiler import CUDAOptions, min_dot_size
 from triton.runtime import interpreter
 from triton.runtime.interpreter import GridExecutor, InterpretedFunction
 
-from . import alignment, budget, host
+from . import alignment, budget, checked, host
 from .arguments import passed
 from .faults import KernelError, excuse
 from .patching import replaces
@@ -58,7 +58,7 @@ def _launch(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     _, on_host = copier._init_args_hst((), given)
     with np.errstate(all="ignore"):  # a GPU overflows in silence
         bound.arguments = {p.name: passed(on_host[p.name], p) for p in compiled.params}
-        _run_programs(function, grid, bound.args, bound.kwargs)
+        checked.run_checked(lambda: _run_programs(function, grid, bound.args, bound.kwargs), grid)
     copier._restore_args_dev((), (), given, on_host)
 
 
@@ -78,6 +78,7 @@ def _run_programs(
     try:
         for index in range(math.prod(grid)):
             budget.start_program(index)
+            checked.start_program(index)
             x, rest = divmod(index, grid[1] * grid[2])
             _builder.set_grid_idx(x, *divmod(rest, grid[2]))
             function(*args, **kwargs)

@@ -63,6 +63,8 @@ class _Rewriter(ast.NodeTransformer):
                 return self._rewritten(ast.BoolOp(ast.And(), links))
             case ast.UnaryOp(ast.Not(), operand):
                 return _call(statements.negation, operand)
+            case ast.Expr(ast.Call(function) as call) if "atomic_" in ast.unparse(function):
+                node.value = _call(statements.unheeded, _deferred(call))
             case ast.Assert(test, message):
                 return ast.Expr(_call(statements.runtime_assert, test, message or ast.Constant("")))
             case ast.Attribute(value, "value", ast.Load()):

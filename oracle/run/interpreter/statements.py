@@ -11,6 +11,7 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 
 from . import budget
+from .checked import unheeded as unheeded
 from .faults import KernelError, unsupported
 
 _semantic = interpreter.interpreter_semantic

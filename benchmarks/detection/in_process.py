@@ -1,0 +1,126 @@
+"""The gate's own trial and guards with no worker process, so that a mutant starts at once.
+
+Import this only after `oracle.interpret_triton()`.
+"""
+
+import hashlib
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+from oracle.declare.targets import Check
+from oracle.generate.case import Case
+from oracle.judge.expected import Expected
+from oracle.run import autotune
+from oracle.run.frameworks import start
+from oracle.run.guard import run_guarded
+from oracle.run.interpreter import budget
+from oracle.run.memory import sample
+from oracle.run.messages import Job, Outcome, Sample, Stop
+from oracle.run.stage import Stage
+from oracle.trial import Trial
+from oracle.trial.job import job_for
+
+SECONDS = 30  # for a case, after which it is a hang
+NEAR = 2**20  # bytes. With no guard, an access this far outside its tensor is taken to be harmless.
+
+
+@cache
+def framework() -> Any:
+    return start("torch", None)
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    def hang(*_: object) -> None:
+        raise Stop("hang", f"no result after {SECONDS} s")
+
+    signal.signal(signal.SIGALRM, hang)
+    signal.alarm(SECONDS)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+
+
+@dataclass
+class NoWorker:
+    check: Check
+
+    def submit(self, job: Job) -> None:
+        tuned: list[Any] = []
+        with _time_limit(), patch.object(autotune, "on_choice", tuned.append):
+            found = run_guarded(framework(), self.check.op, self.check.subject, job)
+        self._outcome = Outcome(**vars(found) | {"tuned": tuple(tuned)})
+
+    def has_answered(self) -> bool:
+        return True
+
+    def outcome(self, timeout: float) -> Outcome:
+        return self._outcome
+
+    def stop(self) -> None:
+        """There is no process."""
+
+
+def key_of(case: Case) -> bytes:
+    arrays = [*case.arrays.values(), *case.cotangents.values()]
+    outline = repr([case.scalars, case.layouts, case.tuning, [(x.shape, x.dtype) for x in arrays]])
+    return hashlib.sha1(outline.encode() + b"".join(x.tobytes() for x in arrays)).digest()
+
+
+@dataclass
+class SharingTrial(Trial):
+    """The mutants of one kernel meet the same cases, so they share the `known` envelopes."""
+
+    known: dict[bytes, Expected] = field(default_factory=dict)
+
+    def expect(self, case: Case) -> Expected:
+        return self.known.get(key_of(case)) or super().expect(case)
+
+
+def unguarded(check: Check, case: Case, steps: int | None) -> dict[str, Sample] | None:
+    """One call in zeroed memory, as a plain test makes it. None if it crashes, raises or hangs."""
+    job = job_for(check, case, decoy=False, budget=steps)
+    stage = Stage(framework(), check.op, check.subject, job)
+    stage.load(job.values, 0)
+    budget.begin(steps)
+    autotune.begin(case.tuning.config)
+    outputs = None
+    with suppress(Exception, Stop), _time_limit(), _forgiving(), framework().watch_allocations(0):
+        outputs = stage.call()
+    return outputs and {n: sample(framework(), outputs[n], spec) for n, spec in job.outputs.items()}
+
+
+@contextmanager
+def _forgiving() -> Iterator[None]:
+    """Lanes a little outside their tensor read 0 and write nothing. Others are a crash."""
+
+    def masked(name: str, pointers_at: int, mask_at: int) -> Any:
+        original = getattr(InterpreterBuilder, name)
+
+        def access(builder: Any, *operands: Any, **named: Any) -> Any:
+            pointers, mask = operands[pointers_at], operands[mask_at]
+            addresses, extents = pointers.data.view(np.int64), [x.extent for x in pointers.owners]
+            apart = [np.maximum(x.start - addresses, addresses - x.stop + 1) for x in extents]
+            distance = np.min(apart, 0) if apart else 0 * addresses
+            if (mask.data & (distance > NEAR)).any():
+                raise Stop("crash", "an illegal address")
+            inside = TensorHandle(mask.data & (distance <= 0), mask.dtype)
+            return original(builder, *operands[:mask_at], inside, *operands[mask_at + 1 :], **named)
+
+        return patch.object(InterpreterBuilder, name, access)
+
+    with (
+        masked("create_masked_load", 0, 1),
+        masked("create_masked_store", 0, 2),
+        masked("create_atomic_rmw", 1, 3),
+    ):
+        yield

@@ -1,0 +1,130 @@
+"""Plants mechanical faults in right Triton kernels, and counts those that the gate catches.
+
+    python -m benchmarks.detection.mutants [--held-out] [--subject OP/NAME] [--jobs N]
+
+Each finished subject is added to the log, and a run that is started again skips those.
+"""
+
+import argparse
+import json
+import multiprocessing
+import random
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from itertools import islice, zip_longest
+from pathlib import Path
+from typing import Any
+
+import oracle
+
+ROOT = Path(__file__).parents[2]
+RIGHT = str(ROOT / "benchmarks/right_kernels")
+
+# For each op and subject: where it is declared, and how many of its mutants are drawn.
+TUNED_ON = {
+    "rms_norm/triton": (RIGHT, 25),
+    "layer_norm/triton": (RIGHT, 45),
+    "softmax/triton": (RIGHT, 35),
+    "log_softmax/triton": (RIGHT, 20),
+    "gelu/triton": (RIGHT, 30),
+    "rope/triton": (RIGHT, 25),
+    "matmul/triton": (RIGHT, 30),
+    "attention/triton": (RIGHT, 45),
+    "cumsum/triton": (RIGHT, 15),
+    "embedding/triton": (RIGHT, 15),
+    "swiglu_qdq/triton": ("oracle.suite", 35),
+    "group_advantage/triton": ("oracle.suite", 25),
+}
+HELD_OUT = {
+    "rms_norm/liger": (RIGHT, 25),
+    "layer_norm/liger": (RIGHT, 25),
+    "softmax/liger": (RIGHT, 15),
+    "swiglu/liger": (RIGHT, 15),
+    "geglu/liger": (RIGHT, 20),
+    "cross_entropy/liger": (RIGHT, 20),
+}
+
+
+def measure(name: str, target: str, count: int, cases: int | None = None) -> dict[str, Any]:
+    """It turns Triton's interpreter on, so it wants a process of its own."""
+    oracle.interpret_triton()
+    from benchmarks.false_alarms import checks_by_op
+
+    from .subject import Subject
+
+    op, subject_name = name.split("/")
+    check = next(c for c in checks_by_op(target)[op] if c.subject.name == subject_name)
+    subject = Subject(check, cases)
+    judged = ((mutant, subject.judge(mutant)) for mutant in _drawn(subject.mutants(), name))
+    records = (
+        {"kind": mutant.mutation.kind, "mutant": str(mutant), **record}
+        for mutant, record in judged
+        if record
+    )
+    mutants = list(islice(records, count))
+    return {"subject": name, "false_alarms": subject.false_alarms(), "mutants": mutants}
+
+
+def _drawn(mutants: list[Any], seed: str) -> Iterator[Any]:
+    """The kinds take turns, and precision takes two."""
+    random.Random(seed).shuffle(mutants)
+    kinds = defaultdict(list)
+    for mutant in mutants:
+        kinds[mutant.mutation.kind].append(mutant)
+    precision = kinds.pop("precision", [])
+    rounds = zip_longest(precision[::2], *kinds.values(), precision[1::2])
+    return (mutant for turn in rounds for mutant in turn if mutant)
+
+
+def changes_behaviour(mutant: dict[str, Any]) -> bool:
+    return bool(mutant["caught"] or mutant["difference"] or mutant["another_seed"])
+
+
+def report(entries: list[dict[str, Any]]) -> None:
+    every = [mutant | {"of": entry["subject"]} for entry in entries for mutant in entry["mutants"]]
+    wrong = list(filter(changes_behaviour, every))
+    caught = [mutant for mutant in wrong if mutant["caught"]]
+    print(f"{len(every)} mutants of {len(entries)} kernels; {len(wrong)} change behaviour")
+    print(f"by kind: {dict(Counter(mutant['kind'] for mutant in wrong))}")
+    print(f"caught as: {dict(Counter(mutant['caught'] for mutant in caught))}\n")
+    print("| check | caught | right kernels failed | their cases failed |\n|---|---|---|---|")
+    print(f"| the gate | {len(caught)} ({len(caught) / len(wrong):.1%}) | 0 | 0 |")
+    for baseline in entries[0]["false_alarms"]:
+        name, where = baseline.split(", ")
+        count = sum(name in mutant[where] for mutant in wrong)
+        alarms, cases = zip(*(entry["false_alarms"][baseline] for entry in entries), strict=True)
+        print(f"| {baseline} | {count} ({count / len(wrong):.1%})", end=" ")
+        print(f"| {sum(map(bool, alarms))} of {len(entries)} | {sum(alarms)} of {sum(cases)} |")
+    least = sum("could_be" not in mutant for mutant in caught) / len(caught)
+    seconds = [mutant["shrink_seconds"] for mutant in caught]
+    print(f"\nshrunk to the least in {least:.1%}; {statistics.median(seconds):.2f} s at the median")
+    for mutant in (mutant for mutant in wrong if not mutant["caught"]):
+        how = "another seed catches it" if mutant["another_seed"] else f"{mutant['difference']:.1e}"
+        print(f"survived: {mutant['of']}, {mutant['mutant']} ({how})")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--held-out", action="store_true", help="Liger's kernels")
+    parser.add_argument("--subject", action="append", choices=[*TUNED_ON, *HELD_OUT])
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--log", type=Path, default=Path(".oracle/mutants.jsonl"))
+    options = parser.parse_args()
+    wanted = options.subject or list(HELD_OUT if options.held_out else TUNED_ON)
+    options.log.parent.mkdir(parents=True, exist_ok=True)
+    options.log.touch()
+    entries = {x["subject"]: x for x in map(json.loads, options.log.read_text().splitlines())}
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(options.jobs, spawn, max_tasks_per_child=1) as pool:
+        todo = [(name, *(TUNED_ON | HELD_OUT)[name]) for name in wanted if name not in entries]
+        for job in as_completed([pool.submit(measure, *own) for own in todo]):
+            entries[job.result()["subject"]] = job.result()
+            with options.log.open("a") as file:
+                print(json.dumps(job.result()), file=file)
+    report([entries[name] for name in wanted])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,200 @@
+"""One right kernel: its mutants, and what the gate and the baselines make of each."""
+
+import ast
+import gc
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+from triton.runtime.interpreter import InterpretedFunction
+
+from oracle.declare.targets import Check
+from oracle.declare.tolerances import policy_for
+from oracle.engine.sweep import sweep
+from oracle.engine.tunings import Tunings
+from oracle.generate.case import Recipe
+from oracle.generate.gate import gate_recipes
+from oracle.generate.repeat import make_case
+from oracle.run.interpreter import source, statements
+from oracle.run.interpreter.faults import IN_KERNEL
+from oracle.shrink import shrink
+from oracle.trial import Attempt
+
+from . import baselines
+from .in_process import SECONDS, NoWorker, SharingTrial, key_of, unguarded
+from .mutations import Mutation, mutations
+
+TRACED = 8  # every so many recipes are traced, to learn which lines run
+SMALLER = 48  # sizes that are tried below each of a shrunk case's, to see whether it is the least
+
+
+@dataclass(frozen=True)
+class Mutant:
+    kernel: Any
+    mutation: Mutation
+
+    def __str__(self) -> str:
+        file, change = Path(self.kernel.fn.__code__.co_filename).name, self.mutation
+        return f"{file}:{change.line + _lines_above(self.kernel)}: `{change.old}` to `{change.new}`"
+
+    @contextmanager
+    def planted(self) -> Iterator[None]:
+        compiled = source.as_compiled(self.kernel)
+        tree = self.mutation.applied(compiled.parse())
+        source.runnable.cache_clear()
+        with patch.object(compiled, "parse", lambda: tree):
+            source.runnable(self.kernel)
+        try:
+            yield
+        finally:
+            source.runnable.cache_clear()
+
+
+def _lines_above(kernel: Any) -> int:
+    compiled = source.as_compiled(kernel)
+    decorators = len(compiled.raw_src) - len(compiled.src.splitlines())
+    return compiled.starting_line_number + decorators - 1
+
+
+class Subject:
+    """`cases` thins the gate, for a quick look."""
+
+    def __init__(self, check: Check, cases: int | None = None) -> None:
+        self._check, self._cases, self._known = check, cases, {}
+        self._right: dict[int, dict[bytes, Attempt]] = {}
+        domain = self._trial().domain
+        cases_at_one_shape = (make_case(domain, recipe) for recipe in baselines.one_shape(domain))
+        self._one_shape = [self._trial().attempt(case) for case in cases_at_one_shape]
+
+    def false_alarms(self) -> dict[str, Any]:
+        """Of the kernel as it is: for each baseline, the cases that it fails, and all cases."""
+        inputs = {"one shape": self._one_shape, "our inputs": self._originals(0).values()}
+        return {
+            f"{name}, {where}": (sum(name in _alarms(x) for x in attempts), len(attempts))
+            for where, attempts in inputs.items()
+            for name in baselines.TOLERANCES
+        }
+
+    def mutants(self) -> list[Mutant]:
+        run, float32 = self._traced()
+        found = []
+        for kernel in (x for x in gc.get_objects() if type(x) is InterpretedFunction):
+            file = kernel.fn.__code__.co_filename
+            if run[file, kernel.fn.__name__] and "/triton/language/" not in file:
+                lines = [
+                    {line - _lines_above(kernel) for line in own[file, kernel.fn.__name__]}
+                    for own in (run, float32)
+                ]
+                tree: ast.Module = source.as_compiled(kernel).parse()
+                found += [Mutant(kernel, mutation) for mutation in mutations(tree, *lines)]
+        return sorted(found, key=lambda mutant: (str(mutant), mutant.mutation.place))
+
+    def judge(self, mutant: Mutant) -> dict[str, Any] | None:
+        """None for one that would not compile."""
+        originals = self._originals(0)
+        with mutant.planted():
+            trial = self._trial()
+            attempts = list(self._gate(trial, 0))
+            recipe, last = attempts[-1]
+            if last.failed and last.problem.kind in ("exception", "unsupported"):
+                return None
+            record = {"caught": last.failed and last.problem.kind, "cases": len(attempts)}
+            results = {key_of(x.case): x.result for _, x in attempts if not x.problem}
+            record["one shape"] = self._baselines(self._one_shape, {}, None)
+            record["our inputs"] = self._baselines(originals.values(), results, trial.budget)
+            if last.failed:
+                return record | self._shrunk(trial, recipe, last)
+        return record | self._difference(mutant, attempts)
+
+    def _trial(self) -> SharingTrial:
+        check = self._check
+        policy = policy_for(check.op, None)
+        return SharingTrial(check, policy, NoWorker(check), SECONDS, known=self._known)
+
+    def _gate(self, trial: SharingTrial, seed: int) -> Iterator[tuple[Recipe, Attempt]]:
+        recipes = gate_recipes(trial.domain, seed, self._cases or self._check.subject.gate_cases)
+        for recipe, attempt in sweep(trial, Tunings(trial, len(recipes), seed), recipes):
+            if isinstance(attempt, Attempt) and (attempt.failed or not attempt.problem):
+                yield recipe, attempt
+                if attempt.failed:
+                    return
+
+    def _originals(self, seed: int) -> dict[bytes, Attempt]:
+        if seed not in self._right:
+            self._right[seed] = {key_of(x.case): x for _, x in self._gate(self._trial(), seed)}
+            for key, attempt in self._right[seed].items():
+                assert not attempt.failed, f"a false alarm on {self._check}: {attempt.problem}"
+                self._known[key] = attempt.expected
+        return self._right[seed]
+
+    def _traced(self) -> tuple[dict[Any, set[int]], dict[Any, set[int]]]:
+        run, float32, assigned = defaultdict(set), defaultdict(set), statements.assigned
+
+        def note(lines: dict[Any, set[int]], frame: Any) -> None:
+            lines[frame.f_code.co_filename, frame.f_code.co_name].add(frame.f_lineno)
+
+        def trace(frame: Any, event: str, _: Any) -> Any:
+            if event == "line":
+                note(run, frame)
+            return trace if IN_KERNEL in frame.f_globals else None
+
+        def noting(value: Any) -> Any:
+            if str(getattr(value, "dtype", "")) == "fp32":
+                note(float32, sys._getframe(1))
+            return assigned(value)
+
+        cases = [attempt.case for attempt in self._originals(0).values()]
+        with patch.object(statements, "assigned", noting):
+            sys.settrace(trace)
+            for case in cases[:TRACED] + cases[TRACED::TRACED]:
+                unguarded(self._check, case, None)
+            sys.settrace(None)
+        return run, float32
+
+    def _baselines(self, originals: Any, results: dict[bytes, Any], steps: int | None) -> list[str]:
+        """Those that catch the mutant, on a case where they pass the kernel as it was."""
+        caught: set[str] = set()
+        for right in originals:
+            if open_ones := baselines.TOLERANCES.keys() - caught - _alarms(right):
+                result = results.get(key_of(right.case))
+                result = result or unguarded(self._check, right.case, steps and 64 * steps)
+                caught |= open_ones & baselines.alarms(right.expected, result)
+        return sorted(caught)
+
+    def _shrunk(self, trial: SharingTrial, recipe: Recipe, found: Attempt) -> dict[str, Any]:
+        start = time.monotonic()
+        recipe, _ = shrink(trial, replace(recipe, tuning=found.case.tuning), found)
+        record = {"shrink_seconds": time.monotonic() - start, "dims": dict(recipe.dims)}
+        for name, size in recipe.dims.items() if found.problem.kind != "hang" else ():
+            below = [n for n in trial.domain.sizes(name, recipe.scalars, size) if n < size]
+            for other in below[:: len(below) // SMALLER + 1]:
+                dims = {**recipe.dims, name: other}
+                admitted = trial.domain.admits(dims, recipe.scalars)
+                if admitted and trial.follow(replace(recipe, dims=dims)).failed:
+                    return record | {"could_be": dims}
+        return record
+
+    def _difference(self, mutant: Mutant, attempts: list[tuple[Recipe, Attempt]]) -> dict[str, Any]:
+        """How a survivor differs from the kernel, on the gate's cases and on another seed's."""
+        originals = self._originals(0) | self._originals(1)
+        with mutant.planted():
+            attempts = [*attempts, *self._gate(self._trial(), 1)]
+        most = 0.0
+        for attempt in (x for _, x in attempts if key_of(x.case) in originals and not x.failed):
+            for name, right in originals[key_of(attempt.case)].result.items():
+                x, y = (own.values.astype(float) for own in (attempt.result[name], right))
+                differs = (x != y) & ~(np.isnan(x) & np.isnan(y))
+                apart = np.nan_to_num(np.abs(x[differs] - y[differs]), nan=np.inf).max(initial=0)
+                most = max(most, apart / np.abs(y[np.isfinite(y)]).max(initial=1e-30))
+        return {"difference": most, "another_seed": attempts[-1][1].failed}
+
+
+def _alarms(attempt: Attempt) -> set[str]:
+    return baselines.alarms(attempt.expected, attempt.result)

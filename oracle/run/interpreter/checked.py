@@ -1,0 +1,159 @@
+"""Under the guard, each load, store and atomic is checked against its tensor and for races."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from triton.runtime.interpreter import InterpreterBuilder
+
+from ..messages import Stop
+from . import accesses, watch  # noqa: F401 - its corrections lie beneath these checks
+from .bounds import require_inside
+from .patching import replaces
+from .races import Access, Acquired, Interleaving, Kind, Log
+
+Original = Callable[..., Any]
+
+_VERBS = {Kind.LOAD: "reads", Kind.STORE: "writes", Kind.ATOMIC: "updates"}
+
+
+@dataclass
+class Launch:
+    log: Log | None = None
+    again: Interleaving | None = None
+    program: int = 0
+    turn: int = 0
+    acquired: Acquired = Acquired.NOTHING
+    heeds: bool = True  # the result of the atomic that is running
+    is_writing: bool = False  # an atomic store is made of a plain one
+
+
+_launch = Launch()
+
+
+def run_checked(programs: Callable[[], None], grid: tuple[int, ...]) -> None:
+    global _launch
+    asked = watch.current
+    log = Log(asked.interleaves) if asked and max(grid) > 1 else None
+    _launch = Launch(log)
+    programs()
+    if asked is None or log is None:
+        return
+    cells, width = log.contested()
+    asked.may_race |= bool(cells.size)
+    if cells.size and asked.interleaves:
+        _launch = Launch(again=(again := Interleaving(log, cells, width, grid)))
+        try:
+            programs()
+        except Stop as stop:
+            if again.race and stop.problem.prevented:
+                message = f"{again.race}\nif they run at once, {stop.problem.message}"
+                raise Stop("race", message) from None
+            raise
+        asked.race = asked.race or again.race
+
+
+def start_program(index: int) -> None:
+    _launch.program, _launch.turn, _launch.acquired = index, 0, Acquired.NOTHING
+
+
+def unheeded(atomic: Callable[[], Any]) -> None:
+    """Run an atomic whose result is dropped, so that nothing after it can have waited for it."""
+    _launch.heeds = False
+    try:
+        atomic()
+    finally:
+        _launch.heeds = True
+
+
+def _access(kind: Kind, pointers: Any, mask: np.ndarray | bool) -> Access | None:
+    if watch.current is None or _launch.is_writing:
+        return None
+    everywhere = pointers.data.view(np.int64)
+    live = everywhere[np.broadcast_to(mask, everywhere.shape)]
+    if not live.size:
+        return None
+    width = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
+    require_inside(pointers.owners, live, width, _VERBS[kind])
+    _launch.turn += 1
+    now = _launch.program, _launch.turn, _launch.acquired
+    access = Access(kind, *now, live, width, pointers.owners)
+    if _launch.log:
+        _launch.log.add(access)
+    return access
+
+
+@contextmanager
+def _writing(kind: Kind, pointers: Any, mask: np.ndarray | bool) -> Iterator[None]:
+    if kind == Kind.ATOMIC and _launch.heeds:
+        _launch.acquired = max(_launch.acquired, Acquired.RELEASED)
+    write, again = _access(kind, pointers, mask), _launch.again
+    lost = again.lost(write) if write and again else None
+    _launch.is_writing = True
+    yield
+    _launch.is_writing = False
+    if write and again and lost:
+        again.restore(write, *lost)
+
+
+InterpreterBuilder.get_cache_policy = lambda self, modifier, eviction: modifier  # not dropped
+
+
+@replaces(InterpreterBuilder)
+def create_masked_load(
+    original: Original, self: Any, pointers: Any, mask: Any, *rest: Any, **named: Any
+) -> Any:
+    options = (*rest, *named.values())[1:]
+    if options[-1] is True or str(options[0]).lower().endswith("cv"):
+        _launch.acquired = Acquired.ALL
+    load = _access(Kind.LOAD, pointers, mask.data)
+    block = original(self, pointers, mask, *rest, **named)
+    if load and _launch.again:
+        live = np.broadcast_to(mask.data, block.data.shape)
+        block.data[live] = _launch.again.seen(load, block.data[live])
+    return block
+
+
+@replaces(InterpreterBuilder)
+def create_masked_store(
+    original: Original, self: Any, pointers: Any, values: Any, mask: Any, *rest: Any
+) -> Any:
+    with _writing(Kind.STORE, pointers, mask.data):
+        return original(self, pointers, values, mask, *rest)
+
+
+@replaces(InterpreterBuilder)
+def create_atomic_rmw(
+    original: Original, self: Any, op: Any, pointers: Any, values: Any, mask: Any, *rest: Any
+) -> Any:
+    with _writing(Kind.ATOMIC, pointers, mask.data):
+        return original(self, op, pointers, values, mask, *rest)
+
+
+@replaces(InterpreterBuilder)
+def create_atomic_cas(original: Original, self: Any, pointers: Any, *rest: Any) -> Any:
+    with _writing(Kind.ATOMIC, pointers, True):
+        return original(self, pointers, *rest)
+
+
+@replaces(InterpreterBuilder)
+def create_atomic_store(
+    original: Original, self: Any, pointers: Any, values: Any, mask: Any, *rest: Any
+) -> Any:
+    with _writing(Kind.ATOMIC, pointers, mask.data):
+        return original(self, pointers, values, mask, *rest)
+
+
+@replaces(InterpreterBuilder)
+def create_descriptor_reduce(
+    original: Original, self: Any, kind: Any, target: Any, values: Any, at: Any
+) -> None:
+    pointers, mask = target.materialize_pointers(at)
+
+    def reduce() -> None:
+        with _writing(Kind.ATOMIC, pointers, mask.data):
+            original(self, kind, target, values, at)
+
+    unheeded(reduce)

@@ -1,0 +1,80 @@
+"""Which of a launch's tensors each pointer was made from."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from triton.runtime import interpreter
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+from oracle.errors import short_path
+
+from ..extents import Extent, extent_of
+from . import arithmetic, floats, shortcuts  # noqa: F401 - they replace what is wrapped here
+from .faults import IN_KERNEL
+from .patching import replaces
+
+_MOVES = "addptr splat unsplat broadcast expand_dims reshape trans select gather cat join bitcast"
+
+
+@dataclass(eq=False)
+class Owner:
+    """A tensor that a kernel was passed."""
+
+    extent: Extent
+    parameter: str = "a tensor"
+
+    @property
+    def name(self) -> str:
+        own = self.extent.name
+        return f"{self.parameter} ({own})" if own not in ("", self.parameter) else self.parameter
+
+
+# None are known of a pointer that was cast from an integer. One that `where` chose has several.
+TensorHandle.owners = ()
+
+
+def kernel_line() -> str:
+    """The line that is running, in the innermost function that is not Triton's own."""
+    frame: Any = sys._getframe()
+    while IN_KERNEL not in frame.f_globals or "/triton/language/" in frame.f_code.co_filename:
+        frame = frame.f_back
+    return f"{short_path(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+@replaces(interpreter)
+def _implicit_cvt(original: Callable[..., Any], argument: Any) -> Any:
+    converted = original(argument)
+    tensor = interpreter._unwrap_tensor(argument)
+    if hasattr(tensor, "untyped_storage"):
+        converted.handle.owners = (Owner(extent_of(tensor)),)
+    return converted
+
+
+def _keeping_owners(original: Callable[..., Any], builder: Any, *operands: Any) -> Any:
+    result = original(builder, *operands)
+    if result.dtype.scalar.is_ptr():
+        sources = [
+            x.owners for x in operands if type(x) is TensorHandle and x.dtype.scalar.is_ptr()
+        ]
+        if len(sources) == 1:
+            result.owners = sources[0]
+        elif all(sources):
+            result.owners = tuple(dict.fromkeys(sum(sources, ())))
+    return result
+
+
+for _move in _MOVES.split():
+    replaces(InterpreterBuilder, f"create_{_move}")(_keeping_owners)
+
+
+def _from_base(original: Callable[..., Any], block: Any, *arguments: Any) -> Any:
+    addresses, mask = original(block, *arguments)
+    addresses.owners = block.base.owners
+    return addresses, mask
+
+
+for _kind in "TensorDescHandle", "BlockPointerHandle":
+    if hasattr(interpreter, _kind):
+        replaces(getattr(interpreter, _kind), "materialize_pointers")(_from_base)

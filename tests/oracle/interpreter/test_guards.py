@@ -1,0 +1,127 @@
+"""Faults that leave the values right when programs run in order, and right kernels like them."""
+
+import re
+
+import pytest
+
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
+SOURCE = """
+import torch, triton, triton.language as tl
+
+@op(inputs={"x": Array("rows 4", range=(1, 3))}, dims={"rows": Dim(values=[3, 5])})
+def total(x):
+    return x.sum(0)
+
+@triton.jit
+def kernel(x, y, parts, lock, rows, HOW: tl.constexpr):
+    row, i = tl.program_id(0), tl.arange(0, 4)
+    own = tl.load(x + row * 4 + i)
+    every = tl.arange(0, 8)[:, None]
+    if HOW == "atomic":
+        tl.atomic_add(y + i, own)
+    if HOW == "lost update":
+        tl.store(y + i, tl.load(y + i) + own)  # lost update
+    if HOW == "cleared by the first":
+        if row == 0:
+            tl.store(y + i, own)
+        else:
+            tl.atomic_add(y + i, own)  # cleared by the first
+    if HOW == "lock" or HOW == "unlocked too soon":
+        while tl.atomic_cas(lock, 0, 1) == 1:
+            pass
+        if HOW == "unlocked too soon":
+            tl.atomic_xchg(lock, 0)
+        tl.store(y + i, tl.load(y + i) + own)  # unlocked too soon
+        if HOW == "lock":
+            tl.atomic_xchg(lock, 0)
+    if HOW == "last to arrive" or HOW == "last by number":
+        tl.store(parts + row * 4 + i, own)
+        arrived = row
+        if HOW == "last to arrive":
+            arrived = tl.atomic_add(lock, 1)
+        else:
+            tl.atomic_add(lock, 1)
+        if arrived == rows - 1:
+            tl.store(y + i, tl.sum(tl.load(parts + every * 4 + i, every < rows, 0), 0))  # last by number
+    if HOW == "flag" or HOW == "uncached flag":
+        while tl.load(lock, volatile=HOW == "flag", cache_modifier="" if HOW == "flag" else ".cv") != row:
+            pass
+        tl.store(y + i, tl.load(y + i) + own)
+        tl.store(lock, row + 1)
+    if HOW == "all write the same" or HOW == "a sink":
+        tl.store(y + i, tl.sum(tl.load(x + every * 4 + i, every < rows, 0), 0))
+        if HOW == "a sink":
+            tl.store(parts + i, own)
+    if HOW == "shared scratch":
+        tl.store(parts + i, own)  # shared scratch
+        tl.atomic_add(y + i, tl.load(parts + i))
+    if HOW == "read before a later write":
+        tl.atomic_add(y + i, own + tl.load(parts + (row + 1) * 4 + i))  # read before a later write
+        tl.store(parts + row * 4 + i, own)
+    if HOW == "read and dropped":
+        block = tl.load(x + every * 4 + i)  # read and dropped
+        tl.store(y + i, tl.sum(tl.where(every < rows, block, 0), 0))
+    if HOW == "adds zero past the end":
+        tl.atomic_add(y + tl.arange(0, 8), tl.load(x + row * 4 + tl.arange(0, 8), tl.arange(0, 8) < 4, 0))  # adds zero past the end
+    if HOW == "chosen pointers":
+        source = tl.where(i < 2, x + row * 4 + i, parts + i)
+        tl.atomic_add(y + i, tl.load(source) + tl.load(x + row * 4 + i, i >= 2, 0))
+
+def declare(how):
+    @total.subject(framework="torch", device="cpu", name=how, layouts=["contiguous"], deterministic=DETERMINISTIC)
+    def _(x):
+        y, parts, lock = torch.zeros(4), torch.zeros(8, 4), torch.zeros(1, dtype=torch.int32)
+        kernel[(len(x),)](x, y, parts[:1], lock, len(x), how)
+        return y
+
+for how in NAMES:
+    declare(how)
+"""
+RIGHT = ["atomic", "lock", "last to arrive", "flag", "all write the same", "a sink"]
+RIGHT += ["chosen pointers", "uncached flag"]
+RACES = ["lost update", "cleared by the first", "unlocked too soon", "last by number"]
+RACES += ["shared scratch", "read before a later write"]
+OUTSIDE = ["read and dropped", "adds zero past the end"]
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_each_fault_is_found_at_its_line_and_no_right_kernel_fails(gate, write, deterministic):
+    text = SOURCE.replace("NAMES", repr(RIGHT + RACES + OUTSIDE))
+    path = write(text.replace("DETERMINISTIC", str(deterministic)))
+    found, lines = gate(path, cases=3), path.read_text().splitlines()
+    assert found.wrong == dict.fromkeys(RACES, "race") | dict.fromkeys(OUTSIDE, "out_of_bounds")
+    for name in RACES + OUTSIDE:
+        number = re.search(r"checks.py:(\d+)", found[name].failure.message)[1]
+        assert lines[int(number) - 1].endswith(f"# {name}")
+    assert "program (1) reads y at offset 0, which program (0)" in found[RACES[0]].failure.message
+    assert "reads outside x: offset 12 of 12" in found[OUTSIDE[0]].failure.message
+
+
+def test_a_store_between_strided_elements_and_a_descriptor_that_is_too_large(gate):
+    found = gate(
+        """
+        import torch, triton, triton.language as tl
+
+        @op(inputs={"x": Array("2 4")})
+        def same(x):
+            return x
+
+        @triton.jit
+        def dense(x, y):
+            tl.store(y + tl.arange(0, 8), tl.load(x + tl.arange(0, 8)))
+
+        @triton.jit
+        def described(x, y):
+            block = tl.make_tensor_descriptor(x, [3, 4], [4, 1], [4, 4]).load([0, 0])
+            tl.make_tensor_descriptor(y, [2, 4], [4, 1], [4, 4]).store([0, 0], block)
+
+        for kernel, layouts in (dense, ["contiguous", "padded"]), (described, ["contiguous"]):
+            same.subject(
+                framework="torch", device="cpu", name=kernel.__name__, out=["y"],
+                layouts={"x": ["contiguous"], "y": layouts},
+            )(lambda x, y, kernel=kernel: kernel[(1,)](x, y))
+        """
+    )
+    assert "writes outside y: offset 4 lies between" in found["dense"].failure.message
+    assert "reads outside x: offset 8 of 8" in found["described"].failure.message
