@@ -5,6 +5,7 @@ import typer
 from .bisect import bisect
 from .check import check
 from .fuzz import fuzz
+from .power import power
 from .show import doctor, list_ops
 
 app = typer.Typer(
@@ -16,5 +17,6 @@ app = typer.Typer(
 app.command()(check)
 app.command()(fuzz)
 app.command()(bisect)
+app.command()(power)
 app.command("list")(list_ops)
 app.command()(doctor)

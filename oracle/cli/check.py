@@ -16,7 +16,7 @@ def check(
     targets: shared.Targets = None,
     ops: shared.Ops = None,
     subjects: shared.Subjects = None,
-    seed: Annotated[int, Option(min=0, help="Another seed gives other cases.")] = 0,
+    seed: shared.Seed = 0,
     cases: Annotated[
         int | None, Option(min=1, help="Cases for each subject. By default, the whole sweep.")
     ] = None,
@@ -25,6 +25,8 @@ def check(
     json: shared.Json = None,
     junit: shared.Junit = None,
     markdown: shared.Markdown = None,
+    html: shared.Html = None,
+    sanitize: shared.Sanitize = False,
     out: shared.Out = Path(".oracle"),
     files: Annotated[
         list[Path] | None, Option("--case", help="Run this case file instead. Repeatable.")
@@ -45,7 +47,7 @@ def check(
     """
     from oracle.report.files import ReportFiles
 
-    reports = ReportFiles(seed, json, junit, markdown)
+    reports = ReportFiles(seed, json, junit, markdown, html)
     with command(reports) as terminal:
         from oracle.declare.project import read_project
         from oracle.declare.targets import part_of
@@ -65,6 +67,8 @@ def check(
             tolerances=tolerances,
             project=read_project(),
             out=out,
+            sanitize=sanitize,
+            pictures=html is not None,
         )
         found = find(terminal, targets, ops, subjects)
         checks = [check for own in found.values() for check in own]

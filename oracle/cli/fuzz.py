@@ -36,6 +36,8 @@ def fuzz(
     json: shared.Json = None,
     junit: shared.Junit = None,
     markdown: shared.Markdown = None,
+    html: shared.Html = None,
+    sanitize: shared.Sanitize = False,
     out: Annotated[Path, Option(help="The folder for failing cases and the corpus.")] = Path(
         ".oracle"
     ),
@@ -54,7 +56,7 @@ def fuzz(
     from oracle.report.files import ReportFiles
 
     seed = secrets.randbits(32) if seed is None else seed
-    reports = ReportFiles(seed, json, junit, markdown)
+    reports = ReportFiles(seed, json, junit, markdown, html)
     with command(reports) as terminal:
         from oracle.declare.project import read_project
         from oracle.engine import Settings
@@ -71,6 +73,8 @@ def fuzz(
             tolerances=tolerances,
             project=read_project(),
             out=out,
+            sanitize=sanitize,
+            pictures=html is not None,
             demands=demands(require or (), checks),
         )
         campaign = Campaign(checks, settings, seconds)

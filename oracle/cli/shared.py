@@ -29,11 +29,16 @@ Ops = Annotated[list[str] | None, Option("--op", metavar="NAME", help="Only this
 Subjects = Annotated[
     list[str] | None, Option("--subject", metavar="NAME", help="Only this subject. Repeatable.")
 ]
+Seed = Annotated[int, Option(min=0, help="Another seed gives other cases.")]
 Timeout = Annotated[float, Option(min=0.001, max=1e6, help="Seconds that a case may take.")]
 Tolerances = Annotated[Path | None, Option(help="A tolerances.yaml to use.")]
 Json = Annotated[Path | None, Option(help="Write the JSON report here.")]
 Junit = Annotated[Path | None, Option(help="Write a JUnit XML report here.")]
 Markdown = Annotated[Path | None, Option(help="Write a Markdown summary here.")]
+Html = Annotated[Path | None, Option(help="Write a report to look at here, as one HTML file.")]
+Sanitize = Annotated[
+    bool, Option("--sanitize", help="Run CUDA subjects under NVIDIA's compute-sanitizer.")
+]
 Require = Annotated[
     list[str] | None,
     Option(

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 from oracle.declare.op import Op
 from oracle.declare.subject import Subject
 from oracle.declare.targets import Check
-from oracle.declare.tolerances import policy_for
+from oracle.declare.tolerances import Policy, policy_for
 from oracle.declare.validate import about, require_known
 from oracle.errors import OracleError
 from oracle.generate.captured import is_for
@@ -27,8 +28,9 @@ NewWorker = Callable[[str, str | None], Worker]  # for a framework and a device
 class Engine:
     """Its workers are shared by all checks. `new_worker` decides whose code they run."""
 
-    def __init__(self, settings: Settings, new_worker: NewWorker = Worker) -> None:
-        self.settings, self._new_worker = settings, new_worker
+    def __init__(self, settings: Settings, new_worker: NewWorker | None = None) -> None:
+        self.settings = settings
+        self._new_worker = new_worker or partial(Worker, sanitize=settings.sanitize)
         self._workers: dict[tuple[str, str | None, bool], Worker] = {}
         self._not_compared: dict[Op, list[str]] = {}
         self._regressions = Regressions(settings.project)
@@ -46,8 +48,9 @@ class Engine:
 
     def trial(self, check: Check) -> Trial:
         settings = self.settings
-        policy = policy_for(check.op, settings.tolerances, settings.project.tolerances)
-        trial = Trial(check, policy, self._worker_for(check.subject), settings.timeout)
+        trial = Trial(
+            check, policy_of(check.op, settings), self._worker_for(check.subject), settings.timeout
+        )
         if other := _twin_of(check):
             trial.twin = Twin(replace(check, subject=other), self._worker_for(other, is_twin=True))
         return trial
@@ -80,6 +83,10 @@ class Engine:
         if key not in self._workers:
             self._workers[key] = self._new_worker(subject.framework, subject.device)
         return self._workers[key]
+
+
+def policy_of(op: Op, settings: Settings) -> Policy:
+    return policy_for(op, settings.tolerances, settings.project.tolerances)
 
 
 def _twin_of(check: Check) -> Subject | None:

@@ -31,6 +31,8 @@ def record_setting(result: Result, trial: Trial, ready: Ready) -> None:
     """Once cases have run: the device, the claims that it cannot check, and a known fault on it."""
     interpreted = trial.steps > 0 and trial.check.subject.framework == "torch"
     result.device = ready.device + " (Triton interpreter)" * interpreted
+    is_sanitized = trial.worker.is_sanitized and ready.is_on("cuda")
+    result.device += ", under compute-sanitizer" * is_sanitized
     result.unchecked = list(_unchecked(trial, ready, result))
     result.claims = [
         f"batch invariant along {own.dim}, in {', '.join(sorted(own.compared))}"
@@ -42,9 +44,12 @@ def record_setting(result: Result, trial: Trial, ready: Ready) -> None:
 
 
 def _unchecked(trial: Trial, ready: Ready, result: Result) -> Iterator[str]:
-    subject, twin = trial.check.subject, trial.twin
+    subject, twin, sanitize = trial.check.subject, trial.twin, trial.worker.sanitize
     if "cuda_graph" in subject.claims and not ready.captures:
-        yield "the claim cuda_graph, which needs a torch or CuPy subject on a CUDA device"
+        needs = "a torch or CuPy subject on a CUDA device" + ", and no --sanitize" * sanitize
+        yield f"the claim cuda_graph, which needs {needs}"
+    if sanitize and not (trial.worker.is_sanitized and ready.is_on("cuda")):
+        yield "with compute-sanitizer, which sees only CUDA devices"
     for batches in trial.batches if not result.failure else ():
         yield from batches.unchecked()
     if trial.check.op.stepping and not trial.resumed and not (result.failure or subject.trusted):

@@ -42,5 +42,6 @@ def with_command(failure: Failure, path: Path, check: Check, settings: Settings)
         words += ["--tolerances", short_path(settings.tolerances)]
     if settings.timeout != Settings.timeout:
         words += ["--timeout", f"{settings.timeout:g}"]
+    words += ["--sanitize"] * settings.sanitize
     command = shlex.join([*words, "--case", short_path(path)])
     return replace(failure, case_file=short_path(path), command=command)

@@ -21,3 +21,5 @@ class Settings:
     project: Project = field(default_factory=Project)
     out: Path = Path(".oracle")
     demands: Sequence[Demand] = ()
+    sanitize: bool = False  # CUDA workers run under compute-sanitizer
+    pictures: bool = False  # results hold what the HTML report draws, which takes more runs

@@ -42,7 +42,7 @@ class SubjectRun:
 
     def __init__(self, trial: Trial, settings: Settings, files: Iterable[CaseFile]) -> None:
         self._trial, self._settings = trial, settings
-        self._tally = Tally.of(trial.check)
+        self._tally = Tally.of(trial.check, settings.pictures)
         self._stored = list(self._stored_cases(files))
         self._recipes, self._examples = [], []
         if not settings.files:
@@ -65,8 +65,15 @@ class SubjectRun:
     def to_verdict(self, progress: Progress) -> Result:
         trial, settings, start = self._trial, self._settings, time.monotonic()
         progress(trial.check, 0, len(self._stored) + len(self._recipes))
-        if ready := open_subject(trial, self._tally):
-            self._run(ready, progress)
+        with self._tally.timed(trial.worker, "starting"):
+            ready = open_subject(trial, self._tally)
+        if ready:
+            with self._tally.timed(trial.worker):
+                failed = self._run(ready, progress)
+            if failed:
+                with self._tally.timed(trial.worker, "shrinking and explaining"):
+                    self._tally.result.failure = self._failure(*failed)
+                trial.start_afresh()  # a wrong kernel may have damaged its worker
             self._tally.result.tried = self._tunings.tried
             record_setting(self._tally.result, trial, ready)
         result = self._tally.concluded(settings.demands)
@@ -99,7 +106,8 @@ class SubjectRun:
         for recipe in self._examples:
             yield recipe, self._tunings.attempt(make_case(trial.domain, recipe), every=True)
 
-    def _run(self, ready: Ready, progress: Progress) -> None:
+    def _run(self, ready: Ready, progress: Progress) -> tuple[Path | Recipe, Attempt] | None:
+        """The first case that fails, and where it came from."""
         tally, result, wanted = self._tally, self._tally.result, self._settings.examples
         if not (ready.accelerated if wanted is None else wanted):
             for recipe in self._examples:
@@ -112,7 +120,7 @@ class SubjectRun:
             problem = attempt.problem
             if problem and problem.kind == "unsupported":
                 result.reason = problem.message
-                return
+                return None
             if problem and problem.kind == "refused" and self._trial.check.subject.trusted:
                 refusal = refusal or problem.message
                 tally.leave_out(attempt.case.full_dims, problem.message)
@@ -121,17 +129,17 @@ class SubjectRun:
                 continue
             tally.add(attempt)
             if attempt.failed:
-                result.failure = self._failure(origin, attempt)
-                self._trial.start_afresh()  # a wrong kernel may have damaged its worker
-                return
+                return origin, attempt
         result.reason = None if result.cases else refusal
+        return None
 
     def _failure(self, origin: Path | Recipe, found: Attempt) -> Failure:
         trial, settings, start = self._trial, self._settings, time.monotonic()
         if isinstance(origin, Path):
-            failure = explain(trial, found, found, recipe=None, shrink_seconds=None)
+            failure = explain(trial, found, found, None, None, settings.pictures)
             return with_command(failure, origin, trial.check, settings)
         recipe, shrunk = shrink(trial, replace(origin, tuning=found.case.tuning), found)
-        failure = explain(trial, found, shrunk, recipe, round(time.monotonic() - start, 1))
+        seconds = round(time.monotonic() - start, 1)
+        failure = explain(trial, found, shrunk, recipe, seconds, settings.pictures)
         content = encode_case(trial.check.op.name, shrunk.case)
         return with_saved_case(failure, content, trial.check, settings)

@@ -1,13 +1,18 @@
 """What a subject's cases add up to."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from oracle.declare.targets import Check
+from oracle.generate.case import Case
 from oracle.judge.evidence import Evidence
-from oracle.judge.verdict import Note, Result
+from oracle.judge.usage import envelope_used
+from oracle.judge.verdict import Coverage, Note, Result
+from oracle.run.client import Worker
 from oracle.run.messages import Ready
 from oracle.trial import Attempt
 
@@ -24,8 +29,20 @@ class Tally:
     framework: Ready | None = None  # where the subject's started, if it did
 
     @classmethod
-    def of(cls, check: Check) -> "Tally":
-        return cls(Result(check.op.name, check.subject.name, domain=list(check.subject.narrowing)))
+    def of(cls, check: Check, covers: bool = False) -> "Tally":
+        result = Result(check.op.name, check.subject.name, domain=list(check.subject.narrowing))
+        return cls(replace(result, coverage=Coverage() if covers else None))
+
+    @contextmanager
+    def timed(self, worker: Worker, what: str | None = None) -> Iterator[None]:
+        """With no name, the time is split between waiting for the kernel and the oracle's work."""
+        start, waited = time.monotonic(), worker.waited
+        yield
+        whole, waited = time.monotonic() - start, worker.waited - waited
+        parts = (
+            {what: whole} if what else {"kernel": waited, "inputs and envelopes": whole - waited}
+        )
+        self.result.spent = _added(self.result.spent, {n: round(x, 3) for n, x in parts.items()})
 
     def add(self, attempt: Attempt) -> None:
         result, problem, case = self.result, attempt.problem, attempt.case
@@ -34,6 +51,10 @@ class Tally:
             result.largest = _larger(result.largest, case.full_dims)
             self.evidence.add(attempt.expected, attempt.result)
             result.sampled += [Note(case.full_dims, _sampling(attempt))] if case.repeat else []
+            if result.coverage:
+                used = round(envelope_used(attempt.expected, attempt.result), 4)
+                result.envelope_used = max(used, result.envelope_used or 0)
+                result.coverage = _merged(result.coverage, _covered(case, used))
         elif attempt.failed:
             result.cases += 1
         elif problem.kind == "refused":
@@ -58,11 +79,14 @@ class Tally:
             share for share in (ours.envelope_used, theirs.envelope_used) if share is not None
         ]
         ours.envelope_used = max(shares, default=None)
-        ours.refused = dict(Counter(ours.refused) + Counter(theirs.refused))
+        ours.refused = _added(ours.refused, theirs.refused)
         ours.left_out = _gathered([*ours.left_out, *theirs.left_out])
         ours.sampled = _gathered([*ours.sampled, *theirs.sampled])
         ours.tried |= {n: max(x, ours.tried.get(n, x)) for n, x in theirs.tried.items()}
         ours.unchecked, ours.xfail = theirs.unchecked, ours.xfail or theirs.xfail
+        ours.spent = _added(ours.spent, theirs.spent)
+        if theirs.coverage:
+            ours.coverage = _merged(ours.coverage or Coverage(), theirs.coverage)
         ours.claims = theirs.claims or ours.claims
         self.evidence.absorb(other.evidence)
         self.out_of_memory += other.out_of_memory
@@ -88,6 +112,28 @@ class Tally:
             result.verdict = "pass"
         result.unmet = unmet(demands, result, self.framework)
         return result
+
+
+def _added(a: Mapping[Any, Any], b: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {key: a.get(key, 0) + b.get(key, 0) for key in {**a, **b}}
+
+
+def _covered(case: Case, used: float) -> Coverage:
+    return Coverage(
+        {name: {size: 1} for name, size in case.full_dims.items()},
+        {x.dtype.name: 1 for x in case.arrays.values()},
+        dict.fromkeys(case.layouts.values() or ["contiguous"], 1),
+        [int(tenth == min(int(10 * used), 9)) for tenth in range(10)],
+    )
+
+
+def _merged(a: Coverage, b: Coverage) -> Coverage:
+    return Coverage(
+        {name: _added(a.sizes.get(name, {}), b.sizes.get(name, {})) for name in a.sizes | b.sizes},
+        _added(a.dtypes, b.dtypes),
+        _added(a.layouts, b.layouts),
+        [x + y for x, y in zip(a.used, b.used, strict=True)],
+    )
 
 
 def _volume(dims: Mapping[str, int]) -> int:

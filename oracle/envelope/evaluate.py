@@ -1,7 +1,7 @@
 """Running a graph: to bounds, to the bit, or to the true values."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,24 +17,28 @@ from .loops import run_while
 from .operands import as_meant, as_read
 from .precision import Step
 from .rules import RULES
+from .rules.casts import truncated
 from .rules.ordering import in_order
 from .strips import Apply, in_columns, in_strips
 
 Inputs = Mapping[str, np.ndarray]
+Recast = Mapping[Node, str]  # roundings to take as "skipped" or "truncated", to try an explanation
+
+AS_WRITTEN: Recast = {}
 
 _STRUCTURE = ("input", "constant", "while", "result")
 
 
 def envelope(
-    graph: Graph, inputs: Inputs, tolerance: Tolerance, skipped_casts: Collection[Node] = ()
+    graph: Graph, inputs: Inputs, tolerance: Tolerance, recast: Recast = AS_WRITTEN
 ) -> dict[str, Value]:
     """What each output may be: an interval, or an array where only one value is right."""
-    bounds = bounding(graph, inputs, tolerance, skipped_casts)
-    return where_defined(_run(bounds, graph, inputs, whole=bool(skipped_casts)))
+    bounds = bounding(graph, inputs, tolerance, recast)
+    return where_defined(_run(bounds, graph, inputs, whole=bool(recast)))
 
 
 def bounding(
-    graph: Graph, inputs: Inputs, tolerance: Tolerance, skipped_casts: Collection[Node] = ()
+    graph: Graph, inputs: Inputs, tolerance: Tolerance, recast: Recast = AS_WRITTEN
 ) -> Apply:
     """What one step may give, from what its operands may be."""
     cotangents = (inputs[cotangent_key(name)] for name in graph.cotangents)
@@ -46,8 +50,9 @@ def bounding(
         operands = [
             as_meant(*pair, not exact) for pair in zip(node.operands, operands, strict=True)
         ]
-        if node in skipped_casts:
-            return Interval.of(operands[0])
+        if how := recast.get(node):
+            x = Interval.of(operands[0])
+            return x if how == "skipped" else x.increasing(partial(truncated, node))
         if exact and all(isinstance(operand, np.ndarray) for operand in operands):
             return _to_type(node, rule.point(node, *operands))
         step = Step(node, tolerance, graph.half, cotangent_size)

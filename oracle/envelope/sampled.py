@@ -4,7 +4,6 @@ Floats are clouds. Integers and flags are as in the envelope: known, or an inter
 comparison could flip. Where a float then may jump, its samples are spread over all it may be.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,7 @@ from oracle.declare.tolerances import Tolerance
 from oracle.dtypes import is_float
 
 from .cloud import SAMPLES, SPREADS, Cloud, root_mean_square
-from .evaluate import Inputs, bounding, run_whole, where_defined
+from .evaluate import AS_WRITTEN, Inputs, Recast, bounding, run_whole, where_defined
 from .graph import Graph, Node
 from .interval import Interval, Value, choose
 from .operands import as_meant
@@ -31,12 +30,12 @@ _KINKS |= {"scatter-min", "reduce_max", "reduce_min", "reduce_window_max", "redu
 
 
 def sampled_bounds(
-    graph: Graph, inputs: Inputs, tolerance: Tolerance, skipped_casts: Collection[Node] = ()
+    graph: Graph, inputs: Inputs, tolerance: Tolerance, recast: Recast = AS_WRITTEN
 ) -> dict[str, Value]:
     """What each output of a right kernel is all but sure to lie in. It is the same each time."""
     sampler = _Sampler(bounding(graph, inputs, tolerance), np.random.default_rng(0))
     outputs = run_whole(
-        lambda node, xs: xs[0] if node in skipped_casts else sampler.apply(node, xs), graph, inputs
+        lambda node, xs: xs[0] if node in recast else sampler.apply(node, xs), graph, inputs
     )
     with np.errstate(all="ignore"):
         return where_defined(

@@ -1,18 +1,30 @@
 """From a failed attempt to the failure that is reported."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+
+import numpy as np
 
 from oracle.declare.inputs import Scalar
 from oracle.generate.case import Recipe
 from oracle.judge.verdict import Failure
+from oracle.run.messages import Problem
 from oracle.trial import Attempt, Trial
 
+from . import errors, inputs, precision, sizes, survey
 from .declaration import declaration_hints
-from .inputs import input_hints, tuning_hints
-from .precision import precision_hints
+from .lab import Hint, Lab
 from .steps import first_wrong, require_resumable, starts_right, wrong_call
 
+# Kinds of failure that a guard's own experiment has explained already.
+_CAUSES = {
+    "unwritten": "never_written",
+    "nondeterministic": "varies",
+    "race": "varies",
+    "input_modified": "wrote_to_input",
+}
+_OTHER_VALUES = "normal", "small", "large", "large_mean", "spike"
 _NARROWING = (
     "if the kernel is not meant to take this case, narrow its domain in subject(...): "
     'dims={"name": oracle.Dim(max=..., multiple_of=...)}, dtypes=[...] or supports=lambda ...'
@@ -36,39 +48,30 @@ def explain(
     shrunk: Attempt,
     recipe: Recipe | None,
     shrink_seconds: float | None,
+    pictures: bool = False,
 ) -> Failure:
     """`recipe` is that of `shrunk`. A case from a file has none, and is its own shrunk case."""
     problem = shrunk.problem
     assert problem is not None
     if shrunk.cuts:
         require_resumable(trial, shrunk)
-    if problem.kind == "value" and _is_stale(trial, shrunk):
-        problem, hints = replace(problem, kind="stale"), [_STALE]
-    elif problem.kind == "cut_dependent":  # other sizes are cut elsewhere, so they tell nothing
-        hints = [_resuming_hint(trial, shrunk), *tuning_hints(trial, shrunk)]
-    elif problem.kind == "value" and _is_untouched(trial, shrunk):
-        hints = [f"the input {problem.output} is unchanged: it must be written in place"]
+    is_stale = problem.kind == "value" and _is_stale(trial, shrunk)
+    lab = Lab(trial, shrunk, recipe)
+    if is_stale:
+        problem, hints = replace(problem, kind="stale"), [Hint(_STALE, "stale")]
     else:
-        hints = []
-        if problem.kind == "value":
-            others = _on_other_values(trial, shrunk, recipe) if recipe else []
-            witnesses = [attempt for attempt in (shrunk, found, *others) if attempt.result]
-            always = all(a.failed for a in others[:1]) and not all(
-                starts_right(trial, attempt) for attempt in witnesses
-            )
-            hints += precision_hints(trial.check.op.name, witnesses, always)
-        if recipe and not hints:
-            hints += input_hints(trial, recipe, shrunk)
-        hints += [_REGROUPING] * (problem.kind == "batch_dependent")
-        hints += tuning_hints(trial, shrunk)
-        hints += declaration_hints(trial, shrunk)
-        if problem.kind == "exception" and not _UNPARSED.search(problem.message):
-            hints.append(_REQUIRING if "ModuleNotFoundError" in problem.message else _NARROWING)
-
+        with np.errstate(all="ignore"):
+            hints = list(_hints(lab, found, problem))
+    causes = [_CAUSES.get(problem.kind), *(hint.cause for hint in hints)]
+    if problem.kind == "unwritten" and shrunk.case.layouts.keys() & shrunk.case.arrays.keys():
+        del causes[0]  # the poison may have been copied from between an input's elements
     return replace(
         as_seen(trial, shrunk),
+        maps=survey.maps(lab.afresh(), found) if pictures else [],
+        survey=survey.survey(lab.afresh()) if pictures else None,
         kind=problem.kind,
-        hints=hints,
+        hints=[hint.text for hint in hints],
+        causes=list(dict.fromkeys(filter(None, causes))),
         shrink_seconds=shrink_seconds,
         first_wrong=None if problem.kind == "stale" else first_wrong(trial, shrunk),
     )
@@ -97,8 +100,66 @@ def as_seen(trial: Trial, attempt: Attempt) -> Failure:
     )
 
 
-def _resuming_hint(trial: Trial, attempt: Attempt) -> str:
-    if length := wrong_call(trial, attempt):
+def _hints(lab: Lab, found: Attempt, problem: Problem) -> Iterator[Hint]:
+    if problem.kind == "value" and _is_untouched(lab):
+        text = f"the input {problem.output} is unchanged: it must be written in place"
+        yield Hint(text, "never_written")
+        return
+    # A hang is too slow to repeat, and chance too fickle. But an offset that wraps finds garbage.
+    is_far = "far" in lab.shrunk.case.layouts.values()
+    repeats = problem.kind != "hang" and (problem.kind != "nondeterministic" or is_far)
+    if problem.kind == "cut_dependent":  # other sizes are cut elsewhere, so they tell nothing
+        yield Hint(_resuming_hint(lab))
+    elif repeats:
+        yield from next(filter(None, map(list, _experiments(lab, found, problem))), ())
+    if problem.kind in ("exception", "dtype"):
+        yield from inputs.some_dtypes(lab)
+    if problem.kind == "batch_dependent":
+        yield Hint(_REGROUPING)
+    if repeats:
+        yield from inputs.some_tunings(lab)
+    yield from map(Hint, declaration_hints(lab.trial, lab.shrunk))
+    if problem.kind == "exception" and not _UNPARSED.search(problem.message):
+        yield Hint(_REQUIRING if "ModuleNotFoundError" in problem.message else _NARROWING)
+
+
+def _experiments(lab: Lab, found: Attempt, problem: Problem) -> Iterator[Iterator[Hint]]:
+    """From the most telling. The first that finds anything ends the search."""
+    yield inputs.one_layout(lab)
+    yield sizes.past_2_to_the_31(lab)
+    if problem.where is not None and problem.kind != "race":
+        yield sizes.last_tile(lab)
+    if problem.kind == "value":
+        given, lab = lab.shrunk, lab.widest()
+        names = lab.shrunk.case.arrays if lab.trial.check.op.filled else ()
+        others = [lab.run(values=dict.fromkeys(names, own)) for own in _OTHER_VALUES if names]
+        ordinary = [x for x in (lab.roomy(values={}), *others[:1]) if x and x.result]
+        witnesses = [x for x in (lab.shrunk, given, found, *ordinary, *others) if x and x.result]
+        witnesses = list(dict.fromkeys(witnesses))
+        yield errors.constant_factor(witnesses, problem.output)
+        yield errors.truncated_output(witnesses, problem.output)
+        yield precision.other_casts(witnesses)
+        if _may_be_coarse(lab, ordinary, witnesses):
+            yield precision.coarser(lab.trial.check.op.name, witnesses)
+    yield inputs.some_values(lab)
+    if not problem.is_fatal and problem.kind not in ("race", "batch_dependent"):
+        yield sizes.some_sizes(lab)  # each fatal one would cost a new worker
+
+
+def _may_be_coarse(lab: Lab, ordinary: list[Attempt], witnesses: list[Attempt]) -> bool:
+    """A kernel that is merely coarser is so on ordinary values too, and from the first step.
+
+    One that fails only on hard values has an unsteady formula, which no entry should excuse.
+    """
+    failing = [x for x in ordinary or witnesses[:1] if x.problem and x.problem.output]
+    if not failing or all(starts_right(lab.trial, attempt) for attempt in witnesses):
+        return False
+    assert failing[0].problem and failing[0].problem.output
+    return not errors.is_smooth(lab, failing[0], failing[0].problem.output)
+
+
+def _resuming_hint(lab: Lab) -> str:
+    if length := wrong_call(lab.trial, lab.shrunk):
         return (
             f"a single call with steps={length} is wrong too: look for what depends on the count, "
             "such as which of two buffers holds the last step"
@@ -114,18 +175,9 @@ def _is_stale(trial: Trial, attempt: Attempt) -> bool:
     return True
 
 
-def _is_untouched(trial: Trial, attempt: Attempt) -> bool:
+def _is_untouched(lab: Lab) -> bool:
+    attempt = lab.shrunk
     name = attempt.problem.output if attempt.problem else None
-    if name is None or name not in trial.check.subject.writes:
+    if name is None or name not in lab.trial.check.subject.writes:
         return False
     return attempt.result[name].period.tobytes() == attempt.case.arrays[name].tobytes()
-
-
-def _on_other_values(trial: Trial, shrunk: Attempt, recipe: Recipe) -> list[Attempt]:
-    """The kernel at the same shapes, on normal values first."""
-    if not trial.check.op.filled:  # it has no families of values
-        return []
-    return [
-        trial.follow(replace(recipe, values=dict.fromkeys(shrunk.case.arrays, family)))
-        for family in ("normal", "small", "large", "large_mean", "spike")
-    ]

@@ -2,13 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from typing import Any
 
-from oracle.envelope.rules.casts import narrows
+from oracle.envelope.graph import Node
+from oracle.envelope.rules.casts import narrows, rounds
 from oracle.judge.compare import first_miss
 from oracle.judge.evidence import Evidence
 from oracle.judge.expected import Expected
 from oracle.trial import Attempt
+
+from .lab import Hint
 
 # From the least loosening to the most: what the kernel does, its entry, and the same as settings.
 _ENTRIES: list[tuple[str, str, dict[str, Any]]] = [
@@ -25,49 +30,53 @@ _ENTRIES: list[tuple[str, str, dict[str, Any]]] = [
 ]
 
 
-def precision_hints(op_name: str, attempts: Sequence[Attempt], always: bool) -> Iterator[str]:
-    """A hint must account for every one of `attempts`, since a small case may fit by chance.
-
-    A kernel that is merely coarser is so `always`, on ordinary values too. One that fails only on
-    hard values has an unsteady formula, which no entry should excuse.
-    """
-
-    def passes(change: Callable[[Expected, Any], Expected], how: Any) -> bool:
-        return not any(first_miss(change(a.expected, how), a.result) for a in attempts)
-
-    first = attempts[0].expected
-    if any(
-        tolerance.rule not in ("envelope", "sampled") for tolerance in first.tolerances.values()
-    ):
-        return
-
-    casts = [node for node in first.graph.nodes if narrows(node) and node.users]
-    places = list(dict.fromkeys((node.dtype.name, node.source) for node in casts))
-    everywhere = [
-        [p for p in places if p[0] == dtype] for dtype in dict.fromkeys(p[0] for p in places)
-    ]
-    for chosen in [[place] for place in places] + [p for p in everywhere if len(p) > 1]:
-        if passes(_without_casts, chosen):
-            yield (
-                f"passes if the reference does not round to {chosen[0][0]} at "
-                f"{', '.join(source for _, source in chosen)}: the kernel leaves that rounding out"
-            )
+def other_casts(witnesses: Sequence[Attempt]) -> Iterator[Hint]:
+    """The kernel leaves out one of the reference's roundings, or rounds toward zero there."""
+    first = witnesses[0].expected
+    places = list(dict.fromkeys(map(_place, filter(rounds, first.graph.nodes))))
+    everywhere = [[p for p in places if p[0] == kind] for kind in dict.fromkeys(dict(places))]
+    choices = [[place] for place in places] + [own for own in everywhere if len(own) > 1]
+    rules = {tolerance.rule for tolerance in first.tolerances.values()}
+    ways = ["skipped"] * (rules <= {"envelope", "sampled"})
+    ways += ["truncated"] * (rules == {"envelope"})
+    for how, chosen in product(ways, choices):
+        if _all_pass(witnesses, partial(_recast, how=how, places=chosen)):
+            where = f"{chosen[0][0]} at {', '.join(source for _, source in chosen)}"
+            if how == "skipped":
+                text = f"passes if the reference does not round to {where}"
+                yield Hint(f"{text}: the kernel leaves that rounding out", "skips_a_cast")
+            else:
+                text = f"rounds toward zero: passes if the reference does so to {where}"
+                yield Hint(text, "rounds_toward_zero")
             return
 
-    # Through a long chain, a narrower type would excuse a lost term as well.
-    is_chain = any(tolerance.rule == "sampled" for tolerance in first.tolerances.values())
-    for meaning, entry, settings in _ENTRIES if always and not is_chain else ():
+
+def coarser(op_name: str, witnesses: Sequence[Attempt]) -> Iterator[Hint]:
+    """Through a long chain a narrower type would excuse a lost term as well, so it gets none."""
+    first = witnesses[0].expected
+    is_plain = all(tolerance.rule == "envelope" for tolerance in first.tolerances.values())
+    for meaning, entry, settings in _ENTRIES if is_plain else ():
         if (
             _applies(first, settings)
-            and passes(_loosened, settings)
-            and not _overflows(attempts[0], settings)
+            and _all_pass(witnesses, partial(_loosened, settings=settings))
+            and not _overflows(witnesses[0], settings)
         ):
-            yield (
+            yield Hint(
                 f"the error here is that of a kernel that {meaning}. Only if this one is meant to, "
                 "put in tolerances.yaml:\n  version: 1\n"
-                f'  ops: {{{op_name}: {{{entry}, why: "It {meaning}."}}}}'
+                f'  ops: {{{op_name}: {{{entry}, why: "It {meaning}."}}}}',
+                "lower_precision",
             )
             return
+
+
+def _all_pass(witnesses: Sequence[Attempt], change: Callable[[Expected], Expected]) -> bool:
+    """A hint must account for every one, since a small case may fit by chance."""
+    return not any(first_miss(change(x.expected), x.result) for x in witnesses)
+
+
+def _place(node: Node) -> tuple[str, str]:
+    return "a whole number" if node.primitive == "round" else node.dtype.name, node.source
 
 
 def _applies(expected: Expected, settings: dict) -> bool:
@@ -86,9 +95,11 @@ def _overflows(attempt: Attempt, settings: dict) -> bool:
     return loose.overflowed > strict.overflowed
 
 
-def _without_casts(expected: Expected, places: list[tuple[str, str]]) -> Expected:
-    casts = (node for node in expected.graph.nodes if narrows(node) and node.users)
-    return replace(expected, skipped_casts={n for n in casts if (n.dtype.name, n.source) in places})
+def _recast(expected: Expected, how: str, places: list[tuple[str, str]]) -> Expected:
+    nodes = (x for x in expected.graph.nodes if rounds(x) and _place(x) in places)
+    return replace(
+        expected, recast={x: how for x in nodes if how != "skipped" or (x.users and narrows(x))}
+    )
 
 
 def _loosened(expected: Expected, settings: dict) -> Expected:

@@ -31,9 +31,9 @@ class Hunt:
     corpora: list[Corpus]
 
     def __call__(self, engine: Engine, checks: list[Check], tell: Callable[[object], None]) -> None:
-        rng = random.Random(self.seed)
+        rng, pictures = random.Random(self.seed), engine.settings.pictures
         hunts = [
-            SubjectHunt(index, engine.trial(check), corpus, rng.getrandbits(32), tell)
+            SubjectHunt(index, engine.trial(check), corpus, rng.getrandbits(32), tell, pictures)
             for index, (check, corpus) in enumerate(zip(checks, self.corpora, strict=True))
         ]
         for hunt in hunts:

@@ -33,8 +33,15 @@ class SubjectHunt:
     """It starts with a small case, and then the corpus as the last campaign left it."""
 
     def __init__(
-        self, index: int, trial: Trial, corpus: Corpus, seed: int, tell: Callable[[object], None]
+        self,
+        index: int,
+        trial: Trial,
+        corpus: Corpus,
+        seed: int,
+        tell: Callable[[object], None],
+        pictures: bool,
     ) -> None:
+        self._pictures = pictures
         self.index, self.trial, self.space, self._tell = index, trial, Space(trial.domain), tell
         self.waiting = gate_recipes(trial.domain, seed, 1)
         self.is_over = not self.waiting
@@ -63,7 +70,8 @@ class SubjectHunt:
 
     def begin(self) -> None:
         """A turn with the worker, which subjects share."""
-        self._ready = open_subject(self.trial, self._news.tally)
+        with self._news.tally.timed(self.trial.worker, "starting"):
+            self._ready = open_subject(self.trial, self._news.tally)
         self.is_over |= self._ready is None
         self._reported = time.monotonic()
 
@@ -82,7 +90,8 @@ class SubjectHunt:
             return used
         # An old failure is forgotten once it passes, so it must meet all that made it fail.
         in_full = recipe in self._failed_before
-        attempt = self._limits.attempt(recipe, case, self.cases - 1, in_full=in_full)
+        with tally.timed(self.trial.worker):
+            attempt = self._limits.attempt(recipe, case, self.cases - 1, in_full=in_full)
         tally.add(attempt)
         self.frontier.learn(recipe, attempt.problem)
         if attempt.failed:
@@ -117,7 +126,7 @@ class SubjectHunt:
         self._examining += seconds
         if not any(map(fault.is_like, self._faults)):
             self._faults[fault] = recipe
-            failure = explain(trial, found, shrunk, recipe, round(seconds, 1))
+            failure = explain(trial, found, shrunk, recipe, round(seconds, 1), self._pictures)
             self._found(fault, failure, recipe, shrunk)
 
     def _is_foreseen(self, recipe: Recipe, seen: Fault) -> bool:
@@ -150,4 +159,4 @@ class SubjectHunt:
         self._tell(news)
 
     def _blank(self) -> Counted:
-        return Counted(self.index, Tally.of(self.trial.check), [], [])
+        return Counted(self.index, Tally.of(self.trial.check, self._pictures), [], [])

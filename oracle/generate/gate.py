@@ -164,7 +164,8 @@ class _Plan:
             # A running maximum is still -inf after a first tile that holds nothing else.
             families += [f for f in MOSTLY if f in common and past_a_tile and self._is_row(name)]
             # A narrow accumulator drifts where many small terms of one sign are added to it.
-            families += ["positive"] * (size in longest)
+            # And a trend shows how the statistics of several tiles are merged.
+            families += ["positive", "trend"] * (size in longest)
             # With no array to fill, more than one family would only repeat the size.
             for family in families if self.families else families[:1]:
                 values = {n: family for n, own in self.families.items() if family in own}

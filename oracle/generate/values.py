@@ -70,6 +70,13 @@ def _spike(draw: Draw) -> np.ndarray:
     return values
 
 
+def _trend(draw: Draw) -> np.ndarray:
+    """Rising or falling along each row, so that no two tiles have the same mean or maximum."""
+    rows, cols = draw.shape
+    slopes = draw.rng.choice([-10, 10, 10], (rows, 1))
+    return slopes * np.linspace(-1, 1, cols) + 0.3 * draw.normal()
+
+
 def _ties(draw: Draw) -> np.ndarray:
     """Values half way between two of a narrower float, and their nearest neighbours."""
     bits = draw.rng.choice([3, 4, 4, 8, 8, 11], draw.shape)  # E5M2, E4M3, bfloat16, float16
@@ -125,6 +132,7 @@ FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
     "integers": lambda draw: draw.integers(1, 3) * draw.signs(),
     "large_integers": lambda draw: np.floor(draw.large) + draw.integers(-3, 3),
     "spike": _spike,
+    "trend": _trend,
     "wide": _wide,
     "ties": _ties,
     "constants": _constants,

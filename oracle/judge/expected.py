@@ -1,7 +1,7 @@
 """What each output may be, under its own tolerance."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -12,8 +12,8 @@ from oracle.declare.outputs import Selection
 from oracle.declare.results import cotangent_key
 from oracle.declare.tolerances import Tolerance
 from oracle.dtypes import is_float
-from oracle.envelope.evaluate import envelope, exact_values, true_values
-from oracle.envelope.graph import Graph, Node
+from oracle.envelope.evaluate import Recast, envelope, exact_values, true_values
+from oracle.envelope.graph import Graph
 from oracle.envelope.interval import Interval, Value
 from oracle.envelope.sampled import sampled_bounds
 from oracle.envelope.selection import chooser, follow
@@ -40,7 +40,7 @@ class WrongChoice:
 
 @dataclass(frozen=True, eq=False)
 class Expected:
-    """`skipped_casts` are casts of the reference to leave out, to try an explanation.
+    """What the reference allows for one case.
 
     `specified` holds a mask for each output of which only some elements count. `selections` are
     the choices still open to the kernel. Once they are followed, `before_choice` is how it was.
@@ -50,7 +50,7 @@ class Expected:
     arrays: Mapping[str, np.ndarray]
     cotangents: Mapping[str, np.ndarray]
     tolerances: Mapping[str, Tolerance]
-    skipped_casts: Collection[Node] = ()
+    recast: Recast = field(default_factory=dict)
     specified: Mapping[str, np.ndarray] = field(default_factory=dict)
     selections: Mapping[str, Selection] = field(default_factory=dict)
     before_choice: "Expected | None" = None
@@ -108,11 +108,11 @@ class Expected:
     def _sampled(self, tolerance: Tolerance) -> Mapping[str, Value]:
         """It is costly, and an op's next subject meets the same cases."""
         digest = hashlib.sha256(b"".join(x.tobytes() for x in self._inputs.values())).digest()
-        key = digest, tolerance, frozenset(self.skipped_casts), tuple(self.bounded.outputs)
+        key = digest, tolerance, frozenset(self.recast.items()), tuple(self.bounded.outputs)
         known, bounds = _last_sampled.get(self.graph, (None, {}))
         if known != key:
-            bounds = sampled_bounds(self.bounded, self._inputs, tolerance, self.skipped_casts)
-        if self.graph.largest <= MOST_REMEMBERED and not self.skipped_casts:
+            bounds = sampled_bounds(self.bounded, self._inputs, tolerance, self.recast)
+        if self.graph.largest <= MOST_REMEMBERED and not self.recast:
             _last_sampled[self.graph] = key, bounds
         return bounds
 
@@ -131,7 +131,7 @@ class Expected:
                     else x
                     for name, x in self.true.items()
                 }
-        return envelope(self.bounded, self._inputs, tolerance, self.skipped_casts)
+        return envelope(self.bounded, self._inputs, tolerance, self.recast)
 
 
 def leading_dtype(arrays: Mapping[str, np.ndarray]) -> str:

@@ -1,6 +1,6 @@
 """What a check found. These are also the records of the JSON report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -31,6 +31,25 @@ class FirstWrong:
 
 
 @dataclass(frozen=True)
+class WrongMap:
+    """An output as a matrix of cells. Each spans `steps` rows and columns."""
+
+    output: str
+    shape: list[int]
+    steps: list[int]
+    percent: list[list[int]]
+    dims: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Whether it fails: the first dimension's sizes run along each row. None was not run."""
+
+    sizes: dict[str, list[int]]
+    fails: list[list[bool | None]]
+
+
+@dataclass(frozen=True)
 class Failure:
     kind: str
     message: str
@@ -48,6 +67,9 @@ class Failure:
     values: dict[str, str] = field(default_factory=dict)  # of the 0-d arrays
     cuts: list[int] = field(default_factory=list)  # the steps after which a stepper was resumed
     first_wrong: FirstWrong | None = None
+    causes: list[str] = field(default_factory=list)  # that experiments found, by name
+    maps: list[WrongMap] = field(default_factory=list)
+    survey: Survey | None = None
 
     def lines(self) -> Iterator[str]:
         yield from _wrapped(self._inputs())
@@ -96,6 +118,16 @@ class Note:
 
 
 @dataclass
+class Coverage:
+    """The cases that passed: how many had each size, dtype and layout, and what each one used."""
+
+    sizes: dict[str, dict[int, int]] = field(default_factory=dict)
+    dtypes: dict[str, int] = field(default_factory=dict)
+    layouts: dict[str, int] = field(default_factory=dict)
+    used: list[int] = field(default_factory=lambda: [0] * 10)  # cases, by tenths of the envelope
+
+
+@dataclass
 class Result:
     op: str
     subject: str
@@ -117,7 +149,9 @@ class Result:
     unchecked: list[str] = field(default_factory=list)  # claims, each with the reason
     rules: list[str] = field(default_factory=list)  # that the cases which passed were judged by
     overflowed: int = 0
-    envelope_used: float | None = None  # the greatest share, in a campaign
+    envelope_used: float | None = None  # the greatest share, in a campaign or with pictures
+    coverage: Coverage | None = None
+    spent: dict[str, float] = field(default_factory=dict)  # seconds, by what they went on
     seconds: float = 0.0
 
     @property
@@ -129,6 +163,26 @@ class Result:
         """The verdict, but "xfail" for a known fault."""
         is_known = self.xfail and self.failure and self.failure.kind != "mended"
         return "xfail" if is_known else self.verdict
+
+
+@dataclass(frozen=True)
+class Missed:
+    """A fault planted in a reference that no case caught. It `changed` an output in so many."""
+
+    source: str
+    code: str
+    kind: str
+    step: str
+    changed: int
+
+
+@dataclass(frozen=True)
+class Power:
+    op: str
+    cases: int = 0
+    planted: int = 0
+    missed: list[Missed] = field(default_factory=list)
+    reason: str | None = None  # why none was planted
 
 
 def exit_status(results: Sequence[Result]) -> int:

@@ -9,6 +9,7 @@ from oracle.errors import OracleError
 from oracle.files import is_stream
 from oracle.judge.verdict import Result
 
+from .html import write_html
 from .json_file import write_json
 from .junit import write_junit
 from .markdown import write_markdown
@@ -20,10 +21,11 @@ class ReportFiles:
     json: Path | None
     junit: Path | None
     markdown: Path | None
+    html: Path | None = None
 
     def begin(self) -> None:
         """Before anything can go wrong: an old report must not stand for this run."""
-        for path in self.json, self.junit, self.markdown:
+        for path in self.json, self.junit, self.markdown, self.html:
             if path and os.path.isdir(path):  # noqa: PTH112 - pathlib's may raise
                 raise OracleError(f"cannot write {path}: it is a folder")
         self.write_so_far([])
@@ -35,9 +37,11 @@ class ReportFiles:
             write_junit(self.junit, results, complete)
         if self.markdown:
             write_markdown(self.markdown, results, self.seed, complete)
+        if self.html:
+            write_html(self.html, results, self.seed, complete)
 
     def write_so_far(self, results: Sequence[Result]) -> None:
         """What a kill would leave. A stream, such as /dev/stdout, waits for the end."""
-        paths = self.json, self.junit, self.markdown
+        paths = self.json, self.junit, self.markdown, self.html
         plain = (None if path and is_stream(path) else path for path in paths)
         ReportFiles(self.seed, *plain).write(results, complete=False)

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 
 from oracle.files import write_atomically
-from oracle.judge.verdict import Result
+from oracle.judge.verdict import Power, Result
 
 VERSION = 1
 
 
-def write_json(path: Path, results: Sequence[Result], seed: int, complete: bool) -> None:
+def write_json(path: Path, results: Sequence[Result | Power], seed: int, complete: bool) -> None:
     report = {
         "version": VERSION,
         "seed": seed,

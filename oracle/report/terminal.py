@@ -21,9 +21,9 @@ from rich.text import Text
 
 from oracle.declare.op import Op
 from oracle.declare.targets import Check
-from oracle.judge.verdict import Result
+from oracle.judge.verdict import Power, Result
 
-from .wording import details, headline, totals
+from .wording import details, headline, power_lines, totals
 
 _STYLES = {"pass": "green", "fail": "bold red"}
 
@@ -79,6 +79,12 @@ class Terminal:
             self.say(
                 "  ", (line, "dim" if result.verdict == "pass" and line != result.unmet else "")
             )
+
+    def power(self, power: Power) -> None:
+        first, *lines = power_lines(power)
+        self.say((power.op, "bold"), f"      {first}")
+        for line in lines:
+            self.say("  ", line)
 
     def fault(self, result: Result, is_shrunk: bool) -> None:
         """One that a campaign has just found. Its first sight gets a line, should a kill follow."""

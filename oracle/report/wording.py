@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from oracle.judge.verdict import Note, Result
+from oracle.judge.verdict import Note, Power, Result
 
 UNFINISHED = "the run did not finish"
 
@@ -49,6 +49,25 @@ def gist(result: Result) -> str:
     failure = result.failure and f"{result.failure.kind}: {result.failure.message}"
     why = f"known fault: {result.xfail}" if result.label == "xfail" else failure or result.reason
     return "; ".join(text.partition("\n")[0] for text in (result.unmet, why) if text)
+
+
+def power_lines(power: Power) -> Iterator[str]:
+    caught = power.planted - len(power.missed)
+    yield (
+        power.reason
+        or f"{caught} of {power.planted} planted faults caught, in {_cases(power.cases)}"
+    )
+    headings = {
+        True: "the tolerance lets these through:",
+        False: "these changed no output: the inputs never reach them, or they are no faults:",
+    }
+    for changes, heading in headings.items():
+        if missed := [own for own in power.missed if bool(own.changed) == changes]:
+            yield heading
+        for own in missed:
+            where = f" in `{own.code}`" * bool(own.code)
+            shows = f"; it changes {_cases(own.changed)}" * changes
+            yield f"  {own.source}: {own.kind} ({own.step}){where}{shows}"
 
 
 def totals(results: Sequence[Result]) -> str:

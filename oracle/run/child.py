@@ -3,11 +3,14 @@
 import ctypes
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -24,12 +27,16 @@ connection = join_parent()
 from {module} import main
 main(connection)
 """
+GRACE_SECONDS = 5  # for a child that has hung up, or been hung up on, to end by itself
 _PR_SET_PDEATHSIG = 1
 _SIGNALS = {number.value: number.name for number in signal.Signals}
 
 
 class Child:
-    """It runs a module's `main(connection)`, for as long as the thread that starts it lasts."""
+    """It runs a module's `main(connection)`, for as long as the thread that starts it lasts.
+
+    `under` is a command that starts Python in turn.
+    """
 
     def __init__(
         self,
@@ -37,12 +44,13 @@ class Child:
         variables: Mapping[str, str],
         folder: Path | None = None,
         search_path: Sequence[str] = SEARCH_PATH,
+        under: Sequence[str] = (),
     ) -> None:
         ours, theirs = socket.socketpair()
         self.connection = Connection(ours.detach())
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lasts as long as the process
         self._is_killed = False
-        python = sys.executable, "-u", "-P", "-X", "faulthandler"
+        python = *under, sys.executable, "-u", "-P", "-X", "faulthandler"
         arguments = json.dumps(list(search_path)), str(theirs.fileno())
         with theirs:
             self._process = subprocess.Popen(
@@ -62,7 +70,7 @@ class Child:
     def last_words(self) -> tuple[str, list[str]]:
         """Once it has hung up: how it ended, and the last lines that it printed."""
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
+            self._process.wait(GRACE_SECONDS)
         status = self._process.returncode
         if status is None:
             how = "closed its connection"
@@ -95,3 +103,16 @@ def join_parent() -> Connection:
     sys.argv[1:] = []  # a check file may parse its own
     os.set_inheritable(descriptor, False)
     return Connection(descriptor)
+
+
+def end_with(connection: Connection) -> None:
+    """For a child under another program, which stands between it and its parent's death."""
+
+    def watch() -> None:
+        poll = select.poll()
+        poll.register(connection.fileno(), select.POLLRDHUP)
+        poll.poll()
+        time.sleep(GRACE_SECONDS)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()

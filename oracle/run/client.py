@@ -9,12 +9,14 @@ from typing import Any
 
 from oracle.errors import OracleError, is_users
 
+from . import sanitizer
 from .child import SEARCH_PATH, Child
 from .messages import Job, Open, Outcome, Problem, Ready, Tuned, Working
 from .origin import Origin
 
 START_SECONDS = 300
 MOST_TIMEOUTS = 30  # that a case may last while the interpreter keeps finishing programs
+_BY_SANITIZER = "crash", "missing"  # it stops a faulty kernel, and may refuse the device
 
 
 class Worker:
@@ -29,7 +31,11 @@ class Worker:
         device: str | None,
         origin: Origin | None = None,
         search_path: Sequence[str] = SEARCH_PATH,
+        sanitize: bool = False,
     ) -> None:
+        self.sanitize = sanitize
+        self.is_sanitized = sanitize and sanitizer.applies_to(framework, device)
+        self.waited = 0.0  # seconds, for its answers
         self._search_path = search_path
         self._framework, self._device, self._origin = framework, device, origin
         self._opened: Open | None = None
@@ -77,7 +83,9 @@ class Worker:
         # Threads that spin between operations would take a core from the parent.
         waiting = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
         own = self._origin.environment if self._origin else {}
-        self._child = Child("oracle.run.start", {**waiting, **own}, search_path=self._search_path)
+        variables = {**waiting, **own, **(sanitizer.VARIABLES if self.is_sanitized else {})}
+        under = sanitizer.command() if self.is_sanitized else []
+        self._child = Child("oracle.run.start", variables, None, self._search_path, under)
         self._send((self._framework, self._device, self._origin))
 
     def _send(self, message: object) -> None:
@@ -89,6 +97,20 @@ class Worker:
 
     def _receive(self, timeout: float) -> Any:
         assert self._child is not None
+        child, start = self._child, time.monotonic()
+        answer, is_lost = self._next_answer(timeout)
+        self.waited += time.monotonic() - start
+        problem = answer.problem if isinstance(answer, Outcome) else answer
+        if self.is_sanitized and isinstance(problem, Problem) and problem.kind in _BY_SANITIZER:
+            child.connection.close()  # it prints its report when the worker has ended
+            answer, is_lost = sanitizer.finding(child.last_words()[1]) or answer, True
+        if is_lost:
+            self.stop()
+        return answer
+
+    def _next_answer(self, timeout: float) -> tuple[Any, bool]:
+        """And whether the worker is lost."""
+        assert self._child is not None
         connection, give_up = self._child.connection, time.monotonic() + MOST_TIMEOUTS * timeout
         try:
             while time.monotonic() < give_up and connection.poll(timeout):
@@ -96,12 +118,10 @@ class Worker:
                 if isinstance(answer, Tuned):
                     self._tuned[answer.kernel] = answer
                 elif not isinstance(answer, Working):
-                    return answer
-            problem = Problem("hang", f"no result after {timeout:g} s")
+                    return answer, False
+            return Problem("hang", f"no result after {timeout:g} s"), True
         except (EOFError, OSError):
-            problem = _crash(*self._child.last_words())
-        self.stop()
-        return problem
+            return _crash(*self._child.last_words()), True
 
 
 def _crash(how: str, lines: list[str]) -> Problem:

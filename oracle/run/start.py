@@ -5,11 +5,15 @@ from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from .child import end_with
 from .origin import Origin
+from .poison import IS_SANITIZED
 from .redirect import Redirect
 
 
 def main(connection: Connection) -> None:
+    if IS_SANITIZED:
+        end_with(connection)
     framework, device, origin = connection.recv()
     with ExitStack() as stack:
         redirect = Redirect(origin) if origin else None

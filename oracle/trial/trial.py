@@ -12,17 +12,17 @@ from oracle.generate.fill import with_layouts
 from oracle.generate.graphs import graph_of, keep_rolled
 from oracle.generate.repeat import make_case
 from oracle.judge.compare import first_miss
-from oracle.judge.expected import Expected, leading_dtype
+from oracle.judge.expected import Expected
 from oracle.run.client import Worker
 from oracle.run.messages import EXCUSES, Outcome, Problem, Sample, Tuned
 
 from .batch import Batches
 from .bits import differences
 from .cut import Results, cuts_for, described, in_calls, judged_part
+from .expect import expectation
 from .job import job_for, job_for_window
-from .trusted import allowed_to_differ, loosened
+from .trusted import allowed_to_differ
 from .twin import Twin
-from .window import check_results, unjudged_state
 
 # How many cases with a long loop are run to the end all the same, to show that it has one.
 PATIENCE = 3
@@ -75,24 +75,8 @@ class Trial:
         return graph_of(self.check.op, self.check.subject.grad, case)
 
     def expect(self, case: Case) -> Expected:
-        graph, subject, dtype = self.graph(case), self.check.subject, leading_dtype(case.arrays)
-        if self.check.op.stepping:
-            check_results(self.check.op, case, graph)
-        tolerances = {n: self.policy.tolerance(subject.name, dtype, n) for n in graph.outputs}
-        if subject.trusted:
-            tolerances = {name: loosened(own, graph) for name, own in tolerances.items()}
-        self.unjudged = unjudged_state(self.check.op, tolerances)
-        if self.unjudged:
-            tolerances = {n: own for n, own in tolerances.items() if n not in self.unjudged}
-            graph = replace(graph, outputs={name: graph.outputs[name] for name in tolerances})
-        return Expected(
-            graph,
-            case.arrays,
-            case.cotangents,
-            tolerances,
-            specified=case.specified,
-            selections=self.check.op.selections,
-        )
+        expected, self.unjudged = expectation(self.check, self.policy, case)
+        return expected
 
     def start_afresh(self) -> None:
         """The next case runs in a new process, which remembers nothing of these."""

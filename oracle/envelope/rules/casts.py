@@ -22,6 +22,20 @@ def narrows(node: Node) -> bool:
     return new.unit > old.unit or new.largest < old.largest
 
 
+def rounds(node: Node) -> bool:
+    return narrows(node) or node.primitive == "round"
+
+
+def truncated(node: Node, x: np.ndarray) -> np.ndarray:
+    """What a node that `rounds` would give if it did so toward zero, in float64."""
+    if node.primitive == "round":
+        return np.trunc(x)
+    format = float_format(node.dtype)
+    step = np.maximum(np.ldexp(format.unit, np.frexp(x)[1]), format.least)
+    finite = np.clip(np.trunc(x / step) * step, -format.largest, format.largest)
+    return np.where(np.isfinite(x), finite, x)
+
+
 def _is_fp8(dtype: np.dtype) -> bool:
     return is_float(dtype) and dtype.itemsize == 1
 

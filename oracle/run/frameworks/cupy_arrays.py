@@ -8,14 +8,14 @@ import cupy
 import numpy as np
 
 from ..messages import Stop
-from ..poison import GUARD, MOST_WATCHED
+from ..poison import GUARD, IS_SANITIZED, MOST_WATCHED
 from .base import Arrays, Captured, Forward, Framework
 
 _BAND = 8 * GUARD  # bytes, since an allocator is not told the dtype
 
 
 class Adapter(Framework):
-    accelerated = captures = True
+    accelerated, captures = True, not IS_SANITIZED  # a capture needs the memory pool
 
     def __init__(self, device: str | None) -> None:
         kind, _, index = (device or "cuda").partition(":")
@@ -30,6 +30,8 @@ class Adapter(Framework):
         self.device, self.capability = f"cuda ({name})", int(self._device.compute_capability)
         self._side_stream = cupy.cuda.Stream(non_blocking=True)
         self._is_capturing = False
+        if IS_SANITIZED:
+            cupy.cuda.set_allocator(None)
 
     def allocate(self, count: int, width: int, sparse: bool) -> Any:
         return cupy.empty(count, f"i{width}")
@@ -109,7 +111,7 @@ class Adapter(Framework):
             memory = allocate(size + 2 * _BAND)
             memory.memset_async(poison, size + 2 * _BAND)
             cupy.cuda.get_current_stream().synchronize()  # it may be used on another stream
-            if len(bands) < 2 * MOST_WATCHED:
+            if _BAND and len(bands) < 2 * MOST_WATCHED:
                 bands.extend(cupy.ndarray(_BAND, np.uint8, memory + at) for at in (0, _BAND + size))
             return memory + _BAND
 

@@ -55,7 +55,7 @@ class Allocations:
                 [size + 2 * band], self._poison, dtype=torch.uint8, device=self._device
             )
             if len(self._bands) < 2 * MOST_WATCHED:
-                self._bands += [memory[:band], memory[-band:]]
+                self._bands += [memory[:band], memory[band + size :]]
             with torch.no_grad():
                 values = tensor.detach()
                 tensor.set_(memory.untyped_storage(), GUARD, tensor.shape, tensor.stride())

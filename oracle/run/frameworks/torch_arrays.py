@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .. import autotune, extents
 from ..messages import Stop
+from ..poison import IS_SANITIZED
 from .base import Arrays, Captured, Forward, Framework, host_memory
 from .torch_allocations import Allocations
 
@@ -75,7 +76,8 @@ class Adapter(Framework):
         if self.accelerated:
             self.device += _make_current(self._device)
         if self._device.type == "cuda":
-            self.captures, self._side_stream = not interpreting, torch.cuda.Stream()
+            self.captures = not (interpreting or IS_SANITIZED)  # a capture needs the memory pool
+            self._side_stream = torch.cuda.Stream()
             major, minor = torch.cuda.get_device_capability()
             self.capability = 10 * major + minor
         if importlib.util.find_spec("triton") and (interpreting or not self.accelerated):

@@ -1,0 +1,93 @@
+"""What the experiments share: the shrunk case, and runs of the kernel on cases near it."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from oracle.dtypes import DTYPES
+from oracle.errors import TooLarge
+from oracle.generate.case import Recipe
+from oracle.generate.space import Space
+from oracle.trial import Attempt, Trial
+
+SECONDS = 20.0  # for the runs of one failure. After that, experiments find nothing.
+ROOMY = 3, 37  # sizes at which a fit is no chance: for the first dimensions, and for the last
+
+
+class Hint(NamedTuple):
+    """`cause` is its name in the JSON report. Mere advice has none."""
+
+    text: str
+    cause: str | None = None
+
+
+@dataclass
+class Lab:
+    """A case from a file has no `recipe`, so nothing near it can be run."""
+
+    trial: Trial
+    shrunk: Attempt
+    recipe: Recipe | None
+    _runs: dict[str, Attempt | None] = field(default_factory=dict)
+    _deadline: float = field(default_factory=lambda: time.monotonic() + SECONDS)
+
+    @property
+    def dims(self) -> Mapping[str, int]:
+        return self.recipe.dims if self.recipe else {}
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        return list(filter(None, self._runs.values()))
+
+    def afresh(self) -> "Lab":
+        """With the runs so far, and all its time again."""
+        return Lab(self.trial, self.shrunk, self.recipe, self._runs)
+
+    def run(self, dims: Mapping[str, int] = {}, **changes: Any) -> Attempt | None:
+        """The shrunk recipe with these changes. None if that is outside the domain, or costly."""
+        if self.recipe is None:
+            return None
+        recipe = replace(self.recipe, dims={**self.dims, **dims}, **changes)
+        if recipe == self.recipe:
+            return self.shrunk
+        if repr(recipe) not in self._runs:
+            self._runs[repr(recipe)] = self._attempt(recipe)
+        return self._runs[repr(recipe)]
+
+    def fails(self, dims: Mapping[str, int] = {}, **changes: Any) -> bool | None:
+        attempt = self.run(dims, **changes)
+        return attempt and attempt.failed
+
+    def roomy(self, **changes: Any) -> Attempt | None:
+        """With some hundred elements, where the shrunk case may have one."""
+        return next(filter(None, (self.run(dims, **changes) for dims in self._larger())), None)
+
+    def widest(self) -> "Lab":
+        """In the finest dtypes, if it fails in those too. A coarse one blurs an error's shape."""
+        choices = self.trial.check.subject.dtypes.items()
+        dtypes = {name: max(own, key=lambda x: DTYPES[x].itemsize) for name, own in choices}
+        finer = self.run(dtypes=dtypes)
+        if not (self.recipe and finer and finer.failed_as(self.shrunk)):
+            return self
+        return replace(self, shrunk=finer, recipe=replace(self.recipe, dtypes=dtypes))
+
+    def _larger(self) -> Iterator[dict[str, int]]:
+        if self.recipe and self.dims:
+            space, scalars = Space(self.trial.domain), self.recipe.scalars
+            few, many = (
+                {name: max(space.size(name, scalars, steps), n) for name, n in self.dims.items()}
+                for steps in ROOMY
+            )
+            last = list(self.dims)[-1]
+            yield from (few | {last: many[last]}, {last: many[last]}, few)
+
+    def _attempt(self, recipe: Recipe) -> Attempt | None:
+        trial, is_late = self.trial, time.monotonic() > self._deadline
+        if is_late or not trial.domain.admits(recipe.dims, recipe.scalars):
+            return None
+        try:
+            attempt = trial.follow(recipe)
+        except TooLarge:
+            return None
+        return attempt if attempt.failed or not attempt.problem else None

@@ -1,0 +1,62 @@
+"""The HTML report: one file, with no script and nothing to fetch. A user's words stay text."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from oracle.files import write_atomically
+from oracle.judge.verdict import Failure, Result
+
+from .wording import UNFINISHED, details, gist, printable, totals
+
+_URGENCY = "fail", "inconclusive", "xfail", "not_run", "pass"
+_SPENDING = "starting", "inputs and envelopes", "kernel", "shrinking and explaining"
+
+
+def write_html(path: Path, results: Sequence[Result], seed: int, complete: bool) -> None:
+    numbered = list(enumerate(results))
+    page = _template().render(
+        results=numbered,
+        by_urgency=sorted(numbered, key=lambda pair: _URGENCY.index(pair[1].label)),
+        totals=totals(results),
+        seed=seed,
+        unfinished=None if complete else UNFINISHED,
+        spending=_SPENDING,
+        longest=max([sum(result.spent.values()) for result in results], default=0) or 1,
+    )
+    write_atomically(path, page.encode())
+
+
+@cache
+def _template() -> Any:
+    import jinja2
+
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda x: printable(x) if type(x) is str else x,
+    )
+    environment.filters |= {"gist": gist, "notes": _notes, "seen": _seen, "ticks": _ticks}
+    return environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
+
+
+def _notes(result: Result) -> list[str]:
+    """What the terminal says under the verdict, less what is drawn."""
+    lines = details(replace(result, failure=None, more_failures=[], envelope_used=None))
+    return [f"known fault: {result.xfail}"] * (result.label == "xfail") + lines
+
+
+def _seen(failure: Failure) -> str:
+    return "\n".join(replace(failure, hints=[], command=None).lines())
+
+
+def _ticks(sizes: Mapping[int, int]) -> list[tuple[int, int, float]]:
+    """Each size with its cases, and its place from 0 to 1 on a logarithmic axis."""
+    least, most = (math.log1p(end(sizes)) for end in (min, max))
+    places = {size: (math.log1p(size) - least) / (most - least or 1) for size in sizes}
+    return [(size, sizes[size], places[size]) for size in sorted(sizes)]
