@@ -24,14 +24,14 @@ RIGHT = str(ROOT / "benchmarks/right_kernels")
 
 # For each op and subject: where it is declared, and how many of its mutants are drawn.
 TUNED_ON = {
+    "attention/triton": (RIGHT, 35),
     "rms_norm/triton": (RIGHT, 25),
     "layer_norm/triton": (RIGHT, 45),
     "softmax/triton": (RIGHT, 35),
     "log_softmax/triton": (RIGHT, 20),
-    "gelu/triton": (RIGHT, 30),
+    "gelu/triton": (RIGHT, 40),
     "rope/triton": (RIGHT, 25),
-    "matmul/triton": (RIGHT, 30),
-    "attention/triton": (RIGHT, 45),
+    "matmul/triton": (RIGHT, 25),
     "cumsum/triton": (RIGHT, 15),
     "embedding/triton": (RIGHT, 15),
     "swiglu_qdq/triton": ("oracle.suite", 35),

@@ -43,9 +43,14 @@ class Mutation:
         return Swap().visit(tree)
 
 
-def mutations(tree: ast.Module, run: set[int], float32: set[int]) -> Iterator[Mutation]:
-    """In the lines that were `run`. `float32` are those that assign such a value."""
+def mutations(
+    tree: ast.Module, run: set[int], float32: set[int], true: set[int], false: set[int]
+) -> Iterator[Mutation]:
+    """In what was `run`. The other sets are the lines that assigned, or tested, such a value."""
     body = {node for statement in tree.body[0].body for node in ast.walk(statement)}
+    for node in (node for node in ast.walk(tree) if isinstance(node, ast.IfExp)):
+        for branch, lines in (node.body, true), (node.orelse, false):
+            body -= set() if node.lineno in lines else set(ast.walk(branch))
     for place, node in enumerate(ast.walk(tree)):
         if node in body and getattr(node, "lineno", None) in run:
             for kind, new in _changes(node, node.lineno in float32):

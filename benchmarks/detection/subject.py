@@ -32,6 +32,7 @@ from .in_process import SECONDS, NoWorker, SharingTrial, key_of, unguarded
 from .mutations import Mutation, mutations
 
 TRACED = 8  # every so many recipes are traced, to learn which lines run
+SECOND_LOOK = 60  # cases of another seed, for a mutant that survives
 SMALLER = 48  # sizes that are tried below each of a shrunk case's, to see whether it is the least
 
 
@@ -83,14 +84,14 @@ class Subject:
         }
 
     def mutants(self) -> list[Mutant]:
-        run, float32 = self._traced()
+        traced = self._traced()
         found = []
         for kernel in (x for x in gc.get_objects() if type(x) is InterpretedFunction):
             file = kernel.fn.__code__.co_filename
-            if run[file, kernel.fn.__name__] and "/triton/language/" not in file:
+            if traced[0][file, kernel.fn.__name__] and "/triton/language/" not in file:
                 lines = [
                     {line - _lines_above(kernel) for line in own[file, kernel.fn.__name__]}
-                    for own in (run, float32)
+                    for own in traced
                 ]
                 tree: ast.Module = source.as_compiled(kernel).parse()
                 found += [Mutant(kernel, mutation) for mutation in mutations(tree, *lines)]
@@ -119,7 +120,8 @@ class Subject:
         return SharingTrial(check, policy, NoWorker(check), SECONDS, known=self._known)
 
     def _gate(self, trial: SharingTrial, seed: int) -> Iterator[tuple[Recipe, Attempt]]:
-        recipes = gate_recipes(trial.domain, seed, self._cases or self._check.subject.gate_cases)
+        count = self._cases or (SECOND_LOOK if seed else self._check.subject.gate_cases)
+        recipes = gate_recipes(trial.domain, seed, count)
         for recipe, attempt in sweep(trial, Tunings(trial, len(recipes), seed), recipes):
             if isinstance(attempt, Attempt) and (attempt.failed or not attempt.problem):
                 yield recipe, attempt
@@ -134,8 +136,9 @@ class Subject:
                 self._known[key] = attempt.expected
         return self._right[seed]
 
-    def _traced(self) -> tuple[dict[Any, set[int]], dict[Any, set[int]]]:
-        run, float32, assigned = defaultdict(set), defaultdict(set), statements.assigned
+    def _traced(self) -> list[dict[Any, set[int]]]:
+        traced = run, float32, true, false = [defaultdict(set) for _ in range(4)]
+        assigned, truth = statements.assigned, statements.truth
 
         def note(lines: dict[Any, set[int]], frame: Any) -> None:
             lines[frame.f_code.co_filename, frame.f_code.co_name].add(frame.f_lineno)
@@ -150,13 +153,17 @@ class Subject:
                 note(float32, sys._getframe(1))
             return assigned(value)
 
+        def testing(condition: Any) -> bool:
+            note(true if truth(condition) else false, sys._getframe(1))
+            return truth(condition)
+
         cases = [attempt.case for attempt in self._originals(0).values()]
-        with patch.object(statements, "assigned", noting):
+        with patch.multiple(statements, assigned=noting, truth=testing):
             sys.settrace(trace)
             for case in cases[:TRACED] + cases[TRACED::TRACED]:
                 unguarded(self._check, case, None)
             sys.settrace(None)
-        return run, float32
+        return traced
 
     def _baselines(self, originals: Any, results: dict[bytes, Any], steps: int | None) -> list[str]:
         """Those that catch the mutant, on a case where they pass the kernel as it was."""

@@ -57,7 +57,7 @@ class Lab:
 
     def fails(self, dims: Mapping[str, int] = {}, **changes: Any) -> bool | None:
         attempt = self.run(dims, **changes)
-        return attempt and attempt.failed
+        return attempt.failed if attempt else None
 
     def roomy(self, **changes: Any) -> Attempt | None:
         """With some hundred elements, where the shrunk case may have one."""

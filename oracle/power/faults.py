@@ -1,5 +1,6 @@
 """The faults that can be planted at each step of a reference."""
 
+import contextlib
 import linecache
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -7,16 +8,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
+import jax
 import numpy as np
 
+from oracle import envelope
 from oracle.dtypes import DTYPES, is_float
 from oracle.envelope.graph import Graph, Node
 from oracle.envelope.rules import RULES
 from oracle.envelope.rules.casts import rounds, truncated
 from oracle.envelope.rules.moves import OF_ONE_OPERAND
-from oracle.errors import is_users
 
 TILE = 32
+_LIBRARIES = *(f"{module.__path__[0]}/" for module in (jax, envelope)), contextlib.__file__
 _COMMUTE_NOT = {"sub", "div", "pow", "rem", "atan2"}
 _ORDERINGS = {"lt", "le", "gt", "ge"}
 
@@ -61,7 +64,7 @@ def _wrong_steps(node: Node) -> Iterator[tuple[str, str, Wrong]]:
         for index, side in enumerate(("left", "right")):
             yield "a lost term", f"{name}, {side}", partial(_without_operand, index)
     if name in ("reduce_sum", "cumsum", "dot_general", "scatter-add"):
-        yield "a lost term", f"{name}, the last", _without_last_term
+        yield "a lost term", f"{name}, one of many", _without_one_term
     if name in ("max", "min", "clamp") and (kept := _clamped(node)) is not None:
         yield "a missing clamp", name, lambda _, operands: operands[kept]
     if name in _COMMUTE_NOT | _ORDERINGS:
@@ -77,7 +80,7 @@ def _without_operand(index: int, node: Node, operands: Sequence[np.ndarray]) -> 
     return right(node, [np.zeros_like(x) if at == index else x for at, x in enumerate(operands)])
 
 
-def _without_last_term(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray:
+def _without_one_term(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray:
     index = 2 if node.primitive == "scatter-add" else 0
     if node.primitive == "dot_general":
         axes = node.params["dimension_numbers"][0][0]
@@ -86,7 +89,8 @@ def _without_last_term(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray
     terms = np.array(operands[index])
     # Only in a long sum, as where a last tile is lost. A short one shows it in any case.
     if terms.ndim and terms.size and np.prod([terms.shape[axis] for axis in axes]) > TILE:
-        terms[tuple(-1 if axis in axes else slice(None) for axis in range(terms.ndim))] = 0
+        last = len(terms) // 2 if index else -1  # a scatter's last updates are often padding
+        terms[tuple(last if axis in axes else slice(None) for axis in range(terms.ndim))] = 0
     return right(node, [terms if at == index else x for at, x in enumerate(operands)])
 
 
@@ -118,7 +122,7 @@ def _place(node: Node) -> tuple[str, int, str] | None:
     """The file, line and expression of the reference that made it."""
     frames = zip(*node.traceback.raw_frames(), strict=True) if node.traceback else ()
     for code, offset in frames:
-        if is_users(code.co_filename) or "/reference/" in code.co_filename:
+        if not code.co_filename.startswith(_LIBRARIES):
             line, last, start, end = next(islice(code.co_positions(), offset // 2, None))
             text = linecache.getline(code.co_filename, line).encode()
             expression = text[start : end if line == last else None].decode(errors="replace")

@@ -169,7 +169,7 @@ adamw = oracle.op(
         "step": OneOf(1, 2, 1000),
         "lr": OneOf(1e-2, 1e-6),
         "weight_decay": OneOf(0.0, 0.1),
-        "max_norm": OneOf(1.0, None),
+        "max_norm": OneOf(1.0, None, 1e-3),
     },
     writes=["weight", "mean", "square"],
     examples=[{"size": 1024 * 3072}],

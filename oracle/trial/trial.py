@@ -155,10 +155,10 @@ class Trial:
             judged = followed if isinstance(followed, Expected) else expected
             attempt = replace(attempt, expected=judged, result=result)
             if miss := first_miss(judged, result):
-                problem = Problem("value", str(miss), miss.output, where=miss.where)
+                wrong = Problem("value", str(miss), miss.output, where=miss.where)
                 if outcome.race and own is outcome.results[-1]:
-                    problem = replace(problem, kind="race", message=f"{outcome.race}\n{miss}")
-                return replace(attempt, problem=problem)
+                    wrong = replace(wrong, kind="race", message=f"{outcome.race}\n{miss}")
+                return replace(attempt, problem=wrong)
         if self.twin and attempt.result:
             problem = self.twin.difference(case, outcome.results[-1], self.timeout, budget)
             attempt = replace(attempt, problem=problem)
