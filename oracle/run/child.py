@@ -1,6 +1,7 @@
 """A Python process that talks with its parent over a socket, and does not outlive it."""
 
 import ctypes
+import fcntl
 import json
 import os
 import select
@@ -48,7 +49,8 @@ class Child:
     ) -> None:
         ours, theirs = socket.socketpair()
         self.connection = Connection(ours.detach())
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - it lasts as long as the process
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the process
+        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # or truncating would leave a hole
         self._is_killed = False
         python = *under, sys.executable, "-u", "-P", "-X", "faulthandler"
         arguments = json.dumps(list(search_path)), str(theirs.fileno())

@@ -12,7 +12,6 @@ from oracle.run import sanitizer
 pytestmark = pytest.mark.usefixtures("unshrunk")
 
 REPORT = """\
-========= COMPUTE-SANITIZER
 ========= Invalid __global__ read of size 4 bytes
 =========     at double+0x70 in kernels.py:4
 =========     by thread (3,0,0) in block (0,0,0)
@@ -25,6 +24,7 @@ REPORT = """\
 # Like the real one, it starts the program as its child, and prints once that has ended.
 STAND_IN = f"""#!{sys.executable}
 import subprocess, sys
+print("========= COMPUTE-SANITIZER", flush=True)
 status = subprocess.call(sys.argv[sys.argv.index({sys.executable!r}) :], close_fds=False)
 print({REPORT!r} if status == 9 else "")
 """
@@ -114,6 +114,6 @@ def reads_on(x): return launch(x, 1)
 """, sanitize=True, cases=4)  # fmt: skip
     if "cannot run here" in (found["right"].reason or ""):
         pytest.skip(found["right"].reason)
-    assert found.wrong == {"reads_on": "out_of_bounds"}, found
+    assert found.wrong == {"reads_on": "out_of_bounds"}, found["reads_on"].failure
     assert found["right"].device.endswith("under compute-sanitizer")
     assert "read of size 4" in found["reads_on"].failure.message
