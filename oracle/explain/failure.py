@@ -56,7 +56,7 @@ def explain(
     if shrunk.cuts:
         require_resumable(trial, shrunk)
     is_stale = problem.kind == "value" and _is_stale(trial, shrunk)
-    lab = Lab(trial, shrunk, recipe)
+    lab = Lab(trial.hurried(4 * shrunk.steps), shrunk, recipe)
     if is_stale:
         problem, hints = replace(problem, kind="stale"), [Hint(_STALE, "stale")]
     else:
@@ -151,11 +151,11 @@ def _may_be_coarse(lab: Lab, ordinary: list[Attempt], witnesses: list[Attempt]) 
 
     One that fails only on hard values has an unsteady formula, which no entry should excuse.
     """
-    failing = [x for x in ordinary or witnesses[:1] if x.problem and x.problem.output]
-    if not failing or all(starts_right(lab.trial, attempt) for attempt in witnesses):
+    largest = [*ordinary, *witnesses][0]  # in a tiny case, ordinary values may be hard by chance
+    output = largest.problem.output if largest.problem else None
+    if not output or lab.is_late or all(starts_right(lab.trial, x) for x in witnesses):
         return False
-    assert failing[0].problem and failing[0].problem.output
-    return not errors.is_smooth(lab, failing[0], failing[0].problem.output)
+    return not errors.is_smooth(lab, largest, output)
 
 
 def _resuming_hint(lab: Lab) -> str:

@@ -40,6 +40,10 @@ class Lab:
     def attempts(self) -> list[Attempt]:
         return list(filter(None, self._runs.values()))
 
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self._deadline
+
     def afresh(self) -> "Lab":
         """With the runs so far, and all its time again."""
         return Lab(self.trial, self.shrunk, self.recipe, self._runs)
@@ -83,11 +87,10 @@ class Lab:
             yield from (few | {last: many[last]}, {last: many[last]}, few)
 
     def _attempt(self, recipe: Recipe) -> Attempt | None:
-        trial, is_late = self.trial, time.monotonic() > self._deadline
-        if is_late or not trial.domain.admits(recipe.dims, recipe.scalars):
+        if self.is_late or not self.trial.domain.admits(recipe.dims, recipe.scalars):
             return None
         try:
-            attempt = trial.follow(recipe)
+            attempt = self.trial.follow(recipe)
         except TooLarge:
             return None
         return attempt if attempt.failed or not attempt.problem else None

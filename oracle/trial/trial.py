@@ -36,6 +36,7 @@ class Attempt:
     result: Mapping[str, Sample] = field(default_factory=dict)
     tuned: tuple[Tuned, ...] = ()
     cuts: tuple[int, ...] = ()  # if the problem came of cutting a stepper's run at these steps
+    steps: int = 0  # that the interpreter took in one call
 
     @property
     def failed(self) -> bool:
@@ -81,6 +82,10 @@ class Trial:
     def start_afresh(self) -> None:
         """The next case runs in a new process, which remembers nothing of these."""
         self.worker.stop()
+
+    def hurried(self, steps: int) -> "Trial":
+        """A copy with room for so many steps, which runs no long loop to its end."""
+        return replace(self, budget=self.budget and max(self.budget, steps), _patience=0)
 
     def follow(self, recipe: Recipe) -> Attempt:
         return self.attempt(make_case(self.domain, recipe))
@@ -148,7 +153,7 @@ class Trial:
             raise
         outcome: Outcome = self.worker.outcome(self.timeout)
         self.steps = max(self.steps, outcome.steps)
-        attempt = Attempt(case, expected, outcome.problem, tuned=outcome.tuned)
+        attempt = Attempt(case, expected, outcome.problem, tuned=outcome.tuned, steps=outcome.steps)
         for own in outcome.results:
             result = judged_part(expected, own)
             followed = expected.following(result)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import oracle
+from benchmarks.detection.releases import CHECKS
 
 
 def gradient(function, x, cotangent):
@@ -28,6 +29,13 @@ def test_ligers_group_norm_loses_its_variance_at_a_large_mean(device):
     oracle.assert_matches(torchs, reference, x)
     with pytest.raises(oracle.Mismatch):
         oracle.assert_matches(ligers, reference, x)
+
+
+@pytest.mark.slow
+def test_a_lost_variance_is_not_excused_as_a_lower_precision(gate, lasting_workers):
+    pytest.importorskip("liger_kernel")
+    failure = gate(CHECKS, ["group_norm"])["liger"].failure
+    assert failure.kind == "value" and "lower_precision" not in failure.causes
 
 
 def test_ligers_cross_entropy_gives_transposed_logits_back_as_their_gradient(device):
