@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup vulkan check test test-slow lint
+.PHONY: setup vulkan chromium check test test-slow lint
 
 setup: .venv/.installed vulkan
 
@@ -12,12 +12,17 @@ VULKAN := mesa-vulkan-drivers libvulkan1
 HAS_ADAPTER := import sys, wgpu; \
 	sys.exit(all("GL" in a.info["backend_type"] for a in wgpu.gpu.enumerate_adapters_sync()))
 APT := $(if $(filter 0,$(shell id -u)),,sudo -n) env DEBIAN_FRONTEND=noninteractive apt-get -qq
+INSTALL = { $(APT) --version >/dev/null 2>&1 \
+	&& { $(APT) update; $(APT) install --yes --no-install-recommends $(1); }; }
 
 vulkan: .venv/.installed
 	@$(BIN)/python -c '$(HAS_ADAPTER)' 2>/dev/null \
-	|| { $(APT) --version >/dev/null 2>&1 \
-		&& { $(APT) update; $(APT) install --yes --no-install-recommends $(VULKAN); }; } \
+	|| $(call INSTALL,$(VULKAN)) \
 	|| echo 'WGSL needs a Vulkan driver: sudo apt-get install $(VULKAN)'
+
+# One test opens the HTML report in a browser. Without one, it skips.
+chromium:
+	@command -v chromium >/dev/null || $(call INSTALL,chromium) || true
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
