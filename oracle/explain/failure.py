@@ -24,7 +24,6 @@ _CAUSES = {
     "race": "varies",
     "input_modified": "wrote_to_input",
 }
-_OTHER_VALUES = "normal", "small", "large", "large_mean", "spike"
 _NARROWING = (
     "if the kernel is not meant to take this case, narrow its domain in subject(...): "
     'dims={"name": oracle.Dim(max=..., multiple_of=...)}, dtypes=[...] or supports=lambda ...'
@@ -131,8 +130,7 @@ def _experiments(lab: Lab, found: Attempt, problem: Problem) -> Iterator[Iterato
         yield sizes.last_tile(lab)
     if problem.kind == "value":
         given, lab = lab.shrunk, lab.widest()
-        names = lab.shrunk.case.arrays if lab.trial.check.op.filled else ()
-        others = [lab.run(values=dict.fromkeys(names, own)) for own in _OTHER_VALUES if names]
+        others = list(lab.on_other_values())
         ordinary = [x for x in (lab.roomy(values={}), *others[:1]) if x and x.result]
         witnesses = [x for x in (lab.shrunk, given, found, *ordinary, *others) if x and x.result]
         witnesses = list(dict.fromkeys(witnesses))

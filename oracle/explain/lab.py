@@ -13,6 +13,7 @@ from oracle.trial import Attempt, Trial
 
 SECONDS = 20.0  # for the runs of one failure. After that, experiments find nothing.
 ROOMY = 3, 37  # sizes at which a fit is no chance: for the first dimensions, and for the last
+OTHER_VALUES = "normal", "small", "large", "large_mean", "spike"
 
 
 class Hint(NamedTuple):
@@ -62,6 +63,11 @@ class Lab:
     def fails(self, dims: Mapping[str, int] = {}, **changes: Any) -> bool | None:
         attempt = self.run(dims, **changes)
         return attempt.failed if attempt else None
+
+    def on_other_values(self, dims: Mapping[str, int] = {}) -> Iterator[Attempt | None]:
+        """The first is on unit normal ones."""
+        names = self.shrunk.case.arrays if self.trial.check.op.filled else ()
+        return (self.run(dims, values=dict.fromkeys(names, own)) for own in OTHER_VALUES if names)
 
     def roomy(self, **changes: Any) -> Attempt | None:
         """With some hundred elements, where the shrunk case may have one."""

@@ -99,6 +99,8 @@ def _by_size(lab: Lab, name: str) -> str | None:
     firm = [(max(passes), False), (size, True), (max(fails), True)]
     if any(lab.fails({name: n}, seed=seed) is not own for n, own in firm for seed in seeds):
         return None
+    if any(other and other.failed for other in lab.on_other_values({name: max(passes)})):
+        return None
     failing, passing = (", ".join(map(str, own)) for own in (fails, passes))
     text = f"fails at {name} = {failing}; passes at {passing}"
     only_powers = all(n.bit_count() <= 1 for n in passes) and all(n.bit_count() > 1 for n in fails)
