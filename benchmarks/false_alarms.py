@@ -22,7 +22,7 @@ from pathlib import Path
 import jax
 
 from oracle.declare.targets import Check, find_ops
-from oracle.declare.tolerances import policy_for
+from oracle.declare.tolerance_file import policy_for
 from oracle.engine.sweep import MOST_ELEMENTS, MOST_STEPS
 from oracle.errors import OracleError, TooLarge
 from oracle.generate.case import Case, Recipe

@@ -17,7 +17,7 @@ import torch
 import oracle
 from oracle import suite
 from oracle.declare.targets import Check
-from oracle.declare.tolerances import policy_for
+from oracle.declare.tolerance_file import policy_for
 from oracle.generate.gate import gate_recipes
 from oracle.generate.repeat import make_case
 from oracle.judge.compare import first_miss

@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from oracle.declare.targets import Check
-from oracle.declare.tolerances import policy_for
+from oracle.declare.tolerance_file import policy_for
 from oracle.engine.sweep import sweep
 from oracle.engine.tunings import Tunings
 from oracle.generate.gate import gate_recipes

@@ -1,4 +1,7 @@
-"""Tells whether a kernel is right, from a plain JAX function that says what it means."""
+"""Tells whether a kernel is right, from a plain JAX function that says what it means.
+
+The names in `__all__`, here and in `oracle.suite`, are public. The other modules are private.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

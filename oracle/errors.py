@@ -47,3 +47,8 @@ def short_path(path: str | Path) -> str:
     """A path as the user would type it here."""
     whole = Path(path).absolute()
     return str(whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole)
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, which XML cannot hold and a terminal would obey."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)

@@ -1,5 +1,6 @@
 """Writing files whole or not at all."""
 
+import errno
 import os
 from pathlib import Path
 
@@ -12,16 +13,23 @@ def is_stream(path: Path) -> bool:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if is_stream(path):
             path.write_bytes(content)
             return
+        target = path.resolve()  # a link stays one
+        # Runs in two containers may share a folder, and a process number too.
+        partial = target.with_name(f".{os.urandom(8).hex()}.partial")
         try:
             partial.write_bytes(content)
-            partial.replace(path)
+            partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise OracleError(f"cannot write {path}: {error.strerror}") from None
+        raise OracleError(f"cannot write {path}: {error.strerror}; {_mend(error)}") from None
+
+
+def _mend(error: OSError) -> str:
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return "make room, or choose another place" if is_full else "choose another place"

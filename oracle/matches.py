@@ -40,7 +40,8 @@ def assert_matches(
         raise OracleError("the reference is a JAX function of the inputs, not an expected array")
     if {"atol", "rtol"} & options.keys() - signature_of(reference).parameters.keys():
         raise OracleError("it needs no atol or rtol; as a last resort they go in tolerance={...}")
-    policy = Policy(Entry(), parse_entry(tolerance))
+    entry = {"rule": tolerance} if isinstance(tolerance, str) else tolerance
+    policy = Policy(Entry(), parse_entry(entry, "tolerance"))
     given = {f"input {index}": value for index, value in enumerate(inputs)} | options
     given = {name: x.item() if isinstance(x, np.generic) else x for name, x in given.items()}
     arrays = {

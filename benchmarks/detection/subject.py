@@ -16,7 +16,7 @@ import numpy as np
 from triton.runtime.interpreter import InterpretedFunction
 
 from oracle.declare.targets import Check
-from oracle.declare.tolerances import policy_for
+from oracle.declare.tolerance_file import policy_for
 from oracle.engine.sweep import sweep
 from oracle.engine.tunings import Tunings
 from oracle.generate.case import Recipe

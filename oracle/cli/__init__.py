@@ -5,6 +5,7 @@ import typer
 from .bisect import bisect
 from .check import check
 from .fuzz import fuzz
+from .init import init
 from .power import power
 from .show import doctor, list_ops
 
@@ -14,6 +15,7 @@ app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
 )
+app.command()(init)
 app.command()(check)
 app.command()(fuzz)
 app.command()(bisect)

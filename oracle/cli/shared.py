@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from oracle.errors import OracleError
+from oracle.errors import OracleError, printable
 
 if TYPE_CHECKING:
     from oracle.declare.op import Op
@@ -81,8 +81,8 @@ def command(reports: "ReportFiles | None" = None) -> Iterator["Terminal"]:
         yield Terminal()
     except KeyboardInterrupt:
         raise
-    except OracleError as error:
-        print(f"oracle: {error}", file=sys.stderr)
+    except (OracleError, OSError) as error:  # such as a full disk
+        print(f"oracle: {printable(str(error))}", file=sys.stderr)
         raise typer.Exit(2) from None
     except BaseException:  # a user's code may also exit, or raise pytest's Skipped
         traceback.print_exc()

@@ -89,7 +89,7 @@ def op(
 
 
 class Op:
-    """Made by `op`. It stays callable, as its reference."""
+    """Made by `op`. It stays callable, as its reference. `name`, `subject` and `cases` are public."""
 
     def __init__(
         self,

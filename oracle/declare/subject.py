@@ -32,7 +32,7 @@ def device_type(device: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """Made by `Op.subject`, which describes the fields. It stays callable."""
+    """Made by `Op.subject`. It stays callable. Only `name` and `function` are public."""
 
     forward: Caller
     backward: Backward | None

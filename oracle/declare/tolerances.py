@@ -1,22 +1,16 @@
-"""tolerances.yaml: what a kernel may do beyond the defaults, or may not."""
+"""An entry of tolerances.yaml: what a kernel may do beyond the defaults, or may not."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
-import yaml
 from msgspec import Meta, Struct
 
 from oracle.dtypes import dtype_name
-from oracle.errors import OracleError, short_path, unknown
+from oracle.errors import OracleError, unknown
 
-from .op import Op
-from .targets import BUILT_IN_FOLDER, is_built_in
-
-VERSION = 1
-FILE_NAME = "tolerances.yaml"
+OVERRIDES = "dtypes", "outputs", "subjects"
 
 Figure = Annotated[float, Meta(ge=0, le=1e30)]
 
@@ -37,12 +31,12 @@ class Tolerance:
     decibels: float = 1.5
 
 
-class Matmul(Struct, forbid_unknown_fields=True):
+class Matmul(Struct):
     operands: str | None = None
     accumulate_bits: Annotated[int, Meta(ge=1, le=24)] | None = None
 
 
-class Entry(Struct, forbid_unknown_fields=True):
+class Entry(Struct):
     rule: Literal["envelope", "exact", "sampled", "signal"] | None = None
     as_written: bool | None = None
     compute: str | None = None
@@ -59,7 +53,9 @@ class Entry(Struct, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         try:
-            self.dtypes = {dtype_name(name): entry for name, entry in self.dtypes.items()}
+            spelt, self.dtypes = self.dtypes, {dtype_name(n): x for n, x in self.dtypes.items()}
+            if len(self.dtypes) < len(spelt):
+                raise OracleError(f"a dtype is repeated among {', '.join(spelt)}; keep one")
             self.compute = self.compute and _precision(self.compute, "bfloat16", "float16")
             self.accumulate = self.accumulate and _precision(self.accumulate, "bfloat16", "float16")
             if self.matmul and self.matmul.operands:
@@ -95,7 +91,7 @@ class Entry(Struct, forbid_unknown_fields=True):
         return result
 
     def overrides(self, place: str) -> Iterator[tuple[str, "Entry"]]:
-        for kind in "dtypes", "outputs", "subjects":
+        for kind in OVERRIDES:
             for name, entry in getattr(self, kind).items():
                 yield f"{place}.{kind}.{name}", entry
 
@@ -118,12 +114,6 @@ class Entry(Struct, forbid_unknown_fields=True):
             entry.require_names(inner_place, kind, known)
 
 
-class _File(Struct, forbid_unknown_fields=True):
-    version: int
-    defaults: Entry | None = None
-    ops: dict[str, Entry | None] | None = None
-
-
 @dataclass(frozen=True)
 class Policy:
     """The entries that apply to one op, and the file that they came from."""
@@ -142,32 +132,32 @@ class Policy:
         return self.entry.over(base, subject, dtype, output)
 
 
-def file_for(op: Op, given: Path | None, projects: str | None = None) -> Path | None:
-    """The file given, else the project's, else the nearest at or above the op's own file."""
-    built_ins = _nearest(BUILT_IN_FOLDER)
-    if is_built_in(op):
-        return given or built_ins
-    # A user's op may share its name with a built-in one, but never its entry.
-    nearest = _nearest(Path(op.file).resolve().parent)
-    return given or (Path(projects) if projects else nearest if nearest != built_ins else None)
-
-
-def policy_for(op: Op, given: Path | None, projects: str | None = None) -> Policy:
-    path = file_for(op, given, projects)
-    if path is None:
-        return Policy(Entry(), Entry())
-    file = _read(path)
-    entry = (file.ops or {}).get(op.name) or Entry()
-    return Policy(file.defaults or Entry(), entry, f"{short_path(path)}: ops.{op.name}")
-
-
-def parse_entry(entry: str | Mapping[str, Any] | None) -> Entry:
-    """An entry given in code: a mapping as in the file, or the name of a rule."""
-    try:
-        fields = {"rule": entry} if isinstance(entry, str) else entry or {}
-        return msgspec.convert(fields, Entry, strict=False)
+def parse_entry(fields: object, place: str) -> Entry:
+    """From a mapping as in the file. An error names the innermost `place` that is wrong."""
+    if not isinstance(fields := {} if fields is None else fields, Mapping):
+        raise OracleError(f"{place} must be a mapping such as {{rule: exact}}, not {fields!r}")
+    require_keys(fields, Entry.__struct_fields__, place)
+    if isinstance(matmul := fields.get("matmul"), Mapping):
+        require_keys(matmul, Matmul.__struct_fields__, f"{place}.matmul")
+    overrides = {kind: parse_entries(fields.get(kind), f"{place}.{kind}") for kind in OVERRIDES}
+    try:  # not strictly, since YAML reads 1e-3 as text
+        return msgspec.convert({**fields, **overrides}, Entry, strict=False)
     except msgspec.ValidationError as error:
-        raise OracleError(f"tolerance={entry!r}: {error}") from None
+        what, _, key = str(error).removesuffix("`").partition(" - at `$")
+        given = f", not {fields[key[1:]]!r}" if key[1:] in fields and "got" not in what else ""
+        raise OracleError(f"{place}{key}: {what}{given}") from None
+
+
+def parse_entries(entries: object, place: str) -> dict[str, Entry]:
+    if not isinstance(entries := {} if entries is None else entries, Mapping):
+        raise OracleError(f"{place} must be a mapping of names to entries, not {entries!r}")
+    return {str(name): parse_entry(own, f"{place}.{name}") for name, own in entries.items()}
+
+
+def require_keys(fields: Mapping[Any, Any], known: Collection[str], place: str) -> None:
+    for key in fields:
+        if key not in known:
+            raise OracleError(f"{place}: {unknown('key', key, known)}")
 
 
 def _precision(name: str, *allowed: str) -> str:
@@ -175,42 +165,3 @@ def _precision(name: str, *allowed: str) -> str:
     if name not in allowed:
         raise OracleError(unknown("precision", name, allowed))
     return name
-
-
-def _nearest(folder: Path) -> Path | None:
-    candidates = (parent / FILE_NAME for parent in (folder.resolve(), *folder.resolve().parents))
-    return next((path for path in candidates if path.is_file()), None)
-
-
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where PyYAML would silently keep the last."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                raise yaml.MarkedYAMLError(None, None, f"{key.value} is repeated", key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-def _read(path: Path) -> _File:
-    try:
-        with path.open("rb") as stream:
-            content = yaml.load(stream, _Loader) or {"version": VERSION}
-        version = content.get("version") if isinstance(content, dict) else None
-        if isinstance(version, int) and version > VERSION:
-            raise OracleError(f"it is version {version}; upgrade kernel-oracle to read it")
-        if version != VERSION:
-            raise OracleError(f"it must begin with `version: {VERSION}`")
-        # Not strict, since YAML reads 1e-3 as text.
-        file = msgspec.convert(content, _File, strict=False)
-        entries = {f"ops.{name}": entry for name, entry in (file.ops or {}).items()}
-        for place, entry in {"defaults": file.defaults, **entries}.items():
-            if entry:
-                entry.require_reasons(place)
-    except OSError as error:
-        raise OracleError(f"cannot read {short_path(path)}: {error.strerror}") from None
-    except (yaml.YAMLError, msgspec.ValidationError, OracleError) as error:
-        raise OracleError(f"{short_path(path)}: {error}") from None
-    return file

@@ -8,7 +8,8 @@ from typing import Self
 from oracle.declare.op import Op
 from oracle.declare.subject import Subject
 from oracle.declare.targets import Check
-from oracle.declare.tolerances import Policy, policy_for
+from oracle.declare.tolerance_file import policy_for
+from oracle.declare.tolerances import Policy
 from oracle.declare.validate import about, require_known
 from oracle.errors import OracleError
 from oracle.generate.captured import is_for
@@ -108,5 +109,8 @@ def concerned(checks: Sequence[Check], files: Sequence[CaseFile]) -> list[Check]
             ops = dict.fromkeys(
                 f"{check.op.name}({', '.join(check.op.arrays)})" for check in checks
             )
-            raise OracleError(f"{file.path} holds {held}, which fits none of {', '.join(ops)}")
+            raise OracleError(
+                f"{file.path} holds {held}, which fits none of {', '.join(ops)}"
+                "; a case holds each array of one op under its name, and no others"
+            )
     return [c for c in checks if not files or any(is_for(c.op, file) for file in files)]

@@ -9,6 +9,7 @@ from oracle.declare.targets import is_built_in
 from oracle.errors import short_path
 from oracle.generate.captured import is_for
 from oracle.generate.casefile import CaseFile, read_case_file
+from oracle.generate.tensor_files import SUFFIXES
 
 
 class Regressions:
@@ -21,7 +22,7 @@ class Regressions:
     def of(self, op: Op) -> Iterator[CaseFile]:
         for folder in dict.fromkeys(folder.resolve() for folder in folders_of(op, self._project)):
             if folder not in self._files:
-                paths = sorted(p for p in folder.rglob("*.safetensors") if p.name[0] != ".")
+                paths = sorted(p for p in folder.rglob("[!.]*") if p.suffix in SUFFIXES)
                 self._files[folder] = [read_case_file(Path(short_path(path))) for path in paths]
             yield from (file for file in self._files[folder] if is_for(op, file))
 

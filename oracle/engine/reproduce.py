@@ -1,6 +1,7 @@
 """Saving a failing case, and the command that runs it again."""
 
 import hashlib
+import os
 import re
 import shlex
 from dataclasses import replace
@@ -15,7 +16,8 @@ from .settings import Settings
 
 
 def file_name(check: Check, identity: bytes, suffix: str) -> str:
-    stem = re.sub(r"[^\w.-]+", "_", f"{check.op.name}-{check.subject.name}")[:100]
+    stem = re.sub(r"[^\w.-]+", "_", f"{check.op.name}-{check.subject.name}")
+    stem = stem.encode()[:100].decode(errors="ignore").lstrip(".")  # a name's limit is in bytes
     return f"{stem}-{hashlib.sha256(identity).hexdigest()[:6]}{suffix}"
 
 
@@ -43,5 +45,12 @@ def with_command(failure: Failure, path: Path, check: Check, settings: Settings)
     if settings.timeout != Settings.timeout:
         words += ["--timeout", f"{settings.timeout:g}"]
     words += ["--sanitize"] * settings.sanitize
-    command = shlex.join([*words, "--case", short_path(path)])
+    command = " ".join(map(_quoted, [*words, "--case", short_path(path)]))
     return replace(failure, case_file=short_path(path), command=command)
+
+
+def _quoted(word: str) -> str:
+    """For a shell, on one line and with no control character."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"

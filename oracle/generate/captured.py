@@ -29,7 +29,9 @@ def cases_in(op: Op, file: CaseFile) -> list[Case]:
     """One case for each choice of the scalars that the file leaves open, if its shapes fit."""
     try:
         if not set(op.arrays) <= set(file.arrays) <= set(op.inputs):
-            raise OracleError(f"it holds ({', '.join(file.arrays)}), not ({', '.join(op.arrays)})")
+            raise OracleError(
+                f"it holds ({', '.join(file.arrays)}), and must hold ({', '.join(op.arrays)})"
+            )
         arrays = {name: file.arrays[name] for name in op.arrays}
         given = _given_scalars(op, file)
         cases, reasons = [], []

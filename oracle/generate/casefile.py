@@ -12,21 +12,14 @@ import safetensors
 
 from oracle.declare.results import cotangent_key, is_cotangent
 from oracle.declare.subject import COTANGENT_LAYOUTS, LAYOUTS
-from oracle.dtypes import DTYPES
 from oracle.errors import OracleError, unknown
 
 from .case import Case, Repeat, Tuning
+from .tensor_files import read_tensors, require_within
 
 VERSION = 1
 METADATA_KEY = "kernel_oracle"
-
-_STORED_AS = {
-    "F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "BOOL": "bool",
-    "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu",
-    "F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz",
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-}  # fmt: skip
+MOST_REPEATED = 64 * 2**30  # bytes of one array, on the device
 
 
 class Header(msgspec.Struct):
@@ -72,16 +65,18 @@ def encode_case(op_name: str, case: Case) -> bytes:
 
 def read_case_file(path: Path) -> CaseFile:
     try:
-        tensors = dict(safetensors.deserialize(path.read_bytes()))
-        with safetensors.safe_open(path, "numpy") as file:
-            header = _header((file.metadata() or {}).get(METADATA_KEY))
-        arrays = {name: _array(name, tensors[name]) for name in sorted(tensors)}
+        values, metadata = read_tensors(path)
+        header = _header(metadata.get(METADATA_KEY))
+        arrays = {name: x for name, x in sorted(values.items()) if isinstance(x, np.ndarray)}
+        if repeat := header.repeat:
+            largest = max((x.nbytes for x in arrays.values()), default=0)
+            times = repeat.size // max(header.dims.get(repeat.dim, 1), 1)
+            require_within(largest * times, MOST_REPEATED)
     except OSError as error:
         raise OracleError(f"cannot read {path}: {error.strerror}") from None
-    except safetensors.SafetensorError as error:
-        raise OracleError(f"{path} is not a whole safetensors file: {error}") from None
-    except (ValueError, msgspec.ValidationError) as error:
+    except (ValueError, OracleError) as error:
         raise OracleError(f"{path}: {error}") from None
+    header.scalars |= {name: x for name, x in values.items() if name not in arrays}
     prefix = cotangent_key("")
     inputs = {name: array for name, array in arrays.items() if not is_cotangent(name)}
     cotangents = {n.removeprefix(prefix): a for n, a in arrays.items() if n not in inputs}
@@ -89,19 +84,20 @@ def read_case_file(path: Path) -> CaseFile:
 
 
 def _header(text: str | None) -> Header:
-    fields = json.loads(text or "{}")
+    try:
+        fields = json.loads(text or "{}")
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"its metadata is not JSON ({error}); save it again") from None
     version = fields.get("version") if isinstance(fields, dict) else None
     if isinstance(version, int) and version > VERSION:
         raise ValueError(f"it is version {version}; upgrade kernel-oracle to read it")
-    header = msgspec.convert(fields, Header)
+    try:
+        header = msgspec.convert(fields, Header)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"in its metadata: {error}") from None
+    if min(header.tuning.params, header.tuning.config) < 0:
+        raise ValueError("in its metadata: `tuning` counts from 0")
     for name, layout in header.layouts.items():
         if layout not in (known := COTANGENT_LAYOUTS if is_cotangent(name) else LAYOUTS):
             raise ValueError(unknown("layout", layout, known))
     return header
-
-
-def _array(name: str, tensor: Mapping[str, Any]) -> np.ndarray:
-    if tensor["dtype"] not in _STORED_AS:
-        raise ValueError(f"{name} is {tensor['dtype']}, which the oracle does not know")
-    dtype = DTYPES[_STORED_AS[tensor["dtype"]]]
-    return np.frombuffer(tensor["data"], dtype).reshape(tensor["shape"])

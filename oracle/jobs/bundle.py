@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oracle.declare.targets import Check, is_source_folder
-from oracle.declare.tolerances import file_for
+from oracle.declare.tolerance_file import file_for
 from oracle.engine import Settings
 from oracle.errors import OracleError, is_users, short_path
 

@@ -3,9 +3,8 @@
 import os
 import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 
+from oracle import machine
 from oracle.declare.targets import Check
 
 from .process import Job, LocalJob
@@ -13,13 +12,11 @@ from .setup import Setup
 
 JOB_BYTES = 2**31  # an engine and a worker that has loaded torch, with room for a large case
 
-_CGROUP = Path("/sys/fs/cgroup")
-
 
 def local_jobs(setup: Setup, checks: Sequence[Check], count: int | None) -> list[Job]:
     """By default one for each GPU, if a subject can use one, and otherwise one for each core."""
-    gpus, cores = _gpus() if wants_gpu(checks) else [], _cores()
-    count = count or len(gpus) or max(1, min(cores, _memory() // JOB_BYTES))
+    gpus, cores = _gpus() if wants_gpu(checks) else [], machine.cores()
+    count = count or len(gpus) or max(1, min(cores, machine.memory() // JOB_BYTES))
     threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(max(1, cores // count)))}
     # A subject that names "cuda:1" needs to see them all.
     named = any(":" in (check.subject.device or "") for check in checks)
@@ -40,19 +37,3 @@ def _gpus() -> list[str]:
         return []
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(listed.stdout.split()))
     return [gpu.strip() for gpu in visible.split(",") if gpu.strip() not in ("", "-1")]
-
-
-def _cores() -> int:
-    """A container may see more than its quota lets it use."""
-    cores = len(os.sched_getaffinity(0))
-    with suppress(OSError, ValueError):
-        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
-        return min(cores, -(-quota // period))
-    return cores
-
-
-def _memory() -> int:
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):
-        return min(total, int((_CGROUP / "memory.max").read_text()))
-    return total

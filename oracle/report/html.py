@@ -7,10 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from oracle.errors import printable
 from oracle.files import write_atomically
 from oracle.judge.verdict import Failure, Result
 
-from .wording import UNFINISHED, details, gist, printable, totals
+from .wording import UNFINISHED, details, gist, totals
 
 _URGENCY = "fail", "inconclusive", "xfail", "not_run", "pass"
 _SPENDING = "starting", "inputs and envelopes", "kernel", "shrinking and explaining"

@@ -20,13 +20,15 @@ def write_json(path: Path, results: Sequence[Result | Power], seed: int, complet
         "complete": complete,
         "results": msgspec.to_builtins(results),
     }
-    write_atomically(path, msgspec.json.format(msgspec.json.encode(_finite(report))) + b"\n")
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(_encodable(report))) + b"\n")
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no infinity or NaN, so such a scalar is written as text."""
+def _encodable(value: Any) -> Any:
+    """JSON has no infinity or NaN, so those are written as text, nor room for half a character."""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {_encodable(key): _encodable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [_encodable(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
+from oracle.errors import printable
 from oracle.files import write_atomically
 from oracle.judge.verdict import Result
 
-from .wording import UNFINISHED, gist, printable, report
+from .wording import UNFINISHED, gist, report
 
 
 def write_junit(path: Path, results: Sequence[Result], complete: bool) -> None:
@@ -20,7 +21,7 @@ def write_junit(path: Path, results: Sequence[Result], complete: bool) -> None:
         tag = _tag(result)
         said = {"type": result.label, "message": printable(gist(result))}
         child = ElementTree.SubElement(case, tag, {} if tag == "system-out" else said)
-        child.text = printable(report(result))
+        child.text = report(result)
     if not complete:  # or the results so far would look like a green run
         case = ElementTree.SubElement(suite, "testcase", classname="oracle", name="finished")
         ElementTree.SubElement(case, "error", message=UNFINISHED)

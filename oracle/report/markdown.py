@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from oracle.errors import printable
 from oracle.files import write_atomically
 from oracle.judge.verdict import Result
 
-from .wording import UNFINISHED, gist, printable, report, totals
+from .wording import UNFINISHED, gist, report, totals
 
 _ACTIVE = re.compile(r"[^\w ,=]|_")  # may begin markup, a link, a mention or an emoji
 
@@ -29,7 +30,7 @@ def _lines(results: Sequence[Result], seed: int, complete: bool) -> Iterator[str
         cells = [*map(_text, (r.op, r.subject, r.device)), r.cases, f"{r.seconds:.1f}"]
         yield f"| {' | '.join(map(str, [label, *cells, _text(gist(r))]))} |"
     for result in (result for result in results if result.failure):
-        text = printable(report(result))
+        text = report(result)
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
         yield from ["", f"{fence}text", text, fence]
 

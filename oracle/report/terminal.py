@@ -1,5 +1,6 @@
 """Progress, results and tables in the terminal. A user's words stay text, never markup."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ from rich.text import Text
 
 from oracle.declare.op import Op
 from oracle.declare.targets import Check
+from oracle.errors import printable
 from oracle.judge.verdict import Power, Result
 
 from .wording import details, headline, power_lines, totals
@@ -41,11 +43,15 @@ class _Console(Console):
 
 class Terminal:
     def __init__(self) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # its encoding may lack a letter
         self._console = _Console(markup=False, highlight=False, emoji=False)
 
     def say(self, *parts: str | tuple[str, str]) -> None:
         """One line, never broken, so that a command in it can be pasted."""
-        self._console.print(Text.assemble(*parts), soft_wrap=True)
+        styled = ((part, "") if isinstance(part, str) else part for part in parts)
+        line = Text.assemble(*((printable(text), style) for text, style in styled))
+        self._console.print(line, soft_wrap=True)
 
     @contextmanager
     def progress(self) -> Iterator[Callable[[Check, int, int], None]]:
@@ -56,7 +62,7 @@ class Terminal:
             task = bar.add_task("starting", total=None)
 
             def update(check: Check, done: int, total: int) -> None:
-                text = f"{check.op.name} / {check.subject.name}"
+                text = printable(f"{check.op.name} / {check.subject.name}")
                 (bar.update if done else bar.reset)(
                     task, description=text, completed=done, total=total
                 )
@@ -164,7 +170,7 @@ class Terminal:
                 justify="right" if heading in ("cases", "seconds") else "left",
             )
         for row in rows:
-            table.add_row(*row)
+            table.add_row(*(printable(cell) if isinstance(cell, str) else cell for cell in row))
         if not self._console.is_terminal:  # a log has no edge to fold at
             self._console.width = 200
         if rows:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from oracle.errors import printable
 from oracle.judge.verdict import Note, Power, Result
 
 UNFINISHED = "the run did not finish"
@@ -16,7 +17,7 @@ _RULES = {
 
 def report(result: Result) -> str:
     """The verdict's line, and the details under it."""
-    return "\n  ".join([f"{result.label.upper()} {headline(result)}", *details(result)])
+    return printable("\n  ".join([f"{result.label.upper()} {headline(result)}", *details(result)]))
 
 
 def headline(result: Result) -> str:
@@ -75,11 +76,6 @@ def totals(results: Sequence[Result]) -> str:
     counts["short of --require"] = sum(bool(result.unmet) for result in results)
     order = "pass", "fail", "xfail", "inconclusive", "not_run", "short of --require"
     return ", ".join(f"{counts[n]} {n}" for n in order if counts[n]) or "no subject to run"
-
-
-def printable(text: str) -> str:
-    """With control characters spelt out, which XML cannot hold and a terminal would obey."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def _coverage(result: Result) -> Iterator[str]:

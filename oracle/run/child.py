@@ -17,6 +17,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from oracle import machine
+
 # A child must find the same modules as its parent, and no others.
 SEARCH_PATH = list(sys.path)
 
@@ -29,6 +31,9 @@ from {module} import main
 main(connection)
 """
 GRACE_SECONDS = 5  # for a child that has hung up, or been hung up on, to end by itself
+MOST_LOGGED = 2**24  # bytes of what it prints
+MOST_MEMORY = 0.75  # of the machine's
+_LOOK_SECONDS = 0.1
 _PR_SET_PDEATHSIG = 1
 _SIGNALS = {number.value: number.name for number in signal.Signals}
 
@@ -52,6 +57,7 @@ class Child:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the process
         fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # or truncating would leave a hole
         self._is_killed = False
+        self._killed_for: str | None = None
         python = *under, sys.executable, "-u", "-P", "-X", "faulthandler"
         arguments = json.dumps(list(search_path)), str(theirs.fileno())
         with theirs:
@@ -66,6 +72,19 @@ class Child:
                 start_new_session=True,  # Ctrl-C is the parent's to answer
             )
 
+    def answers_within(self, seconds: float) -> bool:
+        """Meanwhile it may fill neither the disk with its printing, nor the memory."""
+        deadline = time.monotonic() + seconds
+        while not self.connection.poll(min(_LOOK_SECONDS, seconds)):
+            if os.fstat(self._log.fileno()).st_size > MOST_LOGGED:
+                self.forget_printed()
+            if (held := machine.memory_of(self._process.pid)) > MOST_MEMORY * machine.memory():
+                self._killed_for = f"took {held / 2**30:.1f} GiB, most of the memory"
+                self.kill()
+            elif time.monotonic() > deadline:
+                return False
+        return True
+
     def forget_printed(self) -> None:
         self._log.truncate(0)
 
@@ -74,7 +93,9 @@ class Child:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(GRACE_SECONDS)
         status = self._process.returncode
-        if status is None:
+        if self._killed_for:
+            how = f"was stopped when it {self._killed_for}"
+        elif status is None:
             how = "closed its connection"
         elif status < 0:
             how = f"died of {_SIGNALS.get(-status, f'signal {-status}')}"
@@ -101,6 +122,8 @@ def join_parent() -> Connection:
     """The child's first step."""
     if sys.platform == "linux":  # die with the parent, even in the middle of a hung kernel
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    with suppress(OSError):  # if memory runs out, the system ends a child and not its parent
+        Path("/proc/self/oom_score_adj").write_text("1000")
     descriptor = int(sys.argv[2])
     sys.argv[1:] = []  # a check file may parse its own
     os.set_inheritable(descriptor, False)

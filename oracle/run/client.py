@@ -113,7 +113,7 @@ class Worker:
         assert self._child is not None
         connection, give_up = self._child.connection, time.monotonic() + MOST_TIMEOUTS * timeout
         try:
-            while time.monotonic() < give_up and connection.poll(timeout):
+            while time.monotonic() < give_up and self._child.answers_within(timeout):
                 answer = connection.recv()
                 if isinstance(answer, Tuned):
                     self._tuned[answer.kernel] = answer

@@ -101,8 +101,8 @@ def test_shards_cover_each_check_once():
 
 def test_jobs_take_a_gpu_each_unless_no_subject_can_use_one(write, monkeypatch):
     monkeypatch.setattr(local, "_gpus", lambda: ["3", "5"])
-    monkeypatch.setattr(local, "_cores", lambda: 4)
-    monkeypatch.setattr(local, "_memory", lambda: 3 * local.JOB_BYTES)
+    monkeypatch.setattr(local.machine, "cores", lambda: 4)
+    monkeypatch.setattr(local.machine, "memory", lambda: 3 * local.JOB_BYTES)
     monkeypatch.setattr(local, "LocalJob", lambda _, own: own.get("CUDA_VISIBLE_DEVICES"))
     path = write(DOUBLE + 'add("host")\nadd("kernel", framework="torch")')
     (checks,) = find_ops([str(path)]).values()

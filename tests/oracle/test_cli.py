@@ -76,6 +76,16 @@ def test_a_users_own_reference_module_is_theirs_and_project_targets_are_used(wri
     assert run.returncode == 0 and run.stdout.startswith("[tool.oracle] targets: src")
 
 
+def test_init_writes_a_check_that_passes_and_replaces_nothing(cli, tmp_path):
+    assert cli("init").returncode == 0
+    assert cli("check", "checks.py", "--cases=30").returncode == 0
+    checks = tmp_path / "checks.py"
+    checks.write_text(mine := checks.read_text().replace(" - h.max(axis=-1, keepdims=True)", ""))
+    again = cli("init")
+    assert again.returncode == 2 and "exists already" in again.stderr
+    assert checks.read_text() == mine and cli("check", "checks.py").returncode == 1
+
+
 def test_list_and_doctor(cli):
     listed = cli("list", "--op", "swiglu_qdq").stdout
     assert "the built-in suite" in listed and "gate: bfloat16|float16|float32[rows cols]" in listed

@@ -3,10 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import oracle
-from oracle import Array, DeclarationError, Dim, OneOf, OracleError
+from oracle import Array, DeclarationError, Dim, OneOf
 from oracle.declare.shapes import Shape
-from oracle.declare.tolerances import Tolerance, policy_for
-from oracle.suite import quantize_e4m3
 
 X = {"x": Array("rows cols")}
 
@@ -74,56 +72,3 @@ def test_any_text_is_a_shape_or_a_clear_error(text):
 def test_a_wrong_declaration_says_what_is_wrong(declare, words):
     with pytest.raises(DeclarationError, match=words):
         declare()
-
-
-@pytest.fixture
-def policy(write):
-    op = oracle.op(inputs=X, name="mine")(identity)
-    return lambda text: policy_for(op, write(text, "tolerances.yaml"))
-
-
-def test_overrides_apply_in_order(policy):
-    found = policy("""
-        version: 1
-        defaults: {as_written: true}
-        ops:
-          mine:
-            why: a reason
-            slack: 2
-            dtypes: {BF16: {slack: 3, compute: torch.bfloat16}}
-            outputs: {"grad:x": {atol: 1e-3, rtol: 0}}
-            subjects: {fast: {slack: 4, dtypes: {float32: {matmul: {operands: tf32}}}}}
-    """).tolerance
-    assert found("slow", "float32", "out") == Tolerance(as_written=True, slack=2)
-    assert found("fast", "bfloat16", "out") == Tolerance(
-        as_written=True, slack=4, compute="bfloat16"
-    )
-    assert found("fast", "float32", "out").operands == "tf32"
-    assert found("slow", "float32", "grad:x") == Tolerance("allclose", True, slack=2, atol=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("ops: {}", "version: 1"),
-        ("version: 2", "upgrade"),
-        ("version: 1\nops: {mine: {slack: 2}}", "ops.mine loosens the check"),
-        ("version: 1\nops: {mine: {outputs: {out: {compute: bf16}}}}", "outputs.out loosens"),
-        ("version: 1\nops: {mine: {slak: 2}}", "unknown field `slak`"),
-        ("version: 1\nops: {mine: {atol: -1, rtol: 0, why: x}}", ">= 0"),
-        ("version: 1\nops: {mine: {atol: 1, why: x}}", "go together"),
-        ("version: 1\nops: {mine: {}, mine: {}}", "repeated"),
-        ("version: [", "tolerances.yaml"),
-    ],
-)
-def test_a_wrong_tolerance_file_says_what_is_wrong(policy, text, words):
-    with pytest.raises(OracleError, match=words):
-        policy(text)
-
-
-def test_a_users_op_never_gets_a_built_in_entry():
-    mine = oracle.op(inputs=X, name="quantize_e4m3")(
-        identity
-    )  # the nearest file is the built-in one
-    assert policy_for(mine, None).tolerance("", "float32", "out").rule == "envelope"
-    assert policy_for(quantize_e4m3, None).tolerance("", "float32", "out").rule == "exact"

@@ -1,10 +1,7 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.numpy import save_file
 
 import oracle
 from oracle import Array, Dim, OracleError
@@ -17,7 +14,7 @@ from oracle.generate.fill import fill
 from oracle.generate.gate import gate_recipes
 from oracle.generate.layouts import place
 from oracle.generate.values import FAMILIES, make_offsets, make_values
-from oracle.suite import dequantize_e4m3, quantize_e4m3, swiglu_qdq, unpad_token_groups
+from oracle.suite import dequantize_e4m3, swiglu_qdq, unpad_token_groups
 
 SHAPES = st.lists(st.integers(0, 6), max_size=3).map(tuple)
 
@@ -111,46 +108,3 @@ def test_a_saved_case_opens_as_it_was(op, tmp_path):
             assert {n: (x.dtype, x.shape, x.tobytes()) for n, x in before.items()} == {
                 n: (x.dtype, x.shape, x.tobytes()) for n, x in after.items()
             }
-
-
-@pytest.fixture
-def plain(tmp_path):
-    def read(metadata=None, **arrays):
-        save_file(arrays, tmp_path / "plain.safetensors", metadata)
-        return read_case_file(tmp_path / "plain.safetensors")
-
-    return read
-
-
-def test_a_plain_file_runs_under_each_scalar_that_fits(plain):
-    cases = cases_in(quantize_e4m3, plain(x=np.ones((2, 96), np.float32), blocked=np.array(True)))
-    assert [case.scalars["rule"] for case in cases] == list(quantize_e4m3.choices["rule"])
-    assert {(c.scalars["group"], c.scalars["blocked"], c.dims["cols"]) for c in cases} == {
-        (32, True, 96)
-    }
-
-
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [
-        ({"up": np.ones((2, 64), np.float32)}, r"up has shape \[2, 64\]"),
-        ({"up": np.ones((2, 32), np.float16)}, "up is float16"),
-        ({"weight": np.ones((2, 1), np.float32)}, r"not \[rows\]"),
-        ({"extra": np.ones(1)}, "it holds"),
-        ({"metadata": {"kernel_oracle": '{"version": 2}'}}, "upgrade"),
-        ({"metadata": {"kernel_oracle": '{"layouts": {"up": "odd"}}'}}, "unknown layout"),
-    ],
-)
-def test_a_file_that_does_not_fit_says_why(plain, change, words):
-    matrix = np.ones((2, 32), np.float32)
-    with pytest.raises(OracleError, match=words):
-        cases_in(
-            swiglu_qdq, plain(**{"gate": matrix, "up": matrix, "weight": matrix[0, :2], **change})
-        )
-
-
-def test_a_truncated_file_is_an_error(plain):
-    path = Path(plain(x=np.ones(99)).path)
-    path.write_bytes(path.read_bytes()[:-5])
-    with pytest.raises(OracleError, match="not a whole safetensors file"):
-        read_case_file(path)

@@ -42,8 +42,9 @@ FRAME = """<iframe src="report.html" width="1200" height="900" onload="measure(t
 <script>function measure(frame) {
   const page = frame.contentDocument, all = (selector) => [...page.querySelectorAll(selector)];
   const seen = (x) => x.getBoundingClientRect().width > 0 && x.getBoundingClientRect().height > 0;
+  const texts = (selector) => all(selector).filter(seen).map((x) => x.textContent);
   document.body.textContent = JSON.stringify({
-    shown: Object.fromEntries(SELECTORS.map((s) => [s, all(s).filter(seen).map((x) => x.textContent)])),
+    shown: Object.fromEntries(SELECTORS.map((s) => [s, texts(s)])),
     active: all("script, img, link, iframe, [src]").length,
     fetched: frame.contentWindow.performance.getEntriesByType("resource").length,
     overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,

@@ -136,7 +136,7 @@ def test_a_corpus_keeps_the_best_of_each_kind_and_stays_small():
 
 
 def test_a_corpus_of_version_1_loads_whole(hunt, tmp_path):
-    stored = read_corpus(Path(__file__).with_name("corpus_v1.json"))
+    stored = read_corpus(Path(__file__).parents[1] / "stored/corpus_v1.json")
     tuned = recipe(scalars={"by": float("inf")}, seed=5, tuning=Tuning(1, 2))
     strided = recipe(layouts={"x": "padded"}, values={"x": "ties"}, seed=4)
     assert stored.entries == [Entry(tuned, 0, failed=True), Entry(strided, 0.25)]

@@ -1,0 +1,32 @@
+"""What this machine, or its container, lets a process use."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def cores() -> int:
+    """A container may see more than its quota lets it use."""
+    seen = len(os.sched_getaffinity(0))
+    with suppress(OSError, ValueError):
+        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
+        return min(seen, -(-quota // period))
+    return seen
+
+
+def memory() -> int:
+    """In bytes."""
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):
+        return min(total, int((_CGROUP / "memory.max").read_text()))
+    return total
+
+
+def memory_of(process: int) -> int:
+    """The bytes that it holds in RAM, and no file backs. 0 where the system does not tell."""
+    with suppress(OSError, ValueError):
+        _, resident, shared, *_ = map(int, Path(f"/proc/{process}/statm").read_text().split())
+        return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
+    return 0
