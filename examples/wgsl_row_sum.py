@@ -18,4 +18,4 @@ def row_sum(x):
 @row_sum.subject(framework="wgpu", out=["sums"])
 def workgroup_per_row(x, sums):
     rows, cols = x.shape
-    oracle.dispatch(SOURCE, [x, sums, np.uint32(cols)], workgroups=rows)
+    oracle.dispatch_wgsl(SOURCE, [x, sums, np.uint32(cols)], workgroups=rows)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .declare.subject import Subject
     from .matches import assert_matches
     from .run.interpreter.install import interpret_triton
-    from .run.webgpu.dispatch import dispatch
+    from .run.webgpu.dispatch import dispatch_wgsl
 
 __all__ = [
     "Array",
@@ -36,7 +36,7 @@ __all__ = [
     "Subject",
     "Values",
     "assert_matches",
-    "dispatch",
+    "dispatch_wgsl",
     "interpret_triton",
     "op",
 ]
@@ -50,7 +50,7 @@ _HOMES = {
     "Stepper": ".declare.stepper",
     "Subject": ".declare.subject",
     "assert_matches": ".matches",
-    "dispatch": ".run.webgpu.dispatch",
+    "dispatch_wgsl": ".run.webgpu.dispatch",
     "interpret_triton": ".run.interpreter.install",
 }
 

@@ -21,6 +21,7 @@ import oracle
 
 ROOT = Path(__file__).parents[2]
 RIGHT = str(ROOT / "benchmarks/right_kernels")
+UNSEEN = "out_of_bounds", "race"  # faults that may leave the values right
 
 # For each op and subject: where it is declared, and how many of its mutants are drawn.
 TUNED_ON = {
@@ -79,7 +80,9 @@ def _drawn(mutants: list[Any], seed: str) -> Iterator[Any]:
 
 
 def changes_behaviour(mutant: dict[str, Any]) -> bool:
-    return bool(mutant["caught"] or mutant["difference"] or mutant["another_seed"])
+    """A narrower index does so past 2^31 elements, whether or not a case gets that far."""
+    seen = mutant["caught"] or mutant["difference"] or mutant["another_seed"]
+    return bool(seen) or mutant["kind"] == "index width"
 
 
 def report(entries: list[dict[str, Any]]) -> None:
@@ -89,20 +92,28 @@ def report(entries: list[dict[str, Any]]) -> None:
     print(f"{len(every)} mutants of {len(entries)} kernels; {len(wrong)} change behaviour")
     print(f"by kind: {dict(Counter(mutant['kind'] for mutant in wrong))}")
     print(f"caught as: {dict(Counter(mutant['caught'] for mutant in caught))}\n")
-    print("| check | caught | right kernels failed | their cases failed |\n|---|---|---|---|")
-    print(f"| the gate | {len(caught)} ({len(caught) / len(wrong):.1%}) | 0 | 0 |")
+
+    def shares(found: list[dict[str, Any]]) -> str:
+        """Of all, and of those that the gate does not stop before their values can show."""
+        own, among = ([x for x in xs if x["caught"] not in UNSEEN] for xs in (found, wrong))
+        pairs = (found, wrong), (own, among)
+        return " | ".join(f"{len(a)} of {len(b)} ({len(a) / len(b):.1%})" for a, b in pairs)
+
+    print("| check | caught | less stray accesses | right kernels failed | their cases failed |")
+    print(f"| the gate | {shares(caught)} | none, or this run would have stopped | |")
     for baseline in entries[0]["false_alarms"]:
         name, where = baseline.split(", ")
-        count = sum(name in mutant[where] for mutant in wrong)
         alarms, cases = zip(*(entry["false_alarms"][baseline] for entry in entries), strict=True)
-        print(f"| {baseline} | {count} ({count / len(wrong):.1%})", end=" ")
+        print(f"| {baseline} | {shares([x for x in wrong if name in x[where]])}", end=" ")
         print(f"| {sum(map(bool, alarms))} of {len(entries)} | {sum(alarms)} of {sum(cases)} |")
-    least = sum("could_be" not in mutant for mutant in caught) / len(caught)
-    seconds = [mutant["shrink_seconds"] for mutant in caught]
-    print(f"\nshrunk to the least in {least:.1%}; {statistics.median(seconds):.2f} s at the median")
-    for mutant in (mutant for mutant in wrong if not mutant["caught"]):
-        how = "another seed catches it" if mutant["another_seed"] else f"{mutant['difference']:.1e}"
-        print(f"survived: {mutant['of']}, {mutant['mutant']} ({how})")
+    shrunk = [mutant for mutant in caught if mutant["caught"] != "hang"]
+    seconds = statistics.median(mutant["shrink_seconds"] for mutant in shrunk)
+    least = sum("could_be" not in mutant for mutant in shrunk)
+    print(f"\nshrunk to the least: {least} of {len(shrunk)}; {seconds:.2f} s at the median")
+    for mutant in (mutant for mutant in every if not mutant["caught"]):
+        fate = "survived" if changes_behaviour(mutant) else "changed no bit"
+        again = "; another seed catches it" * mutant["another_seed"]
+        print(f"{fate}: {mutant['of']}, {mutant['mutant']}{again}")
 
 
 def main() -> None:

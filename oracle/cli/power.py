@@ -28,7 +28,7 @@ def power(
         from oracle.engine import Settings
         from oracle.judge.verdict import Power
         from oracle.power.search import power_of
-        from oracle.report.json_file import write_json
+        from oracle.report.json_file import write_power
 
         settings = Settings(seed=seed, cases=cases, tolerances=tolerances, project=read_project())
         found: list[Power] = []
@@ -40,4 +40,4 @@ def power(
                     terminal.power(found[-1])
         finally:
             if json:
-                write_json(json, found, seed, complete=sys.exception() is None)
+                write_power(json, found, seed, complete=sys.exception() is None)

@@ -89,7 +89,7 @@ def op(
 
 
 class Op:
-    """Made by `op`. It stays callable, as its reference. `name`, `subject` and `cases` are public."""
+    """Made by `op`, and callable as its reference. Also public: `name`, `subject`, `cases`."""
 
     def __init__(
         self,

@@ -83,6 +83,13 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(None, None, problem, own.start_mark)
         return super().construct_document(node)
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError):  # as for 2026-13-01, or !!bool maybe
+            problem = f"{node.value!r} is no {node.tag.rpartition(':')[2]}; quote it if it is text"
+            raise yaml.MarkedYAMLError(None, None, problem, node.start_mark) from None
+
 
 def _require_distinct(keys: Iterable[yaml.Node]) -> None:
     seen = set()
@@ -106,14 +113,14 @@ def _read(path: Path) -> tuple[Entry, dict[str, Entry]]:
         problem = f": at position {error.position}, {error.reason}; save it as UTF-8 text"
     except RecursionError:
         problem = ": it is nested too deeply"
-    except (ValueError, OracleError) as error:  # PyYAML lets the first through, as for 2026-13-01
+    except OracleError as error:
         problem = f": {error}"
     raise OracleError(short_path(path) + problem)
 
 
 def _parsed(content: object) -> tuple[Entry, dict[str, Entry]]:
     version = str(content.get("version")) if isinstance(content, dict) else ""
-    if version.isdecimal() and int(version) > VERSION:
+    if re.fullmatch(r"[0-9]{1,9}", version) and int(version) > VERSION:
         raise OracleError(f"it is version {version}; upgrade kernel-oracle to read it")
     if not isinstance(content, dict) or version not in (f"{VERSION}", f"{VERSION}.0"):
         raise OracleError(f"it must begin with `version: {VERSION}`")

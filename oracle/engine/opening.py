@@ -45,6 +45,7 @@ def record_setting(result: Result, trial: Trial, ready: Ready) -> None:
 
 def _unchecked(trial: Trial, ready: Ready, result: Result) -> Iterator[str]:
     subject, twin, sanitize = trial.check.subject, trial.twin, trial.worker.sanitize
+    yield from sorted(trial.unchecked)
     if "cuda_graph" in subject.claims and not ready.captures:
         needs = "a torch or CuPy subject on a CUDA device" + ", and no --sanitize" * sanitize
         yield f"the claim cuda_graph, which needs {needs}"

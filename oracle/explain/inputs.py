@@ -18,7 +18,8 @@ def one_layout(lab: Lab) -> Iterator[Hint]:
     # Rows that are merely padded have unusual strides too, and small offsets.
     near = {name: "padded" if own == "far" else own for name, own in layouts.items()}
     takes = all(own in lab.trial.check.subject.layouts_of(name) for name, own in near.items())
-    if near != layouts and not (takes and lab.fails(layouts=near)):
+    # One that takes far rows and no padded ones cannot be shown to fail for their distance.
+    if near != layouts and takes and lab.fails(layouts=near) is False:
         text = f"only where an offset passes 2^31; passes with {names} contiguous"
         yield Hint(f"{text}: look for an offset held in int32", "past_2_31")
     else:
@@ -48,6 +49,8 @@ def some_tunings(lab: Lab) -> Iterator[Hint]:
     others = [Tuning(params, case.tuning.config) for params in range(len(sets))]
     others += [Tuning(case.tuning.params, config) for config in range(configs)]
     for tuning in [other for other in others if other != case.tuning][:OTHER_TUNINGS]:
+        if lab.is_late:
+            return
         other = lab.trial.attempt(replace(case, tuning=tuning))
         if other.problem is None:
             words = [f"{name}={value}" for name, value in sets[tuning.params].items()]

@@ -10,11 +10,13 @@ import numpy as np
 from oracle.declare.inputs import Array, BuiltArray, Offsets, Scalar, Shaped, Size
 from oracle.declare.op import Op
 from oracle.declare.shapes import Axis
+from oracle.declare.validate import require_known
 from oracle.dtypes import is_float
 from oracle.errors import OracleError
 
 from .case import Case
 from .casefile import CaseFile
+from .graphs import graph_of
 from .masks import used_slots
 
 
@@ -45,9 +47,21 @@ def cases_in(op: Op, file: CaseFile) -> list[Case]:
                 reasons.append(reason)
         if not cases:
             raise reasons[0]
+        for case in cases:
+            _require_cotangents(op, case)
     except OracleError as error:
         raise OracleError(f"{file.path} does not fit {op.name}: {error}") from None
     return cases
+
+
+def _require_cotangents(op: Op, case: Case) -> None:
+    """A misspelt one would silently give way to a random one."""
+    wanted = graph_of(op, op.grad, case).cotangents if case.cotangents else {}
+    require_known("output in a cotangent's name:", case.cotangents, wanted)
+    for name, given in case.cotangents.items():
+        shape, dtype = wanted[name]
+        if (given.shape, given.dtype) != (shape, dtype):
+            raise OracleError(f"the cotangent of {name} must be {dtype}{list(shape)}")
 
 
 def _given_scalars(op: Op, file: CaseFile) -> dict[str, Any]:
@@ -111,7 +125,9 @@ def _fit(op: Op, file: CaseFile, arrays: Mapping[str, np.ndarray], scalars: dict
         raise OracleError(f"it does not give the scalar {missing[0]}")
 
     repeat = file.header.repeat
-    if repeat and (op.builder or not 0 < dims.get(repeat.dim, 0) < repeat.size):
+    if repeat and not (
+        0 < dims.get(repeat.dim, 0) < repeat.size and op.dims[repeat.dim].independent
+    ):
         raise OracleError(f"it cannot repeat along {repeat.dim} to {repeat.size}")
     case = Case(
         arrays, scalars, dims, file.header.layouts, file.cotangents, repeat, file.header.tuning

@@ -4,7 +4,6 @@ import math
 import pickle
 import warnings
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -75,7 +74,9 @@ def _from_archive(path: Path) -> Values:
             if any(name.endswith("data.pkl") for name in names):
                 return _from_torch(path)
             return {name.removesuffix(".npy"): _member(archive, name) for name in names}
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
+    except (OracleError, MemoryError):
+        raise
+    except Exception as error:  # damage shows as many kinds, from zip, zlib and NumPy's parser
         problem = f"it is not a whole .npz or torch.save file ({error}); save it again"
         raise OracleError(problem) from None
 

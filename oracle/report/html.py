@@ -48,7 +48,7 @@ def _template() -> Any:
 
 def _notes(result: Result) -> list[str]:
     """What the terminal says under the verdict, less what is drawn."""
-    lines = details(replace(result, failure=None, more_failures=[], envelope_used=None))
+    lines = details(replace(result, failure=None, more_failures=[], xfail=None, envelope_used=None))
     return [f"known fault: {result.xfail}"] * (result.label == "xfail") + lines
 
 

@@ -13,13 +13,16 @@ from oracle.judge.verdict import Power, Result
 VERSION = 1
 
 
-def write_json(path: Path, results: Sequence[Result | Power], seed: int, complete: bool) -> None:
-    report = {
-        "version": VERSION,
-        "seed": seed,
-        "complete": complete,
-        "results": msgspec.to_builtins(results),
-    }
+def write_json(path: Path, results: Sequence[Result], seed: int, complete: bool) -> None:
+    _write(path, seed=seed, complete=complete, results=results)
+
+
+def write_power(path: Path, ops: Sequence[Power], seed: int, complete: bool) -> None:
+    _write(path, seed=seed, complete=complete, power=ops)
+
+
+def _write(path: Path, **fields: object) -> None:
+    report = msgspec.to_builtins({"version": VERSION, **fields})
     write_atomically(path, msgspec.json.format(msgspec.json.encode(_encodable(report))) + b"\n")
 
 

@@ -31,7 +31,7 @@ def run_guarded(framework: Framework, op: Op, subject: Subject, job: Job) -> Out
             {name: sample(framework, result[name], spec) for name, spec in job.outputs.items()}
             for result in results
         ]
-        return Outcome(list(samples), steps=run.steps, race=run.race)
+        return Outcome(list(samples), steps=run.steps, race=run.race, unchecked=run.watch.unchecked)
     except Stop as stop:
         problem = stop.problem
     except SystemExit as error:
@@ -49,13 +49,13 @@ class _Run:
     def __init__(self, framework: Framework, op: Op, subject: Subject, job: Job) -> None:
         self.framework, self.subject, self.job = framework, subject, job
         self.stage = Stage(framework, op, subject, job)
-        self.steps, self._watch = 0, Watch()
+        self.steps, self.watch = 0, Watch()
         self.race: str | None = None
 
     def all(self) -> list[Outputs]:
         """The results to judge: more than one only if the subject's bits may vary."""
         results, self.steps = self._eager(), budget.spent()
-        results += self._interleaved(results[0]) if self._watch.may_race else []
+        results += self._interleaved(results[0]) if self.watch.may_race else []
         if "cuda_graph" not in self.subject.claims or not self.framework.captures:
             return results
         replayed = self._replayed()
@@ -96,9 +96,9 @@ class _Run:
         """Run once more, with the interpreter's races decided the other way."""
         outputs = self._once(self.job.values, POISONS[0], interleaves=True)
         for name, bits in in_order.items():
-            if self._watch.race and (differs := outputs[name] != bits).any():
+            if self.watch.race and (differs := outputs[name] != bits).any():
                 what = self._count(name, differs)
-                self.race = f"{self._watch.race}\nif they run at once, {what} change"
+                self.race = f"{self.watch.race}\nif they run at once, {what} change"
                 if self.subject.deterministic:
                     raise Stop("race", self.race, name, where=self._map(differs))
                 return [outputs]
@@ -109,7 +109,7 @@ class _Run:
     ) -> Outputs:
         self.stage.load(values, poison)
         budget.begin(self.job.budget and self.job.budget * (1 + 2 * interleaves))
-        with self.framework.watch_allocations(poison), watching(interleaves) as self._watch:
+        with self.framework.watch_allocations(poison), watching(interleaves) as self.watch:
             outputs = self.stage.call()
         self.stage.require_intact()
         return outputs

@@ -146,6 +146,7 @@ class Outcome:
     steps: int = 0  # that Triton's interpreter took in one call
     tuned: tuple[Tuned, ...] = ()
     race: str | None = None  # that the last result came of
+    unchecked: str | None = None  # what a guard had to pass over
 
 
 class Stop(BaseException):

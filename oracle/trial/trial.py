@@ -60,6 +60,7 @@ class Trial:
     twin: Twin | None = None
     resumed: int = 0  # cases of a stepper that were also run in several calls
     unjudged: Sequence[str] = ()  # a stepper's state, where its rule is for signals
+    unchecked: set[str] = field(default_factory=set)  # what the guards had to pass over
     batches: Sequence[Batches] = field(init=False)
     _patience: int = PATIENCE
 
@@ -153,6 +154,7 @@ class Trial:
             raise
         outcome: Outcome = self.worker.outcome(self.timeout)
         self.steps = max(self.steps, outcome.steps)
+        self.unchecked.update(filter(None, [outcome.unchecked]))
         attempt = Attempt(case, expected, outcome.problem, tuned=outcome.tuned, steps=outcome.steps)
         for own in outcome.results:
             result = judged_part(expected, own)

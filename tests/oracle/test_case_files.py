@@ -57,6 +57,7 @@ def test_a_plain_file_runs_under_each_scalar_that_fits(plain):
         ({"up": np.ones((2, 64), np.float32)}, r"up has shape \[2, 64\]"),
         ({"up": np.ones((2, 32), np.float16)}, "up is float16"),
         ({"weight": np.ones((2, 1), np.float32)}, r"not \[rows\]"),
+        ({"cotangent:typo": np.ones(1)}, "plain.safetensors .* cotangent's name: 'typo'"),
         ({"extra": np.ones(1)}, "it holds"),
         ({"metadata": {"kernel_oracle": '{"version": 2}'}}, "upgrade"),
         ({"metadata": {"kernel_oracle": '{"layouts": {"up": "odd"}}'}}, "unknown layout"),

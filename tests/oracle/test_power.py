@@ -48,7 +48,7 @@ def test_it_lists_what_the_inputs_and_the_tolerance_let_through(write, cli, tmp_
     write(LOOSE, "tolerances.yaml")
     done = cli("power", "checks.py", "--op=narrow", "--op=loose", "--cases=40", "--json=p.json")
     assert done.returncode == 0, done.stderr
-    narrow, loose = json.loads((tmp_path / "p.json").read_text())["results"]
+    narrow, loose = json.loads((tmp_path / "p.json").read_text())["power"]
 
     (missed,) = narrow["missed"]
     place = f"checks.py:{lines.index('    h = jnp.minimum(x, 10.0)') + 1}"

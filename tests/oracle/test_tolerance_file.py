@@ -70,6 +70,7 @@ def test_overrides_apply_in_order(policy):
         ("version: 1\nops: {mine: {dtypes: {bf16: {}, BF16: {}}}}", "repeated"),
         ("version: 1\nops:\n\tmine: {}", "yaml:3: "),
         ("version: 1\nops: &a {mine: {outputs: *a}}", "aliases"),
+        ("version: !!bool maybe", "yaml:1: 'maybe' is no bool"),
         pytest.param(BOMB, "aliases", id="an alias bomb"),
         pytest.param("[" * 5000, "nested too deeply", id="deep"),
         ("version: 1\nops: {mine: {atol: -1, rtol: 0, why: x}}", ">= 0"),

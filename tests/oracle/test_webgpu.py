@@ -51,7 +51,7 @@ def plain(source, bindings, workgroups):
     compute.end()
     device.queue.submit([encoder.finish()])
 
-def add(name, body=RIGHT, run=dispatch, source=SOURCE, **options):
+def add(name, body=RIGHT, run=dispatch_wgsl, source=SOURCE, **options):
     @double.subject(framework="wgpu", name=name, out=["y"], **options)
     def shader(x, y):
         run(source.replace("BODY", body), [x, y, np.uint32([x.size])], x.size // 8 + 1)
@@ -91,13 +91,13 @@ add("own pipeline", "for (var j = i; j < arrayLength(&x); j += 16) { y[j] = 2 * 
 
 @double.subject(framework="wgpu", scratch={"y": "n"})
 def returns_scratch(x, y):
-    dispatch(SOURCE.replace("BODY", RIGHT), [x, y, np.uint32(x.size)], 2)
+    dispatch_wgsl(SOURCE.replace("BODY", RIGHT), [x, y, np.uint32(x.size)], 2)
     return y
 
 @double.subject(framework="wgpu", out=["y"], layouts={"x": ["stepped", "unaligned"]})
 def strided(x, y):
     body = RIGHT.replace("x[i]", f"x[{x.offset} + i * {x.strides[0]}]")
-    dispatch(SOURCE.replace("BODY", body), [x, y, np.uint32(x.size)], 2)
+    dispatch_wgsl(SOURCE.replace("BODY", body), [x, y, np.uint32(x.size)], 2)
 
 @op(inputs={"x": Array("n", dtypes=["uint8"]), "s": Array("")}, dims={"n": Dim(max=5)})
 def flip(x, s):
@@ -106,7 +106,7 @@ def flip(x, s):
 @flip.subject(framework="wgpu", scratch={"y": ("n", "uint8")})
 def whole_words(x, s, y):
     body = "if i < (n + 3) / 4 { y[i] = ~x[i]; }"
-    dispatch(SOURCE.replace("f32", "u32").replace("BODY", body), [x, y, np.uint32(x.size)], 1)
+    dispatch_wgsl(SOURCE.replace("f32", "u32").replace("BODY", body), [x, y, np.uint32(x.size)], 1)
     return {"y": y.read(), "t": s}
 """
     )
@@ -127,7 +127,10 @@ FAULTS = {
         'RIGHT + "if i < n { x[i] = 0; }", source=SOURCE.replace("ge>", "ge, read_write>")',
         "input_modified",
     ),
-    "too many workgroups": ("run=lambda code, bound, _: dispatch(code, bound, 2**31)", "exception"),
+    "too many workgroups": (
+        "run=lambda code, bound, _: dispatch_wgsl(code, bound, 2**31)",
+        "exception",
+    ),
     "a lost device": ("run=lambda _, own, n: (own[0].binding, own[0].device.destroy())", "crash"),
 }
 

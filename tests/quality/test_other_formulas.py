@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from oracle import Array
+from oracle import Array, assert_matches
 from oracle.declare.results import cotangent_key
 from oracle.declare.tolerances import Tolerance
 from oracle.dtypes import DTYPES
@@ -126,3 +126,14 @@ def test_a_scalar_may_be_rounded_before_it_cancels(gate):
         cases=4,
     )
     assert [result.verdict for result in results.values()] == ["pass", "fail"]
+
+
+def test_a_step_of_bfloat16_and_heavy_cancellation_are_no_faults():
+    """Two sums of the same float32 terms, in opposite orders."""
+    x = np.array([[16, 0.0625, *[2**-21] * 8], [1e8, 1, 1, -1e8, *[0.25] * 6]], np.float32)
+    forwards, backwards = (
+        np.cumsum(own, 1)[:, -1].astype(DTYPES["bfloat16"]) for own in (x, x[:, ::-1])
+    )
+    assert forwards.tolist() == [16, 1.5] and backwards.tolist() == [16.125, 0]
+    for sums in forwards, backwards:
+        assert_matches(sums, lambda x: x.sum(1).astype(jnp.bfloat16), x)

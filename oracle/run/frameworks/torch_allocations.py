@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..extents import label
+from ..extents import extent_of, label
 from ..messages import Stop
 from ..poison import GUARD, MOST_WATCHED
 
@@ -16,6 +16,7 @@ _ALLOCATORS: list[tuple[Any, str]] = [
     (torch, name) for fill in _FILLS for name in (fill, f"{fill}_like")
 ]
 _ALLOCATORS += [(Tensor, f"new_{fill}") for fill in _FILLS] + [(torch, "empty_strided")]
+_REPLACED = [*_ALLOCATORS, (Tensor, "resize_"), (Tensor, "resize_as_")]
 
 
 class Allocations:
@@ -23,12 +24,12 @@ class Allocations:
         """With `stands_in`, what is asked for on "cuda" is made on this device instead."""
         self._device, self._stands_in, self._poison = device, stands_in, 0
         self._bands: list[Tensor] = []
-        self._originals = [getattr(owner, name) for owner, name in _ALLOCATORS]
+        self._originals = [getattr(owner, name) for owner, name in _REPLACED]
         self._full = torch.full
         # Made once, so that torch.compile sees the same functions at every call.
         self._wrappers = [
-            self._wrap(original, keeps_values="empty" not in name)
-            for original, (_, name) in zip(self._originals, _ALLOCATORS, strict=True)
+            _moving(original) if "resize" in name else self._wrap(original, "empty" not in name)
+            for original, (_, name) in zip(self._originals, _REPLACED, strict=True)
         ]
 
     @contextmanager
@@ -76,6 +77,19 @@ class Allocations:
         return 0 < tensor.nbytes == tensor.untyped_storage().nbytes()
 
 
+def _moving(resize: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A tensor that grows must leave its storage, or it would grow into a band."""
+
+    def wrapper(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if not torch.compiler.is_compiling() and tensor.numel():
+            wanted = resize(tensor.new_empty(0, device="meta"), *args, **kwargs).nbytes
+            if tensor.data_ptr() + wanted > extent_of(tensor).stop and tensor.storage_offset():
+                tensor.set_(tensor.clone())
+        return resize(tensor, *args, **kwargs)
+
+    return wrapper
+
+
 def _put(functions: list[Callable[..., Tensor]]) -> None:
-    for (owner, name), function in zip(_ALLOCATORS, functions, strict=True):
+    for (owner, name), function in zip(_REPLACED, functions, strict=True):
         setattr(owner, name, function)

@@ -1,8 +1,9 @@
 """Under the guard, each load, store and atomic is checked against its tensor and for races."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,23 @@ from .races import Access, Acquired, Interleaving, Kind, Log
 Original = Callable[..., Any]
 
 _VERBS = {Kind.LOAD: "reads", Kind.STORE: "writes", Kind.ATOMIC: "updates"}
+POLLS = 4  # that give the same answer, after which a program is waiting for another
+
+
+@dataclass
+class Program:
+    index: int = 0
+    give_way: Callable[[], None] = lambda: None
+    turn: int = 0
+    acquired: Acquired = Acquired.NOTHING
+    polls: Counter[int] = field(default_factory=Counter)
 
 
 @dataclass
 class Launch:
     log: Log | None = None
     again: Interleaving | None = None
-    program: int = 0
-    turn: int = 0
-    acquired: Acquired = Acquired.NOTHING
+    program: Program = field(default_factory=Program)
     heeds: bool = True  # the result of the atomic that is running
     is_writing: bool = False  # an atomic store is made of a plain one
 
@@ -41,6 +50,9 @@ def run_checked(programs: Callable[[], None], grid: tuple[int, ...]) -> None:
     programs()
     if asked is None or log is None:
         return
+    if log.lapse:
+        asked.unchecked = f"races, in a launch {log.lapse}"
+        return
     cells, width = log.contested()
     asked.may_race |= bool(cells.size)
     if cells.size and asked.interleaves:
@@ -55,8 +67,8 @@ def run_checked(programs: Callable[[], None], grid: tuple[int, ...]) -> None:
         asked.race = asked.race or again.race
 
 
-def start_program(index: int) -> None:
-    _launch.program, _launch.turn, _launch.acquired = index, 0, Acquired.NOTHING
+def start_program(index: int, give_way: Callable[[], None]) -> None:
+    _launch.program = Program(index, give_way)
 
 
 def unheeded(atomic: Callable[[], Any]) -> None:
@@ -77,9 +89,11 @@ def _access(kind: Kind, pointers: Any, mask: np.ndarray | bool) -> Access | None
         return None
     width = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
     require_inside(pointers.owners, live, width, _VERBS[kind])
-    _launch.turn += 1
-    now = _launch.program, _launch.turn, _launch.acquired
-    access = Access(kind, *now, live, width, pointers.owners)
+    program = _launch.program
+    program.turn += 1
+    access = Access(
+        kind, program.index, program.turn, program.acquired, live, width, pointers.owners
+    )
     if _launch.log:
         _launch.log.add(access)
     return access
@@ -88,7 +102,7 @@ def _access(kind: Kind, pointers: Any, mask: np.ndarray | bool) -> Access | None
 @contextmanager
 def _writing(kind: Kind, pointers: Any, mask: np.ndarray | bool) -> Iterator[None]:
     if kind == Kind.ATOMIC and _launch.heeds:
-        _launch.acquired = max(_launch.acquired, Acquired.RELEASED)
+        _launch.program.acquired = max(_launch.program.acquired, Acquired.RELEASED)
     write, again = _access(kind, pointers, mask), _launch.again
     lost = again.lost(write) if write and again else None
     _launch.is_writing = True
@@ -96,6 +110,18 @@ def _writing(kind: Kind, pointers: Any, mask: np.ndarray | bool) -> Iterator[Non
     _launch.is_writing = False
     if write and again and lost:
         again.restore(write, *lost)
+
+
+def _polled(pointers: Any, answer: Any) -> Any:
+    if _launch.heeds:
+        program, key = _launch.program, hash((pointers.data.tobytes(), answer.data.tobytes()))
+        program.polls[key] += 1
+        if program.polls[key] % POLLS == 0:
+            program.give_way()
+            if _launch.log and _launch.program is not program:
+                _launch.log.give_up("whose programs wait for later ones")
+            _launch.program = program
+    return answer
 
 
 InterpreterBuilder.get_cache_policy = lambda self, modifier, eviction: modifier  # not dropped
@@ -106,14 +132,14 @@ def create_masked_load(
     original: Original, self: Any, pointers: Any, mask: Any, *rest: Any, **named: Any
 ) -> Any:
     options = (*rest, *named.values())[1:]
-    if options[-1] is True or str(options[0]).lower().endswith("cv"):
-        _launch.acquired = Acquired.ALL
+    if is_volatile := options[-1] is True or str(options[0]).lower().endswith("cv"):
+        _launch.program.acquired = Acquired.ALL
     load = _access(Kind.LOAD, pointers, mask.data)
     block = original(self, pointers, mask, *rest, **named)
     if load and _launch.again:
         live = np.broadcast_to(mask.data, block.data.shape)
         block.data[live] = _launch.again.seen(load, block.data[live])
-    return block
+    return _polled(pointers, block) if is_volatile else block
 
 
 @replaces(InterpreterBuilder)
@@ -129,13 +155,15 @@ def create_atomic_rmw(
     original: Original, self: Any, op: Any, pointers: Any, values: Any, mask: Any, *rest: Any
 ) -> Any:
     with _writing(Kind.ATOMIC, pointers, mask.data):
-        return original(self, op, pointers, values, mask, *rest)
+        before = original(self, op, pointers, values, mask, *rest)
+    return _polled(pointers, before)
 
 
 @replaces(InterpreterBuilder)
 def create_atomic_cas(original: Original, self: Any, pointers: Any, *rest: Any) -> Any:
     with _writing(Kind.ATOMIC, pointers, True):
-        return original(self, pointers, *rest)
+        before = original(self, pointers, *rest)
+    return _polled(pointers, before)
 
 
 @replaces(InterpreterBuilder)

@@ -1,4 +1,4 @@
-"""Launching a kernel: its programs run one after another."""
+"""Launching a kernel."""
 
 import dataclasses
 import math
@@ -18,6 +18,7 @@ from .arguments import passed
 from .faults import KernelError, excuse
 from .patching import replaces
 from .source import as_compiled, runnable
+from .turns import Turns
 
 _LARGEST_GRID = 2**31 - 1, 65535, 65535
 
@@ -75,13 +76,23 @@ def _run_programs(
     alignment.forget()
     budget.launch(math.prod(grid))
     _builder.set_grid_dim(*grid)
+
+    def enter(index: int) -> None:
+        x, rest = divmod(index, grid[1] * grid[2])
+        _builder.set_grid_idx(x, *divmod(rest, grid[2]))
+
+    def run_program(index: int) -> None:
+        def give_way() -> None:
+            turns.give_way()
+            enter(index)
+
+        budget.start_program(index)
+        checked.start_program(index, give_way)
+        enter(index)
+        function(*args, **kwargs)
+
     try:
-        for index in range(math.prod(grid)):
-            budget.start_program(index)
-            checked.start_program(index)
-            x, rest = divmod(index, grid[1] * grid[2])
-            _builder.set_grid_idx(x, *divmod(rest, grid[2]))
-            function(*args, **kwargs)
+        (turns := Turns(math.prod(grid), run_program)).run_all()
     except Exception as error:
         excuse(error)
         raise

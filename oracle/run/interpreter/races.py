@@ -69,11 +69,17 @@ class Log:
     accesses: list[Access] = field(default_factory=list)
     released: dict[int, int] = field(default_factory=dict)  # each program's last atomic's turn
     lanes: int = 0
+    lapse: str | None = None  # why it was given up
+
+    def give_up(self, why: str) -> None:
+        self.lapse = why
+        self.accesses.clear()
 
     def add(self, access: Access) -> None:
         self.lanes += access.addresses.size
         if self.lanes > MOST_LOGGED:
-            self.accesses.clear()
+            self.give_up(f"of over {MOST_LOGGED:,} lanes")
+        if self.lapse:
             return
         if access.kind == Kind.ATOMIC:
             self.released[access.program] = access.turn
@@ -126,7 +132,8 @@ class Interleaving:
         self._writes = [x for x in log.accesses if x.kind != Kind.LOAD]
         self._releases = log.released
         # For each cell, places in `_writes`: its first in the first run, and its latest in this.
-        self._first, self._latest, self._reader = np.full((3, len(cells)), NOBODY)
+        self._first, self._latest = np.full((2, len(cells)), NOBODY)
+        self._visitor = np.full(len(cells), NOBODY)  # the last program to read or write it
         for index, write in reversed(list(enumerate(self._writes))):
             places, found = self._find(write)
             self._first[places[found]] = index
@@ -141,8 +148,9 @@ class Interleaving:
         if load.acquired == Acquired.ALL or not found.any():
             return values
         pieces = values.view(self._initial.dtype).reshape(places.shape).copy()
-        found &= self._reader[places] != load.program  # so that a loop which polls will end
-        self._reader[places[found]] = load.program
+        # A program cannot miss its own write, and a loop which polls must end.
+        found &= self._visitor[places] != load.program
+        self._visitor[places[found]] = load.program
         for index, lanes in _groups(self._latest[places], found):
             if self._races(earlier := self._writes[index], load):
                 self._swap(pieces, lanes, self._initial[places], load, earlier)
@@ -160,6 +168,7 @@ class Interleaving:
             if earlier.kind == Kind.STORE or write.kind == Kind.STORE:
                 loses |= lanes & self._races(earlier, write)
         self._writes.append(write)
+        self._visitor[places[found]] = write.program
         self._latest[places[found & ~loses]] = len(self._writes) - 1
         cells = self._cells[places[loses]]
         return cells, peek(cells, self._width)

@@ -1,6 +1,7 @@
 """Turning a kernel's source into a Python function that means what the compiled one does."""
 
 import ast
+import re
 from collections.abc import Callable
 from functools import cache
 from types import FunctionType, MethodType
@@ -17,6 +18,7 @@ _BUILT_IN = {
     "min": statements.extreme(min, "minimum"),
     "max": statements.extreme(max, "maximum"),
 }
+_ONE_ATOMIC = re.compile(r"[\w.]*\batomic_(add|max|min|and|or|xor|xchg|cas|store)\((?!.*atomic_).*")
 
 
 def _call(function: Callable[..., Any], *arguments: ast.expr) -> ast.expr:
@@ -63,7 +65,7 @@ class _Rewriter(ast.NodeTransformer):
                 return self._rewritten(ast.BoolOp(ast.And(), links))
             case ast.UnaryOp(ast.Not(), operand):
                 return _call(statements.negation, operand)
-            case ast.Expr(ast.Call(function) as call) if "atomic_" in ast.unparse(function):
+            case ast.Expr(ast.Call() as call) if _ONE_ATOMIC.fullmatch(ast.unparse(call)):
                 node.value = _call(statements.unheeded, _deferred(call))
             case ast.Assert(test, message):
                 return ast.Expr(_call(statements.runtime_assert, test, message or ast.Constant("")))

@@ -12,6 +12,7 @@ class Watch:
     interleaves: bool = False
     may_race: bool = False
     race: str | None = None  # the first access that then went otherwise
+    unchecked: str | None = None
 
 
 current: Watch | None = None  # outside the guard, nothing is checked

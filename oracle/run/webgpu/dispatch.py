@@ -9,7 +9,7 @@ import numpy as np
 from .arrays import USAGE, DeviceArray
 
 
-def dispatch(
+def dispatch_wgsl(
     source: str,
     bindings: Sequence[DeviceArray | np.ndarray | np.generic | None],
     workgroups: int | Sequence[int],
@@ -27,7 +27,7 @@ def dispatch(
     """
     device = next((x.device for x in bindings if isinstance(x, DeviceArray)), None)
     if device is None:
-        raise TypeError("dispatch needs one of a wgpu subject's arrays among its bindings")
+        raise TypeError("dispatch_wgsl needs one of a wgpu subject's arrays among its bindings")
     pipeline = _pipeline(device, source, entry_point, tuple((constants or {}).items()))
     entries = [
         {"binding": number, "resource": _resource(device, value)}

@@ -14,6 +14,17 @@ def total(x):
     return x.sum(0)
 
 @triton.jit
+def atomic_acquire(lock):
+    while tl.atomic_cas(lock, 0, 1) == 1:
+        pass
+
+@triton.jit
+def barrier(count, arrivals):
+    tl.atomic_add(count, 1)
+    while tl.atomic_add(count, 0) < arrivals:
+        pass
+
+@triton.jit
 def kernel(x, y, parts, lock, rows, HOW: tl.constexpr):
     row, i = tl.program_id(0), tl.arange(0, 4)
     own = tl.load(x + row * 4 + i)
@@ -28,8 +39,7 @@ def kernel(x, y, parts, lock, rows, HOW: tl.constexpr):
         else:
             tl.atomic_add(y + i, own)  # cleared by the first
     if HOW == "lock" or HOW == "unlocked too soon":
-        while tl.atomic_cas(lock, 0, 1) == 1:
-            pass
+        atomic_acquire(lock)
         if HOW == "unlocked too soon":
             tl.atomic_xchg(lock, 0)
         tl.store(y + i, tl.load(y + i) + own)  # unlocked too soon
@@ -64,6 +74,18 @@ def kernel(x, y, parts, lock, rows, HOW: tl.constexpr):
         tl.store(y + i, tl.sum(tl.where(every < rows, block, 0), 0))
     if HOW == "adds zero past the end":
         tl.atomic_add(y + tl.arange(0, 8), tl.load(x + row * 4 + tl.arange(0, 8), tl.arange(0, 8) < 4, 0))  # adds zero past the end
+    if HOW == "reads its own back":
+        tl.store(parts + i, 1.0)
+        tl.atomic_add(y + i, own * tl.load(parts + i))
+    if HOW == "resized":
+        tl.atomic_add(y + i, own)
+    if HOW == "barriers" or HOW == "outside after a barrier":
+        tl.store(parts + row * 4 + i, own)
+        barrier(lock, rows)
+        whole = tl.sum(tl.load(parts + every * 4 + i, every < rows, 0), 0)
+        barrier(lock, 2 * rows)
+        tl.store(parts + tl.program_id(0) * 4 + i, 0.0)
+        tl.store(y + i + (HOW != "barriers"), whole, tl.program_id(0) == 1)  # outside after a barrier
     if HOW == "chosen pointers":
         source = tl.where(i < 2, x + row * 4 + i, parts + i)
         tl.atomic_add(y + i, tl.load(source) + tl.load(x + row * 4 + i, i >= 2, 0))
@@ -72,6 +94,7 @@ def declare(how):
     @total.subject(framework="torch", device="cpu", name=how, layouts=["contiguous"], deterministic=DETERMINISTIC)
     def _(x):
         y, parts, lock = torch.zeros(4), torch.zeros(8, 4), torch.zeros(1, dtype=torch.int32)
+        y = torch.empty(1).resize_(4).zero_() if how == "resized" else y
         kernel[(len(x),)](x, y, parts[:1], lock, len(x), how)
         return y
 
@@ -79,10 +102,10 @@ for how in NAMES:
     declare(how)
 """
 RIGHT = ["atomic", "lock", "last to arrive", "flag", "all write the same", "a sink"]
-RIGHT += ["chosen pointers", "uncached flag"]
+RIGHT += ["chosen pointers", "uncached flag", "reads its own back", "resized", "barriers"]
 RACES = ["lost update", "cleared by the first", "unlocked too soon", "last by number"]
 RACES += ["shared scratch", "read before a later write"]
-OUTSIDE = ["read and dropped", "adds zero past the end"]
+OUTSIDE = ["read and dropped", "adds zero past the end", "outside after a barrier"]
 
 
 @pytest.mark.parametrize("deterministic", [True, False])
@@ -96,6 +119,8 @@ def test_each_fault_is_found_at_its_line_and_no_right_kernel_fails(gate, write, 
         assert lines[int(number) - 1].endswith(f"# {name}")
     assert "program (1) reads y at offset 0, which program (0)" in found[RACES[0]].failure.message
     assert "reads outside x: offset 12 of 12" in found[OUTSIDE[0]].failure.message
+    unchecked = {name: result.unchecked for name in RIGHT if (result := found[name]).unchecked}
+    assert unchecked == {"barriers": ["races, in a launch whose programs wait for later ones"]}
 
 
 def test_a_store_between_strided_elements_and_a_descriptor_that_is_too_large(gate):
