@@ -7,6 +7,7 @@ from importlib import metadata
 from typing import NamedTuple
 
 from .declare.subject import FRAMEWORKS
+from .errors import extra
 from .run.client import Worker
 from .run.messages import Problem
 
@@ -39,7 +40,7 @@ def examine() -> Iterator[Finding]:
 
     torch = answers["torch"]
     if isinstance(torch, Problem) or not importlib.util.find_spec("triton"):
-        yield Finding("Triton kernels", False, "they need kernel-oracle's `triton` extra")
+        yield Finding("Triton kernels", False, f"they need {extra('triton')}")
     else:
         where = f"on {torch.device}" if torch.accelerated else "in its interpreter, corrected"
         yield Finding("Triton kernels", True, f"triton {_version('triton')} {where}")

@@ -1,6 +1,7 @@
 """Every exception that the oracle raises, and the wording that they share."""
 
 import difflib
+import re
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -30,9 +31,15 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     return f"unknown {what} {name!r}; {advice}"
 
 
+def extra(name: str) -> str:
+    return f"the `{name}` extra: pip install 'kernel-oracle[{name}]'"
+
+
 def describe(error: BaseException) -> str:
     """An exception from a user's code, with the innermost line that is theirs."""
     text = str(error) if isinstance(error, OracleError) else f"{type(error).__name__}: {error}"
+    if re.match(r"TypeError: (op|Op\.subject)\(\) takes . positional", text):
+        text += '; write @oracle.op(inputs={...}), or @my_op.subject(framework="...")'
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users(f.filename)]
     return f"{short_path(frames[-1].filename)}:{frames[-1].lineno}: {text}" if frames else text
 

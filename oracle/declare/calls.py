@@ -34,13 +34,15 @@ class Caller:
     def __call__(self, inputs: Mapping[str, Any], /, **extra: Any) -> Any:
         return self._apply(self.function, inputs, extra)
 
-    def check(self, who: str, extra: Sequence[str] = ()) -> None:
+    def check(self, who: str, mend: str, extra: Sequence[str] = ()) -> None:
         """Raise unless a call with these extra keywords would fit."""
         try:
             self._apply(self.signature.bind, dict.fromkeys(self.names), dict.fromkeys(extra))
         except TypeError as error:
             passed = ", ".join([*self.names, *extra])
-            raise DeclarationError(f"{who} cannot be called with ({passed}): {error}") from None
+            raise DeclarationError(
+                f"{who} cannot be called with ({passed}): {error}; {mend}"
+            ) from None
 
     def takes(self, keyword: str) -> bool:
         parameters = self.signature.parameters

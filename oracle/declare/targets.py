@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from oracle.errors import OracleError, describe, unknown
+from oracle.errors import OracleError, describe, short_path, unknown
 
 from .op import Op, declared
 from .subject import Subject
@@ -19,6 +19,7 @@ from .subject import Subject
 BUILT_IN = "oracle.suite"
 BUILT_IN_FOLDER = Path(__file__).parents[1] / "suite"
 
+_BACK_ENDS = "torch", "triton", "cupy", "wgpu"
 _MENTIONS_ORACLE = re.compile(rb"^\s*(import|from)\s.*\boracle\b|\.subject\(", re.MULTILINE)
 
 
@@ -86,7 +87,10 @@ def import_source(source: str) -> ModuleType:
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # such as SystemExit, or pytest's Skipped
-        raise OracleError(f"cannot import {source}: {describe(error)}") from None
+        is_optional = isinstance(error, ImportError) and error.name in _BACK_ENDS
+        mend = "; import it inside its subject, which is then not_run without it" * is_optional
+        shown = short_path(source) if source.endswith(".py") else source
+        raise OracleError(f"cannot import {shown}: {describe(error)}{mend}") from None
 
 
 def ops_in(module: ModuleType, source: str) -> list[Op]:

@@ -137,8 +137,9 @@ def parse_entry(fields: object, place: str) -> Entry:
     if not isinstance(fields := {} if fields is None else fields, Mapping):
         raise OracleError(f"{place} must be a mapping such as {{rule: exact}}, not {fields!r}")
     require_keys(fields, Entry.__struct_fields__, place)
-    if isinstance(matmul := fields.get("matmul"), Mapping):
-        require_keys(matmul, Matmul.__struct_fields__, f"{place}.matmul")
+    if not isinstance(matmul := fields.get("matmul") or {}, Mapping):
+        raise OracleError(f"{place}.matmul must be a mapping such as {{operands: tf32}}")
+    require_keys(matmul, Matmul.__struct_fields__, f"{place}.matmul")
     overrides = {kind: parse_entries(fields.get(kind), f"{place}.{kind}") for kind in OVERRIDES}
     try:  # not strictly, since YAML reads 1e-3 as text
         return msgspec.convert({**fields, **overrides}, Entry, strict=False)

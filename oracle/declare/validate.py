@@ -18,6 +18,8 @@ from .subject import CLAIMS, FRAMEWORKS, Subject
 if TYPE_CHECKING:
     from .op import Op
 
+_LANGUAGES = {"triton": "torch", "cuda": "cupy", "wgsl": "wgpu", "webgpu": "wgpu", "pallas": "jax"}
+
 
 @contextmanager
 def about(who: str) -> Iterator[None]:
@@ -47,7 +49,7 @@ def check_op(op: "Op") -> None:
         require_known("name in examples", example, [*op.dims, *op.inputs])
         if missing := [name for name in op.dims if not isinstance(example.get(name), int)]:
             raise DeclarationError(f"the example {example} gives no size for {', '.join(missing)}")
-    op.reference.check("the reference")
+    op.reference.check("the reference", "give it one parameter for each input")
     parameters = op.reference.signature.parameters
     unnamed = any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters.values())
     if not op.reference.by_name and not unnamed:
@@ -69,6 +71,10 @@ def check_dims(op: "Op", dims: Mapping[str, Dim]) -> None:
 
 
 def check_subject(op: "Op", subject: Subject) -> None:
+    if meant := _LANGUAGES.get(str(subject.framework).lower()):
+        raise DeclarationError(
+            f"framework names the arrays that a kernel takes: for {subject.framework}, say {meant!r}"
+        )
     require_known("framework", [subject.framework], FRAMEWORKS)
     named = {
         c: c.partition(":")[2] for c in subject.claims if str(c).startswith("batch_invariant:")
@@ -96,7 +102,8 @@ def check_subject(op: "Op", subject: Subject) -> None:
         for name, spec in subject.scratch.items():
             require_known(f"size in {name}:", spec.shape.names, [*op.dims, *op.choices, *params])
             require_known(f"input in {name}'s dtype_of:", filter(None, [spec.dtype_of]), op.arrays)
-        subject.forward.check(f"the subject {subject.name}", subject.keywords(params))
+        mend = "give it one parameter for each, and declare any others in out, scratch or params"
+        subject.forward.check(f"the subject {subject.name}", mend, subject.keywords(params))
 
 
 def stepping_of(op: "Op", stepper: Stepper) -> Stepping:

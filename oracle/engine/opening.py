@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from oracle.errors import DeclarationError, short_path
+from oracle.errors import DeclarationError, extra, short_path
 from oracle.judge.verdict import Result
 from oracle.run.messages import Open, Problem, Ready
 from oracle.trial import Trial
@@ -24,6 +24,8 @@ def open_subject(trial: Trial, tally: Tally) -> Ready | None:
     framework = trial.worker.open(None)
     tally.framework = framework if isinstance(framework, Ready) else None
     tally.result.reason = answer.message
+    if "triton" in check.subject.requires:  # whose extra brings torch as well
+        tally.result.reason = answer.message.replace(extra("torch"), extra("triton"))
     return None
 
 

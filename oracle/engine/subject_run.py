@@ -11,7 +11,7 @@ from oracle.generate.captured import cases_in
 from oracle.generate.case import Case, Recipe
 from oracle.generate.casefile import CaseFile, encode_case
 from oracle.generate.fill import adapt, fill_inputs
-from oracle.generate.gate import example_recipes, gate_recipes
+from oracle.generate.gate import RANDOM_CASES, Sweep, example_recipes
 from oracle.generate.repeat import make_case
 from oracle.judge.verdict import Failure, Result, mended
 from oracle.run.messages import Problem, Ready
@@ -46,13 +46,12 @@ class SubjectRun:
         self._stored = list(self._stored_cases(files))
         self._recipes, self._examples = [], []
         if not settings.files:
-            # A known fault that fewer cases miss is not mended.
-            count = trial.check.subject.gate_cases
-            if settings.cases is not None and not trial.check.subject.xfail:
-                count = settings.cases
-            self._recipes = gate_recipes(trial.domain, settings.seed, count)
-            if (settings.cases or 0) > len(self._recipes):
-                self._recipes = gate_recipes(trial.domain, settings.seed, settings.cases)
+            whole, subject = Sweep(trial.domain, settings.seed), trial.check.subject
+            count = settings.cases or subject.gate_cases
+            if subject.xfail:  # a known fault that fewer cases miss is not mended
+                count = max(subject.gate_cases or len(whole) + RANDOM_CASES, settings.cases or 0)
+            self._recipes = whole.recipes(count)
+            self._tally.result.thinned = len(self._recipes) < len(whole)
             self._examples = example_recipes(trial.domain, settings.seed)
 
         samples = [case for _, case in self._stored[:1]] or [

@@ -62,6 +62,8 @@ def trace(
     except Exception as error:
         shapes = ", ".join(f"{n} {dtype}{list(shape)}" for n, (shape, dtype) in inputs.items())
         reason = describe(error).split("\nThe error occurred")[0]
+        if isinstance(error, jax.errors.JAXTypeError):
+            reason += "; on its arrays use only jax.numpy, and jnp.where in place of `if`"
         raise DeclarationError(f"cannot trace the reference on {shapes}: {reason}") from None
 
     def flattened(unrolls: bool) -> Graph:

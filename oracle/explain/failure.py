@@ -37,7 +37,8 @@ _REGROUPING = (
     "its values are right in this batch: look for a tile size, a split or a shift that is chosen "
     "from the whole batch, and for a path that depends on where a row starts"
 )
-_UNPARSED = re.compile(r"Shader '.*' parsing error")  # which no narrower domain would mend
+# No narrower domain would mend these.
+_SLIPS = re.compile(r"Shader '.*' parsing error|NameError|AttributeError: module")
 _STALE = "it is right when called first, and wrong after the same buffers have held other values"
 
 
@@ -118,7 +119,7 @@ def _hints(lab: Lab, found: Attempt, problem: Problem) -> Iterator[Hint]:
     if repeats:
         yield from inputs.some_tunings(lab)
     yield from map(Hint, declaration_hints(lab.trial, lab.shrunk))
-    if problem.kind == "exception" and not _UNPARSED.search(problem.message):
+    if problem.kind == "exception" and not _SLIPS.search(problem.message):
         yield Hint(_REQUIRING if "ModuleNotFoundError" in problem.message else _NARROWING)
 
 
@@ -138,7 +139,7 @@ def _experiments(lab: Lab, found: Attempt, problem: Problem) -> Iterator[Iterato
         yield errors.truncated_output(witnesses, problem.output)
         yield precision.other_casts(witnesses)
         if _may_be_coarse(lab, ordinary, witnesses):
-            yield precision.coarser(lab.trial.check.op.name, witnesses)
+            yield precision.coarser(lab.trial.check, witnesses)
     yield inputs.some_values(lab)
     if not problem.is_fatal and problem.kind not in ("race", "batch_dependent"):
         yield sizes.some_sizes(lab)  # each fatal one would cost a new worker

@@ -1,11 +1,15 @@
 """Experiments that judge the same outputs again, against a reference that rounds otherwise."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
 
+import yaml
+
+from oracle.declare.targets import Check
 from oracle.envelope.graph import Node
 from oracle.envelope.rules.casts import narrows, rounds
 from oracle.judge.compare import first_miss
@@ -51,7 +55,7 @@ def other_casts(witnesses: Sequence[Attempt]) -> Iterator[Hint]:
             return
 
 
-def coarser(op_name: str, witnesses: Sequence[Attempt]) -> Iterator[Hint]:
+def coarser(check: Check, witnesses: Sequence[Attempt]) -> Iterator[Hint]:
     """Through a long chain a narrower type would excuse a lost term as well, so it gets none."""
     first = witnesses[0].expected
     is_plain = all(tolerance.rule == "envelope" for tolerance in first.tolerances.values())
@@ -63,11 +67,22 @@ def coarser(op_name: str, witnesses: Sequence[Attempt]) -> Iterator[Hint]:
         ):
             yield Hint(
                 f"the error here is that of a kernel that {meaning}. Only if this one is meant to, "
-                "put in tolerances.yaml:\n  version: 1\n"
-                f'  ops: {{{op_name}: {{{entry}, why: "It {meaning}."}}}}',
+                f"merge into tolerances.yaml:\n  version: 1\n  {_for(check, entry, meaning)}",
                 "lower_precision",
             )
             return
+
+
+def _for(check: Check, entry: str, meaning: str) -> str:
+    """One line of YAML, which loosens nothing for the op's other subjects."""
+
+    def key(name: str) -> str:
+        return name if name.isidentifier() and yaml.safe_load(name) == name else json.dumps(name)
+
+    own = f'{{{entry}, why: "It {meaning}."}}'
+    if len(check.op.subjects) > 1 and not check.subject.trusted:
+        own = f"{{subjects: {{{key(check.subject.name)}: {own}}}}}"
+    return f"ops: {{{key(check.op.name)}: {own}}}"
 
 
 def _all_pass(witnesses: Sequence[Attempt], change: Callable[[Expected], Expected]) -> bool:

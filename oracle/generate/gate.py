@@ -10,7 +10,7 @@ from typing import Any
 from oracle.declare.inputs import BuiltArray
 from oracle.declare.subject import COTANGENT_LAYOUTS
 from oracle.dtypes import dtype_name
-from oracle.errors import DeclarationError
+from oracle.errors import DeclarationError, short_path
 
 from .case import Recipe
 from .domain import Domain
@@ -33,22 +33,37 @@ STRIDED = (3, 4, 5)  # enough rows for the last to lie far away
 
 
 def gate_recipes(domain: Domain, seed: int, count: int | None = None) -> list[Recipe]:
-    """The whole sweep, or `count` recipes: spread over the sweep, or it and then random ones."""
-    plan = _Plan(domain, random.Random(f"{seed} {domain.op.name}"))
-    parts = plan.values(), plan.layouts(), plan.corners(), plan.edges()
-    sweep = [recipe for part in parts for recipe in part if recipe]
-    sweep += (large := [recipe for recipe in plan.large() if recipe])
-    if not sweep and not (domain.subject.dims or domain.subject.supports):
-        raise DeclarationError(f"{domain.op.name}: found no sizes that satisfy its dims and where")
-    count = len(sweep) + RANDOM_CASES if count is None else count
-    if count < len(sweep) or not sweep:
-        few = [sweep[index * len(sweep) // count] for index in range(min(count, len(sweep)))]
-        if count >= ROOM_FOR_LARGE and large and few[-1] not in large:
-            few[-1] = large[0]  # or no case might have several tiles along every axis
-        return few
-    while len(sweep) < count:
-        sweep.append(plan.anything() or replace(plan.rng.choice(sweep), seed=plan.seed()))
-    return sweep
+    return Sweep(domain, seed).recipes(count)
+
+
+class Sweep:
+    def __init__(self, domain: Domain, seed: int) -> None:
+        self._plan = plan = _Plan(domain, random.Random(f"{seed} {domain.op.name}"))
+        parts = plan.values(), plan.layouts(), plan.corners(), plan.edges()
+        self._sweep = [recipe for part in parts for recipe in part if recipe]
+        self._large = [recipe for recipe in plan.large() if recipe]
+        self._sweep += self._large
+        if not self._sweep and not (domain.subject.dims or domain.subject.supports):
+            raise DeclarationError(
+                f"{short_path(domain.op.file)}: {domain.op.name}: found no sizes that satisfy its "
+                "dims and where; widen one of them"
+            )
+
+    def __len__(self) -> int:
+        return len(self._sweep)
+
+    def recipes(self, count: int | None) -> list[Recipe]:
+        """All of it, or `count` recipes: spread over it, or it and then random ones."""
+        plan, sweep, large = self._plan, list(self._sweep), self._large
+        count = len(sweep) + RANDOM_CASES if count is None else count
+        if count < len(sweep) or not sweep:
+            few = [sweep[index * len(sweep) // count] for index in range(min(count, len(sweep)))]
+            if count >= ROOM_FOR_LARGE and large and few[-1] not in large:
+                few[-1] = large[0]  # or no case might have several tiles along every axis
+            return few
+        while len(sweep) < count:
+            sweep.append(plan.anything() or replace(plan.rng.choice(sweep), seed=plan.seed()))
+        return sweep
 
 
 def example_recipes(domain: Domain, seed: int) -> list[Recipe]:

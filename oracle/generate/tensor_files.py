@@ -13,7 +13,7 @@ import safetensors
 
 from oracle.declare.inputs import Scalar
 from oracle.dtypes import DTYPES, dtype_name
-from oracle.errors import OracleError
+from oracle.errors import OracleError, extra
 
 SUFFIXES = ".safetensors", ".npz", ".pt", ".pth"
 MOST_BYTES = 4 * 2**30  # of a file, and of its tensors
@@ -105,7 +105,7 @@ def _from_torch(path: Path) -> Values:
     try:
         import torch
     except ImportError:
-        raise OracleError("a torch.save file needs kernel-oracle's `torch` extra") from None
+        raise OracleError(f"a torch.save file needs {extra('torch')}") from None
     wanted = 'save a dict of tensors and scalars, as in torch.save({"x": x}, file)'
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from oracle.declare.targets import Check
-from oracle.errors import OracleError
+from oracle.errors import OracleError, extra
 
 from .bundle import Bundle
 from .local import wants_gpu
@@ -21,7 +21,7 @@ from .together import TICK_SECONDS
 try:
     import ray
 except ImportError:
-    raise OracleError("--ray needs kernel-oracle's `ray` extra") from None
+    raise OracleError(f"--ray needs {extra('ray')}") from None
 
 
 @contextmanager

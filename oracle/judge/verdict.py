@@ -134,6 +134,7 @@ class Result:
     verdict: Verdict = "not_run"
     device: str = "none"
     cases: int = 0
+    thinned: bool = False  # it was given fewer cases than the sweep has
     largest: dict[str, int] | None = None  # the dimensions of the largest case that passed
     reason: str | None = None
     failure: Failure | None = None

@@ -98,7 +98,9 @@ class Terminal:
         if is_shrunk:
             self.result(result)
         else:
-            where = f"; saved as {result.failure.case_file}" * bool(result.failure.case_file)
+            where = f"; until then it is {result.failure.case_file}" * bool(
+                result.failure.case_file
+            )
             self.say((f"shrinking a case of {result.op} / {result.subject}{where}", "dim"))
 
     def campaign(self, results: Sequence[Result], seconds: float, seed: int) -> None:

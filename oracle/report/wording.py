@@ -81,6 +81,8 @@ def totals(results: Sequence[Result]) -> str:
 def _coverage(result: Result) -> Iterator[str]:
     if result.reason:
         yield result.reason
+    if result.thinned:
+        yield "only a spread of the sweep, which may miss what the whole would catch"
     yield from (_RULES[rule] for rule in result.rules if rule in _RULES)
     if result.envelope_used:
         yield f"used up to {result.envelope_used:.0%} of the envelope"
@@ -102,7 +104,10 @@ def _coverage(result: Result) -> Iterator[str]:
     for note in result.sampled:
         yield f"sampled {_sizes(note.dims)}: {note.text}"
     if result.overflowed:
-        yield f"{result.overflowed} elements proved nothing: the envelope is unbounded there"
+        yield (
+            f"{result.overflowed} elements proved nothing: on the hardest values a right kernel "
+            "may overflow there, or divide by a sum that may be 0"
+        )
 
 
 def _least_sizes(notes: Sequence[Note]) -> str:

@@ -3,6 +3,8 @@
 import os
 from importlib import import_module
 
+from oracle.errors import extra
+
 from ..messages import Stop
 from .base import Framework
 
@@ -16,5 +18,6 @@ def start(name: str, device: str | None) -> Framework:
     try:
         module = import_module(f".{name}_arrays", __name__)
     except ImportError as error:
-        raise Stop("missing", f"it needs kernel-oracle's `{name}` extra ({error})") from None
+        needs = f"{'a CUDA device, and ' * (name == 'cupy')}{extra(name)}"
+        raise Stop("missing", f"it needs {needs} ({error})") from None
     return module.Adapter(device)

@@ -84,7 +84,8 @@ def _moving(resize: Callable[..., Tensor]) -> Callable[..., Tensor]:
         if not torch.compiler.is_compiling() and tensor.numel():
             wanted = resize(tensor.new_empty(0, device="meta"), *args, **kwargs).nbytes
             if tensor.data_ptr() + wanted > extent_of(tensor).stop and tensor.storage_offset():
-                tensor.set_(tensor.clone())
+                own = tensor.clone()
+                tensor.set_(own.untyped_storage(), 0, own.shape, own.stride())
         return resize(tensor, *args, **kwargs)
 
     return wrapper
