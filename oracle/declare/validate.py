@@ -73,7 +73,7 @@ def check_dims(op: "Op", dims: Mapping[str, Dim]) -> None:
 def check_subject(op: "Op", subject: Subject) -> None:
     if meant := _LANGUAGES.get(str(subject.framework).lower()):
         raise DeclarationError(
-            f"framework names the arrays that a kernel takes: for {subject.framework}, say {meant!r}"
+            f"framework names a kernel's arrays: for {subject.framework}, say {meant!r}"
         )
     require_known("framework", [subject.framework], FRAMEWORKS)
     named = {

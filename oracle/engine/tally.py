@@ -39,10 +39,12 @@ class Tally:
         start, waited = time.monotonic(), worker.waited
         yield
         whole, waited = time.monotonic() - start, worker.waited - waited
-        parts = (
+        self.spend(
             {what: whole} if what else {"kernel": waited, "inputs and envelopes": whole - waited}
         )
-        self.result.spent = _added(self.result.spent, {n: round(x, 3) for n, x in parts.items()})
+
+    def spend(self, seconds: Mapping[str, float]) -> None:
+        self.result.spent = _added(self.result.spent, {n: round(x, 3) for n, x in seconds.items()})
 
     def add(self, attempt: Attempt) -> None:
         result, problem, case = self.result, attempt.problem, attempt.case

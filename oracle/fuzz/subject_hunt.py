@@ -96,7 +96,10 @@ class SubjectHunt:
         self.frontier.learn(recipe, attempt.problem)
         if attempt.failed:
             self._is_tainted = True
+            start = time.monotonic()
             self._examine(replace(recipe, tuning=attempt.case.tuning), attempt)
+            # `tally` may have been sent by now.
+            self._news.tally.spend({"shrinking and explaining": time.monotonic() - start})
         elif attempt.problem is None:
             used = round(envelope_used(attempt.expected, attempt.result), 4)
             tally.result.envelope_used = max(used, tally.result.envelope_used or 0)
