@@ -15,6 +15,7 @@ from oracle import interpret_triton, shrink
 from oracle.declare.targets import find_ops, select
 from oracle.engine import Engine, Settings
 from oracle.engine.engine import concerned
+from oracle.explain import lab
 from oracle.trial import Trial
 
 ROOT = Path(__file__).parents[1]
@@ -88,7 +89,13 @@ def lasting_workers(monkeypatch):
 
 
 @pytest.fixture
-def unshrunk(monkeypatch, lasting_workers):
+def unexplained(monkeypatch, lasting_workers):
+    """Run no experiments on a failure."""
+    monkeypatch.setattr(lab, "SECONDS", 0)
+
+
+@pytest.fixture
+def unshrunk(monkeypatch, unexplained):
     """Report a failure as it was found. To shrink a crash takes a new worker for each try."""
     monkeypatch.setattr(shrink, "SHRINK_SECONDS", 0)
 

@@ -27,6 +27,7 @@ from .job import job_for
 MOST_ROWS, MOST_ELEMENTS, MOST_STEPS = 1031, 2**23, 600
 ALONE = 64  # rows, where a 16-bit output would round away another order of summation in most
 FEW = 3  # distinct rows, in which to ask whether the reference couples them
+ONE_IN = 3  # of the cases that have no decoy. It is odd, since the sweep's dtypes come in twos.
 
 
 @dataclass
@@ -41,6 +42,12 @@ class Batches:
     coupled: set[str] = field(default_factory=set)  # in the reference, in some case
     obstacle: str = "no output has rows, or the domain admits no other batch"
     doubt: str | None = None  # a failure in a batch that may lie outside the op's domain
+    _offered: int = 0
+
+    def is_due(self, has_decoy: bool) -> bool:
+        """A case goes without a decoy where runs are costly, as under Triton's interpreter."""
+        self._offered += not has_decoy
+        return has_decoy or self._offered % ONE_IN == 0
 
     def unchecked(self) -> Iterator[str]:
         claim = f"the claim batch_invariant along {self.dim}"

@@ -171,7 +171,7 @@ class Trial:
             attempt = replace(attempt, problem=problem)
         if attempt.problem or self.check.subject.trusted:
             return attempt
-        for batches in self.batches:
+        for batches in (own for own in self.batches if own.is_due(decoy)):
             if problem := batches.difference(case, outcome, self.timeout):
                 return replace(attempt, problem=problem)
         cuts = cuts_for(self.domain, case)

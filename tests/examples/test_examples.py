@@ -55,6 +55,7 @@ def test_the_cymbal_is_rendered_to_a_sound_and_a_picture(python, tmp_path):
     assert (tmp_path / "cymbal.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_sparse_networks_loss_follows_the_dense_ones(python):
     run = python(ROOT / "examples/train_sparse_network.py", "--steps=8")
     assert run.returncode == 0, run.stderr

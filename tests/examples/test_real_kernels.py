@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from oracle import shrink
-
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 # For each fault: the right text, the wrong text, and the kinds of failure that it may cause.
@@ -37,7 +35,11 @@ FAULTS = {
         "pads_with_zero": ('x.to(tl.float32), -float("inf"))', "x.to(tl.float32), 0.0)", "value"),
     },
     "fp8_matmul": {
-        "one_config_only": ("col // 128 * groups", "col // BLOCK_N * groups", "value stray_read"),
+        "one_config_only": (
+            "col // 128 * groups",
+            "col // BLOCK_N * groups",
+            "value out_of_bounds",
+        ),
         "first_scale_only": ("tl.load(a_scale + group,", "tl.load(a_scale,", "value"),
     },
     "cross_entropy": {
@@ -63,8 +65,7 @@ def test_the_whole_gate_passes_on_a_gpu(gate, name):
     assert all(tried == total for tried, total in result.tried.values())
 
 
-def test_each_passes_and_each_planted_fault_fails(gate, lasting_workers, tmp_path, monkeypatch):
-    monkeypatch.setattr(shrink, "SHRINK_SECONDS", 0)
+def test_each_passes_and_each_planted_fault_fails(gate, unshrunk, tmp_path):
     folder = tmp_path / "examples"
     folder.mkdir()
     shutil.copy(EXAMPLES / "tolerances.yaml", folder)

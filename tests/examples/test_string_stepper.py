@@ -1,7 +1,6 @@
 import shutil
 from pathlib import Path
 
-from oracle import shrink
 from oracle.explain import steps
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -19,8 +18,7 @@ def clock_stands_still(ring, clock, force, steps):
 """
 
 
-def test_the_string_passes_and_its_faults_fail(gate, lasting_workers, tmp_path, monkeypatch):
-    monkeypatch.setattr(shrink, "SHRINK_SECONDS", 0)
+def test_the_string_passes_and_its_faults_fail(gate, unshrunk, tmp_path, monkeypatch):
     monkeypatch.setattr(steps, "SEARCH_SECONDS", 0)
     shutil.copy(EXAMPLES / "tolerances.yaml", tmp_path)
     source = (EXAMPLES / "string_stepper.py").read_text().replace("[44100]", "[600]")

@@ -157,7 +157,7 @@ def test_a_less_precise_kernel_is_told_its_entry_and_passes_under_it(gate, write
     assert kinds(gate(source)) == {"tf32": "pass", "wrong": "value"}
 
 
-def test_gradients_are_judged_with_random_cotangents(gate):
+def test_gradients_are_judged_with_random_cotangents(gate, unshrunk):
     results = gate(
         """
         import torch
@@ -212,13 +212,19 @@ def one_element(x):
 """
 
 
-def test_a_huge_case_is_sampled_yet_one_wrong_element_shows(gate):
+def test_a_huge_case_is_sampled_yet_one_wrong_element_shows(gate, unshrunk):
     source = HUGE.format("2 * x")
     assert gate(source, cases=1, subjects=["right"])["right"].left_out[0].dims["rows"] == 100_000
     results = gate(source, cases=1, examples=True)
     assert results["right"].verdict == "pass" and len(results["right"].sampled) == 1
-    failure = results["one_element"].failure
-    assert failure.dims == {"rows": 54_322, "cols": 1} and "[54321, 0]" in failure.message
+    assert "[54321, 0]" in results["one_element"].failure.message
+
+
+@pytest.mark.slow
+def test_a_huge_case_shrinks_to_the_wrong_element(gate, monkeypatch):
+    monkeypatch.setattr("oracle.shrink.SHRINK_SECONDS", 600)
+    results = gate(HUGE.format("2 * x"), subjects=["one_element"], cases=1, examples=True)
+    assert results["one_element"].failure.dims == {"rows": 54_322, "cols": 1}
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,11 @@ def test_a_write_that_fails_half_way_leaves_the_old_file_alone(tmp_path):
 def test_two_runs_share_an_output_folder(write, cli, tmp_path):
     write(WRONG)
     with ThreadPoolExecutor() as pool:
-        runs = list(pool.map(lambda _: cli("check", "checks.py", "--json=.oracle/r.json"), "ab"))
+        runs = list(
+            pool.map(
+                lambda _: cli("check", "checks.py", "--cases=1", "--json=.oracle/r.json"), "ab"
+            )
+        )
     assert [run.returncode for run in runs] == [1, 1]
     (result,) = json.loads((tmp_path / ".oracle/r.json").read_text())["results"]
     left = {*(tmp_path / ".oracle").iterdir()}

@@ -108,9 +108,9 @@ def test_other_outputs_keep_their_own_rule(wrong):
 
 def test_entries_that_make_no_sense_are_refused():
     with pytest.raises(OracleError, match="needs a `why`"):
-        parse_entry(SIGNAL).require_reasons("ops.bell")
+        parse_entry(SIGNAL, "ops.bell").require_reasons("ops.bell")
     with pytest.raises(OracleError, match="goes with `rule: signal`"):
-        parse_entry({"decibels": 1})
+        parse_entry({"decibels": 1}, "ops.bell")
     with pytest.raises(OracleError, match="time axis"):
         assert_matches(TURNS.sum(), jnp.sum, TURNS, tolerance="signal")
 

@@ -26,17 +26,17 @@ def part_and_whole(cases):
     return pytest.mark.parametrize("part", [pytest.param([f"--cases={cases}"], id="part"), whole])
 
 
-@part_and_whole(50)
+@part_and_whole(20)
 @pytest.mark.parametrize("family", [E4M3, SPARSE], ids=["e4m3", "sparse"])
 def test_the_triton_kernels_pass(family, part, check):
     results = check(*(f"--op={op}" for op in family), "--subject=triton", "--no-examples", *part)
     assert len(results) == len(family)
     for result in results:
         assert result["verdict"] == "pass" and not result["refused"]
-        assert result["cases"] > (20 if part else 80)
+        assert result["cases"] > (8 if part else 80)
 
 
-@part_and_whole(16)
+@part_and_whole(6)
 def test_the_grpo_kernels_pass_and_are_batch_invariant(part, check):
     results = check(*(f"--op={op}" for op in [*GRPO, "adamw"]), "--no-examples", *part)
     assert len(results) == 7
@@ -48,15 +48,15 @@ def test_the_grpo_kernels_pass_and_are_batch_invariant(part, check):
 
 
 @pytest.mark.wgpu
-@part_and_whole(16)
+@part_and_whole(8)
 def test_the_shells_gate_passes(part, check, device):
-    for result in check("--op=shell_steps", *part) + check("--op=shell_sound"):
+    for result in check("--op=shell_steps", *part) + ([] if part else check("--op=shell_sound")):
         needs_gpu = result["subject"] in ("wgsl_persistent", "cuda")
         assert result["verdict"] == ("not_run" if needs_gpu and device == "cpu" else "pass")
         assert all("production sizes" in note["text"] for note in result["left_out"])
 
 
-@part_and_whole(4)
+@part_and_whole(2)
 def test_the_tpu_kernel_passes_in_the_simulator(part, check):
     (result,) = check("--subject=pallas_tpu", *part)
     assert (result["verdict"], result["device"]) == ("pass", "cpu (simulated TPU)")

@@ -149,7 +149,7 @@ def test_a_compile_error_has_wgpus_message(run):
 
 
 @pytest.mark.wgpu
-@pytest.mark.parametrize("way", ["dispatch", "plain"])
+@pytest.mark.parametrize("way", ["dispatch_wgsl", "plain"])
 @pytest.mark.parametrize("turns", [60_000, 70_000])
 def test_a_loop_that_the_driver_cuts_short_fails_no_right_shader(run, way, turns):
     body = f"""

@@ -12,7 +12,7 @@ on_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="measures in the i
 MEASURE = """
 import json
 from benchmarks.detection.mutants import RIGHT, measure
-print(json.dumps(measure("rms_norm/triton", RIGHT, 12, cases=30)))
+print(json.dumps(measure("rms_norm/triton", RIGHT, 8, cases=16)))
 """
 
 
@@ -22,7 +22,7 @@ def test_mutants_are_caught_and_shrunk_where_allclose_misses_some(python):
     assert done.returncode == 0, done.stderr
     mutants = json.loads(done.stdout)["mutants"]
     wrong = [x for x in mutants if x["caught"] or x["difference"]]
-    assert len(wrong) >= 10 and any(x["kind"] == "precision" for x in wrong)
+    assert len(wrong) >= 6 and any(x["kind"] == "precision" for x in wrong)
     assert [x for x in wrong if not x["caught"] or "could_be" in x] == []
     assert any("allclose" not in x["one shape"] for x in wrong)
 

@@ -44,7 +44,7 @@ FAULTS = {
 }  # fmt: skip
 SLOW_FAULTS = {
     "offset overflows int32": (
-        "token_logprob", {"cpu": "value", "cuda": "crash"}, "_tiles.py",
+        "token_logprob", {"cpu": "out_of_bounds", "cuda": "crash"}, "_tiles.py",
         "offset = answer.to(tl.int64) *", "offset = answer *",
     ),
     "the ratio is not limited": (

@@ -89,7 +89,7 @@ def skips_a_term(a, b):
 
 
 @pytest.mark.parametrize("op", ["rms_norm", "layer_norm", "softmax", "matmul"])
-def test_right_ones_pass_and_wrong_ones_fail(gate, op):
+def test_right_ones_pass_and_wrong_ones_fail(gate, lasting_workers, op):
     for name, result in gate(SOURCE, ops=[op]).items():
         wanted = "fail" if name.startswith("wrong") else "pass"
         assert result.verdict == wanted, (name, result.failure or result.reason)

@@ -15,7 +15,7 @@ LOAD = "    where = matrix + row[:, None] * strides[0] + col[None, :] * strides[
 # name: (op, the failure's kind, file, the right text, the wrong text)
 FAULTS = {
     "offset overflows int32": (
-        "swiglu_qdq", {"cpu": "value", "cuda": "crash"}, "_tiles.py",
+        "swiglu_qdq", {"cpu": "out_of_bounds", "cuda": "crash"}, "_tiles.py",
         LOAD, LOAD.replace("row[:, None]", "row.to(tl.int32)[:, None]"),
     ),
     "grid rounded down loses the tail": (
@@ -25,7 +25,7 @@ FAULTS = {
         "pad_token_groups", "value", "_tiles.py", "other=0.0", "other=1.0",
     ),
     "vector load misaligned": (
-        "unpad_token_groups", "crash", "_tiles.py",
+        "unpad_token_groups", {"cpu": "out_of_bounds", "cuda": "crash"}, "_tiles.py",
         "    return tl.load(where, inside, other=0.0)",
         "    whole = ((row >= 0) & (row < rows))[:, None] & (col < (cols + 7) // 8 * 8)[None, :]\n"
         "    return tl.load(tl.multiple_of(where, [16, 16]), whole, other=0.0)",
@@ -111,7 +111,10 @@ FAULTS = {
     "bfloat16 rounding left out": (
         "swiglu_qdq", "value", "swiglu.py", "* u)).to(tl.bfloat16).to(tl.float32)", "* u))",
     ),
-    "segfault": ("dequantize_e4m3", "crash", "_tiles.py", STORE, STORE.replace("where", "where - 2**45")),
+    "segfault": (  # a pointer that was an integer belongs to no tensor, so nothing stops it
+        "dequantize_e4m3", "crash", "_tiles.py",
+        STORE, STORE.replace("where", "(where.to(tl.int64) - 2**45).to(where.dtype)"),
+    ),
 }  # fmt: skip
 
 
@@ -168,5 +171,6 @@ def test_the_run_carries_on_past_a_segfault_and_a_hang(gate, device):
         timeout=3 if device == "cpu" else 8,
     )
     found = {name: r.failure and (r.failure.kind, r.failure.dims) for name, r in results.items()}
-    assert found == {"segfault": ("crash", {"n": 3}), "hang": ("hang", {"n": 41}), "right": None}
+    stray = "out_of_bounds" if device == "cpu" else "crash"
+    assert found == {"segfault": (stray, {"n": 3}), "hang": ("hang", {"n": 41}), "right": None}
     assert results["right"].verdict == "pass"

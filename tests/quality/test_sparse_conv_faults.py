@@ -49,12 +49,14 @@ def test_the_kernel_itself_is_right(gate):
     assert gate(SOURCE, cases=60)["planted"].verdict == "pass"
 
 
+@pytest.mark.usefixtures("unexplained")
 @pytest.mark.parametrize("fault", FAULTS)
 def test_it_is_caught_and_shrunk_to_four_points(gate, fault):
     failure = gate(planted(*FAULTS[fault]))["planted"].failure
     assert failure.kind == "value" and failure.dims["points"] <= 4
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unshrunk")
 def test_a_single_wrong_row_in_100_000(gate):
     source = planted("    return", "    dx[99_999::100_000] *= 1.001\n    return")

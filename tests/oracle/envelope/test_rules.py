@@ -220,8 +220,15 @@ def graph_and_jax(function, arrays, gradients):
     return graph, run
 
 
-@pytest.mark.parametrize("dtype", [np.dtype("float32"), BF16], ids=str)
-@pytest.mark.parametrize("name", [*DIFFERENTIABLE, *STEPWISE])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [  # each compiles for seconds, so the quick tests take the dtypes in turn
+        pytest.param(name, dtype, marks=[pytest.mark.slow] * ((row + column) % 2))
+        for row, name in enumerate([*DIFFERENTIABLE, *STEPWISE])
+        for column, dtype in enumerate([np.dtype("float32"), BF16])
+    ],
+    ids=str,
+)
 def test_jitted_jax_lies_inside_the_envelope(name, dtype):
     function, gradients = {**DIFFERENTIABLE, **STEPWISE}[name], name in DIFFERENTIABLE
     graph, run = graph_and_jax(function, dict.fromkeys("xy", np.zeros((3, 5), dtype)), gradients)

@@ -33,7 +33,7 @@ def failures(tmp_path):
 def test_it_finds_what_the_gate_misses_and_the_gate_then_keeps_it(
     write, gate, cli, start, soon, tmp_path
 ):
-    path = write(SCALE + "subject(lambda x: x * (2 + (len(x) % 32 == 21)))")
+    path = write(SCALE + "subject(lambda x: x * (2 + (len(x) % 32 == 22)))")
     assert gate(path).wrong == {}
 
     campaign = start("-m", "oracle", "fuzz", path, "--time=10m", "--jobs=1", "--json=r.json")
@@ -41,7 +41,7 @@ def test_it_finds_what_the_gate_misses_and_the_gate_then_keeps_it(
     (found,) = soon(lambda: [x for x in failures(tmp_path) if x["shrink_seconds"] is not None])
     campaign.send_signal(signal.SIGINT)
     assert campaign.wait(60) == 1 and "1 distinct fault in" in campaign.stdout.read()
-    assert found["dims"] == {"n": 21} and not report(tmp_path)["complete"]
+    assert found["dims"] == {"n": 22} and not report(tmp_path)["complete"]
     assert list(tmp_path.glob(".oracle/*.safetensors")) == [tmp_path / found["case_file"]]
 
     # The corpus brings it back at once, after the one small case that every hunt begins with.
@@ -79,6 +79,7 @@ def wrong_then_stuck(x):
     assert read_case_file(tmp_path / found["case_file"]).header.dims == found["dims"]
 
 
+@pytest.mark.slow
 def test_jobs_have_seeds_of_their_own_and_a_lost_one_is_replaced(write, start, soon, tmp_path):
     write(
         SCALE

@@ -46,7 +46,7 @@ def hunt(write, monkeypatch, lasting_workers):
         def begin(text, entries=()):
             ((check,),) = find_ops([str(write(text))]).values()
             told = []
-            new = SubjectHunt(0, engine.trial(check), Corpus(entries), 0, told.append)
+            new = SubjectHunt(0, engine.trial(check), Corpus(entries), 0, told.append, False)
             new.told = told
             new.begin()
             return new
