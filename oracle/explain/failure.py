@@ -135,6 +135,7 @@ def _experiments(lab: Lab, found: Attempt, problem: Problem) -> Iterator[Iterato
         ordinary = [x for x in (lab.roomy(values={}), *others[:1]) if x and x.result]
         witnesses = [x for x in (lab.shrunk, given, found, *ordinary, *others) if x and x.result]
         witnesses = list(dict.fromkeys(witnesses))
+        yield inputs.varies(lab)
         yield errors.constant_factor(witnesses, problem.output)
         yield errors.truncated_output(witnesses, problem.output)
         yield precision.other_casts(witnesses)

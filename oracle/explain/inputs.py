@@ -26,6 +26,12 @@ def one_layout(lab: Lab) -> Iterator[Hint]:
         yield Hint(f"passes with {names} contiguous: look at strides and alignment", "one_layout")
 
 
+def varies(lab: Lab) -> Iterator[Hint]:
+    """In a small case of a coarse type, two runs may agree by chance."""
+    if any(x.problem and x.problem.kind == "nondeterministic" for x in lab.attempts):
+        yield Hint("on a case near this one, its result varies from run to run", "varies")
+
+
 def some_values(lab: Lab) -> Iterator[Hint]:
     if lab.recipe and lab.recipe.values and lab.fails(values={}) is False:
         roomy = lab.roomy(values={})
