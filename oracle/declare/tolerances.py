@@ -144,7 +144,8 @@ def parse_entry(fields: object, place: str) -> Entry:
     try:  # not strictly, since YAML reads 1e-3 as text
         return msgspec.convert({**fields, **overrides}, Entry, strict=False)
     except msgspec.ValidationError as error:
-        what, _, key = str(error).removesuffix("`").partition(" - at `$")
+        what, _, key = str(error).partition(" - at `$")
+        key = key.removesuffix("`")
         given = f", not {fields[key[1:]]!r}" if key[1:] in fields and "got" not in what else ""
         raise OracleError(f"{place}{key}: {what}{given}") from None
 

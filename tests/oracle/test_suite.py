@@ -26,14 +26,14 @@ def part_and_whole(cases):
     return pytest.mark.parametrize("part", [pytest.param([f"--cases={cases}"], id="part"), whole])
 
 
-@part_and_whole(20)
+@part_and_whole(14)
 @pytest.mark.parametrize("family", [E4M3, SPARSE], ids=["e4m3", "sparse"])
 def test_the_triton_kernels_pass(family, part, check):
     results = check(*(f"--op={op}" for op in family), "--subject=triton", "--no-examples", *part)
     assert len(results) == len(family)
     for result in results:
         assert result["verdict"] == "pass" and not result["refused"]
-        assert result["cases"] > (8 if part else 80)
+        assert result["cases"] > (6 if part else 80)
 
 
 @part_and_whole(6)

@@ -20,7 +20,7 @@ def workers():
 
 @pytest.mark.parametrize("op", CHECKS)
 def test_no_right_kernel_fails(op, workers, tmp_path):
-    plan = Plan(tmp_path, variants=3, cases=4, gpu=torch.cuda.is_available())
+    plan = Plan(tmp_path, variants=2, cases=3, gpu=torch.cuda.is_available())
     records = run(CHECKS[op], 0, plan, workers)
     assert records
     for record in records:

@@ -19,6 +19,7 @@ _steps = 0
 _launched_at = 0  # the steps before this launch
 _started_at = 0  # and before this program
 _programs = 0  # in this launch
+_entered: set[object] = set()  # this program's `for` loops
 
 
 def begin(limit: int | None) -> None:
@@ -38,13 +39,19 @@ def step() -> None:
         raise Stop("long_loop", TOO_MUCH)
 
 
-def turns(counts: range) -> Iterator[int]:
-    """Give up early on a loop whose first turns show that it will end, but far too late."""
-    start = _steps
+def turns(counts: range, place: object) -> Iterator[int]:
+    """Give up early on a loop whose first turns show that it will end, but far too late.
+
+    Its turns are progress, unless it has been entered before, as from a loop that may never end.
+    """
+    start, is_progress = _steps, place not in _entered and len(counts) < ENDLESS
+    _entered.add(place)
     for done, count in enumerate(counts):
         expected = (_steps - start) * len(counts) // max(done, 1)
         if _limit is not None and expected > LONGEST_LOOP * _limit and len(counts) < ENDLESS:
             raise Stop("over_budget", TOO_MUCH)
+        if is_progress:
+            on_progress()
         yield count
 
 
@@ -57,6 +64,7 @@ def start_program(index: int) -> None:
     """Give up early on a launch whose first programs show that it cannot finish in time."""
     global _started_at
     _started_at = _steps
+    _entered.clear()
     step()
     expected = _launched_at + (_steps - _launched_at) * _programs // max(index, 1)
     if _limit is not None and expected > _limit:

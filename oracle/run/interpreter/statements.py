@@ -1,5 +1,6 @@
 """What Python's statements and built-in functions mean in a compiled kernel."""
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any
@@ -89,7 +90,8 @@ def loop(arg1: Any, arg2: Any = None, step: Any = None, *hints: Any, **named: An
         raise unsupported("a loop whose step is neither positive nor a constant")
     kind = reduce(_semantic.integer_promote_impl, types)
     storage = interpreter._get_np_dtype(kind)
-    for count in budget.turns(range(*map(_number, bounds))):
+    caller = sys._getframe(1)
+    for count in budget.turns(range(*map(_number, bounds)), (caller.f_code, caller.f_lineno)):
         yield tl.tensor(TensorHandle(np.array([count], storage), kind), kind)
 
 

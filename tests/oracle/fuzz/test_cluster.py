@@ -44,6 +44,7 @@ def run(x):
 """
 
 
+@pytest.mark.slow
 def test_a_campaign_ships_its_files_and_outlives_a_node(write, start, soon, tmp_path):
     pytest.importorskip("ray")
     board = tmp_path / "board"

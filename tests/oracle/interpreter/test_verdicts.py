@@ -144,3 +144,37 @@ def test_a_wrapper_that_asks_for_cuda_is_run_or_excused(write, cli):
     lines = cli("check", "checks.py", "--cases", 40, CUDA_VISIBLE_DEVICES="").stdout
     for start in "PASS double / asserts", "FAIL double / falls_back", "NOT_RUN double / moves":
         assert start in lines
+
+
+def test_a_slow_loop_that_must_end_is_no_hang(gate, unshrunk, monkeypatch):
+    monkeypatch.setattr("oracle.run.client.MOST_TIMEOUTS", 10**6)
+    found = gate(
+        """
+        import time, torch, triton, triton.language as tl
+
+        @op(inputs={"x": Array("1")})
+        def same(x):
+            return x
+
+        @triton.constexpr_function
+        def pause():
+            time.sleep(0.1)
+
+        @triton.jit
+        def kernel(x, y, ENDS: tl.constexpr):
+            for _ in range(12):
+                pause()
+            while not ENDS:
+                for _ in range(2):
+                    pause()
+            tl.store(y, tl.load(x))
+
+        for name, ends in ("slow", True), ("endless", False):
+            same.subject(framework="torch", device="cpu", name=name, out=["y"])(
+                lambda x, y, ends=ends: kernel[(1,)](x, y, ends)
+            )
+        """,
+        cases=1,
+        timeout=3,
+    )
+    assert found.wrong == {"endless": "hang"}
