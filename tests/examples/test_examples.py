@@ -47,6 +47,7 @@ def test_a_real_models_activations_pass(python, cli):
     assert run.returncode == 0 and "PASS swiglu_qdq / triton" in run.stdout
 
 
+@pytest.mark.slow
 def test_the_cymbal_is_rendered_to_a_sound_and_a_picture(python, tmp_path):
     run = python(ROOT / "examples/render_cymbal.py", "--seconds=0.1", "--backend=jax")
     assert run.returncode == 0, run.stderr

@@ -223,6 +223,7 @@ def assert_jit_changes_nothing(function, *arrays, **scalars):
 @pytest.mark.parametrize(
     "dtype", [BF16, *(pytest.param(x, marks=pytest.mark.slow) for x in (np.float32, np.float16))]
 )
+@pytest.mark.slow
 def test_jit_changes_nothing(dtype):
     x, ends = hard_values(dtype, 0), jnp.array([0, 77, 2048])
     assert_jit_changes_nothing(e4m3.swiglu_qdq, x, hard_values(dtype, 1), jnp.linspace(-1, 2, 2048))
