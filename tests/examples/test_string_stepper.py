@@ -18,6 +18,7 @@ def clock_stands_still(ring, clock, force, steps):
 """
 
 
+@pytest.mark.slow
 def test_the_string_passes_and_its_faults_fail(gate, unshrunk, tmp_path, monkeypatch):
     monkeypatch.setattr(steps, "SEARCH_SECONDS", 0)
     shutil.copy(EXAMPLES / "tolerances.yaml", tmp_path)

@@ -199,6 +199,7 @@ def test_bad_arguments_get_a_clear_error(batch, function, change, message):
         function(**{"logits": logits, "objective": OBJECTIVE, **inputs} | change(logits))
 
 
+@pytest.mark.slow
 def test_they_compile_for_hopper_with_vector_loads(python):
     run = python(Path(__file__).with_name("compile_grpo.py"))
     assert run.returncode == 0, run.stderr

@@ -88,7 +88,14 @@ def skips_a_term(a, b):
 """
 
 
-@pytest.mark.parametrize("op", ["rms_norm", "layer_norm", "softmax", "matmul"])
+@pytest.mark.parametrize(
+    "op",
+    [
+        "layer_norm",
+        "matmul",
+        *(pytest.param(x, marks=pytest.mark.slow) for x in ("rms_norm", "softmax")),
+    ],
+)
 def test_right_ones_pass_and_wrong_ones_fail(gate, lasting_workers, op):
     for name, result in gate(SOURCE, ops=[op]).items():
         wanted = "fail" if name.startswith("wrong") else "pass"

@@ -220,9 +220,7 @@ def assert_jit_changes_nothing(function, *arrays, **scalars):
         assert_same_bits(*pair)
 
 
-@pytest.mark.parametrize(
-    "dtype", [BF16, *(pytest.param(x, marks=pytest.mark.slow) for x in (np.float32, np.float16))]
-)
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, BF16])
 @pytest.mark.slow
 def test_jit_changes_nothing(dtype):
     x, ends = hard_values(dtype, 0), jnp.array([0, 77, 2048])
