@@ -1,6 +1,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 from oracle.explain import steps
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
