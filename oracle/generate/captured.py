@@ -16,6 +16,7 @@ from oracle.errors import OracleError
 
 from .case import Case
 from .casefile import CaseFile
+from .fill import with_cotangents
 from .graphs import graph_of
 from .masks import used_slots
 
@@ -56,12 +57,10 @@ def cases_in(op: Op, file: CaseFile) -> list[Case]:
 
 def _require_cotangents(op: Op, case: Case) -> None:
     """A misspelt one would silently give way to a random one."""
-    wanted = graph_of(op, op.grad, case).cotangents if case.cotangents else {}
-    require_known("output in a cotangent's name:", case.cotangents, wanted)
-    for name, given in case.cotangents.items():
-        shape, dtype = wanted[name]
-        if (given.shape, given.dtype) != (shape, dtype):
-            raise OracleError(f"the cotangent of {name} must be {dtype}{list(shape)}")
+    if case.cotangents:
+        graph = graph_of(op, op.grad, case)
+        require_known("output in a cotangent's name:", case.cotangents, graph.cotangents)
+        with_cotangents(graph, case)  # which refuses a wrong shape or dtype
 
 
 def _given_scalars(op: Op, file: CaseFile) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 """What users stored in version 1 of each format must open in every later release."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+import pytest
 
+from oracle import OracleError
 from oracle.generate.casefile import read_case_file
 from oracle.judge.verdict import Result
 
@@ -34,3 +37,6 @@ def test_a_case_file_fails_as_it_did(gate, lasting_workers):
     failure = found["in_memory_order"].failure
     for key in "dims", "arrays", "scalars", "layouts":
         assert getattr(failure, key) == stored[key]
+    short = replace(file, cotangents={"out": file.cotangents["out"][:1]})
+    with pytest.raises(OracleError, match=r"safetensors does not fit scale: the cotangent of out"):
+        gate(STORED / "checks.py", files=[short])
