@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .declare.calls import signature_of
+from .declare.calls import defaults_of, signature_of
 from .declare.results import match_result
 from .declare.tolerances import Entry, Policy, parse_entry
 from .dtypes import DTYPES, dtype_name, stands_for
+from .envelope.graph import Graph
+from .envelope.scalars import allow_rounded_scalars
 from .envelope.tracing import trace
 from .errors import Mismatch, OracleError
 from .judge.compare import first_miss
@@ -50,12 +52,7 @@ def assert_matches(
         if isinstance(getattr(value, "shape", None), tuple) and hasattr(value, "dtype")
     }
 
-    def call(traced: dict[str, Any]) -> Any:
-        values = given | traced
-        return reference(*list(values.values())[: len(inputs)], **{n: values[n] for n in options})
-
-    types = {name: (array.shape, array.dtype) for name, array in arrays.items()}
-    graph = trace(call, types, unroll=not policy.has_signals)
+    graph = _graph(reference, given, len(inputs), arrays, unroll=not policy.has_signals)
     policy.entry.require_names(policy.place, "outputs", graph.outputs)
     try:
         outputs = match_result(actual, list(graph.outputs))
@@ -83,6 +80,29 @@ def assert_matches(
         if (hypothesis := sys.modules.get("hypothesis")) and hypothesis.currently_in_test_context():
             hypothesis.reject()
         raise Mismatch(f"inconclusive: {evidence.reason}")
+
+
+def _graph(
+    reference: Callable[..., Any],
+    given: dict[str, Any],
+    count: int,
+    arrays: Mapping[str, np.ndarray],
+    unroll: bool,
+) -> Graph:
+    """The first `count` of the arguments are passed in order, and the rest by name."""
+    types = {name: (array.shape, array.dtype) for name, array in arrays.items()}
+
+    def traced(moved: dict[str, float]) -> Graph:
+        def call(tracers: dict[str, Any]) -> Any:
+            values = list((given | moved | tracers).items())
+            return reference(*(x for _, x in values[:count]), **dict(values[count:]))
+
+        return trace(call, types, unroll=unroll)
+
+    graph, signature = traced({}), signature_of(reference)
+    defaults = defaults_of(signature, list(signature.parameters)[:count])
+    allow_rounded_scalars(graph, defaults | given, traced)
+    return graph
 
 
 def _to_numpy(value: Any) -> np.ndarray:

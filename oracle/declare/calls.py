@@ -19,6 +19,15 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(lambda *args, **kwargs: None)
 
 
+def defaults_of(signature: inspect.Signature, given: Collection[str]) -> dict[str, Any]:
+    """Of the other parameters that can be passed by name."""
+    return {
+        name: p.default
+        for name, p in signature.parameters.items()
+        if name not in given and p.default is not p.empty and p.kind is not p.POSITIONAL_ONLY
+    }
+
+
 class Caller:
     """Passes inputs by name where a function has all their names, and otherwise in order."""
 
@@ -47,6 +56,10 @@ class Caller:
     def takes(self, keyword: str) -> bool:
         parameters = self.signature.parameters
         return keyword in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        return defaults_of(self.signature, self.names if self.by_name else self.renamed)
 
     @property
     def renamed(self) -> dict[str, str]:

@@ -1,15 +1,13 @@
 """An op's reference, traced at a case's shapes."""
 
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from oracle.declare.op import Op
 from oracle.declare.validate import about
 from oracle.envelope.graph import ArrayType, Graph
-from oracle.envelope.scalars import mark_sensitive_constants, nudge
+from oracle.envelope.scalars import allow_rounded_scalars
 from oracle.envelope.tracing import trace
-from oracle.errors import DeclarationError
 
 from .case import Case
 
@@ -42,9 +40,11 @@ def _trace(
 ) -> Graph:
     scalars = {name: value for name, _, value in spelt_scalars}
 
-    def traced(values: dict[str, Any]) -> Graph:
+    def traced(moved: dict[str, float]) -> Graph:
+        values = {name: moved.get(name, x) for name, x in scalars.items()}
+        keywords = {name: x for name, x in moved.items() if name not in scalars}
         return trace(
-            lambda arrays: op.reference(arrays | values),
+            lambda arrays: op.reference(arrays | values, **keywords),
             dict(types),
             grad,
             _loops.get(op, True),
@@ -52,13 +52,11 @@ def _trace(
         )
 
     with about(op.name):
-        graph = traced(scalars)
+        graph = traced({})
     _loops.setdefault(op, graph.has_loops)
-    nudged = {name: nudge(value) for name, value in scalars.items()}
     choices = op, grad, tuple(x for x in spelt_scalars if x[0] in op.choices)
-    if nudged != scalars and choices not in _steady:
-        with suppress(DeclarationError):  # the reference takes only the values declared
-            if mark_sensitive_constants(graph, traced(nudged)):
-                return graph
+    if choices not in _steady and not allow_rounded_scalars(
+        graph, op.reference.defaults | scalars, traced
+    ):
         _steady.add(choices)
     return graph

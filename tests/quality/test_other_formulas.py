@@ -112,20 +112,37 @@ def test_it_stays_inside(road, dtype):
             assert admits(bounds, got.detach().float().numpy().astype(own)).all(), (family, name)
 
 
-def test_a_scalar_may_be_rounded_before_it_cancels(gate):
+@pytest.mark.parametrize(
+    ("scalar", "parameters"),
+    [('"beta": OneOf(0.999)', "x, beta"), ("", "x, beta=0.999"), ("", "x, *, beta=0.999")],
+)
+def test_a_scalar_may_be_rounded_before_it_cancels(gate, scalar, parameters, unshrunk):
     results = gate(
-        """
-        @op(inputs={"x": Array("n"), "beta": OneOf(0.999)})
-        def decay(x, beta):
+        f"""
+        @op(inputs={{"x": Array("n"), {scalar}}})
+        def decay({parameters}):
             return (1 - beta) * x
 
         subject = lambda name: decay.subject(framework="numpy", name=name)
-        subject("in float32")(lambda x, beta: (1 - np.float32(beta)) * x)
-        subject("wrong")(lambda x, beta: 0.001001 * x)
+        subject("in float32")(lambda x, beta=0.999: (1 - np.float32(beta)) * x)
+        subject("wrong")(lambda x, beta=0.999: 0.001001 * x)
         """,
         cases=4,
     )
     assert [result.verdict for result in results.values()] == ["pass", "fail"]
+
+
+@pytest.mark.parametrize(("inputs", "options"), [((), {}), ((0.95,), {}), ((), {"beta": 0.95})])
+def test_so_may_one_of_assert_matches(inputs, options):
+    """torch's fused AdamW on an H100 makes this of a gradient of 2."""
+    grad, square = np.float32([2]), np.float32([0.200000048])
+
+    def decayed(grad, beta=0.95):
+        return (1 - beta) * grad * grad
+
+    assert_matches(square, decayed, grad, *inputs, **options)
+    with pytest.raises(AssertionError, match="outside the envelope"):
+        assert_matches(square * np.float32(1.00001), decayed, grad, *inputs, **options)
 
 
 def test_a_step_of_bfloat16_and_heavy_cancellation_are_no_faults():
