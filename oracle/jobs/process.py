@@ -11,7 +11,7 @@ import jax
 
 from oracle.engine import Engine
 from oracle.errors import OracleError
-from oracle.run.child import SEARCH_PATH, Child
+from oracle.run.child import SEARCH_PATH, Child, spawned
 
 from .setup import Setup, Task
 
@@ -48,7 +48,7 @@ class LocalJob:
             return
         try:
             if self._child is None:
-                self._child = Child(__name__, self._variables, self._folder, self._search_path)
+                self._child = spawned(__name__, self._variables, self._folder, self._search_path)
                 self._child.connection.send(self._setup)
             connection = self._child.connection
             connection.send(task)

@@ -12,10 +12,11 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Protocol
 
 from oracle import machine
 
@@ -38,39 +39,51 @@ _PR_SET_PDEATHSIG = 1
 _SIGNALS = {number.value: number.name for number in signal.Signals}
 
 
+class Process(Protocol):
+    """What a `Child` needs of `subprocess.Popen`. It leads a process group of its own."""
+
+    @property
+    def pid(self) -> int: ...
+
+    def wait(self, timeout: float | None = None) -> int: ...
+
+
+def spawned(
+    module: str,
+    variables: Mapping[str, str],
+    folder: Path | None = None,
+    search_path: Sequence[str] = SEARCH_PATH,
+    under: Sequence[str] = (),
+) -> "Child":
+    """A new Python, which runs the module's `main(connection)`. `under` starts Python in turn."""
+    python = *under, sys.executable, "-u", "-P", "-X", "faulthandler"
+    arguments = "-c", _START.format(module=module), json.dumps(list(search_path))
+    return Child(
+        lambda theirs, log: subprocess.Popen(
+            [*python, *arguments, str(theirs)],
+            cwd=folder,
+            env={**os.environ, **variables},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[theirs],
+            start_new_session=True,  # Ctrl-C is the parent's to answer
+        )
+    )
+
+
 class Child:
-    """It runs a module's `main(connection)`, for as long as the thread that starts it lasts.
+    """It lasts as long as the thread that starts it. `start` gets its socket and its log."""
 
-    `under` is a command that starts Python in turn.
-    """
-
-    def __init__(
-        self,
-        module: str,
-        variables: Mapping[str, str],
-        folder: Path | None = None,
-        search_path: Sequence[str] = SEARCH_PATH,
-        under: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, start: Callable[[int, int], Process]) -> None:
         ours, theirs = socket.socketpair()
         self.connection = Connection(ours.detach())
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the process
         fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # or truncating would leave a hole
         self._is_killed = False
         self._killed_for: str | None = None
-        python = *under, sys.executable, "-u", "-P", "-X", "faulthandler"
-        arguments = json.dumps(list(search_path)), str(theirs.fileno())
         with theirs:
-            self._process = subprocess.Popen(
-                [*python, "-c", _START.format(module=module), *arguments],
-                cwd=folder,
-                env={**os.environ, **variables},
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is the parent's to answer
-            )
+            self.process = start(theirs.fileno(), self._log.fileno())
 
     def answers_within(self, seconds: float) -> bool:
         """Meanwhile it may fill neither the disk with its printing, nor the memory."""
@@ -78,7 +91,7 @@ class Child:
         while not self.connection.poll(min(_LOOK_SECONDS, seconds)):
             if os.fstat(self._log.fileno()).st_size > MOST_LOGGED:
                 self.forget_printed()
-            if (held := machine.memory_of(self._process.pid)) > MOST_MEMORY * machine.memory():
+            if (held := machine.memory_of(self.process.pid)) > MOST_MEMORY * machine.memory():
                 self._killed_for = f"took {held / 2**30:.1f} GiB, most of the memory"
                 self.kill()
             elif time.monotonic() > deadline:
@@ -90,9 +103,9 @@ class Child:
 
     def last_words(self) -> tuple[str, list[str]]:
         """Once it has hung up: how it ended, and the last lines that it printed."""
+        status = None
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(GRACE_SECONDS)
-        status = self._process.returncode
+            status = self.process.wait(GRACE_SECONDS)
         if self._killed_for:
             how = f"was stopped when it {self._killed_for}"
         elif status is None:
@@ -108,9 +121,9 @@ class Child:
         """With the programs that it started. Any thread may call this."""
         if not self._is_killed:  # or its number may be another's by now
             with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+                os.killpg(self.process.pid, signal.SIGKILL)
             self._is_killed = True
-        self._process.wait()
+        self.process.wait()
 
     def close(self) -> None:
         self.kill()
@@ -118,10 +131,15 @@ class Child:
         self._log.close()
 
 
+def die_with_parent() -> None:
+    """Even in the middle of a hung kernel."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def join_parent() -> Connection:
     """The child's first step."""
-    if sys.platform == "linux":  # die with the parent, even in the middle of a hung kernel
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     with suppress(OSError):  # if memory runs out, the system ends a child and not its parent
         Path("/proc/self/oom_score_adj").write_text("1000")
     descriptor = int(sys.argv[2])

@@ -1,6 +1,7 @@
 """The parent's handle on a worker process, which it replaces after a crash or a hang."""
 
 import os
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,9 +11,10 @@ from typing import Any
 from oracle.errors import OracleError, is_users
 
 from . import sanitizer
-from .child import SEARCH_PATH, Child
+from .child import SEARCH_PATH, Child, spawned
 from .messages import Job, Open, Outcome, Problem, Ready, Tuned, Working
 from .origin import Origin
+from .template import forked
 
 START_SECONDS = 300
 MOST_TIMEOUTS = 30  # that a case may last while the interpreter keeps finishing programs
@@ -84,8 +86,11 @@ class Worker:
         waiting = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
         own = self._origin.environment if self._origin else {}
         variables = {**waiting, **own, **(sanitizer.VARIABLES if self.is_sanitized else {})}
-        under = sanitizer.command() if self.is_sanitized else []
-        self._child = Child("oracle.run.start", variables, None, self._search_path, under)
+        if self._origin or self.is_sanitized or sys.platform != "linux":
+            under = sanitizer.command() if self.is_sanitized else []
+            self._child = spawned("oracle.run.start", variables, None, self._search_path, under)
+        else:
+            self._child = forked(self._framework, variables, self._search_path)
         self._send((self._framework, self._device, self._origin))
 
     def _send(self, message: object) -> None:

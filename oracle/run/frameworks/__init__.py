@@ -8,13 +8,18 @@ from oracle.errors import extra
 from ..messages import Stop
 from .base import Framework
 
-__all__ = ["Framework", "start"]
+__all__ = ["Framework", "keep_jax_off_the_accelerator", "start"]
+
+
+def keep_jax_off_the_accelerator(name: str) -> None:
+    """The check file imports JAX, whichever framework its subject uses."""
+    if name != "jax":
+        os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 def start(name: str, device: str | None) -> Framework:
     """The framework on the given device, or on its best one."""
-    if name != "jax":  # the check file imports JAX, which must leave the accelerator alone
-        os.environ["JAX_PLATFORMS"] = "cpu"
+    keep_jax_off_the_accelerator(name)
     try:
         module = import_module(f".{name}_arrays", __name__)
     except ImportError as error:

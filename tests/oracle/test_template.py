@@ -1,0 +1,60 @@
+"""A forked worker must be as good as a new Python."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from oracle.run.client import Worker
+from oracle.run.messages import Open, Ready
+
+SOURCE = """
+import os, pathlib
+
+marks = vars(jax).setdefault("marks", [])
+marks.append(os.environ.get("MARK"))
+pathlib.Path(__file__).with_name("seen").write_text(repr((os.getppid(), os.getcwd(), marks)))
+double = op(inputs={"x": Array("n")}, name="double")(lambda x: 2 * x)
+double.subject(framework="numpy", name="sum")(lambda x: x + x)
+"""
+
+
+@pytest.fixture
+def visit(write):
+    """What a new worker sees: its parent, its folder, and the marks of all who loaded the file."""
+    path = write(SOURCE)
+
+    def run(**options):
+        worker = Worker("numpy", None, **options)
+        try:
+            assert isinstance(worker.open(Open(str(path), "double", "sum")), Ready)
+        finally:
+            worker.stop()
+        return eval(path.with_name("seen").read_text())
+
+    return run
+
+
+def test_it_remembers_nothing_and_follows_the_environment(visit, monkeypatch, tmp_path):
+    first, second = visit(), visit()
+    assert first == second == (first[0], str(Path.cwd()), [None]) and first[0] != os.getpid()
+    monkeypatch.setenv("MARK", "new")
+    monkeypatch.chdir(tmp_path)
+    assert visit()[1:] == (str(tmp_path), ["new"])
+
+
+def test_a_template_that_has_died_is_replaced(visit):
+    with ThreadPoolExecutor(1) as pool:
+        with_its_thread = pool.submit(visit).result()[0]
+    os.kill(killed := visit()[0], signal.SIGKILL)
+    os.waitid(os.P_PID, killed, os.WEXITED | os.WNOWAIT)
+    assert len({with_its_thread, killed, visit()[0]}) == 3
+
+
+def test_nothing_is_forked_once_an_import_has_opened_a_device(visit, write, monkeypatch):
+    site = write("device = open('/dev/zero')", "site/sitecustomize.txt")
+    site.rename(site.with_suffix(".py"))
+    monkeypatch.setenv("PYTHONPATH", str(site.parent), prepend=os.pathsep)
+    assert [visit()[::2], visit()[::2]] == [(os.getpid(), [None])] * 2
