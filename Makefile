@@ -30,7 +30,7 @@ chromium:
 	touch $@
 
 check: setup
-	$(BIN)/oracle check --jobs 2
+	$(BIN)/oracle check
 
 # The tests keep both cores busy already, and a library's idle threads would only spin.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal

@@ -19,9 +19,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from pathlib import Path
 
-import jax
-
-from oracle.declare.targets import Check, find_ops
+from oracle.declare.targets import Check
 from oracle.declare.tolerance_file import policy_for
 from oracle.engine.sweep import MOST_ELEMENTS, MOST_STEPS
 from oracle.errors import OracleError, TooLarge
@@ -38,7 +36,8 @@ from oracle.run.client import Worker
 from oracle.run.messages import Open, Problem
 from oracle.trial import Trial
 
-KERNELS = Path(__file__).with_name("right_kernels")
+from .checks import KERNELS, checks_by_op
+
 MOST_SAVED = 4  # alarms, for each subject and seed
 
 
@@ -72,11 +71,6 @@ class Tally:
             "unproven": self.evidence.unproven,
             "alarms": self.alarms,
         }
-
-
-def checks_by_op(target: Path = KERNELS) -> dict[str, list[Check]]:
-    jax.config.update("jax_platforms", "cpu")
-    return {op.name: checks for op, checks in find_ops([str(target)]).items()}
 
 
 def run(checks: list[Check], seed: int, plan: Plan, workers: dict) -> list[dict]:

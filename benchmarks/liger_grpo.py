@@ -1,14 +1,13 @@
-"""Liger's two GRPO kernels as subjects. They are no part of the gate, so name this module:
+"""Liger's two GRPO kernels as subjects of the built-in ops.
 
-oracle check oracle.suite.grpo_liger --subject liger
+oracle check benchmarks/liger_grpo.py --subject liger
 """
 
 from importlib import import_module
 from typing import Any
 
 from oracle import Dim
-
-from .grpo import grpo_loss, split, token_logprob
+from oracle.suite.grpo import grpo_loss, split, token_logprob
 
 LIGER: dict[str, Any] = {
     "framework": "torch",

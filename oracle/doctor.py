@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .declare.subject import FRAMEWORKS
 from .errors import extra
+from .run import sanitizer
 from .run.client import Worker
 from .run.messages import Problem
 
@@ -44,6 +45,8 @@ def examine() -> Iterator[Finding]:
     else:
         where = f"on {torch.device}" if torch.accelerated else "in its interpreter, corrected"
         yield Finding("Triton kernels", True, f"triton {_version('triton')} {where}")
+    program = sanitizer.find()
+    yield Finding("--sanitize", bool(program), program or f"it {sanitizer.NEEDS}")
     if not any(
         not isinstance(answer, Problem) and answer.accelerated for answer in answers.values()
     ):

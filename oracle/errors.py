@@ -1,7 +1,6 @@
 """Every exception that the oracle raises, and the wording that they share."""
 
 import difflib
-import re
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -35,11 +34,14 @@ def extra(name: str) -> str:
     return f"the `{name}` extra: pip install 'kernel-oracle[{name}]'"
 
 
+def no_module(name: str) -> str:
+    mend = f"; it comes with {extra('triton')}" * (name == "triton")
+    return f"it needs the module {name}, which is not installed{mend}"
+
+
 def describe(error: BaseException) -> str:
     """An exception from a user's code, with the innermost line that is theirs."""
     text = str(error) if isinstance(error, OracleError) else f"{type(error).__name__}: {error}"
-    if re.match(r"TypeError: (op|Op\.subject)\(\) takes . positional", text):
-        text += '; write @oracle.op(inputs={...}), or @my_op.subject(framework="...")'
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users(f.filename)]
     return f"{short_path(frames[-1].filename)}:{frames[-1].lineno}: {text}" if frames else text
 

@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.false_alarms import checks_by_op
+from benchmarks.checks import checks_by_op
 from oracle.engine import Engine, Settings
-from oracle.judge.verdict import Failure
+from oracle.judge.failure import Failure
 
 from .planted import FAULTS, source
 

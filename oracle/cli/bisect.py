@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from oracle.errors import OracleError
 
-from .shared import Json, Ops, Out, Subjects, Timeout, Tolerances, command, find
+from .shared import Json, Ops, Out, Seed, Subjects, Timeout, Tolerances, command, find
 
 Target = Annotated[
     str | None,
@@ -36,7 +36,7 @@ def bisect(
     ] = 0.001,
     ops: Ops = None,
     subjects: Subjects = None,
-    seed: Annotated[int, Option(min=0, help="Another seed gives other cases.")] = 0,
+    seed: Seed = 0,
     cases: Annotated[
         int | None, Option(min=1, help="Cases to try at the bad end. By default, the whole sweep.")
     ] = None,

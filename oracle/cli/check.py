@@ -17,9 +17,7 @@ def check(
     ops: shared.Ops = None,
     subjects: shared.Subjects = None,
     seed: shared.Seed = 0,
-    cases: Annotated[
-        int | None, Option(min=1, help="Cases for each subject. By default, the whole sweep.")
-    ] = None,
+    cases: shared.Cases = None,
     timeout: shared.Timeout = 60,
     tolerances: shared.Tolerances = None,
     json: shared.Json = None,
@@ -38,9 +36,15 @@ def check(
     shard: Annotated[
         str | None, Option(metavar="I/N", help="Only part I of N, for one of several machines.")
     ] = None,
-    jobs: Annotated[int, Option(min=1, help="Subjects to judge at once, over all GPUs.")] = 1,
+    jobs: Annotated[
+        int | None,
+        Option(min=1, help="Subjects at once, over all GPUs. By default 1, except in a tour."),
+    ] = None,
 ) -> None:
     """Judge each subject against its reference.
+
+    With no target or filter, it tours the built-in suite, on every GPU or core. On a CPU the costly
+    subjects then get only some of their cases.
 
     Exit status: 0 passed; 1 a kernel is wrong; 2 the call, a declaration or a file is wrong;
     3 inconclusive, or nothing ran, or not all that --require names.
@@ -50,7 +54,7 @@ def check(
     reports = ReportFiles(seed, json, junit, markdown, html)
     with command(reports) as terminal:
         from oracle.declare.project import read_project
-        from oracle.declare.targets import part_of
+        from oracle.declare.targets import BUILT_IN, part_of, tour_cases
         from oracle.engine import Settings
         from oracle.engine.engine import concerned
         from oracle.engine.required import demands
@@ -71,6 +75,11 @@ def check(
             pictures=html is not None,
         )
         found = find(terminal, targets, ops, subjects)
+        if not (targets or settings.project.targets or ops or subjects or cases or files):
+            terminal.say(f"a tour; for every case on a CPU too: oracle check {BUILT_IN}")
+            settings = replace(settings, cpu_cases=tour_cases())
+        else:
+            jobs = jobs or 1
         checks = [check for own in found.values() for check in own]
         settings = replace(settings, demands=demands(require or (), checks))
         checks = part_of(concerned(checks, settings.files), shard or "1/1")

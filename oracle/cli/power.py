@@ -26,9 +26,9 @@ def power(
     with command() as terminal:
         from oracle.declare.project import read_project
         from oracle.engine import Settings
-        from oracle.judge.verdict import Power
+        from oracle.power.report import Power, power_lines
         from oracle.power.search import power_of
-        from oracle.report.json_file import write_power
+        from oracle.report.json_file import write_fields
 
         settings = Settings(seed=seed, cases=cases, tolerances=tolerances, project=read_project())
         found: list[Power] = []
@@ -37,7 +37,10 @@ def power(
             with terminal.progress() as progress:
                 for op in declared:
                     found.append(power_of(op, settings, progress))
-                    terminal.power(found[-1])
+                    first, *lines = power_lines(found[-1])
+                    terminal.say((op.name, "bold"), f"      {first}")
+                    for line in lines:
+                        terminal.say("  ", line)
         finally:
             if json:
-                write_power(json, found, seed, complete=sys.exception() is None)
+                write_fields(json, seed=seed, complete=sys.exception() is None, power=found)

@@ -30,6 +30,9 @@ Subjects = Annotated[
     list[str] | None, Option("--subject", metavar="NAME", help="Only this subject. Repeatable.")
 ]
 Seed = Annotated[int, Option(min=0, help="Another seed gives other cases.")]
+Cases = Annotated[
+    int | None, Option(min=1, help="Cases for each subject. By default, the whole sweep.")
+]
 Timeout = Annotated[float, Option(min=0.001, max=1e6, help="Seconds that a case may take.")]
 Tolerances = Annotated[Path | None, Option(help="A tolerances.yaml to use.")]
 Json = Annotated[Path | None, Option(help="Write the JSON report here.")]

@@ -4,8 +4,9 @@ import inspect
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import wraps
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from oracle.errors import DeclarationError, is_users
 
@@ -27,9 +28,27 @@ if TYPE_CHECKING:
 
 Function = Callable[..., Any]
 
+Declaring = TypeVar("Declaring", bound=Function)
+
 declared: list["Op"] = []
 
 
+def keywords_only(usage: str) -> Callable[[Declaring], Declaring]:
+    """Python's own message for a decorator without its brackets does not say what to write."""
+
+    def guard(function: Declaring) -> Declaring:
+        @wraps(function)
+        def guarded(*args: Any, **options: Any) -> Any:
+            if len(args) > function.__code__.co_argcount:
+                raise DeclarationError(f"{function.__name__} takes only keywords; write {usage}")
+            return function(*args, **options)
+
+        return cast(Declaring, guarded)
+
+    return guard
+
+
+@keywords_only("@oracle.op(inputs={...})")
 def op(
     *,
     inputs: Mapping[str, Input] | None = None,
@@ -141,6 +160,7 @@ class Op:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.reference.function(*args, **kwargs)
 
+    @keywords_only('@my_op.subject(framework="...")')
     def subject(
         self,
         *,

@@ -36,6 +36,10 @@ def is_built_in(op: Op) -> bool:
     return Path(op.file).resolve().is_relative_to(BUILT_IN_FOLDER.resolve())
 
 
+def tour_cases() -> dict[tuple[str, str], int]:
+    return importlib.import_module(f"{BUILT_IN}.tour").CPU_CASES
+
+
 def find_ops(targets: Sequence[str]) -> dict[Op, list[Check]]:
     found: dict[Op, list[Check]] = {}
     for source in (source for target in targets for source in sources_of(target)):

@@ -56,9 +56,11 @@ class Entry(Struct):
             spelt, self.dtypes = self.dtypes, {dtype_name(n): x for n, x in self.dtypes.items()}
             if len(self.dtypes) < len(spelt):
                 raise OracleError(f"a dtype is repeated among {', '.join(spelt)}; keep one")
-            self.compute = self.compute and _precision(self.compute, "bfloat16", "float16")
-            self.accumulate = self.accumulate and _precision(self.accumulate, "bfloat16", "float16")
-            if self.matmul and self.matmul.operands:
+            if self.compute is not None:
+                self.compute = _precision(self.compute, "bfloat16", "float16")
+            if self.accumulate is not None:
+                self.accumulate = _precision(self.accumulate, "bfloat16", "float16")
+            if self.matmul and self.matmul.operands is not None:
                 operands = _precision(self.matmul.operands, "tf32", "bfloat16", "float16")
                 self.matmul.operands = operands
         except OracleError as error:

@@ -1,8 +1,9 @@
 """Loading a subject in its worker, and what the report says of where it then ran."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 
-from oracle.errors import DeclarationError, extra, short_path
+from oracle.errors import DeclarationError, no_module, short_path
 from oracle.judge.verdict import Result
 from oracle.run.messages import Open, Problem, Ready
 from oracle.trial import Trial
@@ -23,9 +24,9 @@ def open_subject(trial: Trial, tally: Tally) -> Ready | None:
         raise DeclarationError(f"a worker cannot load {short_path(check.source)}: {answer.message}")
     framework = trial.worker.open(None)
     tally.framework = framework if isinstance(framework, Ready) else None
-    tally.result.reason = answer.message
-    if "triton" in check.subject.requires:  # whose extra brings torch as well
-        tally.result.reason = answer.message.replace(extra("torch"), extra("triton"))
+    # Its extra brings torch too, so it is the one to name when both are missing.
+    lacks_triton = "triton" in check.subject.requires and not find_spec("triton")
+    tally.result.reason = no_module("triton") if lacks_triton else answer.message
     return None
 
 

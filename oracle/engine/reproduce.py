@@ -10,7 +10,7 @@ from pathlib import Path
 from oracle.declare.targets import Check
 from oracle.errors import OracleError, short_path
 from oracle.files import write_atomically
-from oracle.judge.verdict import Failure
+from oracle.judge.failure import Failure
 
 from .settings import Settings
 

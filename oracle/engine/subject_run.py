@@ -13,7 +13,8 @@ from oracle.generate.casefile import CaseFile, encode_case
 from oracle.generate.fill import adapt, fill_inputs
 from oracle.generate.gate import RANDOM_CASES, Sweep, example_recipes
 from oracle.generate.repeat import make_case
-from oracle.judge.verdict import Failure, Result, mended
+from oracle.judge.failure import Failure, mended
+from oracle.judge.verdict import Result
 from oracle.run.messages import Problem, Ready
 from oracle.shrink import shrink
 from oracle.trial import Attempt, Trial
@@ -44,14 +45,10 @@ class SubjectRun:
         self._trial, self._settings = trial, settings
         self._tally = Tally.of(trial.check, settings.pictures)
         self._stored = list(self._stored_cases(files))
-        self._recipes, self._examples = [], []
+        self._recipes: list[Recipe] = []
+        self._examples: list[Recipe] = []
         if not settings.files:
-            whole, subject = Sweep(trial.domain, settings.seed), trial.check.subject
-            count = settings.cases or subject.gate_cases
-            if subject.xfail:  # a known fault that fewer cases miss is not mended
-                count = max(subject.gate_cases or len(whole) + RANDOM_CASES, settings.cases or 0)
-            self._recipes = whole.recipes(count)
-            self._tally.result.thinned = len(self._recipes) < len(whole)
+            self._choose(settings.cases)
             self._examples = example_recipes(trial.domain, settings.seed)
 
         samples = [case for _, case in self._stored[:1]] or [
@@ -80,6 +77,13 @@ class SubjectRun:
             result.verdict, result.failure = "fail", mended(result.xfail)
         result.seconds = round(time.monotonic() - start, 2)
         return result
+
+    def _choose(self, count: int | None) -> None:
+        whole, subject = Sweep(self._trial.domain, self._settings.seed), self._trial.check.subject
+        if subject.xfail:  # a known fault that fewer cases miss is not mended
+            count = max(subject.gate_cases or len(whole) + RANDOM_CASES, count or 0)
+        self._recipes = whole.recipes(count or subject.gate_cases)
+        self._tally.result.thinned = len(self._recipes) < len(whole)
 
     def _stored_cases(self, files: Iterable[CaseFile]) -> Iterator[tuple[Path, Case]]:
         trial, op = self._trial, self._trial.check.op
@@ -112,6 +116,9 @@ class SubjectRun:
             for recipe in self._examples:
                 tally.leave_out(recipe.dims, _NOT_HERE)
             self._examples = []
+        fewer = self._settings.cpu_cases.get((result.op, result.subject))
+        if fewer and not ready.accelerated:
+            self._choose(fewer)
         total = len(self._stored) + len(self._recipes) + len(self._examples)
         refusal = None  # a trusted function's first
         for done, (origin, attempt) in enumerate(self._attempts(), 1):

@@ -8,7 +8,7 @@ import numpy as np
 
 from oracle.declare.inputs import Scalar
 from oracle.generate.case import Recipe
-from oracle.judge.verdict import Failure
+from oracle.judge.failure import Failure
 from oracle.run.messages import Problem
 from oracle.trial import Attempt, Trial
 

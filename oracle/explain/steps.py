@@ -11,7 +11,7 @@ from oracle.generate.case import Case
 from oracle.generate.graphs import graph_of
 from oracle.judge.compare import first_miss
 from oracle.judge.expected import WrongChoice
-from oracle.judge.verdict import FirstWrong
+from oracle.judge.failure import FirstWrong
 from oracle.run.messages import Problem, Sample
 from oracle.trial import Attempt, Trial
 from oracle.trial.bits import differences

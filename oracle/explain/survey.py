@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from oracle.judge.verdict import Survey, WrongMap
+from oracle.judge.failure import Survey, WrongMap
 from oracle.trial import Attempt
 
 from .lab import Lab

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from oracle.engine.tally import Tally
 from oracle.generate.case import Recipe
-from oracle.judge.verdict import Failure
+from oracle.judge.failure import Failure
 
 from .corpus import Entry
 from .faults import Fault

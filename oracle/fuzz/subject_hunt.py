@@ -15,8 +15,8 @@ from oracle.generate.casefile import encode_case
 from oracle.generate.fill import fill_inputs
 from oracle.generate.gate import gate_recipes
 from oracle.generate.space import Space
+from oracle.judge.failure import Failure
 from oracle.judge.usage import envelope_used
-from oracle.judge.verdict import Failure
 from oracle.run.messages import Problem, Ready
 from oracle.trial import Attempt, Trial
 

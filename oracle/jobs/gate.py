@@ -10,17 +10,18 @@ from oracle.engine import Engine, Settings
 from oracle.engine.subject_run import Progress
 from oracle.judge.verdict import Result
 
-from .local import local_jobs
+from .local import local_jobs, usual_count
 from .process import Job
 from .setup import Setup, Tell
 from .together import together
 
 
 def run_in_jobs(
-    checks: Sequence[Check], settings: Settings, count: int, progress: Progress
+    checks: Sequence[Check], settings: Settings, count: int | None, progress: Progress
 ) -> Iterator[tuple[int, Result]]:
     """Each result, with the place of its check, as it is finished. One job is this process."""
-    if min(count, len(checks)) <= 1:
+    count = min(count or usual_count(checks), len(checks))
+    if count <= 1:
         with Engine(settings) as engine:
             yield from enumerate(engine.run(checks, progress))
         return
@@ -31,7 +32,7 @@ def run_in_jobs(
             while True:
                 yield from job.run(partial(_judge, waiting.popleft()))
 
-    jobs = local_jobs(Setup.of(checks, settings), checks, min(count, len(checks)))
+    jobs = local_jobs(Setup.of(checks, settings), checks, count)
     with closing(together(jobs, work)) as events:
         for done, (index, result) in enumerate(filter(None, events), 1):
             progress(checks[index], done, len(checks))

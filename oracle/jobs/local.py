@@ -13,10 +13,15 @@ from .setup import Setup
 JOB_BYTES = 2**31  # an engine and a worker that has loaded torch, with room for a large case
 
 
+def usual_count(checks: Sequence[Check]) -> int:
+    """One job for each GPU, if a subject can use one, and otherwise one for each core."""
+    gpus = _gpus() if wants_gpu(checks) else []
+    return len(gpus) or max(1, min(machine.cores(), machine.memory() // JOB_BYTES))
+
+
 def local_jobs(setup: Setup, checks: Sequence[Check], count: int | None) -> list[Job]:
-    """By default one for each GPU, if a subject can use one, and otherwise one for each core."""
     gpus, cores = _gpus() if wants_gpu(checks) else [], machine.cores()
-    count = count or len(gpus) or max(1, min(cores, machine.memory() // JOB_BYTES))
+    count = count or usual_count(checks)
     threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(max(1, cores // count)))}
     # A subject that names "cuda:1" needs to see them all.
     named = any(":" in (check.subject.device or "") for check in checks)

@@ -1,111 +1,12 @@
 """What a check found. These are also the records of the JSON report."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
+
+from .failure import Failure
 
 Verdict = Literal["pass", "fail", "inconclusive", "not_run"]
-
-WIDTH = 96  # of a line of inputs
-
-
-@dataclass(frozen=True)
-class FirstWrong:
-    """Where a stepper goes wrong. Steps count from 1."""
-
-    step: int
-    steps: int  # in the whole run
-    right_until: int  # the step before, unless no run could stop there or the search was cut short
-    fields: list[str]
-    later: list[str]  # the others that are wrong at the end
-
-    def __str__(self) -> str:
-        is_exact = self.right_until + 1 == self.step
-        when = (
-            f"step {self.step}"
-            if is_exact
-            else f"one of steps {self.right_until + 1} to {self.step}"
-        )
-        then = f"; then also {', '.join(self.later)}" * bool(self.later)
-        return f"first wrong after {when} of {self.steps}, in {', '.join(self.fields)}{then}"
-
-
-@dataclass(frozen=True)
-class WrongMap:
-    """An output as a matrix of cells. Each spans `steps` rows and columns."""
-
-    output: str
-    shape: list[int]
-    steps: list[int]
-    percent: list[list[int]]
-    dims: Mapping[str, int]
-
-
-@dataclass(frozen=True)
-class Survey:
-    """Whether it fails: the first dimension's sizes run along each row. None was not run."""
-
-    sizes: dict[str, list[int]]
-    fails: list[list[bool | None]]
-
-
-@dataclass(frozen=True)
-class Failure:
-    kind: str
-    message: str
-    output: str | None
-    dims: dict[str, int]
-    arrays: dict[str, str]  # such as "float32[1, 3]"
-    scalars: dict[str, Any]
-    layouts: dict[str, str]
-    hints: list[str]
-    shrink_seconds: float | None
-    case_file: str | None = None
-    command: str | None = None
-    params: dict[str, Any] = field(default_factory=dict)
-    configs: dict[str, str] = field(default_factory=dict)  # by autotuned kernel
-    values: dict[str, str] = field(default_factory=dict)  # of the 0-d arrays
-    cuts: list[int] = field(default_factory=list)  # the steps after which a stepper was resumed
-    first_wrong: FirstWrong | None = None
-    causes: list[str] = field(default_factory=list)  # that experiments found, by name
-    maps: list[WrongMap] = field(default_factory=list)
-    survey: Survey | None = None
-
-    def lines(self) -> Iterator[str]:
-        yield from _wrapped(self._inputs())
-        if self.params:
-            yield "with params " + ", ".join(f"{n}={value}" for n, value in self.params.items())
-        for kernel, config in self.configs.items():
-            yield f"with {kernel}'s config {config}"
-        kind = "" if self.kind == "value" else f"{self.kind.replace('_', ' ')}: "
-        yield kind + self.message
-        if self.first_wrong:
-            yield str(self.first_wrong)
-        yield from self.hints
-        if self.command:
-            yield f"again: {self.command}"
-
-    def _inputs(self) -> list[str]:
-        layouts = dict(self.layouts)
-        shown = {n: text for n, text in self.arrays.items() if n not in self.values}
-        arrays = [f"{name} {text} {layouts.pop(name, '')}".strip() for name, text in shown.items()]
-        arrays += [f"{name} {layout}" for name, layout in layouts.items()]  # buffers, cotangents
-        return arrays + [f"{name}={x}" for name, x in (self.values | self.scalars).items()]
-
-
-def _wrapped(items: Sequence[str]) -> list[str]:
-    lines: list[str] = []
-    for item in items:
-        if lines and len(joined := f"{lines[-1]}   {item}") <= WIDTH:
-            lines[-1] = joined
-        else:
-            lines.append(item)
-    return lines
-
-
-def mended(xfail: str) -> Failure:
-    message = f"every case passes, so remove its xfail: {xfail}"
-    return Failure("mended", message, None, {}, {}, {}, {}, [], None)
 
 
 @dataclass(frozen=True)
@@ -164,26 +65,6 @@ class Result:
         """The verdict, but "xfail" for a known fault."""
         is_known = self.xfail and self.failure and self.failure.kind != "mended"
         return "xfail" if is_known else self.verdict
-
-
-@dataclass(frozen=True)
-class Missed:
-    """A fault planted in a reference that no case caught. It `changed` an output in so many."""
-
-    source: str
-    code: str
-    kind: str
-    step: str
-    changed: int
-
-
-@dataclass(frozen=True)
-class Power:
-    op: str
-    cases: int = 0
-    planted: int = 0
-    missed: list[Missed] = field(default_factory=list)
-    reason: str | None = None  # why none was planted
 
 
 def exit_status(results: Sequence[Result]) -> int:

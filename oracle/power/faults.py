@@ -95,12 +95,13 @@ def _without_one_term(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _clamped(node: Node) -> int | None:
-    """The operand that is held to a constant."""
+    """The operand that is held to a constant. A reduction's `initial=-inf` holds nothing."""
     if node.primitive == "clamp":
         return 1
     through = {*OF_ONE_OPERAND, "convert_element_type"}
-    varies = [x.origin(through).primitive != "constant" for x in node.operands]
-    return varies.index(True) if sum(varies) == 1 else None
+    origins = [x.origin(through) for x in node.operands]
+    holds = [x.primitive == "constant" and np.isfinite(x.params["value"]).any() for x in origins]
+    return holds.index(False) if sum(holds) == 1 else None
 
 
 def _truncating(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray:

@@ -21,11 +21,11 @@ from oracle.generate.gate import gate_recipes
 from oracle.generate.repeat import make_case
 from oracle.judge.compare import first_miss
 from oracle.judge.expected import Expected
-from oracle.judge.verdict import Missed, Power
 from oracle.run.messages import Sample
 from oracle.trial.expect import expectation
 
 from .faults import Fault, Wrong, faults_in, right
+from .report import Missed, Power
 
 MOST_ELEMENTS = 2**18  # in a case's inputs, and four times as many in one array of its reference
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from oracle.errors import printable
 from oracle.files import write_atomically
-from oracle.judge.verdict import Failure, Result
+from oracle.judge.failure import Failure
+from oracle.judge.verdict import Result
 
 from .wording import UNFINISHED, details, gist, totals
 

@@ -8,20 +8,16 @@ from typing import Any
 import msgspec
 
 from oracle.files import write_atomically
-from oracle.judge.verdict import Power, Result
+from oracle.judge.verdict import Result
 
 VERSION = 1
 
 
 def write_json(path: Path, results: Sequence[Result], seed: int, complete: bool) -> None:
-    _write(path, seed=seed, complete=complete, results=results)
+    write_fields(path, seed=seed, complete=complete, results=results)
 
 
-def write_power(path: Path, ops: Sequence[Power], seed: int, complete: bool) -> None:
-    _write(path, seed=seed, complete=complete, power=ops)
-
-
-def _write(path: Path, **fields: object) -> None:
+def write_fields(path: Path, **fields: object) -> None:
     report = msgspec.to_builtins({"version": VERSION, **fields})
     write_atomically(path, msgspec.json.format(msgspec.json.encode(_encodable(report))) + b"\n")
 

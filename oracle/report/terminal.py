@@ -23,9 +23,9 @@ from rich.text import Text
 from oracle.declare.op import Op
 from oracle.declare.targets import Check
 from oracle.errors import printable
-from oracle.judge.verdict import Power, Result
+from oracle.judge.verdict import Result
 
-from .wording import details, headline, power_lines, totals
+from .wording import details, headline, totals
 
 _STYLES = {"pass": "green", "fail": "bold red"}
 
@@ -86,12 +86,6 @@ class Terminal:
                 "  ", (line, "dim" if result.verdict == "pass" and line != result.unmet else "")
             )
 
-    def power(self, power: Power) -> None:
-        first, *lines = power_lines(power)
-        self.say((power.op, "bold"), f"      {first}")
-        for line in lines:
-            self.say("  ", line)
-
     def fault(self, result: Result, is_shrunk: bool) -> None:
         """One that a campaign has just found. Its first sight gets a line, should a kill follow."""
         assert result.failure is not None
@@ -142,9 +136,15 @@ class Terminal:
             for name, output in op.outputs.items():
                 self.say(f"  output {name}: {output}")
             if op.dims:
-                self.say("  sizes: ", ", ".join(f"{name} {dim}" for name, dim in op.dims.items()))
+                sizes = (
+                    f"{n} {dim}{' independent' * dim.independent}" for n, dim in op.dims.items()
+                )
+                self.say("  sizes: ", ", ".join(sizes))
+            for example in op.examples:
+                self.say("  example: ", " ".join(f"{name}={x}" for name, x in example.items()))
             for subject in (check.subject for check in checks):
                 facts = [subject.framework, *(f"needs {r}" for r in subject.requires)]
+                facts += [f"out={', '.join(subject.out)}"] * bool(subject.out)
                 facts += [f"{len(subject.params)} sets of params"] * any(subject.params)
                 facts += [f"same bits as {subject.same_bits_as}"] * bool(subject.same_bits_as)
                 facts += [f"claims {claim}" for claim in subject.claims]

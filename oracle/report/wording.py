@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from oracle.errors import printable
-from oracle.judge.verdict import Note, Power, Result
+from oracle.judge.verdict import Note, Result
 
 UNFINISHED = "the run did not finish"
 
@@ -25,13 +25,14 @@ def headline(result: Result) -> str:
     parts = [f"{result.op} / {result.subject}"] + [result.device] * (result.device != "none")
     failure = result.failure
     if result.more_failures:
-        parts.append(f"{len(result.failures)} faults in {_cases(result.cases)}")
+        parts.append(f"{len(result.failures)} faults in {count_cases(result.cases)}")
     elif failure and failure.kind != "mended":
         shrunk = "" if failure.shrink_seconds is None else f", shrunk in {failure.shrink_seconds} s"
         parts.append(f"case {result.cases}{shrunk}")
     elif result.cases:
         parts.append(
-            _cases(result.cases) + (f", up to {_sizes(result.largest)}" if result.largest else "")
+            count_cases(result.cases)
+            + (f", up to {_sizes(result.largest)}" if result.largest else "")
         )
     return "      ".join(parts)
 
@@ -50,25 +51,6 @@ def gist(result: Result) -> str:
     failure = result.failure and f"{result.failure.kind}: {result.failure.message}"
     why = f"known fault: {result.xfail}" if result.label == "xfail" else failure or result.reason
     return "; ".join(text.partition("\n")[0] for text in (result.unmet, why) if text)
-
-
-def power_lines(power: Power) -> Iterator[str]:
-    caught = power.planted - len(power.missed)
-    yield (
-        power.reason
-        or f"{caught} of {power.planted} planted faults caught, in {_cases(power.cases)}"
-    )
-    headings = {
-        True: "the tolerance lets these through:",
-        False: "these changed no output: the inputs never reach them, or they are no faults:",
-    }
-    for changes, heading in headings.items():
-        if missed := [own for own in power.missed if bool(own.changed) == changes]:
-            yield heading
-        for own in missed:
-            where = f" in `{own.code}`" * bool(own.code)
-            shows = f"; it changes {_cases(own.changed)}" * changes
-            yield f"  {own.source}: {own.kind} ({own.step}){where}{shows}"
 
 
 def totals(results: Sequence[Result]) -> str:
@@ -100,7 +82,7 @@ def _coverage(result: Result) -> Iterator[str]:
         by_reason[note.text.splitlines()[0]].append(note)
     for reason, notes in by_reason.items():
         count = sum(note.cases for note in notes)
-        yield f"left out {_cases(count)} ({_least_sizes(notes)}): {reason}"
+        yield f"left out {count_cases(count)} ({_least_sizes(notes)}): {reason}"
     for note in result.sampled:
         yield f"sampled {_sizes(note.dims)}: {note.text}"
     if result.overflowed:
@@ -125,5 +107,5 @@ def _sizes(dims: Mapping[str, int]) -> str:
     return " ".join(f"{name}={size}" for name, size in dims.items())
 
 
-def _cases(count: int) -> str:
+def count_cases(count: int) -> str:
     return f"{count} case{'s' * (count != 1)}"

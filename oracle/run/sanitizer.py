@@ -10,6 +10,7 @@ from oracle.errors import OracleError
 from .messages import Problem
 from .poison import SANITIZED
 
+NEEDS = "needs compute-sanitizer, from the CUDA toolkit, on PATH or in CUDA_HOME"
 _PREFIX = "========= "
 
 # It knows only whole allocations, so each array gets its own, with no pool and no guard bands.
@@ -25,13 +26,14 @@ def applies_to(framework: str, device: str | None) -> bool:
     return framework in ("torch", "jax", "cupy") and is_cuda
 
 
-def command() -> list[str]:
+def find() -> str | None:
     toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda")
-    program = shutil.which("compute-sanitizer") or shutil.which(f"{toolkit}/bin/compute-sanitizer")
-    if program is None:
-        raise OracleError(
-            "--sanitize needs compute-sanitizer, from the CUDA toolkit, on PATH or in CUDA_HOME"
-        )
+    return shutil.which("compute-sanitizer") or shutil.which(f"{toolkit}/bin/compute-sanitizer")
+
+
+def command() -> list[str]:
+    if (program := find()) is None:
+        raise OracleError(f"--sanitize {NEEDS}")
     options = "--padding 1024 --print-limit 1 --show-backtrace no --report-api-errors no"
     return [program, "--tool", "memcheck", *options.split()]
 

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from oracle.declare.op import Op
 from oracle.declare.subject import Subject
 from oracle.declare.targets import load
-from oracle.errors import OracleError, describe, extra
+from oracle.errors import OracleError, describe, no_module
 
 from . import autotune
 from .audit import Audit
@@ -94,6 +94,4 @@ def _lacks(framework: Framework, requirement: str) -> str | None:
         found_module = importlib.util.find_spec(requirement) is not None
     except (ImportError, ValueError):
         found_module = False
-    mend = f"; it comes with {extra('triton')}" * (requirement == "triton")
-    missing = f"it needs the module {requirement}, which is not installed{mend}"
-    return None if found_module else missing
+    return None if found_module else no_module(requirement)

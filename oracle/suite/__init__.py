@@ -13,6 +13,7 @@ from .shell import shell_sound, shell_steps
 from .sparse import (
     sparse_conv,
     sparse_conv_grad,
+    sparse_conv_grad_on,
     sparse_conv_rulebook,
     sparse_conv_submanifold_rulebook,
 )
@@ -30,6 +31,7 @@ __all__ = [
     "shell_steps",
     "sparse_conv",
     "sparse_conv_grad",
+    "sparse_conv_grad_on",
     "sparse_conv_rulebook",
     "sparse_conv_submanifold_rulebook",
     "swiglu_qdq",

@@ -1,5 +1,7 @@
 """Sparse 3-D convolution: both gradients, the forward pass, and the two kinds of rulebook."""
 
+from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -53,6 +55,12 @@ def _grad(features: Any, weight: Any, grad_out: Any, sorted_indices: Any, offset
 @sparse_conv_grad.subject(framework="jax", device="tpu", cases=12)  # each compiles anew
 def pallas_tpu(**inputs: Any) -> Any:
     return import_module("optimized.sparse_conv_tpu").sparse_conv_grad(**inputs)
+
+
+def sparse_conv_grad_on(*, kinds: Sequence[str], finite_weight: bool = False) -> oracle.Op:
+    """A new op, for kernels that take only some kinds of rulebook, or only finite weights."""
+    build = partial(gradient_case, kinds=kinds, finite_weight=finite_weight)
+    return oracle.op(build=build, dims=LAYER, examples=LAYERS)(reference.sparse_conv_grad)
 
 
 sparse_conv = oracle.op(build=forward_case, dims=LAYER, examples=LAYERS)(reference.sparse_conv)

@@ -127,10 +127,9 @@ def _disguised(
 def gradient_case(
     rng: np.random.Generator, dims: Any, kinds: Sequence[str] = KINDS, finite_weight: bool = False
 ) -> Case:
-    """The options narrow the domain, for an op of your own whose kernels promise less."""
+    if not kinds or not set(kinds) <= set(KINDS):
+        raise ValueError(f"kinds is a list from {sorted(set(KINDS))}, not {kinds!r}")
     kind = rng.choice(kinds)
-    if kind not in KINDS:
-        raise ValueError(f"kinds are among {sorted(set(KINDS))}, not {kinds}")
     window, taps = (dims.k0, dims.k1, dims.k2), dims.k0 * dims.k1 * dims.k2
     is_disguised = rng.random() < 0.5
     geometry, disguise = rng.spawn(2)

@@ -39,6 +39,8 @@ def test_any_text_is_a_shape_or_a_clear_error(text):
     [
         (lambda: Array("n", ["flaot32"]), "did you mean 'float32'"),
         (lambda: Array("x.y"), "may hold only"),
+        (lambda: oracle.op(abs), r"write @oracle.op\(inputs="),
+        (lambda: oracle.op(inputs={"x": Array("n")})(abs).subject(abs), "write @my_op.subject"),
         (lambda: Array("n", range=(2, 1)), "range"),
         (lambda: Array("n", specials=["infinity"]), "unknown special"),
         (lambda: Dim(min=5, max=7, multiple_of=4), "no size satisfies"),

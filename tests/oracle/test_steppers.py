@@ -10,7 +10,7 @@ from oracle.generate.case import Case
 from oracle.generate.casefile import encode_case, read_case_file
 from oracle.generate.domain import Domain
 from oracle.generate.gate import gate_recipes
-from oracle.judge.verdict import WIDTH, Failure
+from oracle.judge.failure import WIDTH, Failure
 from oracle.trial.cut import cuts_for
 
 # A leaky sum of a force. `y` trails `x` by a step, and the clock is an integer of rank 0.

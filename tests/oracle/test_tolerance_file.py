@@ -50,6 +50,7 @@ def test_overrides_apply_in_order(policy):
     [
         ("ops: {}", "version: 1"),
         ("version: 2", "upgrade"),
+        ("version: 1\nops: {mine: {compute: ''}}", "ops.mine"),
         ("version: 1\nops: {mine: {slack: 2}}", "ops.mine loosens the check"),
         ("version: 1\nops: {mine: {outputs: {out: {compute: bf16}}}}", "outputs.out loosens"),
         (

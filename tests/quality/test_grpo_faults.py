@@ -1,6 +1,7 @@
 """Faults that RL frameworks shipped with, planted in our kernels. The built-in gate judges each."""
 
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 import oracle
 from reference import grpo as reference
 
+LIGER = Path(__file__).parents[2] / "benchmarks/liger_grpo.py"
 SHIFTED = "tl.load(rewards + member, member < group) - tl.load(rewards)"
 
 # name: (op, the failure's kind, file, the right text, the wrong text)
@@ -73,7 +75,7 @@ def test_the_gate_catches(fault, plant, gate, device, unshrunk):
 @pytest.mark.slow
 def test_the_gate_finds_that_ligers_kernels_fail_on_a_first_tile_of_minus_infinity(cli):
     pytest.importorskip("liger_kernel")
-    run = cli("check", "oracle.suite.grpo_liger", "--subject=liger", "--no-examples")
+    run = cli("check", LIGER, "--subject=liger", "--no-examples")
     assert run.returncode == 1 and run.stdout.count("(logits: mostly_-inf)") == 2
 
 

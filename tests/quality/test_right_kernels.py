@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from benchmarks.false_alarms import Plan, checks_by_op, run
+from benchmarks.checks import checks_by_op
+from benchmarks.false_alarms import Plan, run
 from benchmarks.tightness import FACTORS, catches
 from oracle.run.client import Worker
 

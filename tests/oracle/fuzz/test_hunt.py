@@ -21,7 +21,7 @@ from oracle.fuzz.ledger import Ledger
 from oracle.fuzz.subject_hunt import SubjectHunt
 from oracle.generate.case import Recipe, Tuning
 from oracle.generate.draw import Chooser
-from oracle.judge.verdict import Failure
+from oracle.judge.failure import Failure
 
 SCALE = """
 @op(
