@@ -18,7 +18,8 @@ def softmax(x):
 def kernel():
     import cupy  # late, so that this file loads where CuPy is missing
 
-    return cupy.RawKernel(Path(__file__).with_suffix(".cu").read_text(), "softmax")
+    source = Path(__file__).with_suffix(".cu").read_text()
+    return cupy.RawKernel(source, "softmax", options=("-lineinfo",))
 
 
 @softmax.subject(framework="cupy", out=["y"], claims=["cuda_graph"])

@@ -1,5 +1,6 @@
-# To use this in your own project: copy it, change what pip installs and what --require names, and
-# drop the `tests` job. On a runner with a GPU, `--require cuda` keeps its loss from passing unseen.
+# To use this in your own project: copy it, change what pip installs, the target and what --require
+# names, and drop the `tests` job. On a runner with a GPU, `--require cuda` keeps its loss from
+# passing unseen.
 name: oracle
 
 on:
@@ -30,7 +31,7 @@ jobs:
       - run: pip install '.[triton]'
       - name: Judge every subject
         run: >
-          oracle check --require triton --jobs 2
+          oracle check oracle.suite --require triton --jobs 2
           --shard ${{ matrix.shard }}/${{ strategy.job-total }}
           --out found --junit found/junit.xml --markdown "$GITHUB_STEP_SUMMARY"
       - name: Keep the report and the failing cases

@@ -23,7 +23,7 @@ MOST_MAPPED = 2**22  # elements, of which the parent is told each one that is wr
 
 
 def run_guarded(framework: Framework, op: Op, subject: Subject, job: Job) -> Outcome:
-    budget.begin(job.budget)
+    budget.begin(job.budget, job.is_patient)
     autotune.begin(job.tuning.config)
     try:
         results = (run := _Run(framework, op, subject, job)).all()
@@ -108,7 +108,8 @@ class _Run:
         self, values: Mapping[str, np.ndarray], poison: int, interleaves: bool = False
     ) -> Outputs:
         self.stage.load(values, poison)
-        budget.begin(self.job.budget and self.job.budget * (1 + 2 * interleaves))
+        limit = self.job.budget and self.job.budget * (1 + 2 * interleaves)
+        budget.begin(limit, self.job.is_patient)
         with self.framework.watch_allocations(poison), watching(interleaves) as self.watch:
             outputs = self.stage.call()
         self.stage.require_intact()

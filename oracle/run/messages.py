@@ -80,6 +80,7 @@ class Job:
     specified: Mapping[str, np.ndarray]  # the masks of those outputs that have one
     tuning: Tuning
     budget: int | None  # the steps that Triton's interpreter may take in one call
+    is_patient: bool = False  # the budget stops a launch between programs, and never within one
 
 
 @dataclass(frozen=True)

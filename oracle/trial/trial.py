@@ -24,8 +24,9 @@ from .job import job_for, job_for_window
 from .trusted import allowed_to_differ
 from .twin import Twin
 
-# How many cases with a long loop are run to the end all the same, to show that it has one.
+# How many cases with a long loop are run again with no limit on it, to show that it ends.
 PATIENCE = 3
+PATIENT_STEPS = 40_000  # for all the programs of such a case: a few rows of the longest loop
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +106,8 @@ class Trial:
         expected = expected or self.expect(case)
         attempt = self._judge(case, expected, decoy, self.budget, meanwhile)
         if attempt.problem and attempt.problem.kind == "long_loop" and self._patience:
-            attempt = self._judge(case, expected, decoy, None)
+            room = max(PATIENT_STEPS, self.budget or 0)
+            attempt = self._judge(case, expected, decoy, room, is_patient=True)
             self._patience -= not attempt.failed
         problem = attempt.problem
         if (
@@ -142,8 +144,9 @@ class Trial:
         decoy: bool,
         budget: int | None,
         meanwhile: Callable[[], object] = lambda: None,
+        is_patient: bool = False,
     ) -> Attempt:
-        self.worker.submit(job_for(self.check, case, decoy, budget))
+        self.worker.submit(replace(job_for(self.check, case, decoy, budget), is_patient=is_patient))
         try:
             meanwhile()
             # An answer this early may need no envelope, and a selection's waits on the answer.

@@ -15,6 +15,7 @@ ENDLESS = 2**24  # turns: a bound this far off is more likely a fault than work
 on_progress: Callable[[], None] = lambda: None  # noqa: E731 - the worker replaces it
 
 _limit: int | None = None
+_program_limit: int | None = None
 _steps = 0
 _launched_at = 0  # the steps before this launch
 _started_at = 0  # and before this program
@@ -22,9 +23,10 @@ _programs = 0  # in this launch
 _entered: set[object] = set()  # this program's `for` loops
 
 
-def begin(limit: int | None) -> None:
-    global _limit, _steps
-    _limit, _steps = limit, 0
+def begin(limit: int | None, is_patient: bool = False) -> None:
+    """If it is patient, a program that has started runs to its end."""
+    global _limit, _program_limit, _steps
+    _limit, _program_limit, _steps = limit, None if is_patient else limit, 0
 
 
 def spent() -> int:
@@ -35,7 +37,7 @@ def step() -> None:
     """A program that alone takes the whole budget may be one that never ends."""
     global _steps
     _steps += 1
-    if _limit is not None and _steps - _started_at > _limit:
+    if _program_limit is not None and _steps - _started_at > _program_limit:
         raise Stop("long_loop", TOO_MUCH)
 
 
@@ -48,7 +50,7 @@ def turns(counts: range, place: object) -> Iterator[int]:
     _entered.add(place)
     for done, count in enumerate(counts):
         expected = (_steps - start) * len(counts) // max(done, 1)
-        if _limit is not None and expected > LONGEST_LOOP * _limit and len(counts) < ENDLESS:
+        if _program_limit and expected > LONGEST_LOOP * _program_limit and len(counts) < ENDLESS:
             raise Stop("over_budget", TOO_MUCH)
         if is_progress:
             on_progress()

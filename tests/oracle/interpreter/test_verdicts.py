@@ -146,6 +146,31 @@ def test_a_wrapper_that_asks_for_cuda_is_run_or_excused(write, cli):
         assert start in lines
 
 
+def test_a_long_loop_is_run_to_its_end_but_not_in_every_one_of_many_programs(gate):
+    result = gate(
+        """
+        import triton, triton.language as tl
+
+        @op(inputs={"x": Array("rows")}, dims={"rows": Dim(values=[1, 2, 200])})
+        def same(x):
+            return x
+
+        @triton.jit
+        def kernel(x, y, turns):
+            while turns > 0:
+                turns -= 1
+            tl.store(y + tl.program_id(0), tl.load(x + tl.program_id(0)))
+
+        @same.subject(framework="torch", device="cpu", out=["y"], layouts=["contiguous"])
+        def looping(x, y):
+            kernel[(len(x),)](x, y, 1000 * (len(x) != 2))
+        """,
+        cases=3,
+    )["looping"]
+    assert result.verdict == "pass" and result.cases == 2
+    assert [note.dims for note in result.left_out] == [{"rows": 200}]
+
+
 def test_a_slow_loop_that_must_end_is_no_hang(gate, unshrunk, monkeypatch):
     monkeypatch.setattr("oracle.run.client.MOST_TIMEOUTS", 10**6)
     found = gate(
