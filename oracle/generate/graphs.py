@@ -54,9 +54,14 @@ def _trace(
     with about(op.name):
         graph = traced({})
     _loops.setdefault(op, graph.has_loops)
-    choices = op, grad, tuple(x for x in spelt_scalars if x[0] in op.choices)
-    if choices not in _steady and not allow_rounded_scalars(
+    # Sizes are left out, or nearly every case would be traced twice.
+    setting = (
+        op,
+        grad,
+        tuple(x for x in spelt_scalars if x[0] in op.choices or isinstance(x[2], float)),
+    )
+    if setting not in _steady and not allow_rounded_scalars(
         graph, op.reference.defaults | scalars, traced
     ):
-        _steady.add(choices)
+        _steady.add(setting)
     return graph

@@ -132,6 +132,23 @@ def test_a_scalar_may_be_rounded_before_it_cancels(gate, scalar, parameters, uns
     assert [result.verdict for result in results.values()] == ["pass", "fail"]
 
 
+def test_so_may_a_built_one_after_others_that_float32_holds(gate):
+    results = gate(
+        """
+        def build(rng, dims):
+            beta = 0.5 if dims["n"] < 40 else 0.999
+            return {"x": rng.normal(size=dims["n"]).astype(np.float32), "beta": beta}
+
+        @op(build=build, dims={"n": Dim(max=64)})
+        def decay(x, beta):
+            return (1 - beta) * x
+
+        decay.subject(framework="numpy", name="single")(lambda x, beta: (1 - np.float32(beta)) * x)
+        """
+    )
+    assert not results.wrong
+
+
 @pytest.mark.parametrize(("inputs", "options"), [((), {}), ((0.95,), {}), ((), {"beta": 0.95})])
 def test_so_may_one_of_assert_matches(inputs, options):
     """torch's fused AdamW on an H100 makes this of a gradient of 2."""
