@@ -118,7 +118,7 @@ class Child:
         return how, self._log.read().decode(errors="replace").strip().splitlines()
 
     def kill(self) -> None:
-        """With the programs that it started. Any thread may call this."""
+        """With the programs that it started. Any thread may kill a `spawned` one."""
         if not self._is_killed:  # or its number may be another's by now
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)

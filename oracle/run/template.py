@@ -1,11 +1,13 @@
 """Workers forked from a process that has imported their libraries, and has run no user's code.
 
-Those imports take seconds, and a worker is replaced after each failure and each crash.
+Those imports take seconds, and a worker is replaced after each failure and each crash. Forks of one
+template share its hash seed and its address layout. An idle template lasts as long as its thread.
 """
 
 import gc
 import os
 import subprocess
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -91,25 +93,45 @@ class _Fork(Process):
 
 
 def main(connection: Connection) -> None:
-    _import_libraries(connection.recv())
+    framework = connection.recv()
+    socket = _take_socket_and_log(connection)  # first, so that a crash in an import is seen
+    _import_libraries(framework)
     # A driver that an import has started would not work in a fork. Then this is the one worker.
     may_fork = not _has_opened_a_device()
-    while True:
-        socket, log = recv_handle(connection), recv_handle(connection)
-        if not may_fork or not (pid := os.fork()):
-            break
+    while may_fork and (pid := os.fork()):
         os.setpgid(pid, pid)
         os.close(socket)
-        os.close(log)
         connection.send(pid)
-        connection.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        connection.send(_status_of(pid))
+        socket = _take_socket_and_log(connection)
+        os.waitpid(pid, 0)  # until now the parent could signal that number
     die_with_parent()
+    connection.close()
+    _reseed()
+    start.main(Connection(socket))
+
+
+def _take_socket_and_log(connection: Connection) -> int:
+    socket, log = recv_handle(connection), recv_handle(connection)
     for stream in 1, 2:
         os.dup2(log, stream)
     os.close(log)
     os.set_inheritable(socket, False)
-    connection.close()
-    start.main(Connection(socket))
+    return socket
+
+
+def _status_of(pid: int) -> int:
+    """As `Popen.wait` gives it, but the process keeps its number."""
+    end = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+    assert end
+    return end.si_status if end.si_code == os.CLD_EXITED else -end.si_status
+
+
+def _reseed() -> None:
+    if random := sys.modules.get("numpy.random"):
+        random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
 
 
 def _import_libraries(framework: str) -> None:

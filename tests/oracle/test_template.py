@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,6 +19,12 @@ marks.append(os.environ.get("MARK"))
 pathlib.Path(__file__).with_name("seen").write_text(repr((os.getppid(), os.getcwd(), marks)))
 double = op(inputs={"x": Array("n")}, name="double")(lambda x: 2 * x)
 double.subject(framework="numpy", name="sum")(lambda x: x + x)
+"""
+DRAWS = """
+import torch
+
+with pathlib.Path(__file__).with_name("drawn").open("a") as file:
+    print(np.random.rand(), torch.rand((), dtype=torch.float64).item(), file=file)
 """
 
 
@@ -43,6 +50,32 @@ def test_it_remembers_nothing_and_follows_the_environment(visit, monkeypatch, tm
     monkeypatch.setenv("MARK", "new")
     monkeypatch.chdir(tmp_path)
     assert visit()[1:] == (str(tmp_path), ["new"])
+
+
+def test_each_fork_has_random_numbers_of_its_own(write):
+    path = write(SOURCE + DRAWS)
+    for _ in range(2):
+        worker = Worker("torch", None)
+        assert isinstance(worker.open(Open(str(path), "double", "sum")), Ready)
+        worker.stop()
+    assert len(set(path.with_name("drawn").read_text().split())) == 4
+
+
+def test_a_crash_in_an_import_is_shown(tmp_path):
+    (tmp_path / "torch.py").write_text("import os; print('no such instruction'); os.abort()")
+    problem = Worker("torch", None, search_path=[str(tmp_path), *sys.path]).open(None)
+    assert problem.kind == "crash"
+    assert "SIGABRT" in problem.message and "no such instruction" in problem.message
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("framework", ["torch", "cupy"])
+def test_a_second_fork_has_the_gpu_too(framework):
+    pytest.importorskip(framework)
+    for _ in range(2):
+        worker = Worker(framework, None)
+        assert worker.open(None).accelerated
+        worker.stop()
 
 
 def test_a_template_that_has_died_is_replaced(visit):
