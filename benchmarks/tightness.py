@@ -23,7 +23,7 @@ from oracle.run.client import Worker
 from oracle.run.messages import Open, Sample
 from oracle.trial import Attempt, Trial
 
-from .checks import checks_by_op
+from .loading import checks_by_op
 
 FACTORS = {"float32": 1.001, "bfloat16": 1.03}
 # A query's gradient is what is left when its probabilities' gradients have nearly cancelled.

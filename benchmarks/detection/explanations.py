@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.checks import checks_by_op
+from benchmarks.loading import checks_by_op
 from oracle.engine import Engine, Settings
 from oracle.judge.failure import Failure
 

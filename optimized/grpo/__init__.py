@@ -5,9 +5,18 @@ on the rest of the batch nor on how its logits lie in memory.
 """
 
 from .advantage import group_advantage
-from .fused import grpo_loss_and_grad
-from .logprob import token_logprob
-from .loss import grpo_loss
+from .fused import LossAndGrad, grpo_loss_and_grad
+from .logprob import Scores, token_logprob
+from .loss import Loss, grpo_loss
 from .objective import Objective
 
-__all__ = ["Objective", "group_advantage", "grpo_loss", "grpo_loss_and_grad", "token_logprob"]
+__all__ = [
+    "Loss",
+    "LossAndGrad",
+    "Objective",
+    "Scores",
+    "group_advantage",
+    "grpo_loss",
+    "grpo_loss_and_grad",
+    "token_logprob",
+]

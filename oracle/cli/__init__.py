@@ -7,7 +7,7 @@ from .check import check
 from .fuzz import fuzz
 from .init import init
 from .power import power
-from .show import doctor, list_ops
+from .show import doctor, list_ops, version
 
 app = typer.Typer(
     help="Tells whether a kernel is right, from a plain JAX reference.",
@@ -15,6 +15,7 @@ app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
 )
+app.callback()(version)
 app.command()(init)
 app.command()(check)
 app.command()(fuzz)

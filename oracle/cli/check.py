@@ -43,8 +43,8 @@ def check(
 ) -> None:
     """Judge each subject against its reference.
 
-    With no target or filter, it tours the built-in suite, on every GPU or core. On a CPU the costly
-    subjects then get only some of their cases.
+    With no target, filter or demand, it tours the built-in suite, on every GPU or core. On a CPU
+    the costly subjects then get only some of their cases.
 
     Exit status: 0 passed; 1 a kernel is wrong; 2 the call, a declaration or a file is wrong;
     3 inconclusive, or nothing ran, or not all that --require names.
@@ -75,7 +75,8 @@ def check(
             pictures=html is not None,
         )
         found = find(terminal, targets, ops, subjects)
-        if not (targets or settings.project.targets or ops or subjects or cases or files):
+        asked = targets, ops, subjects, cases, files, require, shard, sanitize
+        if not (settings.project.targets or any(asked)):
             terminal.say(f"a tour; for every case on a CPU too: oracle check {BUILT_IN}")
             settings = replace(settings, cpu_cases=tour_cases())
         else:

@@ -67,9 +67,12 @@ def find(
     jax.config.update("jax_platforms", "cpu")
     if not targets:
         targets = read_project().targets
-        terminal.say(
-            f"[tool.oracle] targets: {', '.join(targets)}" if targets else "the built-in suite"
-        )
+        if targets:
+            terminal.say(f"[tool.oracle] targets: {', '.join(targets)}")
+        elif Path("checks.py").is_file():
+            terminal.say("the built-in suite, not checks.py: name that, here or in [tool.oracle]")
+        else:
+            terminal.say("the built-in suite")
     return select(find_ops(targets or [BUILT_IN]), ops or (), subjects or ())
 
 

@@ -1,4 +1,8 @@
-"""`oracle list` and `oracle doctor`, which judge nothing."""
+"""`oracle list`, `oracle doctor` and `oracle --version`, which judge nothing."""
+
+from typing import Annotated
+
+import typer
 
 from .shared import Ops, Subjects, Targets, command, find
 
@@ -15,3 +19,19 @@ def doctor() -> None:
         from oracle.doctor import examine
 
         terminal.findings(examine())
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata
+
+        print(f"kernel-oracle {metadata.version('kernel-oracle')}")
+        raise typer.Exit
+
+
+def version(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass

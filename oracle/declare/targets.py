@@ -37,6 +37,7 @@ def is_built_in(op: Op) -> bool:
 
 
 def tour_cases() -> dict[tuple[str, str], int]:
+    """By name, as the suite itself is loaded: the framework imports no part of it."""
     return importlib.import_module(f"{BUILT_IN}.tour").CPU_CASES
 
 

@@ -11,9 +11,9 @@ from .e4m3 import (
 from .grpo import adamw, group_advantage, grpo_loss, grpo_loss_and_grad, token_logprob
 from .shell import shell_sound, shell_steps
 from .sparse import (
+    make_sparse_conv_grad,
     sparse_conv,
     sparse_conv_grad,
-    sparse_conv_grad_on,
     sparse_conv_rulebook,
     sparse_conv_submanifold_rulebook,
 )
@@ -24,6 +24,7 @@ __all__ = [
     "group_advantage",
     "grpo_loss",
     "grpo_loss_and_grad",
+    "make_sparse_conv_grad",
     "pad_quantize_e4m3",
     "pad_token_groups",
     "quantize_e4m3",
@@ -31,7 +32,6 @@ __all__ = [
     "shell_steps",
     "sparse_conv",
     "sparse_conv_grad",
-    "sparse_conv_grad_on",
     "sparse_conv_rulebook",
     "sparse_conv_submanifold_rulebook",
     "swiglu_qdq",

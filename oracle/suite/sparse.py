@@ -57,7 +57,7 @@ def pallas_tpu(**inputs: Any) -> Any:
     return import_module("optimized.sparse_conv_tpu").sparse_conv_grad(**inputs)
 
 
-def sparse_conv_grad_on(*, kinds: Sequence[str], finite_weight: bool = False) -> oracle.Op:
+def make_sparse_conv_grad(*, kinds: Sequence[str], finite_weight: bool = False) -> oracle.Op:
     """A new op, for kernels that take only some kinds of rulebook, or only finite weights."""
     build = partial(gradient_case, kinds=kinds, finite_weight=finite_weight)
     return oracle.op(build=build, dims=LAYER, examples=LAYERS)(reference.sparse_conv_grad)

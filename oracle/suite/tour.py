@@ -20,7 +20,7 @@ CPU_CASES = {
     ("shell_steps", "wgsl_one_workgroup"): 8,
     ("shell_sound", "wgsl_dispatch"): 1,
     ("shell_sound", "wgsl_one_workgroup"): 1,
-    ("sparse_conv_grad", "triton"): 40,
+    ("sparse_conv_grad", "triton"): 48,
     ("sparse_conv_grad", "pallas_tpu"): 1,
     ("sparse_conv", "triton"): 32,
     ("sparse_conv_rulebook", "triton"): 24,

@@ -40,7 +40,7 @@ def test_torch_compile_of_swiglu_fails_for_leaving_out_a_rounding(gate):
 @pytest.mark.slow
 def test_a_real_models_activations_pass(python, cli):
     capture = python(ROOT / "examples/capture_activations.py", "real.safetensors")
-    if "OSError" in capture.stderr and "huggingface.co" in capture.stderr:
+    if "OSError" in capture.stderr and "couldn't connect" in capture.stderr:
         pytest.skip("the model cannot be downloaded here")
     assert capture.returncode == 0, capture.stderr
     run = cli("check", "--case", "real.safetensors")

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -92,6 +93,16 @@ def test_list_and_doctor(cli):
     assert "quantize_e4m3" not in listed
     rows = [line.split() for line in cli("doctor").stdout.splitlines()]
     assert {"torch", "jax", "numpy", "Triton"} <= {row[0] for row in rows if "yes" in row}
+
+
+def test_it_says_that_a_check_file_nearby_is_no_target(write, cli):
+    write(CHECKS)
+    assert cli("list").stdout.startswith("the built-in suite, not checks.py")
+
+
+def test_version(cli):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert cli("--version").stdout.split() == [project["name"], project["version"]]
 
 
 def test_help_loads_no_array_library(python):

@@ -9,7 +9,6 @@ from oracle.suite.tour import CPU_CASES
 E4M3 = [name for name in suite.__all__ if hasattr(e4m3, name)]
 GRPO = ["token_logprob", "group_advantage", "grpo_loss", "grpo_loss_and_grad"]
 SPARSE = [name for name in suite.__all__ if name.startswith("sparse_conv")]
-SPARSE.remove("sparse_conv_grad_on")
 
 
 @pytest.fixture

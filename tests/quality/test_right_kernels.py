@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from benchmarks.checks import checks_by_op
 from benchmarks.false_alarms import Plan, run
+from benchmarks.loading import checks_by_op
 from benchmarks.tightness import FACTORS, catches
 from oracle.run.client import Worker
 
