@@ -36,7 +36,7 @@ from oracle.run.client import Worker
 from oracle.run.messages import Open, Problem
 from oracle.trial import Trial
 
-from .checks import KERNELS, checks_by_op
+from .loading import KERNELS, checks_by_op
 
 MOST_SAVED = 4  # alarms, for each subject and seed
 
