@@ -25,6 +25,8 @@ HEADER = "import jax, jax.numpy as jnp, numpy as np\nimport oracle\nfrom oracle 
 # A shell starts a background job with Ctrl-C ignored, and the tests' commands would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 jax.config.update("jax_platforms", "cpu")
+# Tests take torch's matmul for a right kernel. With AMX it is not: see test_third_party_faults.py.
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE_FP16"
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("quick")
 

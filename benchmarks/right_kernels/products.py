@@ -1,3 +1,5 @@
+import os
+
 import jax
 import jax.numpy as jnp
 import torch.nn.functional as F
@@ -17,6 +19,7 @@ def matmul(a, b):
     return a @ b
 
 
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE_FP16"  # with AMX, torch reads past a row's end
 in_torch(matmul, lambda a, b: a @ b)
 in_torch(matmul, lambda a, b: (a.float()[..., None] * b.float()).sum(1).to(a.dtype), "torch_sum")
 in_jax(matmul, lambda a, b: jnp.matmul(a, b, precision="highest"))

@@ -66,3 +66,28 @@ def test_torchs_layer_norm_sums_its_bias_gradient_in_bfloat16_on_the_cpu():
         assert (bias_gradient(torch.bfloat16), bias_gradient(torch.float64)) == (256, 4096)
     finally:
         torch.set_num_threads(threads)
+
+
+AMX = """
+import torch
+
+@op(inputs={"a": Array("44 47", dtypes=["bfloat16"]), "b": Array("47 2", dtype_of="a")})
+def matmul(a, b):
+    return a @ b
+
+matmul.subject(framework="torch", device="cpu", name="torch")(lambda a, b: a @ b)
+
+if __name__ == "__main__":
+    a, b = torch.ones(44, 47, dtype=torch.bfloat16), torch.ones(47, 2, dtype=torch.bfloat16)
+    a[5, 0] = torch.inf
+    print(float((a @ b)[4, 0]), float((a.double() @ b.double())[4, 0]))
+"""
+
+
+def test_torchs_matmul_reads_past_the_end_of_a_row_with_amx(gate, write, python, monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "DEFAULT")
+    found, true = python(write(AMX), ONEDNN_MAX_CPU_ISA="DEFAULT").stdout.split()
+    if found == true:
+        pytest.skip("this CPU has no AMX, or this torch is mended")
+    assert (found, true) == ("nan", "47.0")
+    assert gate(AMX).wrong == {"torch": "stray_read"}
