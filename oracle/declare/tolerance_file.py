@@ -110,6 +110,7 @@ def _read(path: Path) -> tuple[Entry, dict[str, Entry]]:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = f"{line}: {', '.join(filter(None, [error.context, error.problem]))}"
         problem += "; put text that holds a colon in quotes" * ("values are not allowed" in problem)
+        problem += "; indent with spaces" * (r"'\t'" in problem)
     except yaml.reader.ReaderError as error:
         problem = f": at position {error.position}, {error.reason}; save it as UTF-8 text"
     except RecursionError:

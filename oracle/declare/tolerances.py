@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -11,6 +11,7 @@ from oracle.dtypes import dtype_name
 from oracle.errors import OracleError, unknown
 
 OVERRIDES = "dtypes", "outputs", "subjects"
+RULES = "envelope", "exact", "sampled", "signal"
 
 Figure = Annotated[float, Meta(ge=0, le=1e30)]
 
@@ -37,7 +38,7 @@ class Matmul(Struct):
 
 
 class Entry(Struct):
-    rule: Literal["envelope", "exact", "sampled", "signal"] | None = None
+    rule: str | None = None
     as_written: bool | None = None
     compute: str | None = None
     accumulate: str | None = None
@@ -56,6 +57,8 @@ class Entry(Struct):
             spelt, self.dtypes = self.dtypes, {dtype_name(n): x for n, x in self.dtypes.items()}
             if len(self.dtypes) < len(spelt):
                 raise OracleError(f"a dtype is repeated among {', '.join(spelt)}; keep one")
+            if self.rule is not None:
+                self.rule = _one_of("rule", self.rule.lower(), RULES)
             if self.compute is not None:
                 self.compute = _precision(self.compute, "bfloat16", "float16")
             if self.accumulate is not None:
@@ -165,7 +168,10 @@ def require_keys(fields: Mapping[Any, Any], known: Collection[str], place: str) 
 
 
 def _precision(name: str, *allowed: str) -> str:
-    name = "tf32" if name.lower() == "tf32" else dtype_name(name)
+    return _one_of("precision", "tf32" if name.lower() == "tf32" else dtype_name(name), allowed)
+
+
+def _one_of(what: str, name: str, allowed: Collection[str]) -> str:
     if name not in allowed:
-        raise OracleError(unknown("precision", name, allowed))
+        raise OracleError(unknown(what, name, allowed))
     return name

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shlex
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from .settings import Settings
 
 def file_name(check: Check, identity: bytes, suffix: str) -> str:
     stem = re.sub(r"[^\w.-]+", "_", f"{check.op.name}-{check.subject.name}")
-    stem = stem.encode()[:100].decode(errors="ignore").lstrip(".")  # a name's limit is in bytes
+    encoding = sys.getfilesystemencoding()  # it may lack a letter, and a name's limit is in bytes
+    stem = stem.encode(encoding, "ignore")[:100].decode(encoding, "ignore").lstrip(".-")
     return f"{stem}-{hashlib.sha256(identity).hexdigest()[:6]}{suffix}"
 
 

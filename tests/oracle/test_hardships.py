@@ -70,6 +70,13 @@ def raises(x): raise ValueError("\\x1b]0;title\\x07 \\udcff")
     assert rerun.returncode == 1 and rerun.stdout.endswith("\n1 fail\n")
 
 
+def test_a_case_is_saved_where_file_names_must_be_ascii(write, cli):
+    write(WRONG + '\ndouble.subject(framework="numpy", name="été")(lambda x: x)')
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    run = cli("check", "checks.py", "--cases=1", "--html=r.html", **ascii_only)
+    assert run.returncode == 1 and "--case .oracle/double-t-" in run.stdout, run.stderr
+
+
 def test_a_report_that_cannot_be_written_is_an_error_and_a_failure_stands_unsaved(write, cli):
     write(WRONG)
     for report, words in ("/dev/full", "make room"), ("checks.py/r.json", "another place"):
