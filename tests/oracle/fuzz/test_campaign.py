@@ -86,7 +86,8 @@ def test_jobs_have_seeds_of_their_own_and_a_lost_one_is_replaced(write, start, s
         + """
 @subject
 def right(x):
-    with open(f"{os.getppid()}.job", "a") as log:
+    job = open(f"/proc/{os.getppid()}/stat").read().split()[3]  # the parent of its template
+    with open(f"{job}.job", "a") as log:
         print(len(x), file=log)
     return x + x
 """
