@@ -55,11 +55,8 @@ def _trace(
         graph = traced({})
     _loops.setdefault(op, graph.has_loops)
     # Sizes are left out, or nearly every case would be traced twice.
-    setting = (
-        op,
-        grad,
-        tuple(x for x in spelt_scalars if x[0] in op.choices or isinstance(x[2], float)),
-    )
+    chosen = (x for x in spelt_scalars if x[0] in op.choices or isinstance(x[2], float))
+    setting = op, grad, tuple(chosen)
     if setting not in _steady and not allow_rounded_scalars(
         graph, op.reference.defaults | scalars, traced
     ):
