@@ -77,7 +77,7 @@ def check(
         found = find(terminal, targets, ops, subjects)
         asked = targets, ops, subjects, cases, files, require, shard, sanitize
         if not (settings.project.targets or any(asked)):
-            terminal.say(f"a tour; for every case on a CPU too: oracle check {BUILT_IN}")
+            terminal.say(f"a tour; for the whole gate on a CPU too: oracle check {BUILT_IN}")
             settings = replace(settings, cpu_cases=tour_cases())
         else:
             jobs = jobs or 1

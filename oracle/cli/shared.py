@@ -31,7 +31,7 @@ Subjects = Annotated[
 ]
 Seed = Annotated[int, Option(min=0, help="Another seed gives other cases.")]
 Cases = Annotated[
-    int | None, Option(min=1, help="Cases for each subject. By default, the whole sweep.")
+    int | None, Option(min=1, help="Cases for each subject. By default as declared, or all.")
 ]
 Timeout = Annotated[float, Option(min=0.001, max=1e6, help="Seconds that a case may take.")]
 Tolerances = Annotated[Path | None, Option(help="A tolerances.yaml to use.")]

@@ -1,6 +1,6 @@
 """How many cases each subject gets on a CPU from a bare `oracle check`, which must end in minutes.
 
-One that is not listed gets them all. So does any that is asked for by name, or is on a GPU.
+One that is not listed gets its whole gate. So does any that is asked for by name, or is on a GPU.
 """
 
 CPU_CASES = {
