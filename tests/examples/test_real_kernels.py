@@ -38,7 +38,7 @@ FAULTS = {
         "one_config_only": (
             "col // 128 * groups",
             "col // BLOCK_N * groups",
-            "value out_of_bounds",
+            "value out_of_bounds stray_read",
         ),
         "first_scale_only": ("tl.load(a_scale + group,", "tl.load(a_scale,", "value"),
     },
