@@ -89,6 +89,7 @@ def fuzz(
                         if isinstance(event, News):
                             reports.write_so_far(campaign.results)
                             terminal.fault(event.result, event.is_shrunk)
+                            campaign.tidy()
                         elif event:
                             terminal.say(f"{event}; another takes its place")
             complete = True
@@ -96,6 +97,7 @@ def fuzz(
             print("oracle: stopped early", file=sys.stderr)
         finally:
             reports.write(campaign.results, complete)
+            campaign.tidy()
         terminal.campaign(campaign.results, campaign.elapsed, seed)
         if campaign.unsaved:
             print(f"oracle: the corpus is not saved: {campaign.unsaved}", file=sys.stderr)

@@ -55,6 +55,11 @@ class Campaign:
         """Why some of the corpus is not on disk."""
         return next((ledger.unsaved for ledger in self._ledgers if ledger.unsaved), None)
 
+    def tidy(self) -> None:
+        """Once the reports are written: remove the cases that shrunk ones have replaced."""
+        for ledger in self._ledgers:
+            ledger.tidy()
+
     def run(self, jobs: Sequence[Job]) -> Generator[News | Lost | None]:
         """None is a chance to show progress."""
         last_moment = self._seconds + GRACE_SECONDS + 10 * self._settings.timeout
@@ -66,7 +71,6 @@ class Campaign:
                     result = self._ledgers[event.index].result
                     alone = replace(result, failure=result.failures[-1], more_failures=[])
                     yield News(alone, event.is_shrunk)
-                    self._ledgers[event.index].tidy()
                 yield event if isinstance(event, Lost) else None
                 if event is None and self._hunting and self.elapsed > last_moment:
                     raise Lost("a job is still busy long after the time is up")

@@ -54,6 +54,27 @@ def test_it_finds_what_the_gate_misses_and_the_gate_then_keeps_it(
     assert (result.verdict, result.cases) == ("fail", 1)
 
 
+CTRL_C_ONCE_SHRUNK = """
+from oracle.cli import app
+from oracle.report.terminal import Terminal
+
+def fault(terminal, result, is_shrunk):
+    if is_shrunk:
+        raise KeyboardInterrupt
+
+Terminal.fault = fault
+app()
+"""
+
+
+def test_ctrl_c_leaves_only_the_cases_that_the_report_names(write, python, tmp_path):
+    write(SCALE + "subject(lambda x: x * (2 + (len(x) > 50)))")
+    options = "--seed=0", "--jobs=1", "--json=r.json"
+    assert python("-c", CTRL_C_ONCE_SHRUNK, "fuzz", "checks.py", *options).returncode == 1
+    (found,) = failures(tmp_path)
+    assert list(tmp_path.glob(".oracle/*.safetensors")) == [tmp_path / found["case_file"]]
+
+
 def test_a_kill_while_it_shrinks_loses_nothing(write, gate, start, soon, tmp_path):
     write(
         SCALE
