@@ -10,6 +10,8 @@ from msgspec import Meta, Struct
 from oracle.dtypes import dtype_name
 from oracle.errors import OracleError, unknown
 
+from .validate import require_known
+
 OVERRIDES = "dtypes", "outputs", "subjects"
 RULES = "envelope", "exact", "sampled", "signal"
 
@@ -58,7 +60,8 @@ class Entry(Struct):
             if len(self.dtypes) < len(spelt):
                 raise OracleError(f"a dtype is repeated among {', '.join(spelt)}; keep one")
             if self.rule is not None:
-                self.rule = _one_of("rule", self.rule.lower(), RULES)
+                self.rule = self.rule.lower()
+                require_known("rule", [self.rule], RULES)
             if self.compute is not None:
                 self.compute = _precision(self.compute, "bfloat16", "float16")
             if self.accumulate is not None:
@@ -168,10 +171,6 @@ def require_keys(fields: Mapping[Any, Any], known: Collection[str], place: str) 
 
 
 def _precision(name: str, *allowed: str) -> str:
-    return _one_of("precision", "tf32" if name.lower() == "tf32" else dtype_name(name), allowed)
-
-
-def _one_of(what: str, name: str, allowed: Collection[str]) -> str:
-    if name not in allowed:
-        raise OracleError(unknown(what, name, allowed))
+    name = "tf32" if name.lower() == "tf32" else dtype_name(name)
+    require_known("precision", [name], allowed)
     return name
