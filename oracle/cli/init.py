@@ -21,7 +21,8 @@ def init(folder: Annotated[Path, Argument(help="Where to write them.")] = Path()
         checks = folder / "checks.py"
         if os.path.lexists(checks):
             raise OracleError(f"{checks} exists already; name another folder: oracle init FOLDER")
-        for path in checks, folder / "tolerances.yaml":
+        short = folder / "tolerances.yml"
+        for path in checks, short if os.path.lexists(short) else folder / "tolerances.yaml":
             if is_new := not os.path.lexists(path):
                 write_atomically(path, (STARTER / path.name).read_bytes())
             terminal.say(f"{'wrote' if is_new else 'kept'} {path}")

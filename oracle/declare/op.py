@@ -8,7 +8,7 @@ from functools import wraps
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from oracle.errors import DeclarationError, is_users
+from oracle.errors import DeclarationError, is_users, short_path
 
 from .build import Builder
 from .calls import Backward, Caller, signature_of
@@ -31,6 +31,8 @@ Function = Callable[..., Any]
 Declaring = TypeVar("Declaring", bound=Function)
 
 declared: list["Op"] = []
+# Each `op(...)` or `subject(...)` that has decorated nothing yet: its file, and what to say of it.
+unapplied: dict[Function, tuple[str, str]] = {}
 
 
 def keywords_only(usage: str) -> Callable[[Declaring], Declaring]:
@@ -104,7 +106,7 @@ def op(
         declared.append(new)
         return new
 
-    return declare
+    return _must_be_applied(declare, file, "oracle.op(...)")
 
 
 class Op:
@@ -254,7 +256,7 @@ class Op:
             self.subjects.append(new)
             return new
 
-        return declare
+        return _must_be_applied(declare, file, f"{self.name}.subject(...)")
 
     def cases(
         self,
@@ -332,6 +334,20 @@ def _name(given: str | None, function: Function) -> str:
     if not name:
         raise DeclarationError(f"{function!r} has no name of its own; give it a name=")
     return name
+
+
+def _must_be_applied(declare: Declaring, file: str, call: str) -> Declaring:
+    """A decorator that has lost its @ would leave a kernel unchecked, in a gate that passes."""
+
+    def decorator(function: Function) -> Any:
+        unapplied.pop(decorator, None)
+        return declare(function)
+
+    stack = traceback.walk_stack(inspect.currentframe())
+    caller, line = next(own for own in stack if own[0].f_code.co_filename != __file__)
+    place = f"{short_path(caller.f_code.co_filename)}:{line}"
+    unapplied[decorator] = file, f"{place}: {call} is never applied to a function; is an @ missing?"
+    return cast(Declaring, decorator)
 
 
 def _declaring_file() -> str:

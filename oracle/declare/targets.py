@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from oracle.errors import OracleError, describe, short_path, unknown
+from oracle.errors import DeclarationError, OracleError, describe, short_path, unknown
 
-from .op import Op, declared
+from .op import Op, declared, unapplied
 from .subject import Subject
 
 BUILT_IN = "oracle.suite"
@@ -105,6 +105,10 @@ def ops_in(module: ModuleType, source: str) -> list[Op]:
         for op in declared
         if any(value is op for value in held) or file in (op.file, *(s.file for s in op.subjects))
     ]
+    files = {file, *(op.file for op in ops), *(s.file for op in ops for s in op.subjects)}
+    for home, message in unapplied.values():
+        if home in files:
+            raise DeclarationError(message)
     names = [op.name for op in ops]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise OracleError(f"{source} has two ops called {repeated!r}; give one a name=")

@@ -16,7 +16,7 @@ from .targets import BUILT_IN_FOLDER, is_built_in, sources_of
 from .tolerances import Entry, Policy, parse_entries, parse_entry, require_keys
 
 VERSION = 1
-FILE_NAME = "tolerances.yaml"
+FILE_NAMES = "tolerances.yaml", "tolerances.yml"
 MOST_VALUES = 100_000  # once its aliases are spelt out
 
 
@@ -25,9 +25,11 @@ def file_for(op: Op, given: Path | None, projects: str | None = None) -> Path | 
     built_ins = _nearest(BUILT_IN_FOLDER)
     if is_built_in(op):
         return given or built_ins
+    if given or projects:
+        return given or Path(projects or "")
     # A user's op may share its name with a built-in one, but never its entry.
     nearest = _nearest(Path(op.file).resolve().parent)
-    return given or (Path(projects) if projects else nearest if nearest != built_ins else None)
+    return nearest if nearest != built_ins else None
 
 
 def policy_for(op: Op, given: Path | None, projects: str | None = None) -> Policy:
@@ -40,8 +42,13 @@ def policy_for(op: Op, given: Path | None, projects: str | None = None) -> Polic
 
 
 def _nearest(folder: Path) -> Path | None:
-    candidates = (parent / FILE_NAME for parent in (folder.resolve(), *folder.resolve().parents))
-    return next((path for path in candidates if path.is_file()), None)
+    for parent in folder.resolve(), *folder.resolve().parents:
+        found = [parent / name for name in FILE_NAMES if (parent / name).is_file()]
+        if len(found) > 1:
+            raise OracleError(f"{' and '.join(map(short_path, found))} both exist; merge them")
+        if found:
+            return found[0]
+    return None
 
 
 def _require_spelling(names: Iterable[str], op: Op, path: Path) -> None:

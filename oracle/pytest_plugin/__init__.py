@@ -39,8 +39,9 @@ def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
-    ops = getattr(sys.modules.get("oracle.declare.op"), "declared", None)
-    if ops and report.passed and isinstance(collector, pytest.Module):
+    ops = sys.modules.get("oracle.declare.op")
+    has_declarations = ops and (ops.declared or ops.unapplied)
+    if has_declarations and report.passed and isinstance(collector, pytest.Module):
         from .gate import gate_of
 
         gate_of(collector.config).collect(collector, report)

@@ -7,7 +7,7 @@ from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection
 
 from oracle.declare.op import Op
-from oracle.declare.subject import Subject
+from oracle.declare.subject import Subject, device_type
 from oracle.declare.targets import load
 from oracle.errors import OracleError, describe, no_module
 
@@ -84,12 +84,13 @@ def _lacks(framework: Framework, requirement: str) -> str | None:
     if requirement == "gpu":
         return None if framework.accelerated else "it needs a GPU or another accelerator"
     if requirement == "cuda":
-        return None if framework.capability else "it needs a CUDA device"
+        is_cuda = framework.capability or device_type(framework.device) == "cuda"  # ROCm's too
+        return None if is_cuda else "it needs a CUDA device"
     if architecture := re.fullmatch(r"sm_?(\d+)(a?)", requirement):
         wanted, found = int(architecture[1]), framework.capability or 0
         # Code for sm90a runs on that architecture alone.
         fits = found == wanted if architecture[2] else found >= wanted
-        return None if fits else f"it needs a CUDA device of {requirement}"
+        return None if fits else f"it needs an NVIDIA device of {requirement}"
     try:
         found_module = importlib.util.find_spec(requirement) is not None
     except (ImportError, ValueError):

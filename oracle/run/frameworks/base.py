@@ -41,7 +41,7 @@ class Framework:
 
     device = "cpu"
     accelerated = False
-    capability: int | None = None  # CUDA's, such as 90
+    capability: int | None = None  # of an NVIDIA device, such as 90
     captures = False  # whether it can capture a CUDA graph here
 
     def allocate(self, count: int, width: int, sparse: bool) -> Any:

@@ -27,7 +27,9 @@ class Adapter(Framework):
             name = cupy.cuda.runtime.getDeviceProperties(self._device.id)["name"].decode()
         except (RuntimeError, ValueError):
             raise Stop("missing", f"CuPy has no device {device or 'cuda'} here") from None
-        self.device, self.capability = f"cuda ({name})", int(self._device.compute_capability)
+        self.device = f"cuda ({name})"
+        if not cupy.cuda.runtime.is_hip:  # ROCm has numbers of its own
+            self.capability = int(self._device.compute_capability)
         self._side_stream = cupy.cuda.Stream(non_blocking=True)
         self._is_capturing = False
         if IS_SANITIZED:

@@ -32,7 +32,8 @@ class Adapter(Framework):
         if self.accelerated:
             self.device = f"{self._device.platform} ({self._device.device_kind})"
             capability = str(getattr(self._device, "compute_capability", "")).replace(".", "")
-            self.capability = int(capability) if capability.isdigit() else None
+            is_nvidia = "cuda" in self._device.client.platform_version.lower()
+            self.capability = int(capability) if is_nvidia and capability.isdigit() else None
 
     def call(
         self,

@@ -4,7 +4,6 @@ import importlib.util
 import os
 import re
 import sys
-import traceback
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, suppress
 from typing import Any
@@ -16,26 +15,12 @@ from torch import Tensor
 from .. import autotune, extents
 from ..messages import Stop
 from ..poison import IS_SANITIZED
+from . import torch_stand_in
 from .base import Arrays, Captured, Forward, Framework, host_memory
 from .torch_allocations import Allocations
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _DEVICE_FAULT = re.compile(r"CUDA error|Triton Error \[CUDA\]|CUDA_ERROR|HIP error")
-
-
-def _passes_for_cuda(tensor: Tensor) -> bool:
-    """Many wrappers assert `x.is_cuda`, and some fall back to plain torch, unjudged, without it.
-
-    So where the CPU stands in for a GPU, only torch and Triton are told the truth.
-    """
-    asker = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-    return asker not in ("torch", "triton") or tensor.device.type == "cuda"
-
-
-def _asks_for_cuda(error: Exception) -> bool:
-    """Whether the error, or the line that raised it, speaks of the device that is not here."""
-    line = traceback.extract_tb(error.__traceback__)[-1].line
-    return bool(re.search(r"\bcuda\b|nvidia driver", f"{error} {line}", re.IGNORECASE))
 
 
 def _make_current(device: torch.device) -> str:
@@ -78,14 +63,15 @@ class Adapter(Framework):
         if self._device.type == "cuda":
             self.captures = not (interpreting or IS_SANITIZED)  # a capture needs the memory pool
             self._side_stream = torch.cuda.Stream()
-            major, minor = torch.cuda.get_device_capability()
-            self.capability = 10 * major + minor
+            if not torch.version.hip:  # ROCm answers to "cuda" too, with numbers of its own
+                major, minor = torch.cuda.get_device_capability()
+                self.capability = 10 * major + minor
         if importlib.util.find_spec("triton") and (interpreting or not self.accelerated):
             from ..interpreter.install import interpret_triton
 
             interpret_triton()
         if stands_in:
-            Tensor.is_cuda = property(_passes_for_cuda)  # type: ignore[assignment]
+            torch_stand_in.install()
         self._stands_in, self._allocations = stands_in, Allocations(self._device, stands_in)
         if importlib.util.find_spec("triton"):
             autotune.install()
@@ -174,7 +160,8 @@ class Adapter(Framework):
         return self._allocations.watched(poison)
 
     def lacks(self, error: Exception) -> str | None:
-        return "it needs a CUDA device" if self._stands_in and _asks_for_cuda(error) else None
+        is_gap = self._stands_in and torch_stand_in.is_gap(error)
+        return "it needs a CUDA device" if is_gap else None
 
     def classify(self, error: Exception) -> str:
         if isinstance(error, torch.OutOfMemoryError):
@@ -183,6 +170,6 @@ class Adapter(Framework):
 
     def release(self) -> None:
         # A huge case must not keep the device's memory from other workers.
-        if self.capability and torch.cuda.memory_reserved() > 2**32:
+        if self._device.type == "cuda" and torch.cuda.memory_reserved() > 2**32:
             with suppress(RuntimeError):  # the device has faulted, which the case reports
                 torch.cuda.empty_cache()

@@ -1,0 +1,44 @@
+"""Telling a mistake in a subject's code from an exception with which it turns a case down."""
+
+import dis
+import sys
+from types import TracebackType
+
+_NEVER_MEANT = NameError, AttributeError, SyntaxError, RecursionError
+_MEANT_IF_RAISED = TypeError, LookupError, ArithmeticError, ImportError
+# What these raise is about the call that they were given, and was not chosen by the subject.
+_LIBRARIES = {"torch", "triton", "numpy", "jax", "cupy", "wgpu", "oracle", *sys.stdlib_module_names}
+
+
+def is_mistake(error: BaseException) -> bool:
+    """Whether it is a NameError, an AttributeError or the like, which no author intends.
+
+    The others come from a `raise` or an `assert`, or from a library that rejects its arguments,
+    as torch's `view` does for a strided tensor.
+    """
+    while type(error).__name__ == "CompilationError" and (inner := _cause_of(error)):
+        error = inner  # Triton wraps what a kernel's code raises
+    if isinstance(error, _NEVER_MEANT):
+        return True
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None:
+        return False
+    instruction = _instruction_at(last)
+    if instruction.startswith(("CALL", "PRECALL")):
+        is_binding = "incompatible function arguments" in str(error)  # as pybind11 rejects strides
+        return isinstance(error, _MEANT_IF_RAISED) and not is_binding
+    if instruction.startswith(("RAISE", "RERAISE")):
+        package = last.tb_frame.f_globals.get("__name__", "").partition(".")[0]
+        return isinstance(error, _MEANT_IF_RAISED) and package in _LIBRARIES
+    return True  # an operator, an index or an unpacking has failed
+
+
+def _cause_of(error: BaseException) -> BaseException | None:
+    return error.__cause__ or error.__context__
+
+
+def _instruction_at(place: TracebackType) -> str:
+    steps = dis.get_instructions(place.tb_frame.f_code)
+    return [step.opname for step in steps if step.offset <= place.tb_lasti][-1]
