@@ -11,6 +11,7 @@ from .errors import DeclarationError, Mismatch, OracleError
 if TYPE_CHECKING:
     from .declare.dims import Dim
     from .declare.inputs import Array, Derived, Offsets, OneOf, Size, Values
+    from .declare.known_faults import KnownFault
     from .declare.op import Op, op
     from .declare.outputs import Output, Selection
     from .declare.stepper import Stepper
@@ -24,6 +25,7 @@ __all__ = [
     "DeclarationError",
     "Derived",
     "Dim",
+    "KnownFault",
     "Mismatch",
     "Offsets",
     "OneOf",
@@ -47,6 +49,7 @@ _HOMES = {
     **dict.fromkeys(["Op", "op"], ".declare.op"),
     **dict.fromkeys(["Output", "Selection"], ".declare.outputs"),
     "Dim": ".declare.dims",
+    "KnownFault": ".declare.known_faults",
     "Stepper": ".declare.stepper",
     "Subject": ".declare.subject",
     "assert_matches": ".matches",

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from . import deadline
 from .generate.case import Recipe
 from .trial import Attempt, Trial
 
@@ -22,18 +23,9 @@ def shrink(
     `keeps` is what else must hold of a candidate that fails.
     """
     seconds = max(SHRINK_SECONDS, 2 * trial.timeout if _hung(attempt) else 0)
-    state = _Shrinker(trial, recipe, attempt, keeps, time.monotonic() + seconds, {repr(recipe)})
-    before = None
-    while state.recipe != before:
-        before = state.recipe
-        state.drop("layouts")
-        for name in sorted(recipe.dims, key=lambda name: -state.recipe.dims[name]):
-            state.lower(name)
-        state.drop("values")
-        for name, choices in trial.check.op.choices.items():
-            state.takes(replace(state.recipe, scalars={**state.recipe.scalars, name: choices[0]}))
-        if state.recipe == before and trial.check.op.builder:
-            state.rebuild()
+    state = _Shrinker(trial, recipe, attempt, keeps, {repr(recipe)})
+    with deadline.until(time.monotonic() + seconds):
+        state.to_least()
     return state.recipe, state.attempt
 
 
@@ -47,18 +39,29 @@ class _Shrinker:
     recipe: Recipe
     attempt: Attempt
     keeps: Callable[[Recipe], bool]
-    deadline: float
     tried: set[str]
+
+    def to_least(self) -> None:
+        op, before = self.trial.check.op, None
+        while self.recipe != before:
+            before = self.recipe
+            self.drop("layouts")
+            for name in sorted(before.dims, key=lambda name: -self.recipe.dims[name]):
+                self.lower(name)
+            self.drop("values")
+            for name, choices in op.choices.items():
+                self.takes(replace(self.recipe, scalars={**self.recipe.scalars, name: choices[0]}))
+            if self.recipe == before and op.builder:
+                self.rebuild()
 
     def takes(self, candidate: Recipe) -> bool:
         """Move to the candidate if it fails as well."""
-        if repr(candidate) in self.tried or time.monotonic() > self.deadline:
+        deadline.check()
+        if repr(candidate) in self.tried:
             return False
         self.tried.add(repr(candidate))
-        if not self.trial.domain.admits(candidate.dims, candidate.scalars):
-            return False
-        attempt = self.trial.follow(candidate)
-        if attempt.failed_as(self.attempt) and self.keeps(candidate):
+        attempt = self.trial.follow_if_possible(candidate)
+        if attempt and attempt.failed_as(self.attempt) and self.keeps(candidate):
             self.recipe, self.attempt = candidate, attempt
         return self.recipe is candidate
 

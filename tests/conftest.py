@@ -73,11 +73,11 @@ def gate(tmp_path, write, monkeypatch):
     """Run the engine on a check file's text or path. The results come by subject."""
     monkeypatch.setattr(sys, "path", list(sys.path))
 
-    def run(source, ops=(), subjects=(), **settings):
+    def run(source, ops=(), subjects=(), fail_fast=True, **settings):
         path = source if isinstance(source, Path) else write(source)
         found = select(find_ops([str(path)]), ops, subjects)
         checks = [check for own in found.values() for check in own]
-        with Engine(Settings(out=tmp_path / "out", **settings)) as engine:
+        with Engine(Settings(out=tmp_path / "out", fail_fast=fail_fast, **settings)) as engine:
             results = engine.run(concerned(checks, engine.settings.files))
             return Found({result.subject: result for result in results})
 

@@ -71,6 +71,7 @@ def bisect(
         if package and (repo or build):
             raise OracleError("--package searches releases, so it takes neither --repo nor --build")
         settings = Settings(
+            fail_fast=True,
             seed=seed,
             cases=cases,
             timeout=timeout,

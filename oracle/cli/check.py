@@ -33,6 +33,9 @@ def check(
         bool | None, Option(help="Run the production sizes. By default, only on an accelerator.")
     ] = None,
     require: shared.Require = None,
+    fail_fast: Annotated[
+        bool, Option("--fail-fast", help="Leave each subject at its first fault.")
+    ] = False,
     shard: Annotated[
         str | None, Option(metavar="I/N", help="Only part I of N, for one of several machines.")
     ] = None,
@@ -71,10 +74,12 @@ def check(
             tolerances=tolerances,
             project=read_project(),
             out=out,
+            fail_fast=fail_fast,
             sanitize=sanitize,
             pictures=html is not None,
         )
         found = find(terminal, targets, ops, subjects)
+        reports = replace(reports, bare_ops=[op.name for op in found if not op.subjects])
         asked = targets, ops, subjects, cases, files, require, shard, sanitize
         if not (settings.project.targets or any(asked)):
             terminal.say(f"a tour; for the whole gate on a CPU too: oracle check {BUILT_IN}")
@@ -95,7 +100,7 @@ def check(
                     terminal.result(result)
                     finished[index] = result
                     reports.write_so_far(results())
-            terminal.summary(results())
+            terminal.summary(results(), reports.bare_ops)
         finally:  # also what was found before an error or Ctrl-C
             reports.write(results(), complete=sys.exception() is None)
     raise typer.Exit(exit_status(results()))

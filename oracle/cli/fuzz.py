@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -66,7 +67,9 @@ def fuzz(
         from oracle.judge.verdict import exit_status
 
         seconds = parse_duration(time)
-        checks = [check for own in find(terminal, targets, ops, subjects).values() for check in own]
+        found = find(terminal, targets, ops, subjects)
+        checks = [check for own in found.values() for check in own]
+        reports = replace(reports, bare_ops=[op.name for op in found if not op.subjects])
         settings = Settings(
             seed=seed,
             timeout=timeout,
@@ -98,7 +101,7 @@ def fuzz(
         finally:
             reports.write(campaign.results, complete)
             campaign.tidy()
-        terminal.campaign(campaign.results, campaign.elapsed, seed)
+        terminal.campaign(campaign.results, campaign.elapsed, seed, reports.bare_ops)
         if campaign.unsaved:
             print(f"oracle: the corpus is not saved: {campaign.unsaved}", file=sys.stderr)
     status = exit_status(campaign.results)

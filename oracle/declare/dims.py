@@ -6,6 +6,10 @@ from typing import Any
 
 from oracle.errors import DeclarationError
 
+LARGEST_SIZE = 2**62
+# A listed size past this is run where it fits, but is never taken for a small one.
+LARGEST_USUAL = 2**18
+
 
 @dataclass(frozen=True, kw_only=True)
 class Dim:
@@ -26,6 +30,8 @@ class Dim:
         numbers = [self.min or 0, self.max or 0, step, *(self.values or ())]
         if not all(isinstance(n, int) and n >= 0 for n in numbers) or step == 0:
             raise DeclarationError(f"{self!r} needs whole numbers, and a multiple_of from 1")
+        if max(numbers) > LARGEST_SIZE:
+            raise DeclarationError(f"{self!r} goes past 2^62, which no array's size does")
         candidates = self.values if self.values is not None else [-(-self.least // step) * step]
         if not any(n % step == 0 and self._within(n) for n in candidates):
             raise DeclarationError(f"no size satisfies {self!r}")
@@ -42,7 +48,7 @@ class Dim:
         step = self.step({})
         first = -(-self.least // step) * step
         sizes = sorted(self.values or range(first, first + (steps + 1) * step, step))
-        return [size for size in sizes if self.admits(size, {})][: steps + 1][-1]
+        return usual_sizes([size for size in sizes if self.admits(size, {})])[: steps + 1][-1]
 
     def admits(self, size: int, scalars: Mapping[str, Any]) -> bool:
         listed = self.values is None or size in self.values
@@ -56,3 +62,8 @@ class Dim:
             return "|".join(map(str, self.values))
         bounds = f"{self.least}..{'' if self.max is None else self.max}"
         return bounds if self.multiple_of == 1 else f"{bounds} by {self.multiple_of}"
+
+
+def usual_sizes(sizes: list[int]) -> list[int]:
+    """Those of these sorted sizes that an ordinary case may have, or else the least."""
+    return [size for size in sizes if size <= LARGEST_USUAL] or sizes[:1]

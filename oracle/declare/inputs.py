@@ -30,7 +30,8 @@ class Array:
 
     dtype_of: an earlier input whose dtype it shares.
     range: bounds on its finite values, both included. An end may be a size, such as "cols-1".
-    specials: "-inf", "inf", "nan", or "extreme": finite values of every exponent.
+    specials: "-inf", "inf", "nan", or "extreme": finite values of every exponent. By default it
+        has none, but for -inf if it has no range and holds the logits of a softmax or logsumexp.
     index_of: a size. The array holds indices below it, as int32 unless `dtypes` says otherwise.
     unique: no index comes twice, in the whole array (True) or along its "last_axis".
     sentinel: a value that some indices are replaced by, such as -100.
@@ -45,7 +46,7 @@ class Array:
         *,
         dtype_of: str | None = None,
         range: tuple[float | str, float | str] | None = None,
-        specials: Sequence[str] = (),
+        specials: Sequence[str] | None = None,
         index_of: str | int | None = None,
         unique: bool | Literal["last_axis"] = False,
         sentinel: int | None = None,
@@ -58,7 +59,8 @@ class Array:
         self.dtypes = tuple(map(dtype_name, as_tuple(usual if dtypes is None else dtypes)))
         self.dtype_of = dtype_of
         self.range = _range(range)
-        self.specials = tuple(map(str, as_tuple(specials)))
+        self.has_default_specials = specials is None
+        self.specials = () if specials is None else tuple(map(str, as_tuple(specials)))
         self.index_of = None if index_of is None else Axis(str(index_of))
         self.unique, self.sentinel = unique, sentinel
         self.used = None if used is None else ByName(used, "used")
@@ -191,7 +193,7 @@ class Values:
         *,
         dtype_of: str | None = None,
         range: tuple[float, float] | None = None,
-        specials: Sequence[str] = (),
+        specials: Sequence[str] | None = None,
         used: np.ndarray | None = None,
     ) -> None:
         self.shape = as_tuple(shape)

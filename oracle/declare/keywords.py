@@ -8,6 +8,7 @@ from oracle.errors import DeclarationError
 
 from .dims import Dim
 from .inputs import Array
+from .known_faults import KnownFault, by_device
 from .subject import DEVICES, device_type
 from .validate import require_known
 
@@ -39,16 +40,13 @@ def param_sets(params: Any) -> tuple[dict[str, Any], ...]:
     return tuple(map(dict, sets))
 
 
-def known_faults(xfail: Any, device: str | None) -> dict[str, str]:
-    """A reason for every device, or reasons by device."""
+def known_faults(xfail: Any, device: str | None) -> dict[str, tuple[KnownFault, ...]]:
+    """Marks for every device, or marks by device."""
     if isinstance(xfail, Mapping):
         require_known(
             "device in xfail:", xfail, [*DEVICES, *([device_type(device)] if device else [])]
         )
-    reasons = dict(xfail) if isinstance(xfail, Mapping) else {} if xfail is None else {"": xfail}
-    if not all(isinstance(why, str) and why.strip() for why in reasons.values()):
-        raise DeclarationError(f"xfail takes the reason for a known fault, in words, not {xfail!r}")
-    return reasons
+    return by_device(xfail)
 
 
 def _is_list(values: Any) -> bool:

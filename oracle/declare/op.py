@@ -15,6 +15,7 @@ from .calls import Backward, Caller, signature_of
 from .dims import Dim
 from .inputs import Array, ArrayInput, BuiltArray, Input, OneOf, Shaped, as_tuple, size_names
 from .keywords import batch_dims, case_count, known_faults, param_sets, scratch_arrays
+from .known_faults import Marks
 from .narrowing import narrowed_dtypes, narrowed_layouts
 from .outputs import Output, Selection
 from .results import ANY_COTANGENT
@@ -183,7 +184,7 @@ class Op:
         deterministic: bool = True,
         same_bits_as: Subject | str | None = None,
         claims: Sequence[str] = (),
-        xfail: str | Mapping[str, str] | None = None,
+        xfail: Marks | Mapping[str, Marks] | None = None,
         cases: int | None = None,
     ) -> Callable[[Function], Subject]:
         """Declare the decorated function as a kernel to judge against this op.
@@ -195,7 +196,8 @@ class Op:
         dims, dtypes, layouts, supports: a narrower domain than the op's.
         out: parameters through which it is given its outputs' buffers, in the outputs' order.
         scratch: more buffers that it is given, by keyword: an Array, a shape, or (shape, dtype).
-        mutates: inputs that it may destroy, or cotangents, as "cotangent:out".
+        mutates: what it may overwrite: inputs, cotangents (as "cotangent:out"), scratch, and
+            results that it has already returned.
         backward: a raw backward kernel. Its parameters name inputs, outputs, scratch, params and
             cotangents (`grad_out`). It returns the gradients in the order of `grad`, or by name.
         grad: False if it has no backward pass. NumPy, CuPy and `out` subjects need `backward`.
@@ -205,7 +207,8 @@ class Op:
         claims: "cuda_graph", if a captured call can be replayed on new values. "batch_invariant",
             if a row's bits do not depend on the other rows or on their number. Rows lie along the
             independent dimensions, else the first; "batch_invariant:tokens" names one.
-        xfail: the reason for a known fault, or reasons by device. The gate fails once it is mended.
+        xfail: a `KnownFault` or a list of them, or a reason that excuses every fault, or any of
+            those by device. The gate fails once a fault is mended.
         cases: how many the gate runs, in place of the op's, for a subject that is costly to run.
         """
         file = _declaring_file()

@@ -7,6 +7,7 @@ from typing import Any
 from .calls import Backward, Caller
 from .dims import Dim
 from .inputs import Array
+from .known_faults import KnownFault
 from .results import ANY_COTANGENT, is_cotangent
 from .shapes import OfSizes
 
@@ -55,7 +56,7 @@ class Subject:
     same_bits_as: str | None
     claims: tuple[str, ...]
     batch_dims: tuple[str, ...]  # along which it claims to be batch invariant
-    xfail: Mapping[str, str]  # a known fault, by device; "" stands for every device
+    xfail: Mapping[str, tuple[KnownFault, ...]]  # by device; "" stands for every device
     gate_cases: int | None  # if not the whole sweep
     narrowing: tuple[str, ...]  # how its domain differs from the op's, in words
     trusted: bool = False  # it is the op's `agrees_with`, so what is on trial is the reference

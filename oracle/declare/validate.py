@@ -85,7 +85,6 @@ def check_subject(op: "Op", subject: Subject) -> None:
         raise DeclarationError("batch_invariant needs an op with a dimension that counts rows")
     if subject.batch_dims and not subject.deterministic:
         raise DeclarationError("bits that change from run to run cannot be batch_invariant")
-    require_known("input", [n for n in subject.mutates if not is_cotangent(n)], op.arrays)
     check_dims(op, subject.dims)
     if subject.framework == "jax" and (subject.out or subject.scratch):
         raise DeclarationError("scratch and out must be written to, which a JAX array cannot be")

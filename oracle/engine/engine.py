@@ -68,7 +68,7 @@ class Engine:
     def test_reference(self, check: Check, progress: Progress = silently) -> list[str]:
         """Against its op's `agrees_with`, once. It returns what was not compared."""
         if check.op not in self._not_compared:
-            settings = replace(self.settings, examples=False)
+            settings = replace(self.settings, examples=False, fail_fast=True)
             ways = (replace(check, subject=way) for way in check.op.trusted)
             results = (self._prepare(way, settings).to_verdict(progress) for way in ways)
             self._not_compared[check.op] = require_agreement(results, not settings.files)

@@ -31,7 +31,7 @@ def open_subject(trial: Trial, tally: Tally) -> Ready | None:
 
 
 def record_setting(result: Result, trial: Trial, ready: Ready) -> None:
-    """Once cases have run: the device, the claims that it cannot check, and a known fault on it."""
+    """Once cases have run: the device, the claims that held, and what could not be checked."""
     interpreted = trial.steps > 0 and trial.check.subject.framework == "torch"
     result.device = ready.device + " (Triton interpreter)" * interpreted
     is_sanitized = trial.worker.is_sanitized and ready.is_on("cuda")
@@ -42,8 +42,6 @@ def record_setting(result: Result, trial: Trial, ready: Ready) -> None:
         for own in trial.batches
         if own.compared and not result.failure
     ]
-    known = trial.check.subject.xfail
-    result.xfail = next((why for device, why in known.items() if ready.is_on(device)), None)
 
 
 def _unchecked(trial: Trial, ready: Ready, result: Result) -> Iterator[str]:

@@ -22,5 +22,6 @@ class Settings:
     project: Project = field(default_factory=Project)
     out: Path = Path(".oracle")
     demands: Sequence[Demand] = ()
+    fail_fast: bool = False  # each subject stops at its first fault
     sanitize: bool = False  # CUDA workers run under compute-sanitizer
     pictures: bool = False  # results hold what the HTML report draws, which takes more runs

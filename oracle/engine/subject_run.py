@@ -2,30 +2,27 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from oracle.declare.targets import Check
-from oracle.explain.failure import explain
 from oracle.generate.captured import cases_in
 from oracle.generate.case import Case, Recipe
-from oracle.generate.casefile import CaseFile, encode_case
-from oracle.generate.fill import adapt, fill_inputs
+from oracle.generate.casefile import CaseFile
+from oracle.generate.fill import adapt
 from oracle.generate.gate import RANDOM_CASES, Sweep, example_recipes
 from oracle.generate.repeat import make_case
-from oracle.judge.failure import Failure, mended
 from oracle.judge.verdict import Result
 from oracle.run.messages import Problem, Ready
-from oracle.shrink import shrink
 from oracle.trial import Attempt, Trial
 
+from .findings import Findings
 from .opening import open_subject, record_setting
-from .reproduce import with_command, with_saved_case
 from .settings import Settings
-from .sweep import sweep
+from .sweep import Limits, Swept
 from .tally import Tally
-from .traced import check_traced
+from .traced import check_traced, check_traced_at
 from .tunings import Tunings
+from .xfail import with_known_faults
 
 Progress = Callable[[Check, int, int], None]  # the cases done, and in all
 
@@ -47,43 +44,45 @@ class SubjectRun:
         self._stored = list(self._stored_cases(files))
         self._recipes: list[Recipe] = []
         self._examples: list[Recipe] = []
+        self._count: int | None = None  # of generated cases, where it is limited
         if not settings.files:
             self._choose(settings.cases)
             self._examples = example_recipes(trial.domain, settings.seed)
 
-        samples = [case for _, case in self._stored[:1]] or [
-            fill_inputs(trial.check.op, recipe) for recipe in self._recipes[:1]
-        ]
-        for case in samples:
-            check_traced(trial, case)
+        if self._stored:
+            check_traced(trial, self._stored[0][1])
+        elif self._recipes:
+            check_traced_at(trial, self._recipes[0])
         self._tunings = Tunings(trial, len(self._recipes), settings.seed)
+        self._findings = Findings(trial, settings)
+        self._total = 0  # cases, as far as is known
+        self._is_whole = not settings.files  # whether it has met all the cases that it was to meet
 
     def to_verdict(self, progress: Progress) -> Result:
-        trial, settings, start = self._trial, self._settings, time.monotonic()
+        trial, tally, start = self._trial, self._tally, time.monotonic()
         progress(trial.check, 0, len(self._stored) + len(self._recipes))
-        with self._tally.timed(trial.worker, "starting"):
-            ready = open_subject(trial, self._tally)
+        with tally.timed(trial.worker, "starting"):
+            ready = open_subject(trial, tally)
         if ready:
-            with self._tally.timed(trial.worker):
-                failed = self._run(ready, progress)
-            if failed:
-                with self._tally.timed(trial.worker, "shrinking and explaining"):
-                    self._tally.result.failure = self._failure(*failed)
-                trial.start_afresh()  # a wrong kernel may have damaged its worker
-            self._tally.result.tried = self._tunings.tried
-            record_setting(self._tally.result, trial, ready)
-        result = self._tally.concluded(settings.demands)
-        if result.xfail and result.verdict == "pass" and not settings.files:
-            result.verdict, result.failure = "fail", mended(result.xfail)
+            self._run(ready, progress)
+            tally.result = tally.result.with_failures(self._findings.failures)
+            tally.result.tried = self._tunings.tried
+            record_setting(tally.result, trial, ready)
+        if count := self._findings.unexamined:
+            tally.result.unchecked.append(f"whether {count} more failing cases show other faults")
+        result = tally.concluded(self._settings.demands)
+        result = with_known_faults(result, trial.check.subject, ready, self._is_whole)
         result.seconds = round(time.monotonic() - start, 2)
         return result
 
     def _choose(self, count: int | None) -> None:
-        whole, subject = Sweep(self._trial.domain, self._settings.seed), self._trial.check.subject
+        self._sweep = Sweep(self._trial.domain, self._settings.seed)
+        subject, whole = self._trial.check.subject, len(self._sweep)
         if subject.xfail:  # a known fault that fewer cases miss is not mended
-            count = max(subject.gate_cases or len(whole) + RANDOM_CASES, count or 0)
-        self._recipes = whole.recipes(count or subject.gate_cases)
-        self._tally.result.thinned = len(self._recipes) < len(whole)
+            count = count if (count or 0) > (subject.gate_cases or whole + RANDOM_CASES) else None
+        self._count = count or subject.gate_cases
+        self._recipes = self._sweep.recipes(self._count)
+        self._tally.result.thinned = len(self._recipes) < whole
 
     def _stored_cases(self, files: Iterable[CaseFile]) -> Iterator[tuple[Path, Case]]:
         trial, op = self._trial, self._trial.check.op
@@ -100,17 +99,34 @@ class SubjectRun:
         for path, case in self._stored:
             yield path, self._tunings.attempt(case, every=True)
         trial.steps = min(trial.steps, 1)  # the sweep's budget follows from its own first case
-        for recipe, attempt in sweep(trial, self._tunings, self._recipes):
+        for recipe, attempt in self._generated():
             if isinstance(attempt, Problem):
                 self._tally.leave_out(recipe.dims, attempt.message)
+                self._is_whole &= attempt.kind != "repeat"
             else:
                 yield recipe, attempt
+
+    def _generated(self) -> Swept:
+        """The sweep, then the edges of each tuning's tiles, random cases, and production sizes."""
+        trial, tunings, recipes = self._trial, self._tunings, self._recipes
+        if recipes:
+            limits = Limits(trial, tunings, recipes, self._findings.reason_to_skip)
+            swept, drawn = recipes[: len(self._sweep)], recipes[len(self._sweep) :]
+            yield from limits.sweep(swept)
+            edges = self._sweep.tile_edges(tunings.tiles, tunings.yet_to_meet)
+            if self._count:  # they take the place of random ones
+                self._tally.result.thinned |= len(edges) > len(drawn)
+                edges, drawn = edges[: len(drawn)], drawn[len(edges) :]
+            else:
+                self._total += len(edges)
+            yield from limits.sweep([recipe for recipe, _ in edges], [own for _, own in edges])
+            yield from limits.sweep(drawn)
         trial.budget = None
         for recipe in self._examples:
-            yield recipe, self._tunings.attempt(make_case(trial.domain, recipe), every=True)
+            skipped = self._findings.reason_to_skip(recipe)
+            yield recipe, skipped or tunings.attempt(make_case(trial.domain, recipe), every=True)
 
-    def _run(self, ready: Ready, progress: Progress) -> tuple[Path | Recipe, Attempt] | None:
-        """The first case that fails, and where it came from."""
+    def _run(self, ready: Ready, progress: Progress) -> None:
         tally, result, wanted = self._tally, self._tally.result, self._settings.examples
         if not (ready.accelerated if wanted is None else wanted):
             for recipe in self._examples:
@@ -119,33 +135,28 @@ class SubjectRun:
         fewer = self._settings.cpu_cases.get((result.op, result.subject))
         if fewer and not ready.accelerated:
             self._choose(fewer)
-        total = len(self._stored) + len(self._recipes) + len(self._examples)
+        self._total = len(self._stored) + len(self._recipes) + len(self._examples)
         refusal = None  # a trusted function's first
-        for done, (origin, attempt) in enumerate(self._attempts(), 1):
-            progress(self._trial.check, done, total)
+        for done, (origin, attempt) in enumerate(tally.timing(self._trial.worker, self._attempts()), 1):
+            progress(self._trial.check, done, self._total)
             problem = attempt.problem
             if problem and problem.kind == "unsupported":
-                result.reason = problem.message
-                return None
+                result.reason, self._is_whole = problem.message, False
+                return
             if problem and problem.kind == "refused" and self._trial.check.subject.trusted:
                 refusal = refusal or problem.message
                 tally.leave_out(attempt.case.full_dims, problem.message)
                 if not result.cases and done >= TRUSTED_TRIES:
                     break
                 continue
-            tally.add(attempt)
+            with tally.timed(self._trial.worker):
+                tally.add(attempt)
             if attempt.failed:
-                return origin, attempt
+                with tally.timed(self._trial.worker, "shrinking and explaining"):
+                    self._findings.add(origin, attempt, result.cases)
+                if self._settings.fail_fast:
+                    self._is_whole = False
+                    return
+        if self._findings.failures:
+            self._trial.start_afresh()  # a wrong kernel may have damaged its worker
         result.reason = None if result.cases else refusal
-        return None
-
-    def _failure(self, origin: Path | Recipe, found: Attempt) -> Failure:
-        trial, settings, start = self._trial, self._settings, time.monotonic()
-        if isinstance(origin, Path):
-            failure = explain(trial, found, found, None, None, settings.pictures)
-            return with_command(failure, origin, trial.check, settings)
-        recipe, shrunk = shrink(trial, replace(origin, tuning=found.case.tuning), found)
-        seconds = round(time.monotonic() - start, 1)
-        failure = explain(trial, found, shrunk, recipe, seconds, settings.pictures)
-        content = encode_case(trial.check.op.name, shrunk.case)
-        return with_saved_case(failure, content, trial.check, settings)

@@ -2,10 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
+from math import inf
 
 from oracle.errors import TooLarge
-from oracle.generate.case import Case, Recipe
+from oracle.generate.case import Case, Longest, Recipe, Tuning
+from oracle.generate.fill import LARGEST_ARRAY
+from oracle.generate.gate import LEAST_TILE, halved
 from oracle.generate.repeat import make_case
 from oracle.run.messages import Problem
 from oracle.trial import Attempt, Trial
@@ -16,37 +20,55 @@ MOST_ELEMENTS = 2**21  # in a case's inputs; one array in its reference may hold
 MOST_STEPS = 1500  # in one call under Triton's interpreter: some 130 simple programs
 SECOND_CHANCES = 4  # at four times that, so that a costly choice of scalars is still tried
 CHEAP_ELEMENTS = 2**15  # a case this small is worth a try, however its like have fared
-DECOY_EVERY = 8  # cases, under the interpreter: runs cost much there, and any case shows a cache
+# Under the interpreter, runs cost much, and any case shows a fault across calls. The number is
+# prime, so that it does not fall in step with the sweep's dtypes and scalars.
+DECOY_EVERY = 7
 
 _TOO_LARGE = Problem("too_large", "too large for the sweep; declare such sizes in `examples`")
+_TOO_COSTLY = "too_large", "over_budget", "long_loop", "driver_limit", "out_of_memory"
+
+Swept = Iterator[tuple[Recipe, Attempt | Problem]]
 
 
-def sweep(
-    trial: Trial, tunings: Tunings, recipes: Sequence[Recipe]
-) -> Iterator[tuple[Recipe, Attempt | Problem]]:
+def sweep(trial: Trial, tunings: Tunings, recipes: Sequence[Recipe]) -> Swept:
     """Each recipe with its attempt, or with the reason why it was not worth making."""
-    limits = Limits(trial, tunings, recipes)
-
-    @lru_cache(maxsize=2)
-    def make(index: int) -> Case | Problem | None:
-        return limits.make(recipes[index]) if index < len(recipes) else None
-
-    for index, recipe in enumerate(recipes):
-        case = make(index)
-        if isinstance(case, Problem):
-            yield recipe, case
-        elif case:
-            yield recipe, limits.attempt(recipe, case, index, meanwhile=partial(make, index + 1))
+    return Limits(trial, tunings, recipes).sweep(recipes)
 
 
 class Limits:
     """The smallest of `samples` sets the limit on elements, and the first case that on steps."""
 
-    def __init__(self, trial: Trial, tunings: Tunings, samples: Sequence[Recipe]) -> None:
-        self._trial, self._tunings = trial, tunings
+    def __init__(
+        self,
+        trial: Trial,
+        tunings: Tunings,
+        samples: Sequence[Recipe],
+        reason_to_skip: Callable[[Recipe], Problem | None] = lambda recipe: None,
+    ) -> None:
+        self._trial, self._tunings, self._reason_to_skip = trial, tunings, reason_to_skip
         self._most_elements = max(MOST_ELEMENTS, 4 * min(map(self._elements, samples), default=0))
         self._second_chances = SECOND_CHANCES
         self._over_budget: deque[tuple[Recipe, Problem]] = deque(maxlen=64)
+        self._refused: set[tuple[str, str]] = set()  # arrays, each in a layout
+        self._longest: dict[str, int] = {}  # sizes to which long cases had to be cut
+
+    def sweep(self, recipes: Sequence[Recipe], hands: Sequence[Sequence[Tuning]] = ()) -> Swept:
+        """With `hands`, each recipe runs under its own tunings, and no others."""
+
+        @lru_cache(maxsize=2)
+        def make(index: int) -> Case | Problem | None:
+            is_ready = index < len(recipes) and not isinstance(recipes[index], Longest)
+            return self.make(recipes[index]) if is_ready else None
+
+        for index, recipe in enumerate(recipes):
+            case = self._reason_to_skip(recipe) or make(index)
+            if case is None:
+                yield from self._as_long_as_it_runs(recipe, index)
+            elif isinstance(case, Problem):
+                yield recipe, case
+            else:
+                meanwhile, only = partial(make, index + 1), hands[index] if hands else ()
+                yield recipe, self.attempt(recipe, case, index, meanwhile, only=only)
 
     def make(self, recipe: Recipe) -> Case | Problem:
         if self._elements(recipe) > self._most_elements:
@@ -55,7 +77,7 @@ class Limits:
             if _dwarfs(recipe, costly):
                 return problem
         try:
-            return make_case(self._trial.domain, recipe, 4 * self._most_elements)
+            return make_case(self._trial.domain, recipe, min(4 * self._most_elements, LARGEST_ARRAY))
         except TooLarge:
             return _TOO_LARGE
 
@@ -66,20 +88,46 @@ class Limits:
         index: int,
         meanwhile: Callable[[], object] = lambda: None,
         in_full: bool = False,
+        only: Sequence[Tuning] = (),
     ) -> Attempt:
-        """`in_full` is under every tuning, and with a decoy."""
+        """Run one case. With `in_full`, try every tuning, and first run it on other values."""
         trial = self._trial
         decoy = in_full or not trial.steps or index % DECOY_EVERY == 0
-        attempt = self._tunings.attempt(case, decoy, meanwhile, every=in_full)
+        run = partial(self._tunings.attempt, case, decoy, every=in_full, only=only)
+        attempt = run(meanwhile=meanwhile)
         trial.budget = budget = trial.budget or max(MOST_STEPS, 4 * trial.steps)
-        if attempt.problem and attempt.problem.kind == "over_budget" and self._second_chances:
+        has_chance = self._second_chances and not isinstance(recipe, Longest)
+        if attempt.problem and attempt.problem.kind == "over_budget" and has_chance:
             trial.budget, self._second_chances = 4 * budget, self._second_chances - 1
-            attempt = self._tunings.attempt(case, decoy, every=in_full)
+            attempt = run()
             if not attempt.failed:  # else shrinking needs the same room
                 trial.budget = budget
         if attempt.problem and attempt.problem.kind in ("over_budget", "long_loop"):
             self._over_budget.append((recipe, attempt.problem))
+        if attempt.problem and attempt.problem.kind == "refused" and len(case.layouts) == 1:
+            self._refused.update(case.layouts.items())
         return attempt
+
+    def _as_long_as_it_runs(self, recipe: Recipe, index: int) -> Swept:
+        """Halve its longest dimension until it can run. Layouts that were refused are left out."""
+        layouts = dict(pair for pair in recipe.layouts.items() if pair not in self._refused)
+        if recipe.layouts and not layouts:
+            return
+        recipe, domain = replace(recipe, layouts=layouts), self._trial.domain
+        is_one_long = sum(size > LEAST_TILE for size in recipe.dims.values()) == 1
+        while True:
+            name = max(recipe.dims, key=recipe.dims.__getitem__, default="")
+            shorter = halved(domain, recipe, name)
+            if not (shorter and is_one_long and recipe.dims[name] > self._longest.get(name, inf)):
+                case = self.make(recipe)
+                found = case if isinstance(case, Problem) else self.attempt(recipe, case, index)
+                problem = found if isinstance(found, Problem) else found.problem
+                if not (shorter and problem and problem.kind in _TOO_COSTLY):
+                    yield recipe, found
+                    return
+                if is_one_long and problem.kind != "out_of_memory":
+                    self._longest[name] = shorter.dims[name]
+            recipe = shorter
 
     def _elements(self, recipe: Recipe) -> int:
         return self._trial.domain.elements(recipe.dims, recipe.scalars)

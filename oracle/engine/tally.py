@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from oracle.declare.targets import Check
 from oracle.generate.case import Case
@@ -19,6 +19,8 @@ from oracle.trial import Attempt
 from .required import Demand, unmet
 
 EMPTY_DOMAIN = "no case is in its domain"
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -43,8 +45,17 @@ class Tally:
             {what: whole} if what else {"kernel": waited, "inputs and envelopes": whole - waited}
         )
 
+    def timing(self, worker: Worker, items: Iterator[T]) -> Iterator[T]:
+        """The items, with the time that it takes to get each one counted as by `timed`."""
+        while True:
+            with self.timed(worker):
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
+
     def spend(self, seconds: Mapping[str, float]) -> None:
-        self.result.spent = _added(self.result.spent, {n: round(x, 3) for n, x in seconds.items()})
+        self.result.spent = {n: round(x, 4) for n, x in _added(self.result.spent, seconds).items()}
 
     def add(self, attempt: Attempt) -> None:
         result, problem, case = self.result, attempt.problem, attempt.case
@@ -62,6 +73,7 @@ class Tally:
         elif problem.kind == "refused":
             for layout in dict.fromkeys(case.layouts.values()):
                 result.refused[layout] = result.refused.get(layout, 0) + 1
+            result.refusals = _one_of_each([*result.refusals, problem.message])
         else:
             self.leave_out(case.full_dims, problem.message)
             self.out_of_memory += problem.kind in ("out_of_memory", "driver_limit")
@@ -82,10 +94,11 @@ class Tally:
         ]
         ours.envelope_used = max(shares, default=None)
         ours.refused = _added(ours.refused, theirs.refused)
+        ours.refusals = _one_of_each([*ours.refusals, *theirs.refusals])
         ours.left_out = _gathered([*ours.left_out, *theirs.left_out])
         ours.sampled = _gathered([*ours.sampled, *theirs.sampled])
         ours.tried |= {n: max(x, ours.tried.get(n, x)) for n, x in theirs.tried.items()}
-        ours.unchecked, ours.xfail = theirs.unchecked, ours.xfail or theirs.xfail
+        ours.unchecked = theirs.unchecked
         ours.spent = _added(ours.spent, theirs.spent)
         if theirs.coverage:
             ours.coverage = _merged(ours.coverage or Coverage(), theirs.coverage)
@@ -150,11 +163,20 @@ def _gathered(notes: list[Note]) -> list[Note]:
     """One for each reason and longest dimension. Reasons that differ in a figure are alike."""
     alike: dict[tuple[str, str], Note] = {}
     for note in sorted(notes, key=lambda note: max(note.dims.values(), default=0)):
-        words = "".join(c for c in note.text.partition("\n")[0] if c.isalpha())
-        key = words, max(note.dims, key=note.dims.__getitem__, default="")
+        key = _letters(note.text), max(note.dims, key=note.dims.__getitem__, default="")
         known = alike.get(key)
         alike[key] = replace(known, cases=known.cases + note.cases) if known else note
     return list(alike.values())
+
+
+def _one_of_each(messages: Sequence[str]) -> list[str]:
+    """The first of those that differ only in their figures."""
+    firsts = {_letters(message): message for message in reversed(messages)}
+    return [message for message in dict.fromkeys(messages) if message in firsts.values()]
+
+
+def _letters(text: str) -> str:
+    return "".join(c for c in text.partition("\n")[0] if c.isalpha())
 
 
 def _sampling(attempt: Attempt) -> str:

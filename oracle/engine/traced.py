@@ -1,16 +1,24 @@
 """What can be found wrong with a declaration once its reference is traced."""
 
+from contextlib import suppress
+from itertools import filterfalse
+
 from oracle.declare.results import ANY_COTANGENT, cotangent_key, is_cotangent
 from oracle.declare.validate import about, require_known
 from oracle.dtypes import stands_for
 from oracle.envelope.evaluate import require_rules
 from oracle.envelope.selection import chooser
-from oracle.errors import DeclarationError
-from oracle.generate.case import Case
-from oracle.generate.fill import buffers
+from oracle.errors import DeclarationError, TooLarge
+from oracle.generate.case import Case, Recipe
+from oracle.generate.fill import buffers, fill_inputs
 from oracle.generate.graphs import graph_of
 from oracle.trial import Trial
 from oracle.trial.window import check_results
+
+
+def check_traced_at(trial: Trial, recipe: Recipe) -> None:
+    with suppress(TooLarge):  # the sweep leaves that case out, and says so
+        check_traced(trial, fill_inputs(trial.check.op, recipe))
 
 
 def check_traced(trial: Trial, case: Case) -> None:
@@ -40,6 +48,8 @@ def check_traced(trial: Trial, case: Case) -> None:
     with about(f"{op.name} / {subject.name}"):
         named = filter(is_cotangent, [*subject.mutates, *subject.layouts])
         require_known("cotangent", named, [*map(cotangent_key, whole.cotangents), ANY_COTANGENT])
+        arrays = [*op.arrays, *whole.outputs, *subject.out, *subject.scratch]
+        require_known("array in mutates:", filterfalse(is_cotangent, subject.mutates), arrays)
         results = [name for name in graph.outputs if not name.startswith("grad:")]
         offered = [*op.inputs, *results, *subject.out, *subject.scratch]
         if subject.backward:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from oracle import deadline
 from oracle.declare.results import cotangent_key
 from oracle.declare.tolerances import Tolerance
 from oracle.errors import DeclarationError, OracleError
@@ -130,6 +131,7 @@ def _evaluate(
     uses = Counter([*wanted, *(operand for node in nodes for operand in node.operands)])
     with np.errstate(all="ignore"):
         for node in (node for node in nodes if node not in given):
+            deadline.check()
             operands = [values[operand] for operand in node.operands]
             if node.primitive == "constant":
                 values[node] = node.params["value"]

@@ -1,6 +1,5 @@
 """From a failed attempt to the failure that is reported."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,13 +7,16 @@ import numpy as np
 
 from oracle.declare.inputs import Scalar
 from oracle.generate.case import Recipe
+from oracle.judge.compare import beside_true
 from oracle.judge.failure import Failure
 from oracle.run.messages import Problem
 from oracle.trial import Attempt, Trial
 
-from . import errors, inputs, precision, sizes, survey
+from . import errors, inputs, offsets, precision, sizes, survey
+from .advice import advice_for
 from .declaration import declaration_hints
 from .lab import Hint, Lab
+from .rounding import measure_error
 from .steps import first_wrong, require_resumable, starts_right, wrong_call
 
 # Kinds of failure that a guard's own experiment has explained already.
@@ -24,21 +26,16 @@ _CAUSES = {
     "race": "varies",
     "input_modified": "wrote_to_input",
 }
-_NARROWING = (
-    "if the kernel is not meant to take this case, narrow its domain in subject(...): "
-    'dims={"name": oracle.Dim(max=..., multiple_of=...)}, dtypes=[...] or supports=lambda ...'
-)
-_REQUIRING = 'if the module is optional, declare it in subject(...): requires=["name"]'
 _RESUMING = (
     "it passes in one call: look for state that it does not return, or holds in a wider type, "
     "and for anything that counts from the start of a call"
 )
-_REGROUPING = (
-    "its values are right in this batch: look for a tile size, a split or a shift that is chosen "
-    "from the whole batch, and for a path that depends on where a row starts"
+# Faults that show in any case, so that other sizes, values and layouts tell nothing of them.
+_ACROSS_CALLS = "autotune_rerun", "second_backward", "overwritten", "other_stream"
+_ONCE = (
+    "it does not recur when this case is run alone in a new process: look for chance, or for "
+    "damage or state that earlier cases left. The saved case may pass."
 )
-# No narrower domain would mend these.
-_SLIPS = re.compile(r"Shader '.*' parsing error|NameError|AttributeError: module")
 _STALE = "it is right when called first, and wrong after the same buffers have held other values"
 
 
@@ -55,13 +52,16 @@ def explain(
     assert problem is not None
     if shrunk.cuts:
         require_resumable(trial, shrunk)
-    is_stale = problem.kind == "value" and _is_stale(trial, shrunk)
-    lab = Lab(trial.hurried(4 * shrunk.steps), shrunk, recipe)
-    if is_stale:
+    hints: list[Hint] = []
+    if problem.kind == "value" and _is_stale(trial, shrunk):
         problem, hints = replace(problem, kind="stale"), [Hint(_STALE, "stale")]
-    else:
-        with np.errstate(all="ignore"):
-            hints = list(_hints(lab, found, problem))
+    elif _may_be_chance(problem) and not _fails_afresh(trial, shrunk, decoy=True):
+        hints = [Hint(_ONCE, "does_not_recur")]
+    lab = Lab(trial.hurried(4 * shrunk.steps), shrunk, recipe)
+    if not hints:
+        with np.errstate(all="ignore"), lab.in_time():
+            hints.extend(_hints(lab, found, problem))
+        hints += [*map(Hint, declaration_hints(lab.trial, shrunk)), *advice_for(problem)]
     causes = [_CAUSES.get(problem.kind), *(hint.cause for hint in hints)]
     if problem.kind == "unwritten" and shrunk.case.layouts.keys() & shrunk.case.arrays.keys():
         del causes[0]  # the poison may have been copied from between an input's elements
@@ -83,9 +83,14 @@ def as_seen(trial: Trial, attempt: Attempt) -> Failure:
     assert problem is not None
     shapes = trial.check.op.shapes({**case.full_dims, **case.scalars})
     params = trial.check.subject.params[case.tuning.params]
+    also_wrong = [other.output for other in attempt.also_wrong if other.output]
+    places = [problem.output, *also_wrong, problem.input, *case.layouts, problem.line]
+    message = problem.message
+    if problem.output and problem.at is not None:
+        message += beside_true(attempt.expected, problem.output, problem.at)
     return Failure(
         kind=problem.kind,
-        message=problem.message,
+        message=message,
         output=problem.output,
         dims=case.full_dims,
         arrays={n: f"{x.dtype}{list(shapes.get(n, x.shape))}" for n, x in case.arrays.items()},
@@ -97,6 +102,8 @@ def as_seen(trial: Trial, attempt: Attempt) -> Failure:
         configs={tuned.kernel: tuned.config for tuned in attempt.tuned},
         values={name: str(x[()]) for name, x in case.arrays.items() if not x.ndim},
         cuts=list(attempt.cuts),
+        also_wrong=also_wrong,
+        places=list(dict.fromkeys(filter(None, places))),
     )
 
 
@@ -104,6 +111,8 @@ def _hints(lab: Lab, found: Attempt, problem: Problem) -> Iterator[Hint]:
     if problem.kind == "value" and _is_untouched(lab):
         text = f"the input {problem.output} is unchanged: it must be written in place"
         yield Hint(text, "never_written")
+        return
+    if problem.kind in _ACROSS_CALLS:
         return
     # A hang is too slow to repeat, and chance too fickle. But an offset that wraps finds garbage.
     is_far = "far" in lab.shrunk.case.layouts.values()
@@ -114,39 +123,37 @@ def _hints(lab: Lab, found: Attempt, problem: Problem) -> Iterator[Hint]:
         yield from next(filter(None, map(list, _experiments(lab, found, problem))), ())
     if problem.kind in ("exception", "dtype"):
         yield from inputs.some_dtypes(lab)
-    if problem.kind == "batch_dependent":
-        yield Hint(_REGROUPING)
     if repeats:
         yield from inputs.some_tunings(lab)
-    yield from map(Hint, declaration_hints(lab.trial, lab.shrunk))
-    if problem.kind == "exception" and not _SLIPS.search(problem.message):
-        yield Hint(_REQUIRING if "ModuleNotFoundError" in problem.message else _NARROWING)
 
 
 def _experiments(lab: Lab, found: Attempt, problem: Problem) -> Iterator[Iterator[Hint]]:
     """From the most telling. The first that finds anything ends the search."""
+    yield offsets.rows_far_apart(lab)
     yield inputs.one_layout(lab)
-    yield sizes.past_2_to_the_31(lab)
+    yield offsets.vast_array(lab)
     if problem.where is not None and problem.kind != "race":
         yield sizes.last_tile(lab)
     if problem.kind == "value":
         given, lab = lab.shrunk, lab.widest()
         others = list(lab.on_other_values())
-        ordinary = [x for x in (lab.roomy(values={}), *others[:1]) if x and x.result]
-        witnesses = [x for x in (lab.shrunk, given, found, *ordinary, *others) if x and x.result]
-        witnesses = list(dict.fromkeys(witnesses))
+        ordinary = _with_output(problem, [lab.roomy(values={}), *others[:1]])
+        witnesses = _with_output(problem, [lab.shrunk, given, found, *ordinary, *others])
         yield inputs.varies(lab)
         yield errors.constant_factor(witnesses, problem.output)
         yield errors.truncated_output(witnesses, problem.output)
         yield precision.other_casts(witnesses)
-        if _may_be_coarse(lab, ordinary, witnesses):
-            yield precision.coarser(lab.trial.check, witnesses)
+        yield _lower_precision(lab, ordinary, witnesses)
     yield inputs.some_values(lab)
     if not problem.is_fatal and problem.kind not in ("race", "batch_dependent"):
         yield sizes.some_sizes(lab)  # each fatal one would cost a new worker
 
 
-def _may_be_coarse(lab: Lab, ordinary: list[Attempt], witnesses: list[Attempt]) -> bool:
+def _with_output(problem: Problem, attempts: list[Attempt | None]) -> list[Attempt]:
+    return list(dict.fromkeys(x for x in attempts if x and problem.output in x.result))
+
+
+def _lower_precision(lab: Lab, ordinary: list[Attempt], witnesses: list[Attempt]) -> Iterator[Hint]:
     """A kernel that is merely coarser is so on ordinary values too, and from the first step.
 
     One that fails only on hard values has an unsteady formula, which no entry should excuse.
@@ -154,8 +161,9 @@ def _may_be_coarse(lab: Lab, ordinary: list[Attempt], witnesses: list[Attempt]) 
     largest = [*ordinary, *witnesses][0]  # in a tiny case, ordinary values may be hard by chance
     output = largest.problem.output if largest.problem else None
     if not output or lab.is_late or all(starts_right(lab.trial, x) for x in witnesses):
-        return False
-    return not errors.is_smooth(lab, largest, output)
+        return
+    if error := measure_error(lab, largest, output):
+        yield from precision.coarser(lab.trial.check, [largest, *witnesses], error)
 
 
 def _resuming_hint(lab: Lab) -> str:
@@ -168,11 +176,18 @@ def _resuming_hint(lab: Lab) -> str:
 
 
 def _is_stale(trial: Trial, attempt: Attempt) -> bool:
-    for decoy in False, True:
-        trial.start_afresh()
-        if trial.attempt(attempt.case, decoy).failed != decoy:
-            return False
-    return True
+    return all(_fails_afresh(trial, attempt, decoy) == decoy for decoy in (False, True))
+
+
+def _may_be_chance(problem: Problem) -> bool:
+    return problem.kind in ("crash", "exception", "out_of_bounds") and not problem.prevented
+
+
+def _fails_afresh(trial: Trial, attempt: Attempt, decoy: bool) -> bool:
+    """In a new process. With `decoy`, the kernel first runs on other values there."""
+    trial.start_afresh()
+    expected = attempt.expected.before_choice or attempt.expected
+    return trial.attempt(attempt.case, decoy, expected=expected).failed
 
 
 def _is_untouched(lab: Lab) -> bool:

@@ -12,17 +12,8 @@ OTHER_TUNINGS = 3
 
 def one_layout(lab: Lab) -> Iterator[Hint]:
     layouts = lab.shrunk.case.layouts
-    if not layouts or lab.fails(layouts={}) is not False:
-        return
-    names = ", ".join(layouts)
-    # Rows that are merely padded have unusual strides too, and small offsets.
-    near = {name: "padded" if own == "far" else own for name, own in layouts.items()}
-    takes = all(own in lab.trial.check.subject.layouts_of(name) for name, own in near.items())
-    # One that takes far rows and no padded ones cannot be shown to fail for their distance.
-    if near != layouts and takes and lab.fails(layouts=near) is False:
-        text = f"only where an offset passes 2^31; passes with {names} contiguous"
-        yield Hint(f"{text}: look for an offset held in int32", "past_2_31")
-    else:
+    if layouts and lab.fails(layouts={}) is False:
+        names = ", ".join(layouts)
         yield Hint(f"passes with {names} contiguous: look at strides and alignment", "one_layout")
 
 

@@ -2,16 +2,18 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from oracle import deadline
 from oracle.dtypes import DTYPES
-from oracle.errors import TooLarge
 from oracle.generate.case import Recipe
 from oracle.generate.space import Space
 from oracle.trial import Attempt, Trial
 
-SECONDS = 20.0  # for the runs of one failure. After that, experiments find nothing.
+SECONDS = 20.0  # for the experiments on one failure, after which they are broken off
+RUNS_SHARE = 0.75  # of that, in which new cases may start. The rest is for weighing their results.
 ROOMY = 3, 37  # sizes at which a fit is no chance: for the first dimensions, and for the last
 OTHER_VALUES = "normal", "small", "large", "large_mean", "spike"
 
@@ -31,7 +33,7 @@ class Lab:
     shrunk: Attempt
     recipe: Recipe | None
     _runs: dict[str, Attempt | None] = field(default_factory=dict)
-    _deadline: float = field(default_factory=lambda: time.monotonic() + SECONDS)
+    _start: float = field(default_factory=time.monotonic)
 
     @property
     def dims(self) -> Mapping[str, int]:
@@ -43,7 +45,11 @@ class Lab:
 
     @property
     def is_late(self) -> bool:
-        return time.monotonic() > self._deadline
+        return time.monotonic() > self._start + RUNS_SHARE * SECONDS
+
+    def in_time(self) -> AbstractContextManager[None]:
+        """A block that is left when its time is up, even in the middle of a case."""
+        return deadline.until(self._start + SECONDS)
 
     def afresh(self) -> "Lab":
         """With the runs so far, and all its time again."""
@@ -57,7 +63,7 @@ class Lab:
         if recipe == self.recipe:
             return self.shrunk
         if repr(recipe) not in self._runs:
-            self._runs[repr(recipe)] = self._attempt(recipe)
+            self._runs[repr(recipe)] = None if self.is_late else self.trial.follow_if_possible(recipe)
         return self._runs[repr(recipe)]
 
     def fails(self, dims: Mapping[str, int] = {}, **changes: Any) -> bool | None:
@@ -91,12 +97,3 @@ class Lab:
             )
             last = list(self.dims)[-1]
             yield from (few | {last: many[last]}, {last: many[last]}, few)
-
-    def _attempt(self, recipe: Recipe) -> Attempt | None:
-        if self.is_late or not self.trial.domain.admits(recipe.dims, recipe.scalars):
-            return None
-        try:
-            attempt = self.trial.follow(recipe)
-        except TooLarge:
-            return None
-        return attempt if attempt.failed or not attempt.problem else None

@@ -1,36 +1,67 @@
 """Experiments that judge the same outputs again, against a reference that rounds otherwise."""
 
 import json
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from oracle.declare.targets import Check
-from oracle.envelope.graph import Node
+from oracle.dtypes import DTYPES, float_format
+from oracle.envelope.graph import Graph, Node
 from oracle.envelope.rules.casts import narrows, rounds
 from oracle.judge.compare import first_miss
 from oracle.judge.evidence import Evidence
-from oracle.judge.expected import Expected
+from oracle.judge.expected import Expected, leading_dtype
 from oracle.trial import Attempt
 
 from .lab import Hint
+from .rounding import Error
 
-# From the least loosening to the most: what the kernel does, its entry, and the same as settings.
-_ENTRIES: list[tuple[str, str, dict[str, Any]]] = [
-    ("rounds matmul operands to TF32", "matmul: {operands: tf32}", {"operands": "tf32"}),
-    (
+MOST_ROUNDINGS = 8  # that an error may amount to, and still be put down to rounding
+
+
+class _Coarsening(NamedTuple):
+    """A way in which a kernel may round more than the default allows."""
+
+    meaning: str
+    entry: str
+    settings: dict[str, Any]  # the entry, as fields of a Tolerance
+    unit: float  # the error of one rounding
+    half: str | None = None  # the 16-bit type that it rounds to nearest in. Without one it truncates.
+    is_for_sums: bool = False
+
+    def accounts_for(self, error: Error, graph: Graph) -> bool:
+        """Truncation always errs toward zero, so more of its error stays than of rounding's."""
+        terms = max(node.summed for node in graph.nodes) if self.is_for_sums else 1
+        is_small = error.size <= MOST_ROUNDINGS * self.unit * math.sqrt(terms)
+        return is_small and error.steadiness <= (1 if self.half else 4)
+
+
+def _in_half(key: str, meaning: str, half: str) -> _Coarsening:
+    unit = float_format(DTYPES[half]).unit
+    entry = f"{key}: {half}"
+    return _Coarsening(f"{meaning} in {half}", entry, {key: half}, unit, half, key == "accumulate")
+
+
+# From the least loosening to the most.
+_COARSENINGS = [
+    _Coarsening(
+        "rounds matmul operands to TF32", "matmul: {operands: tf32}", {"operands": "tf32"}, 2.0**-10
+    ),
+    _Coarsening(
         "sums a matmul in 14 bits, as Hopper's FP8 units do",
         "matmul: {accumulate_bits: 14}",
         {"accumulate_bits": 14},
+        2.0**-13,
+        is_for_sums=True,
     ),
-    ("holds intermediates in float16", "compute: float16", {"compute": "float16"}),
-    ("holds intermediates in bfloat16", "compute: bfloat16", {"compute": "bfloat16"}),
-    ("adds up its sums in float16", "accumulate: float16", {"accumulate": "float16"}),
-    ("adds up its sums in bfloat16", "accumulate: bfloat16", {"accumulate": "bfloat16"}),
+    *(_in_half("compute", "holds intermediates", half) for half in ("float16", "bfloat16")),
+    *(_in_half("accumulate", "adds up its sums", half) for half in ("float16", "bfloat16")),
 ]
 
 
@@ -55,34 +86,43 @@ def other_casts(witnesses: Sequence[Attempt]) -> Iterator[Hint]:
             return
 
 
-def coarser(check: Check, witnesses: Sequence[Attempt]) -> Iterator[Hint]:
-    """Through a long chain a narrower type would excuse a lost term as well, so it gets none."""
+def coarser(check: Check, witnesses: Sequence[Attempt], error: Error) -> Iterator[Hint]:
+    """An entry would excuse small faults in the logic too, so passing under it is not enough.
+
+    The error must be of that rounding's size and kind, and a 16-bit type must be the case's own.
+    """
     first = witnesses[0].expected
-    is_plain = all(tolerance.rule == "envelope" for tolerance in first.tolerances.values())
-    for meaning, entry, settings in _ENTRIES if is_plain else ():
+    if any(tolerance.rule != "envelope" for tolerance in first.tolerances.values()):
+        return
+    for way in _COARSENINGS:
         if (
-            _applies(first, settings)
-            and _all_pass(witnesses, partial(_loosened, settings=settings))
-            and not _overflows(witnesses[0], settings)
+            _applies(first, way.settings)
+            and way.accounts_for(error, first.graph)
+            and _all_pass(witnesses, partial(_loosened, settings=way.settings))
+            and not _overflows(witnesses[0], way.settings)
         ):
-            yield Hint(
-                f"the error here is that of a kernel that {meaning}. Only if this one is meant to, "
-                f"merge into tolerances.yaml:\n  version: 1\n  {_for(check, entry, meaning)}",
-                "lower_precision",
-            )
+            text = f"the error here is that of a kernel that {way.meaning}"
+            if way.half in (None, str(first.graph.half)):
+                entry = _entry_for(check, way, leading_dtype(first.arrays))
+                text += f". Only if this one is meant to, merge into tolerances.yaml:\n{entry}"
+            else:
+                text += ", though no input or output of this case has that type"
+            yield Hint(text, "lower_precision")
             return
 
 
-def _for(check: Check, entry: str, meaning: str) -> str:
-    """One line of YAML, which loosens nothing for the op's other subjects."""
+def _entry_for(check: Check, way: _Coarsening, dtype: str) -> str:
+    """YAML that loosens nothing for the op's other subjects, nor for its other dtypes."""
 
     def key(name: str) -> str:
         return name if name.isidentifier() and yaml.safe_load(name) == name else json.dumps(name)
 
-    own = f'{{{entry}, why: "It {meaning}."}}'
+    own = f'{{{way.entry}, why: "It {way.meaning}."}}'
+    if way.half and any(len(dtypes) > 1 for dtypes in check.op.dtype_choices.values()):
+        own = f"{{dtypes: {{{dtype}: {own}}}}}"
     if len(check.op.subjects) > 1 and not check.subject.trusted:
         own = f"{{subjects: {{{key(check.subject.name)}: {own}}}}}"
-    return f"ops: {{{key(check.op.name)}: {own}}}"
+    return f"  version: 1\n  ops: {{{key(check.op.name)}: {own}}}"
 
 
 def _all_pass(witnesses: Sequence[Attempt], change: Callable[[Expected], Expected]) -> bool:

@@ -12,26 +12,6 @@ from .lab import Hint, Lab
 NEIGHBOURS = 9
 ROUND_SIZES = (2048, 256, 32)  # any tile divides the first, if the domain and the budget allow it
 TAIL = 3  # steps of the dimension
-WRAP = 2**31
-
-
-def past_2_to_the_31(lab: Lab) -> Iterator[Hint]:
-    case = lab.shrunk.case
-    shapes = lab.trial.check.op.shapes({**case.full_dims, **case.scalars}) if lab.recipe else {}
-    for name, shape in shapes.items():
-        elements = int(np.prod(shape, dtype=object))
-        if elements * case.arrays[name].itemsize > WRAP and _passes_shorter(lab):
-            unit = "elements" if elements > WRAP else "bytes"
-            text = f"only once {name} passes 2^31 {unit}: look for an offset held in int32"
-            yield Hint(text, "past_2_31")
-            return
-
-
-def _passes_shorter(lab: Lab) -> bool:
-    longest = max(lab.dims, key=lab.dims.__getitem__)
-    assert lab.recipe is not None
-    sizes = lab.trial.domain.sizes(longest, lab.recipe.scalars, lab.dims[longest])
-    return lab.fails({longest: sizes[bisect_left(sizes, lab.dims[longest] // 4)]}) is False
 
 
 def last_tile(lab: Lab) -> Iterator[Hint]:

@@ -2,9 +2,9 @@
 
 import time
 from dataclasses import replace
-from functools import cache
 from itertools import pairwise
 
+from oracle import deadline
 from oracle.envelope.evaluate import exact_values
 from oracle.errors import DeclarationError
 from oracle.generate.case import Case
@@ -32,19 +32,17 @@ def first_wrong(trial: Trial, attempt: Attempt) -> FirstWrong | None:
     if not steps or problem.kind not in _KINDS or output.startswith("grad:"):
         return None
     counts = [n for n in range(1, steps) if _can_stop_at(trial, attempt, n)] + [steps]
-    deadline = time.monotonic() + SEARCH_SECONDS
-    wrong = cache(lambda place: _wrong_after(trial, attempt, counts[place]))
-
     right, bad = -1, len(counts) - 1  # places in `counts`
-    while bad - right > 1 and time.monotonic() < deadline:
-        # Short runs are cheap, so the counts double before they are bisected.
-        place = right + 1 if right < ONE_BY_ONE else min(2 * right, (right + bad) // 2)
-        if (found := wrong(place)) is None:
-            break
-        right, bad = (right, place) if found else (place, bad)
-
-    fields = wrong(bad) or [output]
-    later = [name for name in wrong(len(counts) - 1) or [output] if name not in fields]
+    fields = at_the_end = [output]
+    with deadline.until(time.monotonic() + SEARCH_SECONDS):
+        fields = at_the_end = _wrong_after(trial, attempt, steps) or fields
+        while bad - right > 1:
+            # Short runs are cheap, so the counts double before they are bisected.
+            place = right + 1 if right < ONE_BY_ONE else min(2 * right, (right + bad) // 2)
+            if (found := _wrong_after(trial, attempt, counts[place])) is None:
+                break
+            right, bad, fields = (right, place, found) if found else (place, bad, fields)
+    later = [name for name in at_the_end if name not in fields]
     return FirstWrong(counts[bad], steps, counts[right] if right >= 0 else 0, fields, later)
 
 

@@ -35,7 +35,8 @@ def maps(lab: Lab, found: Attempt) -> list[WrongMap]:
     """Of the shrunk case, and of a larger one, which may show a pattern."""
     if (first := wrong_map(lab.shrunk)) is None:
         return []
-    lab.roomy()
+    with lab.in_time():
+        lab.roomy()
     others = (wrong_map(x) for x in (found, *lab.attempts) if x.failed_as(lab.shrunk))
 
     def merit(own: WrongMap) -> tuple[bool, int]:
@@ -52,7 +53,11 @@ def survey(lab: Lab) -> Survey | None:
         return None
     names = sorted(lab.dims, key=lambda name: lab.dims[name])[::-1][:2]
     sizes = [_around(lab, name, count) for name, count in zip(names, SIZES, strict=False)]
-    fails = [lab.fails(dict(zip(names[::-1], own, strict=True))) for own in product(*sizes[::-1])]
+    grid = [dict(zip(names[::-1], own, strict=True)) for own in product(*sizes[::-1])]
+    fails: list[bool | None] = [None] * len(grid)
+    with lab.in_time():
+        for place, dims in enumerate(grid):
+            fails[place] = lab.fails(dims)
     rows = np.array(fails, object).reshape(-1, len(sizes[0])).tolist()
     return Survey(dict(zip(names, sizes, strict=True)), rows)
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from oracle.engine.faults import Fault
 from oracle.engine.tally import Tally
 from oracle.generate.case import Recipe
 from oracle.judge.failure import Failure
 
 from .corpus import Entry
-from .faults import Fault
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from oracle.declare.targets import Check
 from oracle.engine import Settings
 from oracle.engine.reproduce import case_path, with_saved_case
 from oracle.engine.tally import Tally
+from oracle.engine.xfail import with_known_faults
 from oracle.errors import OracleError
 from oracle.generate.case import Recipe
 from oracle.judge.verdict import Result
@@ -32,13 +33,11 @@ class Ledger:
 
     @property
     def result(self) -> Result:
-        failures = [found.failure for found in self._found]
-        first = failures[0] if failures else None
-        own = replace(self._tally.result, failure=first, more_failures=failures[1:])
+        own = self._tally.result.with_failures([found.failure for found in self._found])
         result = replace(self._tally, result=own).concluded(self._settings.demands)
         if not (own.cases or own.failure or own.reason or own.left_out or own.refused):
             result.verdict, result.reason = "inconclusive", "the campaign ended before its turn"
-        return result
+        return with_known_faults(result, self._check.subject, self._tally.framework)
 
     def count(self, counted: Counted) -> None:
         self._tally.absorb(counted.tally)

@@ -4,15 +4,15 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from oracle.engine.faults import Fault, first_sight, identify
 from oracle.engine.opening import open_subject, record_setting
 from oracle.engine.sweep import Limits
 from oracle.engine.tally import EMPTY_DOMAIN, Tally
-from oracle.engine.traced import check_traced
+from oracle.engine.traced import check_traced_at
 from oracle.engine.tunings import LEAST_SHARE, Tunings
 from oracle.explain.failure import as_seen, explain
 from oracle.generate.case import Recipe
 from oracle.generate.casefile import encode_case
-from oracle.generate.fill import fill_inputs
 from oracle.generate.gate import gate_recipes
 from oracle.generate.space import Space
 from oracle.judge.failure import Failure
@@ -22,7 +22,6 @@ from oracle.trial import Attempt, Trial
 
 from .corpus import Corpus, Entry
 from .events import Counted, Found
-from .faults import Fault, first_sight, identify
 from .frontier import Frontier
 
 REPORT_SECONDS = 0.5
@@ -46,7 +45,7 @@ class SubjectHunt:
         self.waiting = gate_recipes(trial.domain, seed, 1)
         self.is_over = not self.waiting
         for recipe in self.waiting:
-            check_traced(trial, fill_inputs(trial.check.op, recipe))
+            check_traced_at(trial, recipe)
             self.space.add_cotangents(recipe)
         self._tunings = Tunings(trial, LEAST_SHARE, seed)
         self._limits = Limits(trial, self._tunings, self.waiting)
@@ -97,7 +96,10 @@ class SubjectHunt:
         if attempt.failed:
             self._is_tainted = True
             start = time.monotonic()
-            self._examine(replace(recipe, tuning=attempt.case.tuning), attempt)
+            recipe = replace(recipe, tuning=attempt.case.tuning)
+            for problem in filter(None, (attempt.problem, *attempt.others)):
+                if problem not in attempt.also_wrong:
+                    self._examine(recipe, attempt.about(problem))
             # `tally` may have been sent by now.
             self._news.tally.spend({"shrinking and explaining": time.monotonic() - start})
         elif attempt.problem is None:
@@ -119,7 +121,8 @@ class SubjectHunt:
 
     def _examine(self, recipe: Recipe, found: Attempt) -> None:
         assert found.problem is not None
-        trial, seen, start = self.trial, first_sight(found.problem), time.monotonic()
+        trial, seen = self.trial.seeking(found.problem), first_sight(found.problem)
+        start = time.monotonic()
         if not any(map(seen.is_like, self._faults)):
             self._found(seen, as_seen(trial, found), recipe, found)
         elif not seen.is_open or (self._is_foreseen(recipe, seen) and not self._has_time_to_spare):

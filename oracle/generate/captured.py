@@ -14,6 +14,7 @@ from oracle.declare.validate import require_known
 from oracle.dtypes import is_float
 from oracle.errors import OracleError
 
+from .aimed import logits_of
 from .case import Case
 from .casefile import CaseFile
 from .fill import with_cotangents
@@ -137,7 +138,7 @@ def _fit(op: Op, file: CaseFile, arrays: Mapping[str, np.ndarray], scalars: dict
     if op.where and not op.where({**case.full_dims, **scalars}):
         raise OracleError(f"the op's `where` rules out {case.full_dims}")
     for name in arrays:
-        _require_values(op, name, arrays, sizes | scalars)
+        _require_values(op, name, case, sizes | scalars)
     return case
 
 
@@ -156,10 +157,9 @@ def _least_that_gives(axis: Axis, size: int, name: str, sizes: dict[str, Any]) -
     return bisect_left(range(2**40), size, key=lambda value: axis({**sizes, name: value}))
 
 
-def _require_values(
-    op: Op, name: str, arrays: Mapping[str, np.ndarray], sizes: Mapping[str, Any]
-) -> None:
+def _require_values(op: Op, name: str, case: Case, sizes: Mapping[str, Any]) -> None:
     """Outside the declared inputs, a kernel owes nothing, so a verdict would mean nothing."""
+    arrays = case.arrays
     spec, array = op.arrays[name], arrays[name]
     if isinstance(spec, Offsets) and (
         array.dtype != np.int32 or np.any(np.diff(array.ravel(), prepend=0) < 0)
@@ -178,7 +178,8 @@ def _require_values(
     if is_float(array.dtype):
         found = {"nan": np.isnan(values), "inf": values == np.inf, "-inf": values == -np.inf}
         for special, where in found.items():
-            if (where & used).any() and special not in spec.specials:
+            is_undeclared = (where & used).any() and special not in spec.specials
+            if is_undeclared and not (special == "-inf" and name in logits_of(op, case)):
                 raise OracleError(f"{name} holds {special}, which is not among its specials")
     finite = values[np.isfinite(values) & used]
     if (ends := spec.at(sizes).range) and np.any((finite < ends[0]) | (finite > ends[1])):

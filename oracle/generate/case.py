@@ -28,6 +28,10 @@ class Recipe:
     tuning: Tuning = Tuning()
 
 
+class Longest(Recipe):
+    """A recipe that is made shorter until it can run, where another would be left out."""
+
+
 @dataclass(frozen=True)
 class Repeat:
     """The kernel is given the case's arrays over and over along `dim`, to a length of `size`."""

@@ -1,8 +1,10 @@
 """From a recipe to a case."""
 
+import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,36 +19,38 @@ from oracle.dtypes import DTYPES, as_bits, is_float
 from oracle.envelope.graph import Graph
 from oracle.errors import DeclarationError, TooLarge, describe
 
+from .aimed import aimed
 from .case import Case, Recipe
 from .graphs import graph_of
 from .indices import make_indices
 from .layouts import is_unusual
 from .masks import require_unused_unread, with_specified, with_unused_slots
-from .values import make_offsets, make_values
+from .values import HUGE, MINUS_INF, Aim, make_offsets, make_values
 
 LARGEST_ARRAY = 2**27
 STEP_ELEMENTS = 1024  # that take as long to bound as one more step does
 DECOY_SEEDS = range(2**32, 2**32 + 4)
 
 _COTANGENT = Array("")
+_AIMED = {"constants", *HUGE, *MINUS_INF}  # families that depend on the reference
 
 
 def fill(op: Op, subject: Subject, recipe: Recipe, largest: int = LARGEST_ARRAY) -> Case:
     """`largest` limits every array in the reference: small inputs may have a vast outer product."""
+    require_room(op, recipe, largest)
     case = fill_inputs(op, recipe)
     graph = graph_of(op, subject.grad, case)
     if graph.largest > largest:
-        raise TooLarge(
-            f"{op.name}: at {dict(recipe.dims)} the reference builds {graph.largest} elements, too "
-            "many to bound. Declare a dimension independent, or choose smaller sizes."
-        )
+        raise _too_large(op, recipe, graph.largest)
     if graph.has_loops and len(graph.nodes) * STEP_ELEMENTS > largest:
         raise TooLarge(f"{op.name}: at {dict(recipe.dims)} the reference loops too long to bound")
-    if "constants" in recipe.values.values():
-        case = fill_inputs(op, recipe, graph.constants)
     # A sum stays exact only if all that enters it is whole.
     family = "integers" if set(recipe.values.values()) == {"integers"} else "normal"
-    cotangents = dict(with_cotangents(graph, case, recipe.seed, family).cotangents)
+    case = with_cotangents(graph, case, recipe.seed, family)
+    cotangents = dict(case.cotangents)
+    if _AIMED.intersection(recipe.values.values()):
+        refill = partial(fill_inputs, op, recipe)
+        case = refill(aimed(op, recipe, graph, case, refill))
     for name, array in cotangents.items():
         if recipe.layouts.get(cotangent_key(name)) == "broadcast" and array.size:
             cotangents[name] = np.full_like(array, array.flat[0])
@@ -62,12 +66,28 @@ def adapt(op: Op, subject: Subject, case: Case) -> Case:
     return with_layouts(subject, graph, case, case.layouts)
 
 
-def fill_inputs(op: Op, recipe: Recipe, constants: Sequence[float] = ()) -> Case:
+def require_room(op: Op, recipe: Recipe, largest: int = LARGEST_ARRAY) -> None:
+    """Raise if an input would be too large, before any is built."""
+    shapes = op.shapes({**recipe.dims, **recipe.scalars}).values()
+    if (elements := max(map(math.prod, shapes), default=0)) > largest:
+        raise _too_large(op, recipe, elements)
+    if op.builder and (elements := op.builder.elements(recipe.dims)) > 4 * LARGEST_ARRAY:
+        raise _too_large(op, recipe, elements)
+
+
+def _too_large(op: Op, recipe: Recipe, elements: int) -> TooLarge:
+    return TooLarge(
+        f"{op.name}: at {dict(recipe.dims)} the reference builds {elements} elements, too "
+        "many to bound. Declare a dimension independent, or choose smaller sizes."
+    )
+
+
+def fill_inputs(op: Op, recipe: Recipe, aim: Aim | None = None) -> Case:
+    require_room(op, recipe)
+    aim = aim or Aim()
     if op.builder:
         with about(op.name):
-            return _filled_in(
-                op, recipe, op.builder(_rng(recipe.seed, "build"), recipe.dims), constants
-            )
+            return _filled_in(op, recipe, op.builder(_rng(recipe.seed, "build"), recipe.dims), aim)
     sizes = Sizes({**recipe.dims, **recipe.scalars})
     scalars = dict(recipe.scalars)
     arrays: dict[str, np.ndarray] = {}
@@ -82,7 +102,7 @@ def fill_inputs(op: Op, recipe: Recipe, constants: Sequence[float] = ()) -> Case
             arrays[name] = (
                 make_indices(rng, spec, shape, dtype, family, spec.index_of(sizes))
                 if spec.index_of
-                else make_values(rng, spec.at(sizes), shape, dtype, family, constants)
+                else _values(name, spec.at(sizes), shape, dtype, recipe, aim)
             )
         elif isinstance(spec, Offsets):
             arrays[name] = make_offsets(rng, spec.shape(sizes)[0], spec.total(sizes))
@@ -154,17 +174,23 @@ def decoy_for(op: Op, case: Case) -> Mapping[str, np.ndarray]:
     return {name: np.roll(a, 1) if is_float(a.dtype) else a for name, a in case.arrays.items()}
 
 
-def _filled_in(
-    op: Op, recipe: Recipe, built: Mapping[str, Any], constants: Sequence[float]
-) -> Case:
+def _values(
+    name: str, spec: Array, shape: tuple[int, ...], dtype: np.dtype, recipe: Recipe, aim: Aim
+) -> np.ndarray:
+    family = recipe.values.get(name, "normal")
+    values = make_values(_rng(recipe.seed, name), spec, shape, dtype, family, aim)
+    if name in aim.minus_inf:
+        values[aim.minus_inf[name]] = -np.inf
+    return values
+
+
+def _filled_in(op: Op, recipe: Recipe, built: Mapping[str, Any], aim: Aim) -> Case:
     """What `build` returned, with an array for each of its `Values`."""
     arrays = {name: built[name] for name in op.arrays}
     for name, spec in op.filled.items():
         shape, used = built[name].shape, built[name].used
-        dtype, family = DTYPES[recipe.dtypes[op.dtype_source(name)]], recipe.values.get(name)
-        values = make_values(
-            _rng(recipe.seed, name), spec, shape, dtype, family or "normal", constants
-        )
+        dtype = DTYPES[recipe.dtypes[op.dtype_source(name)]]
+        values = _values(name, spec, shape, dtype, recipe, aim)
         if used is not None and not is_float(dtype):
             raise DeclarationError(f"{name} has no NaN for its unused slots")
         arrays[name] = values if used is None else np.where(used, values, np.array(np.nan, dtype))

@@ -2,9 +2,11 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import cycle, zip_longest
+from itertools import chain, cycle, product, zip_longest
 from typing import Any
 
 from oracle.declare.inputs import BuiltArray
@@ -12,8 +14,8 @@ from oracle.declare.subject import COTANGENT_LAYOUTS
 from oracle.dtypes import dtype_name
 from oracle.errors import DeclarationError, short_path
 
-from .case import Recipe
-from .domain import Domain
+from .case import Longest, Recipe, Tuning
+from .domain import SWEEP_LIMIT, Domain
 from .layouts import is_unusual
 from .space import TINY, Space
 from .values import MOSTLY
@@ -30,6 +32,9 @@ SMALL_VOLUME = 48  # the most that a small case's steps may multiply to
 LONG_SUM = 512
 SHORT = 8  # sizes, of a dimension such as a window's extent
 STRIDED = (3, 4, 5)  # enough rows for the last to lie far away
+LEAST_TILE = 16
+# Hard values that still show an element read from the wrong place.
+DISTINCT = "normal", "large", "integers", "small", "spike", "wide", "ties", "zero_runs"
 
 
 def gate_recipes(domain: Domain, seed: int, count: int | None = None) -> list[Recipe]:
@@ -39,7 +44,7 @@ def gate_recipes(domain: Domain, seed: int, count: int | None = None) -> list[Re
 class Sweep:
     def __init__(self, domain: Domain, seed: int) -> None:
         self._plan = plan = _Plan(domain, random.Random(f"{seed} {domain.op.name}"))
-        parts = plan.values(), plan.layouts(), plan.corners(), plan.edges()
+        parts = plan.values(), plan.layouts(), plan.corners(), plan.edges(), plan.long_layouts()
         self._sweep = [recipe for part in parts for recipe in part if recipe]
         self._large = [recipe for recipe in plan.large() if recipe]
         self._sweep += self._large
@@ -53,17 +58,66 @@ class Sweep:
         return len(self._sweep)
 
     def recipes(self, count: int | None) -> list[Recipe]:
-        """All of it, or `count` recipes: spread over it, or it and then random ones."""
-        plan, sweep, large = self._plan, list(self._sweep), self._large
+        """All of it, or `count` recipes: a short run, or it and then random ones."""
+        plan, sweep = self._plan, list(self._sweep)
         count = len(sweep) + RANDOM_CASES if count is None else count
         if count < len(sweep) or not sweep:
-            few = [sweep[index * len(sweep) // count] for index in range(min(count, len(sweep)))]
-            if count >= ROOM_FOR_LARGE and large and few[-1] not in large:
-                few[-1] = large[0]  # or no case might have several tiles along every axis
-            return few
+            return self._short_run(count) if sweep else []
         while len(sweep) < count:
             sweep.append(plan.anything() or replace(plan.rng.choice(sweep), seed=plan.seed()))
         return sweep
+
+    def tile_edges(
+        self,
+        tiles: Mapping[Tuning, Collection[int]],
+        yet_to_meet: Callable[[str, int, list[Tuning]], list[Tuning]],
+    ) -> list[tuple[Recipe, list[Tuning]]]:
+        """Recipes at the edges of these tiles along each dimension, each with its tunings.
+
+        `yet_to_meet` keeps those tunings that still need a case with a size along a dimension.
+        """
+        plan, found = self._plan, defaultdict[tuple[int, str], list[Tuning]](list)
+        for (tuning, own), name in product(tiles.items(), plan.domain.op.dims):
+            for size in plan.sizes_around(name, own):
+                found[size, name].append(tuning)
+        edges = []
+        for size, name in sorted(found):
+            tunings = yet_to_meet(name, size, found[size, name])
+            if tunings and (recipe := plan.long_along(name, size)):
+                edges.append((recipe, tunings))
+        return edges
+
+    def _short_run(self, count: int) -> list[Recipe]:
+        """Each layout, dtype and scalar and a large size, and then a spread of the sweep."""
+        plan, sweep = self._plan, self._sweep
+        chosen = plan.one_of_each() or sweep[:1]
+        for recipe in sweep:  # `where` may have kept a scalar out
+            if _choices_in(recipe) - {choice for own in chosen for choice in _choices_in(own)}:
+                chosen.append(recipe)
+        if count >= ROOM_FOR_LARGE:
+            # First all dimensions together, or no case might have several tiles along every axis.
+            large = [*self._large[:1], *map(plan.longest, plan.long_dims())]
+            longest = [Longest(**vars(recipe)) for recipe in large if recipe]
+            chosen = chosen[: count - 1] + longest[: max(1, (count - len(chosen)) // 3)]
+        rest, left = [recipe for recipe in sweep if not recipe.layouts], max(count - len(chosen), 0)
+        rest = rest if len(rest) >= left else sweep
+        return chosen[:count] + [rest[(2 * n + 1) * len(rest) // (2 * left)] for n in range(left)]
+
+
+def halved(domain: Domain, recipe: Recipe, name: str) -> Recipe | None:
+    """With one dimension just over half as long, if the domain admits a size there."""
+    size = recipe.dims.get(name, 0)
+    sizes = domain.sizes(name, recipe.scalars, size) if size > 2 * LEAST_TILE else ()
+    start = bisect_left(sizes, size // 2 + 1)
+    for shorter in chain(sizes[start : start + 1], sizes[:start][::-1][:256]):
+        dims = {**recipe.dims, name: shorter}
+        if LEAST_TILE < shorter < size and domain.admits(dims, recipe.scalars):
+            return replace(recipe, dims=dims)
+    return None
+
+
+def _choices_in(recipe: Recipe) -> set[tuple[str, str]]:
+    return {(name, repr(x)) for name, x in {**recipe.scalars, **recipe.dtypes}.items()}
 
 
 def example_recipes(domain: Domain, seed: int) -> list[Recipe]:
@@ -86,6 +140,7 @@ class _Plan:
         self.families = self.space.families
         self.choices: dict[str, Sequence[Any]] = {**domain.op.choices, **domain.subject.dtypes}
         self.decks: dict[str, list[Any]] = {}
+        self._first = {name: own[0] for name, own in domain.op.choices.items()}
 
     def values(self) -> Iterator[Recipe]:
         """Each family with each dtype and scalar, in all inputs at once and in each alone."""
@@ -103,18 +158,71 @@ class _Plan:
         for recipe in hand[:1]:
             self.space.add_cotangents(recipe)
         bases = cycle(hand)
-        for layout in COTANGENT_LAYOUTS[1:]:
-            takers = [name for name, own in self.space.layouts.items() if layout in own]
-            takers = [name for name in takers if self._can_differ(name, layout)]
-            for names, base in zip(
-                [[name] for name in takers] + [takers] * bool(takers), bases, strict=False
-            ):
-                yield replace(base, layouts=dict.fromkeys(names, layout), seed=self.seed())
+        for layouts in self._unusual_layouts():
+            alone = [{name: layout} for name, layout in layouts.items()]
+            for own, base in zip([*alone, layouts], bases, strict=False):
+                yield replace(base, layouts=own, seed=self.seed())
+
+    def long_layouts(self) -> Iterator[Recipe]:
+        """Each layout with each dimension long, since a stride also moves from tile to tile."""
+        for name, layouts in product(self.long_dims(), self._unusual_layouts()):
+            if recipe := self.longest(name):
+                yield Longest(**vars(recipe) | {"layouts": layouts})
+
+    def one_of_each(self) -> list[Recipe]:
+        """As few small recipes as take every layout, dtype and scalar between them."""
+        layouts = [{}, *self._unusual_layouts()]
+        self.decks.clear()
+        recipes = (
+            self._recipe(self._steps(STRIDED), layouts=own, values=self._all(family))
+            for _, own, family in zip(
+                range(max(map(len, [layouts, *self.choices.values()]))),
+                cycle(layouts),
+                cycle(DISTINCT),
+            )
+        )
+        return [recipe for recipe in recipes if recipe]
+
+    def long_dims(self) -> list[str]:
+        """Those that may span several tiles."""
+        sizes = {name: self.domain.sizes(name, self._first) for name in self.domain.op.dims}
+        return [name for name, own in sizes.items() if own and own[-1] > LEAST_TILE]
+
+    def longest(self, name: str) -> Recipe | None:
+        """With one dimension as long as the sweep goes, and no whole number of tiles if it can."""
+        sizes = self.domain.sizes(name, self._first)
+        sizes = sizes[: max(bisect_left(sizes, SWEEP_LIMIT + 2), 1)]
+        is_whole = isinstance(sizes, range) and len(sizes) > 2 and not sizes[-1] // sizes.step % 2
+        for size in sizes[-2 if is_whole else -1], *self.domain.edges(name, self._first)[::-1]:
+            if size <= sizes[-1] and (recipe := self.long_along(name, size)):
+                return recipe
+        return None
+
+    def long_along(self, name: str, size: int) -> Recipe | None:
+        """With a few indices along the others, and values that show one lost or misplaced term."""
+        values = self._all("integers" if size > LONG_SUM else "normal")
+        return self._recipe(self._steps(STRIDED[:1]), {name: size}, values=values)
+
+    def sizes_around(self, name: str, tiles: Collection[int]) -> set[int]:
+        """For each tile: half of one, one with both its neighbours, and two with one more."""
+        sizes = self.domain.sizes(name, self._first, 2 * max(tiles, default=0))
+        places = {
+            bisect_left(sizes, edge) + step
+            for tile in tiles
+            for edge, step in [
+                (tile // 2, 0),
+                (tile, -1),
+                (tile, 0),
+                (tile + 1, 0),
+                (2 * tile, 0),
+                (2 * tile + 1, 0),
+            ]
+        }
+        return {sizes[place] for place in places if 0 <= place < len(sizes)}
 
     def corners(self) -> Iterator[Recipe | None]:
         """The short dimensions long together, with the others tiny: a window's taps multiply."""
-        scalars = {name: own[0] for name, own in self.domain.op.choices.items()}
-        sizes = {name: self.domain.sizes(name, scalars) for name in self.domain.op.dims}
+        sizes = {name: self.domain.sizes(name, self._first) for name in self.domain.op.dims}
         short = {name: own for name, own in sizes.items() if 3 < len(own) <= SHORT}
         for back in 2 * [3, 2, 1] if len(short) > 1 else ():
             yield self._recipe(self._steps(TINY), {name: own[-back] for name, own in short.items()})
@@ -153,21 +261,42 @@ class _Plan:
     def seed(self) -> int:
         return self.rng.getrandbits(32)
 
+    def _all(self, family: str) -> dict[str, str]:
+        """The family, for each input that has it."""
+        return {name: family for name, own in self.families.items() if family in own}
+
+    def _unusual_layouts(self) -> list[dict[str, str]]:
+        """Each layout, for all the arrays that take it."""
+        arrays = self.space.layouts.items()
+        found = (
+            {
+                name: layout
+                for name, own in arrays
+                if layout in own and self._can_differ(name, layout)
+            }
+            for layout in COTANGENT_LAYOUTS[1:]
+        )
+        return [layouts for layouts in found if layouts]
+
     def _can_differ(self, name: str, layout: str) -> bool:
         """A built case may hold dozens of arrays whose rank leaves a layout nothing to change."""
         spec = self.domain.op.arrays.get(name)
         return not isinstance(spec, BuiltArray) or is_unusual(layout, (4,) * spec.ndim)
 
     def _is_row(self, dim: str) -> bool:
-        """Whether it may be the last axis of an array that has specials."""
-        shapes = (spec.shape.axes for spec in self.domain.op.filled.values() if spec.specials)
-        return any(not axes or dim in axes[-1].names for axes in shapes)
+        """Whether it may be the last axis of an array that has specials, or a softmax's axis."""
+        filled = self.domain.op.filled.items()
+        rows = (
+            spec.shape.axes[-1:] if spec.specials else spec.shape.axes
+            for name, spec in filled
+            if spec.specials or "-inf" in self.families[name]
+        )
+        return any(not axes or any(dim in axis.names for axis in axes) for axes in rows)
 
     def _edges_of(self, name: str) -> Iterator[Recipe | None]:
         choices = self.domain.op.choices.items()
         settings = [{key: value} for key, own in choices for value in own] or [{}]
-        first = {key: own[0] for key, own in choices}
-        sizes = {size for extra in settings for size in self.domain.edges(name, first | extra)}
+        sizes = {n for extra in settings for n in self.domain.edges(name, self._first | extra)}
         longest = [size for size in sorted(sizes) if LONG_SUM <= size <= 8 * LONG_SUM + 1]
         longest = longest[::3] or sorted(sizes)[-1:]
         for size in sorted(sizes):
@@ -183,8 +312,7 @@ class _Plan:
             families += ["positive", "trend"] * (size in longest)
             # With no array to fill, more than one family would only repeat the size.
             for family in families if self.families else families[:1]:
-                values = {n: family for n, own in self.families.items() if family in own}
-                yield self._recipe(self._steps(TINY), {name: size}, values=values)
+                yield self._recipe(self._steps(TINY), {name: size}, values=self._all(family))
 
     def _hand(self, steps: Callable[[], Mapping[str, int]]) -> list[Recipe]:
         """A few recipes that between them take every dtype and scalar."""

@@ -1,9 +1,15 @@
 """Where an array's elements lie in memory, under each layout."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 Shape = tuple[int, ...]
+
+# In elements: what an int32 offset reaches, and then one that counts 2, 4 or 8 bytes for each.
+SAFE_SPANS = 2**31, 2**30, 2**29, 2**28
+
+_WITHIN = "within "
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ def place(layout: str, shape: Shape) -> Placement:
             strides = (0,) * len(shape)
         case "far":
             return _far(shape) or contiguous
+        case _ if layout.startswith(_WITHIN):
+            return _far(shape, int(layout.removeprefix(_WITHIN))) or contiguous
         case _:
             return contiguous
     differs = any(
@@ -49,13 +57,20 @@ def is_unusual(layout: str, shape: Shape) -> bool:
     return place(layout, shape) != place("contiguous", shape)
 
 
-def _far(shape: Shape) -> Placement | None:
+def brought_within(elements: int, layouts: Mapping[str, str]) -> dict[str, str]:
+    """With the rows of each "far" array as far apart as they can lie within so many elements."""
+    return {n: f"{_WITHIN}{elements}" if x == "far" else x for n, x in layouts.items()}
+
+
+def _far(shape: Shape, within: int | None = None) -> Placement | None:
     """The last row starts past element 2^31, though the stride itself fits in int32."""
     axis = next((axis for axis, size in enumerate(shape[:-1]) if size > 1), None)
     if axis is None or shape[axis] < 3:
         return None
     strides = list(_row_major(shape))
     stride = -(-(2**31) // (shape[axis] - 1) // 256) * 256
+    if within:
+        stride = (within - strides[axis]) // (shape[axis] - 1) // 256 * 256
     if stride < 2 * strides[axis]:
         return None
     strides[axis] = stride

@@ -14,7 +14,7 @@ from oracle.declare.op import Op
 from oracle.declare.tolerances import Tolerance
 from oracle.envelope.evaluate import envelope, true_values
 from oracle.envelope.interval import Interval
-from oracle.errors import DeclarationError
+from oracle.errors import DeclarationError, TooLarge
 
 from .case import Case, Recipe, Repeat
 from .domain import Domain
@@ -25,6 +25,7 @@ WHOLE_UP_TO = 2**22  # input elements
 SAMPLE_ELEMENTS = 2**20
 PERIODS = (1021, 509, 251, 127, 61, 31, 13, 7, 5, 3)
 LONGEST_RUN = 512
+MOST_REPEATED = 2**36  # input elements, which no device holds
 
 
 def make_case(domain: Domain, recipe: Recipe, largest: int = LARGEST_ARRAY) -> Case:
@@ -32,6 +33,11 @@ def make_case(domain: Domain, recipe: Recipe, largest: int = LARGEST_ARRAY) -> C
     op, subject = domain.op, domain.subject
     elements = domain.elements(recipe.dims, recipe.scalars)
     independent = [name for name, dim in op.dims.items() if dim.independent]
+    if elements > MOST_REPEATED:
+        raise TooLarge(
+            f"{op.name}: at {dict(recipe.dims)} its inputs hold {elements} elements, too many for "
+            "any device"
+        )
     if elements > WHOLE_UP_TO and independent:
         dim = max(independent, key=lambda name: recipe.dims[name])
         size = recipe.dims[dim]

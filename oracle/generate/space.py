@@ -3,10 +3,16 @@
 import random
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from itertools import islice, product
 from typing import Any
 
+from oracle.declare.dims import usual_sizes
 from oracle.declare.results import cotangent_key
+from oracle.errors import OracleError, TooLarge
 
+from .aimed import logits_of, may_be_logits
 from .case import Recipe
 from .domain import Domain, Scalars
 from .fill import fill_inputs
@@ -15,25 +21,37 @@ from .indices import index_families
 from .values import families_of
 
 TINY = (1, 2, 2, 3)  # in steps of the dimension
+MOST_SETTINGS = 16  # of an op's scalars, in which to look for softmaxes
 
 
 class Space:
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
-        self.families = {
-            name: index_families(spec) if spec.index_of else families_of(spec)
-            for name, spec in domain.op.filled.items()
-        }
         strided = [*domain.op.arrays, *domain.subject.out]
         self.layouts = {name: domain.subject.layouts_of(name) for name in strided}
         self._sizes: dict[tuple[Any, ...], Sequence[int]] = {}  # a search asks for them often
 
+    @cached_property
+    def families(self) -> dict[str, list[str]]:
+        """Of values, for each input that the oracle fills."""
+        op, dtypes, logits = self.domain.op, self.domain.subject.dtypes, _logits(self.domain)
+        return {
+            name: index_families(spec)
+            if spec.index_of
+            else families_of(spec, dtypes[op.dtype_source(name)], name in logits)
+            for name, spec in op.filled.items()
+        }
+
     def add_cotangents(self, recipe: Recipe) -> None:
         """They take layouts too, but only a trace tells which there are."""
         op, subject = self.domain.op, self.domain.subject
-        if subject.grad:
-            graph = graph_of(op, subject.grad, fill_inputs(op, recipe))
-            self.layouts |= {n: subject.layouts_of(n) for n in map(cotangent_key, graph.cotangents)}
+        with suppress(TooLarge):  # and so is every other case
+            names = (
+                graph_of(op, subject.grad, fill_inputs(op, recipe)).cotangents
+                if subject.grad
+                else ()
+            )
+            self.layouts |= {n: subject.layouts_of(n) for n in map(cotangent_key, names)}
 
     def holds(self, recipe: Recipe) -> bool:
         """Whether a stored recipe is one of these. The declaration may have changed since."""
@@ -57,7 +75,8 @@ class Space:
         key = name, *scalars.values()
         if key not in self._sizes:
             sizes = self.domain.sizes(name, scalars)
-            self._sizes[key] = sizes[bisect_left(sizes, 1) :] or sizes
+            sizes = sizes[bisect_left(sizes, 1) :] or sizes
+            self._sizes[key] = usual_sizes(sizes) if isinstance(sizes, list) else sizes
         sizes = self._sizes[key]
         if isinstance(sizes, list) and sizes:  # listed values all take their turn
             return sizes[(steps - 1) % len(sizes)]
@@ -91,3 +110,26 @@ class Space:
                         dims[name] = wanted[name]
                 return dims, scalars
         return None
+
+
+@lru_cache(maxsize=64)
+def _logits(domain: Domain) -> set[str]:
+    """The inputs that get -inf by default, under any of the op's scalars."""
+    op, space, rng, found = domain.op, Space(domain), random.Random(0), set[str]()
+    if not any(may_be_logits(op, name) for name in op.filled):
+        return found
+    settings = list(islice(product(*op.choices.values()), MOST_SETTINGS + 1))
+    if len(settings) > MOST_SETTINGS:  # each value in turn, and then mixtures
+        count = max(map(len, op.choices.values()))
+        settings = [tuple(own[n % len(own)] for own in op.choices.values()) for n in range(count)]
+        settings += [tuple(map(rng.choice, op.choices.values())) for _ in range(MOST_SETTINGS // 2)]
+    for turn, setting in enumerate(settings * 2 if len(settings) == 1 else settings):
+        dtypes = {name: own[turn % len(own)] for name, own in domain.subject.dtypes.items()}
+        small = space.near(
+            rng,
+            dict(zip(op.choices, setting, strict=True)),
+            lambda scalars: {name: space.size(name, scalars, TINY[-1]) for name in op.dims},
+        )
+        with suppress(OracleError):  # the gate meets it again, and reports it
+            found |= logits_of(op, fill_inputs(op, Recipe(*small, dtypes))) if small else set()
+    return found

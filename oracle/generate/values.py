@@ -1,16 +1,36 @@
 """Families of values, each aimed at a kind of fault."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from oracle.declare.inputs import Array
-from oracle.dtypes import float_format, is_float
+from oracle.dtypes import DTYPES, float_format, is_float
+from oracle.envelope.headroom import largest_input
 
 Shape = tuple[int, ...]
 
 MOSTLY = {"mostly_nan": "nan", "mostly_inf": "inf", "mostly_-inf": "-inf"}
+MINUS_INF = "-inf", "mostly_-inf"
+HUGE = "huge", "huge_negative", "huge_positive", "millions"
+MILLIONS = 21  # as an exponent: past the usual stand-ins for -inf, where exp can still be judged
+ORDINARY = 1024  # the other families fill a range that ends within this
+
+
+@dataclass(frozen=True)
+class Aim:
+    """What some families must know of the reference.
+
+    constants: its own float scalars.
+    exponent: huge values stay below 2 to this power.
+    minus_inf: for each input that holds a softmax's logits, where they are to be -inf.
+    """
+
+    constants: Sequence[float] = ()
+    exponent: int = 0
+    minus_inf: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -21,7 +41,7 @@ class Draw:
     shape: tuple[int, int]
     dtype: np.dtype
     spec: Array
-    constants: Sequence[float]  # the reference's own
+    aim: Aim
 
     def normal(self) -> np.ndarray:
         return self.rng.standard_normal(self.shape)
@@ -87,7 +107,7 @@ def _ties(draw: Draw) -> np.ndarray:
 
 def _constants(draw: Draw) -> np.ndarray:
     """At and around the reference's constants, such as a clamp at 10, and the range's ends."""
-    marks = [c for c in draw.constants if c == 0 or 1e-12 <= abs(c) <= 1e4]
+    marks = [c for c in draw.aim.constants if c == 0 or 1e-12 <= abs(c) <= 1e4]
     marks += [end for end in draw.spec.range or () if np.isfinite(end)]
     marks = marks or [1.0]
     # Whole rows near one mark matter too: a floor on a row's maximum acts only then.
@@ -119,6 +139,30 @@ def _wide(draw: Draw) -> np.ndarray:
     return draw.normal() * 2.0 ** draw.integers(-reach, reach)
 
 
+def _huge(draw: Draw, family: str) -> np.ndarray:
+    """Of both signs, or all of one sign and near the end. 61,440 is float16's."""
+    exponent = min(draw.aim.exponent, MILLIONS if family == "millions" else math.inf)
+    top = min(15 / 8 * 2.0 ** (min(exponent, largest_exponent(draw.dtype)) - 1), _largest(draw))
+    signs = {"huge": 0, "huge_negative": -1, "huge_positive": 1}.get(
+        family, np.arange(draw.shape[0])[:, None] % 3 - 1
+    )
+    mixed = draw.signs() * np.where(draw.some(0.1), 1, draw.rng.uniform(0.25, 1, draw.shape))
+    shares = np.where(signs == 0, mixed, signs * draw.rng.uniform(0.98, 1, draw.shape))
+    low, high = draw.spec.range or (-top, top)
+    return shares * np.minimum(top, np.abs(np.where(shares < 0, low, high)))
+
+
+def _largest(draw: Draw) -> float:
+    return float_format(draw.dtype).largest
+
+
+def largest_exponent(dtype: np.dtype) -> int:
+    """Huge values of this type stay below 2 to this power."""
+    if is_float(dtype):
+        return math.frexp(largest_input(dtype))[1]
+    return 0 if dtype == np.bool_ else int(np.iinfo(dtype).max).bit_length()
+
+
 FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
     "normal": Draw.normal,
     "large": lambda draw: 30 * draw.normal(),
@@ -139,10 +183,19 @@ FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
 }
 
 
-def families_of(spec: Array) -> list[str]:
-    """Each special that an input declares is a family of its own."""
-    mostly = [family for family, special in MOSTLY.items() if special in spec.specials]
-    return [*FAMILIES, *spec.specials, *mostly]
+def families_of(spec: Array, dtypes: Sequence[str], is_logits: bool = False) -> list[str]:
+    """Each special of an input is a family of its own. `dtypes` are those that it may have."""
+    specials = ("-inf",) if is_logits else spec.specials
+    mostly = [family for family, special in MOSTLY.items() if special in specials]
+    huge = HUGE if any(_may_be_huge(spec, DTYPES[name]) for name in dtypes) else ()
+    return [*FAMILIES, *huge, *specials, *mostly]
+
+
+def _may_be_huge(spec: Array, dtype: np.dtype) -> bool:
+    """The other families already span a byte, an integer's range and a float's short one."""
+    if not is_float(dtype):
+        return spec.range is None and dtype.itemsize > 1
+    return spec.range is None or any(not callable(x) and abs(x) > ORDINARY for x in spec.range)
 
 
 def make_values(
@@ -151,27 +204,38 @@ def make_values(
     shape: Shape,
     dtype: np.dtype,
     family: str,
-    constants: Sequence[float] = (),
+    aim: Aim | None = None,
 ) -> np.ndarray:
+    aim = aim or Aim()
     if 0 in shape:
         return np.zeros(shape, dtype)
     if not is_float(dtype):
+        if family in HUGE and _may_be_huge(spec, dtype):
+            return _huge_integers(rng, shape, dtype, family, aim.exponent)
         return _whole_numbers(rng, spec, shape, dtype, family)
     cols = shape[-1] if shape else 1
-    draw = Draw(rng, (int(np.prod(shape)) // cols, cols), dtype, spec, constants)
-    values = {**FAMILIES, "extreme": _extreme}.get(family, Draw.normal)(draw)
+    draw = Draw(rng, (int(np.prod(shape)) // cols, cols), dtype, spec, aim)
+    if family in HUGE:
+        values = _huge(draw, family)
+    else:
+        values = {**FAMILIES, "extreme": _extreme}.get(family, Draw.normal)(draw)
     values = _into_range(draw, values)
-    if family in MOSTLY:
-        values = np.where(draw.all_but_an_end(), float(MOSTLY[family]), values)
-    elif family in MOSTLY.values():
-        special = draw.runs() if rng.random() < 0.6 else draw.some(0.01)
-        values = np.where(special, float(family), values)
+    if (special := MOSTLY.get(family, family)) in spec.specials and special != "extreme":
+        values = np.where(special_places(rng, draw.shape, family), float(special), values)
     return values.astype(np.float32 if dtype.itemsize < 4 else dtype).astype(dtype).reshape(shape)
+
+
+def special_places(rng: np.random.Generator, shape: tuple[int, int], family: str) -> np.ndarray:
+    """Where a family such as "nan" or "mostly_-inf" puts its special value, in these rows."""
+    draw = Draw(rng, shape, DTYPES["float32"], Array(""), Aim())
+    if family in MOSTLY:
+        return draw.all_but_an_end()
+    return draw.runs() if rng.random() < 0.6 else draw.some(0.01)
 
 
 def _into_range(draw: Draw, values: np.ndarray) -> np.ndarray:
     """Mirror what lies outside the declared range into it, or else draw it afresh."""
-    largest = float_format(draw.dtype).largest
+    largest = _largest(draw)
     if draw.spec.range is None:
         return np.clip(values, -largest, largest)
     low, high = np.clip(np.asarray(draw.spec.range, np.float64), -largest, largest)
@@ -199,6 +263,21 @@ def _whole_numbers(
         ends = [low, min(low + 1, high), max(high - 1, low), high]
         return np.asarray(rng.choice(np.array(ends, dtype), shape))
     return np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
+
+
+def _huge_integers(
+    rng: np.random.Generator, shape: Shape, dtype: np.dtype, family: str, exponent: int
+) -> np.ndarray:
+    exponent = min(exponent, largest_exponent(dtype), MILLIONS if family == "millions" else 64)
+    high = 2**exponent - 1
+    low = max(-high - 1, np.iinfo(dtype).min)
+    if family == "huge_negative" and low:
+        high = low // 2
+    elif family == "huge_positive":
+        low = high // 2
+    values = rng.integers(low, high, shape, dtype, endpoint=True)
+    ends = rng.choice(np.array([low, high], dtype), shape)
+    return np.where(rng.random(shape) < 0.2, ends, values)
 
 
 def make_offsets(rng: np.random.Generator, groups: int, total: int) -> np.ndarray:

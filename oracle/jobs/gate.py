@@ -15,6 +15,8 @@ from .process import Job
 from .setup import Setup, Tell
 from .together import together
 
+_Reached = tuple[int, int]  # a check's cases so far, and in all
+
 
 def run_in_jobs(
     checks: Sequence[Check], settings: Settings, count: int | None, progress: Progress
@@ -27,18 +29,20 @@ def run_in_jobs(
         return
     waiting = deque(range(len(checks)))
 
-    def work(job: Job) -> Iterator[tuple[int, Result]]:
+    def work(job: Job) -> Iterator[tuple[int, Result | _Reached]]:
         with suppress(IndexError):
             while True:
                 yield from job.run(partial(_judge, waiting.popleft()))
 
     jobs = local_jobs(Setup.of(checks, settings), checks, count)
     with closing(together(jobs, work)) as events:
-        for done, (index, result) in enumerate(filter(None, events), 1):
-            progress(checks[index], done, len(checks))
-            yield index, result
+        for index, news in filter(None, events):
+            if isinstance(news, Result):
+                yield index, news
+            else:
+                progress(checks[index], *news)
 
 
 def _judge(index: int, engine: Engine, checks: list[Check], tell: Tell) -> None:
-    for result in engine.run([checks[index]]):
+    for result in engine.run([checks[index]], lambda _, *reached: tell((index, reached))):
         tell((index, result))

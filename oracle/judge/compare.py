@@ -1,6 +1,6 @@
 """Finding the elements of a result that no right kernel could give."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,6 +30,7 @@ class Miss:
     allowed: str
     rule: str
     where: np.ndarray = field(compare=False)
+    expected: Expected = field(compare=False)
 
     def __str__(self) -> str:
         what = "outputs" if self.output == "out" else f"elements of {self.output}"
@@ -37,18 +38,38 @@ class Miss:
         return (
             f"{self.wrong} of {self.total} {what} {how}; worst at {list(self.index)}\n"
             f"  got {self.got}   allowed {self.allowed}"
+            f"{beside_true(self.expected, self.output, self.index)}"
         )
 
 
 def first_miss(
     expected: Expected, result: Mapping[str, Sample]
 ) -> Miss | WrongChoice | WrongLevel | None:
+    return next(misses(expected, result), None)
+
+
+def misses(
+    expected: Expected, result: Mapping[str, Sample]
+) -> Iterator[Miss | WrongChoice | WrongLevel]:
+    """One for each wrong output. After a wrong selection, the others cannot be judged."""
     followed = expected.following(result)
     if isinstance(followed, WrongChoice):
-        return followed
-    with np.errstate(all="ignore"):
-        misses = (_compare(followed, name, sample) for name, sample in result.items())
-        return next((miss for miss in misses if miss), None)
+        yield followed
+        return
+    for name, sample in result.items():
+        with np.errstate(all="ignore"):
+            miss = _compare(followed, name, sample)
+        if miss:
+            yield miss
+
+
+def beside_true(expected: Expected, output: str, index: tuple[int, ...]) -> str:
+    """The end of a line that shows a wrong element: its value in float64. A signal has none."""
+    if output not in expected.bounded.outputs:
+        return ""
+    true = np.asarray(expected.true[output])
+    value = true[tuple(i % size for i, size in zip(index, true.shape, strict=True))]  # it may repeat
+    return f"   true {_number(float(value), expected.graph.outputs[output].dtype)}"
 
 
 def overflowed(allowed: Interval) -> np.ndarray:
@@ -102,6 +123,7 @@ def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongLevel
         text,
         expected.tolerances[name].rule,
         wrong,
+        expected,
     )
 
 

@@ -68,8 +68,14 @@ class Failure:
     causes: list[str] = field(default_factory=list)  # that experiments found, by name
     maps: list[WrongMap] = field(default_factory=list)
     survey: Survey | None = None
+    case: int | None = None  # the number of the gate's case that first showed it
+    also_wrong: list[str] = field(default_factory=list)  # the other wrong outputs of this case
+    places: list[str] = field(default_factory=list)  # its outputs, inputs and source line
+    known: str | None = None  # the reason in the subject's xfail that excuses it
 
     def lines(self) -> Iterator[str]:
+        if self.known:
+            yield f"known fault: {self.known}"
         yield from _wrapped(self._inputs())
         if self.params:
             yield "with params " + ", ".join(f"{n}={value}" for n, value in self.params.items())
@@ -79,6 +85,8 @@ class Failure:
         yield kind + self.message
         if self.first_wrong:
             yield str(self.first_wrong)
+        elif self.also_wrong:
+            yield f"also wrong in this case: {', '.join(self.also_wrong)}"
         yield from self.hints
         if self.command:
             yield f"again: {self.command}"
@@ -99,8 +107,3 @@ def _wrapped(items: Sequence[str]) -> list[str]:
         else:
             lines.append(item)
     return lines
-
-
-def mended(xfail: str) -> Failure:
-    message = f"every case passes, so remove its xfail: {xfail}"
-    return Failure("mended", message, None, {}, {}, {}, {}, [], None)

@@ -1,7 +1,7 @@
 """What a check found. These are also the records of the JSON report."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from .failure import Failure
@@ -39,11 +39,12 @@ class Result:
     largest: dict[str, int] | None = None  # the dimensions of the largest case that passed
     reason: str | None = None
     failure: Failure | None = None
-    more_failures: list[Failure] = field(default_factory=list)  # a campaign's other faults
-    xfail: str | None = None  # the fault that it is known to have on this device
+    more_failures: list[Failure] = field(default_factory=list)  # its other distinct faults
+    xfail: str | None = None  # the faults that it is known to have on this device
     unmet: str | None = None  # how it falls short of --require
     domain: list[str] = field(default_factory=list)  # how the subject narrows its op's
     refused: dict[str, int] = field(default_factory=dict)  # cases, by layout
+    refusals: list[str] = field(default_factory=list)  # their messages, one of each sort
     left_out: list[Note] = field(default_factory=list)
     sampled: list[Note] = field(default_factory=list)
     tried: dict[str, tuple[int, int]] = field(default_factory=dict)  # so many, of so many
@@ -62,9 +63,26 @@ class Result:
 
     @property
     def label(self) -> str:
-        """The verdict, but "xfail" for a known fault."""
-        is_known = self.xfail and self.failure and self.failure.kind != "mended"
+        """The verdict, but "xfail" where each of its faults is a known one."""
+        is_known = self.failure and all(failure.known for failure in self.failures)
         return "xfail" if is_known else self.verdict
+
+    def with_failures(self, failures: Sequence[Failure]) -> "Result":
+        """A copy with these in place of its own. With none, the verdict stays as it is."""
+        if not failures:
+            return replace(self, failure=None, more_failures=[])
+        first, *more = failures
+        return replace(self, verdict="fail", reason=None, failure=first, more_failures=more)
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a report is made of."""
+
+    results: Sequence[Result]
+    seed: int
+    complete: bool
+    bare_ops: Sequence[str] = ()  # the names of those that have no subject
 
 
 def exit_status(results: Sequence[Result]) -> int:

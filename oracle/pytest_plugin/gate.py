@@ -9,11 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from oracle.declare.op import Op
 from oracle.declare.project import read_project
 from oracle.declare.targets import Check, ops_in, search_first, sources_of
 from oracle.engine import Engine, Settings
 from oracle.engine.required import demands
-from oracle.errors import OracleError
+from oracle.errors import OracleError, printable
+from oracle.report.wording import NO_SUBJECT
 from oracle.run.client import Worker
 
 from .items import CheckFile, SubjectTest
@@ -44,6 +46,7 @@ class Gate:
         # Tracing may start JAX's GPU back end, which would take most of the device's memory.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         self._config, self._checks = config, list[Check]()
+        self._ops: list[Op] = []
         project = read_project(config.rootpath)
         self._targets = {
             _file_of(source, config.rootpath): source
@@ -80,6 +83,7 @@ class Gate:
         except OracleError as error:
             report.outcome, report.longrepr = "failed", str(error)
             return
+        self._ops += ops
         for op, subject in ((own, subject) for own in ops for subject in own.subjects):
             home = Path(subject.file).resolve()
             if home == file or not self._is_collected(home):
@@ -111,6 +115,10 @@ class Gate:
                 return
             raise pytest.UsageError(str(error)) from None
         self._engine.settings = replace(self._engine.settings, demands=asked)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if names := dict.fromkeys(op.name for op in self._ops if not op.subjects):
+            terminalreporter.write_line(printable(f"kernel-oracle: {NO_SUBJECT}: {', '.join(names)}"))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

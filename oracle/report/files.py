@@ -7,7 +7,7 @@ from pathlib import Path
 
 from oracle.errors import OracleError
 from oracle.files import is_stream
-from oracle.judge.verdict import Result
+from oracle.judge.verdict import Result, Run
 
 from .html import write_html
 from .json_file import write_json
@@ -22,6 +22,7 @@ class ReportFiles:
     junit: Path | None
     markdown: Path | None
     html: Path | None = None
+    bare_ops: Sequence[str] = ()  # the names of those that have no subject
 
     def begin(self) -> None:
         """Before anything can go wrong: an old report must not stand for this run."""
@@ -31,17 +32,15 @@ class ReportFiles:
         self.write_so_far([])
 
     def write(self, results: Sequence[Result], complete: bool) -> None:
-        if self.json:
-            write_json(self.json, results, self.seed, complete)
-        if self.junit:
-            write_junit(self.junit, results, complete)
-        if self.markdown:
-            write_markdown(self.markdown, results, self.seed, complete)
-        if self.html:
-            write_html(self.html, results, self.seed, complete)
+        run = Run(results, self.seed, complete, self.bare_ops)
+        paths = self.json, self.junit, self.markdown, self.html
+        writers = write_json, write_junit, write_markdown, write_html
+        for path, writer in zip(paths, writers, strict=True):
+            if path:
+                writer(path, run)
 
     def write_so_far(self, results: Sequence[Result]) -> None:
         """What a kill would leave. A stream, such as /dev/stdout, waits for the end."""
         paths = self.json, self.junit, self.markdown, self.html
-        plain = (None if path and is_stream(path) else path for path in paths)
-        ReportFiles(self.seed, *plain).write(results, complete=False)
+        json, junit, markdown, html = (None if path and is_stream(path) else path for path in paths)
+        ReportFiles(self.seed, json, junit, markdown, html, self.bare_ops).write(results, False)

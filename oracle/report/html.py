@@ -1,7 +1,7 @@
 """The HTML report: one file, with no script and nothing to fetch. A user's words stay text."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 from oracle.errors import printable
 from oracle.files import write_atomically
 from oracle.judge.failure import Failure
-from oracle.judge.verdict import Result
+from oracle.judge.verdict import Result, Run
 
 from .wording import UNFINISHED, details, gist, totals
 
@@ -18,14 +18,15 @@ _URGENCY = "fail", "inconclusive", "xfail", "not_run", "pass"
 _SPENDING = "starting", "inputs and envelopes", "kernel", "shrinking and explaining"
 
 
-def write_html(path: Path, results: Sequence[Result], seed: int, complete: bool) -> None:
+def write_html(path: Path, run: Run) -> None:
+    results = run.results
     numbered = list(enumerate(results))
     page = _template().render(
         results=numbered,
         by_urgency=sorted(numbered, key=lambda pair: _URGENCY.index(pair[1].label)),
-        totals=totals(results),
-        seed=seed,
-        unfinished=None if complete else UNFINISHED,
+        totals=totals(results, run.bare_ops),
+        seed=run.seed,
+        unfinished=None if run.complete else UNFINISHED,
         spending=_SPENDING,
         longest=max([sum(result.spent.values()) for result in results], default=0) or 1,
     )
@@ -49,8 +50,7 @@ def _template() -> Any:
 
 def _notes(result: Result) -> list[str]:
     """What the terminal says under the verdict, less what is drawn."""
-    lines = details(replace(result, failure=None, more_failures=[], xfail=None, envelope_used=None))
-    return [f"known fault: {result.xfail}"] * (result.label == "xfail") + lines
+    return details(replace(result.with_failures([]), verdict="pass", envelope_used=None))
 
 
 def _seen(failure: Failure) -> str:

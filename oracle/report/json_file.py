@@ -1,20 +1,19 @@
 """The JSON report. docs/formats.md describes it."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from oracle.files import write_atomically
-from oracle.judge.verdict import Result
+from oracle.judge.verdict import Run
 
 VERSION = 1
 
 
-def write_json(path: Path, results: Sequence[Result], seed: int, complete: bool) -> None:
-    write_fields(path, seed=seed, complete=complete, results=results)
+def write_json(path: Path, run: Run) -> None:
+    write_fields(path, seed=run.seed, complete=run.complete, results=run.results, ops_without_subject=run.bare_ops)
 
 
 def write_fields(path: Path, **fields: object) -> None:

@@ -1,27 +1,26 @@
 """The Markdown report, for a job summary or a comment. A user's words stay text."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from oracle.errors import printable
 from oracle.files import write_atomically
-from oracle.judge.verdict import Result
+from oracle.judge.verdict import Run
 
 from .wording import UNFINISHED, gist, report, totals
 
 _ACTIVE = re.compile(r"[^\w ,=]|_")  # may begin markup, a link, a mention or an emoji
 
 
-def write_markdown(path: Path, results: Sequence[Result], seed: int, complete: bool) -> None:
-    write_atomically(
-        path, "".join(f"{line}\n" for line in _lines(results, seed, complete)).encode()
-    )
+def write_markdown(path: Path, run: Run) -> None:
+    write_atomically(path, "".join(f"{line}\n" for line in _lines(run)).encode())
 
 
-def _lines(results: Sequence[Result], seed: int, complete: bool) -> Iterator[str]:
-    yield from [f"### kernel-oracle: {totals(results)}", ""]
-    yield from [f"Seed {seed}." + f" **{UNFINISHED.capitalize()}.**" * (not complete), ""]
+def _lines(run: Run) -> Iterator[str]:
+    results = run.results
+    yield from [f"### kernel-oracle: {totals(results, [*map(_text, run.bare_ops)])}", ""]
+    yield from [f"Seed {run.seed}." + f" **{UNFINISHED.capitalize()}.**" * (not run.complete), ""]
     if results:
         yield "| verdict | op | subject | device | cases | seconds | |"
         yield "|---|---|---|---|--:|--:|---|"

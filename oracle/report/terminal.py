@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,6 +15,7 @@ from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
     Progress,
+    ProgressColumn,
     TextColumn,
     TimeElapsedColumn,
     TimeRemainingColumn,
@@ -26,6 +29,8 @@ from oracle.errors import printable
 from oracle.judge.verdict import Result
 
 from .wording import details, headline, totals
+
+LOG_SECONDS = 10.0  # between lines of progress, where the output is redirected
 
 _STYLES = {"pass": "green", "fail": "bold red"}
 
@@ -57,8 +62,7 @@ class Terminal:
     def progress(self) -> Iterator[Callable[[Check, int, int], None]]:
         name = TextColumn("{task.description}", markup=False)
         columns = name, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-        quiet = not self._console.is_terminal
-        with Progress(*columns, console=self._console, transient=True, disable=quiet) as bar:
+        with self._bar(columns, "{0.description}: {0.completed} of {0.total}") as bar:
             task = bar.add_task("starting", total=None)
 
             def update(check: Check, done: int, total: int) -> None:
@@ -73,18 +77,38 @@ class Terminal:
     def clock(self, seconds: float) -> Iterator[Callable[[float, int], None]]:
         """A campaign's progress, from the seconds gone and the cases run."""
         columns = TextColumn("{task.description}"), BarColumn(), TimeRemainingColumn()
-        quiet = not self._console.is_terminal
-        with Progress(*columns, console=self._console, transient=True, disable=quiet) as bar:
+        with self._bar(columns, "{0.description}") as bar:
             task = bar.add_task("starting", total=seconds)
             yield lambda gone, cases: bar.update(task, completed=gone, description=f"{cases} cases")
 
+    @contextmanager
+    def _bar(self, columns: Sequence[ProgressColumn], line: str) -> Iterator[Progress]:
+        """A log cannot be redrawn, so now and then it gets this `line`, filled in with the task."""
+        is_log, start, done = not self._console.is_terminal, time.monotonic(), threading.Event()
+        bar = Progress(*columns, console=self._console, transient=True, disable=is_log)
+
+        def keep_posting() -> None:
+            while is_log and not done.wait(LOG_SECONDS):
+                for task in bar.tasks:
+                    text = line.format(task) if task.total else task.description
+                    self.say(f"[{time.monotonic() - start:.0f} s] {text}")
+
+        poster = threading.Thread(target=keep_posting, daemon=True)
+        poster.start()
+        try:
+            with bar:
+                yield bar
+        finally:
+            done.set()
+            poster.join()
+
     def result(self, result: Result) -> None:
         label, style = _label(result)
-        self.say((label.upper(), style), " ", headline(result))
-        for line in details(result):
-            self.say(
-                "  ", (line, "dim" if result.verdict == "pass" and line != result.unmet else "")
-            )
+        with self._console:  # in one piece, so that no line of progress comes in between
+            self.say((label.upper(), style), " ", headline(result))
+            for line in details(result):
+                is_dim = result.verdict == "pass" and line != result.unmet
+                self.say("  ", (line, "dim" if is_dim else ""))
 
     def fault(self, result: Result, is_shrunk: bool) -> None:
         """One that a campaign has just found. Its first sight gets a line, should a kill follow."""
@@ -97,13 +121,13 @@ class Terminal:
             )
             self.say((f"shrinking a case of {result.op} / {result.subject}{where}", "dim"))
 
-    def campaign(self, results: Sequence[Result], seconds: float, seed: int) -> None:
+    def campaign(self, results: Sequence[Result], seconds: float, seed: int, bare_ops: Sequence[str]) -> None:
         """What was not shown on the way, and the sums."""
         for result in results:
             unshrunk = [failure for failure in result.failures if failure.shrink_seconds is None]
             for failure in unshrunk if result.failure else [None]:
                 self.result(replace(result, failure=failure, more_failures=[]))
-        self.summary(results)
+        self.summary(results, bare_ops)
         cases, faults = sum(r.cases for r in results), sum(len(r.failures) for r in results)
         rate = f", {cases / seconds:.0f} a second" if seconds else ""
         found = f"{faults or 'no'} distinct fault{'s' * (faults != 1)}"
@@ -111,7 +135,7 @@ class Terminal:
         if faults:
             self.say("to have every check run a case first, copy its file into regressions/")
 
-    def summary(self, results: Sequence[Result]) -> None:
+    def summary(self, results: Sequence[Result], bare_ops: Sequence[str]) -> None:
         self._table(
             ["op", "subject", "verdict", "device", "cases", "seconds"],
             [
@@ -126,7 +150,7 @@ class Terminal:
                 for r in results
             ],
         )
-        self.say(totals(results))
+        self.say(totals(results, bare_ops))
 
     def ops(self, found: Mapping[Op, Sequence[Check]]) -> None:
         for op, checks in found.items():
@@ -148,7 +172,7 @@ class Terminal:
                 facts += [f"{len(subject.params)} sets of params"] * any(subject.params)
                 facts += [f"same bits as {subject.same_bits_as}"] * bool(subject.same_bits_as)
                 facts += [f"claims {claim}" for claim in subject.claims]
-                facts += [f"xfail: {why}" for why in subject.xfail.values()]
+                facts += [f"xfail: {mark.reason}" for own in subject.xfail.values() for mark in own]
                 self.say(
                     "  subject ",
                     (subject.name, "bold"),

@@ -7,6 +7,7 @@ from oracle.errors import printable
 from oracle.judge.verdict import Note, Result
 
 UNFINISHED = "the run did not finish"
+NO_SUBJECT = "not checked, for want of a subject"
 
 _TUNINGS = {"params": "sets of params", "configs": "autotune configs"}
 _RULES = {
@@ -28,7 +29,7 @@ def headline(result: Result) -> str:
         parts.append(f"{len(result.failures)} faults in {count_cases(result.cases)}")
     elif failure and failure.kind != "mended":
         shrunk = "" if failure.shrink_seconds is None else f", shrunk in {failure.shrink_seconds} s"
-        parts.append(f"case {result.cases}{shrunk}")
+        parts.append(f"case {failure.case or result.cases}{shrunk}")
     elif result.cases:
         parts.append(
             count_cases(result.cases)
@@ -39,25 +40,27 @@ def headline(result: Result) -> str:
 
 def details(result: Result) -> list[str]:
     texts = [result.unmet] if result.unmet else []
-    texts += [f"known fault: {result.xfail}"] * (result.label == "xfail")
     for index, failure in enumerate(result.failures):
         texts += [*["\n"] * bool(index), *failure.lines()]
-    texts += [] if result.failure else _coverage(result)
+    if result.label != "fail":
+        texts += _coverage(result)
     return [line for text in texts for line in text.splitlines()]
 
 
 def gist(result: Result) -> str:
     """One line on why it did not simply pass."""
-    failure = result.failure and f"{result.failure.kind}: {result.failure.message}"
+    failure = next((f"{x.kind}: {x.message}" for x in result.failures if not x.known), None)
     why = f"known fault: {result.xfail}" if result.label == "xfail" else failure or result.reason
     return "; ".join(text.partition("\n")[0] for text in (result.unmet, why) if text)
 
 
-def totals(results: Sequence[Result]) -> str:
+def totals(results: Sequence[Result], bare_ops: Sequence[str] = ()) -> str:
+    """`bare_ops` are the names of those that have no subject."""
     counts = Counter(result.label for result in results)
     counts["short of --require"] = sum(bool(result.unmet) for result in results)
     order = "pass", "fail", "xfail", "inconclusive", "not_run", "short of --require"
-    return ", ".join(f"{counts[n]} {n}" for n in order if counts[n]) or "no subject to run"
+    text = ", ".join(f"{counts[n]} {n}" for n in order if counts[n]) or "no subject to run"
+    return f"{text}; {NO_SUBJECT}: {', '.join(bare_ops)}" if bare_ops else text
 
 
 def _coverage(result: Result) -> Iterator[str]:
@@ -77,6 +80,7 @@ def _coverage(result: Result) -> Iterator[str]:
     if result.refused:
         counts = ", ".join(f"{layout} ({count})" for layout, count in result.refused.items())
         yield f"refused layouts: {counts}"
+        yield from (f"  with {message.splitlines()[0]}" for message in result.refusals)
     by_reason = defaultdict(list)
     for note in result.left_out:
         by_reason[note.text.splitlines()[0]].append(note)

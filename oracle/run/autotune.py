@@ -1,14 +1,16 @@
 """Triton's autotuner, made to run the config that the oracle chooses instead of the fastest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from .messages import Tuned
+from .messages import Stop, Tuned
 
 on_choice: Callable[[Tuned], None] = lambda tuned: None  # noqa: E731 - the worker replaces it
 
 _wanted = 0
 _last: dict[Any, Any] = {}  # the config that each kernel last ran in this case
+_timed: set[tuple[Any, str]] | None = None  # within `as_if_timing`, the kernels and keys so far
 
 
 def begin(config: int) -> None:
@@ -16,6 +18,22 @@ def begin(config: int) -> None:
     global _wanted
     _wanted = config
     _last.clear()
+
+
+def would_time() -> bool:
+    """Whether this case has launched a kernel that the real autotuner would have timed."""
+    return any(len(tuner.configs) > 1 for tuner in _last)
+
+
+@contextmanager
+def as_if_timing() -> Iterator[None]:
+    """Run each kernel a few more times before its first launch, as the real autotuner does."""
+    global _timed
+    _timed = set()
+    try:
+        yield
+    finally:
+        _timed = None
 
 
 def install() -> None:
@@ -33,12 +51,21 @@ def _run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     start = kept.index(wanted) if wanted in kept else _wanted % len(kept)
     candidates = kept[start:] + kept[:start]
     is_first_launch = tuner not in _last
+    key = repr([(named | kwargs).get(name) for name in tuner.keys])
+    if _timed is not None and len(kept) > 1 and (tuner, key) not in _timed:
+        _timed.add((tuner, key))
+        try:
+            _timing_run(tuner, candidates[1], args, kwargs)
+        except Stop as stop:  # a fault of that config's own is reported when its turn comes
+            raise Stop("refused", stop.problem.message) from None
+        _timing_run(tuner, candidates[0], args, kwargs)
+        is_first_launch = True
     for config in candidates:
         settings = config.all_kwargs()
         if _last.get(tuner) is not config:
             text = ", ".join(f"{name}={value}" for name, value in settings.items())
-            key = repr([(named | kwargs).get(name) for name in tuner.keys])
-            on_choice(Tuned(tuner.base_fn.__name__, text, max(len(configs), len(kept)), key))
+            tiles = tuple(tuple(n for n in x.kwargs.values() if type(n) is int) for x in configs)
+            on_choice(Tuned(tuner.base_fn.__name__, text, max(len(configs), len(kept)), key, tiles))
         _last[tuner] = tuner.best_config = config
         # Triton applies reset_to_zero when it has just tuned, and never on a later launch.
         if is_first_launch and len(configs) > 1:
@@ -51,6 +78,21 @@ def _run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
             if config is candidates[-1] or not _cannot_be_built(error):
                 raise
     raise AssertionError("an autotuner has at least one config")
+
+
+def _timing_run(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Between the hooks that `reset_to_zero` and `restore_value` stand for."""
+    settings, failure = config.all_kwargs(), None
+    arguments = tuner.nargs | kwargs | settings
+    if config.pre_hook:
+        config.pre_hook(arguments)
+    tuner.pre_hook(arguments)
+    try:
+        tuner.fn.run(*args, **kwargs, **settings)
+    except Exception as error:
+        failure = error
+    finally:
+        tuner.post_hook(arguments, exception=failure)
 
 
 def _cannot_be_built(error: BaseException | None) -> bool:

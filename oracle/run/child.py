@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Protocol
 
-from oracle import machine
+from oracle import deadline, machine
 
 # A child must find the same modules as its parent, and no others.
 SEARCH_PATH = list(sys.path)
@@ -87,14 +87,15 @@ class Child:
 
     def answers_within(self, seconds: float) -> bool:
         """Meanwhile it may fill neither the disk with its printing, nor the memory."""
-        deadline = time.monotonic() + seconds
+        end = time.monotonic() + seconds
         while not self.connection.poll(min(_LOOK_SECONDS, seconds)):
+            deadline.check()
             if os.fstat(self._log.fileno()).st_size > MOST_LOGGED:
                 self.forget_printed()
             if (held := machine.memory_of(self.process.pid)) > MOST_MEMORY * machine.memory():
                 self._killed_for = f"took {held / 2**30:.1f} GiB, most of the memory"
                 self.kill()
-            elif time.monotonic() > deadline:
+            elif time.monotonic() > end:
                 return False
         return True
 

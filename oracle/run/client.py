@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from oracle import deadline
 from oracle.errors import OracleError, is_users
 
 from . import sanitizer
@@ -103,7 +104,11 @@ class Worker:
     def _receive(self, timeout: float) -> Any:
         assert self._child is not None
         child, start = self._child, time.monotonic()
-        answer, is_lost = self._next_answer(timeout)
+        try:
+            answer, is_lost = self._next_answer(timeout)
+        except deadline.TimeIsUp:
+            self.stop()  # its answer would be taken for the next case's
+            raise
         self.waited += time.monotonic() - start
         problem = answer.problem if isinstance(answer, Outcome) else answer
         if self.is_sanitized and isinstance(problem, Problem) and problem.kind in _BY_SANITIZER:
@@ -124,6 +129,7 @@ class Worker:
                     self._tuned[answer.kernel] = answer
                 elif not isinstance(answer, Working):
                     return answer, False
+                deadline.check()
             return Problem("hang", f"no result after {timeout:g} s"), True
         except (EOFError, OSError):
             return _crash(*self._child.last_words()), True

@@ -1,152 +1,156 @@
 """Running one case, with every check that needs no expected values."""
 
-import math
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from oracle.declare.op import Op
+from oracle.declare.results import is_cotangent
 from oracle.declare.subject import Subject
 from oracle.errors import describe
 
 from . import autotune
+from .across_calls import AcrossCalls
+from .case_run import CaseRun, differing
 from .frameworks import Framework
 from .interpreter import budget
-from .interpreter.watch import Watch, watching
-from .memory import sample
+from .interpreter.watch import Watch
 from .messages import Job, Outcome, Problem, Stop
 from .poison import POISONS, pattern
-from .stage import Outputs, Stage
+from .stage import Outputs
 
-MOST_MAPPED = 2**22  # elements, of which the parent is told each one that is wrong
+_VARYING = (
+    "nondeterministic",
+    "change from run to run; if atomics reorder a sum, declare deterministic=False",
+)
+_STRAY = "stray_read", "depend on memory outside the inputs, or memory that nothing wrote"
 
 
 def run_guarded(framework: Framework, op: Op, subject: Subject, job: Job) -> Outcome:
     budget.begin(job.budget, job.is_patient)
     autotune.begin(job.tuning.config)
+    run = CaseRun(framework, op, subject, job)
     try:
-        results = (run := _Run(framework, op, subject, job)).all()
-        samples = [
-            {name: sample(framework, result[name], spec) for name, spec in job.outputs.items()}
-            for result in results
-        ]
-        return Outcome(list(samples), steps=run.steps, race=run.race, unchecked=run.watch.unchecked)
-    except Stop as stop:
-        problem = stop.problem
-    except SystemExit as error:
-        problem = Problem("crash", f"it ends the process: {describe(error)}")
-    except Exception as error:
-        problem = Problem(framework.classify(error), describe(error))
-        if reason := framework.lacks(error):
-            problem = Problem("unsupported", f"{reason}: {problem.message}")
+        outcome = _Guards(run).outcome()
+    except (Stop, SystemExit, Exception) as error:
+        outcome = Outcome(problem=run.problem_of(error), steps=budget.spent())
     finally:
         framework.release()
-    return Outcome(problem=problem, steps=budget.spent())
+    return replace(outcome, findings=tuple(run.findings.values()), unchecked=tuple(run.unchecked))
 
 
-class _Run:
-    def __init__(self, framework: Framework, op: Op, subject: Subject, job: Job) -> None:
-        self.framework, self.subject, self.job = framework, subject, job
-        self.stage = Stage(framework, op, subject, job)
-        self.steps, self.watch = 0, Watch()
+class _Guards:
+    def __init__(self, run: CaseRun) -> None:
+        self.run, self.subject, self.job = run, run.subject, run.job
+        self.stage, self.watch = run.new_stage(), Watch()
         self.race: str | None = None
+        self.unsound: set[str] = set()  # outputs that a guard has found fault with
 
-    def all(self) -> list[Outputs]:
-        """The results to judge: more than one only if the subject's bits may vary."""
-        results, self.steps = self._eager(), budget.spent()
-        results += self._interleaved(results[0]) if self.watch.may_race else []
-        if "cuda_graph" not in self.subject.claims or not self.framework.captures:
-            return results
-        replayed = self._replayed()
-        if not self.subject.deterministic:
-            return [*results, replayed]
-        for name, eager in results[0].items():
-            if (differs := replayed[name] != eager).any():
-                what = f"{self._count(name, differs)} differ from the eager result"
-                raise Stop("cuda_graph", f"replayed on new values, {what}", name)
-        return results
+    def outcome(self) -> Outcome:
+        """It has more than one result only if the subject's bits may vary."""
+        across = AcrossCalls(self.run, self.stage) if AcrossCalls.applies_to(self.run) else None
+        results, steps = self._eager(), budget.spent()
+        first = results[0]
+        if self.watch.may_race and not self.unsound:
+            results += self._interleaved(first)
+        if "cuda_graph" in self.subject.claims and self.run.framework.captures and not self.unsound:
+            results += self._replayed(first)
+        reruns = across.reruns(self._sound(first)) if across else ()
+        samples = [self.run.samples(self._sound(result)) for result in results]
+        return Outcome(list(samples), steps=steps, race=self.race, reruns=reruns)
+
+    def _sound(self, outputs: Outputs) -> Outputs:
+        return {name: bits for name, bits in outputs.items() if name not in self.unsound}
+
+    def _blame(self, kind: str, message: str, name: str, mask: Any, *calls: Outputs) -> None:
+        """Report the elements of an output that the mask marks, with what these calls gave."""
+        at, values = self.run.first_values(name, mask, *calls)
+        self.run.report(Problem(kind, message + values, name, where=self.run.map(mask), at=at))
+        self.unsound.add(name)
 
     def _eager(self) -> list[Outputs]:
         """Run on the decoys, then twice on the case, under each poison in turn."""
         if self.job.decoys is not None:
             self._once(self.job.decoys, POISONS[1])
         first, second = (self._once(self.job.values, poison) for poison in POISONS)
-        differing = [name for name in first if (first[name] != second[name]).any()]
-        if differing and (cause := self.framework.source_of_poison()):
-            raise Stop(cause.kind, cause.message, differing[0])
-        for name in differing:
-            self._require_written(name, first[name], second[name])
-        if not differing:
+        names = differing(first, second)
+        if names and (cause := self.run.framework.source_of_poison()):
+            raise Stop(cause.kind, cause.message, names[0])
+        for name in names:
+            self._look_for_poison(name, first, second)
+        if not (names := [name for name in names if name not in self.unsound]):
             return [first]
         if not self.subject.deterministic:
             return [first, second]
 
-        name = differing[0]
-        what, where = self._count(name, differs := first[name] != second[name]), self._map(differs)
+        varying: set[str] = set()
         for poison, before in 2 * list(zip(POISONS, (first, second), strict=True)):
-            if (self._once(self.job.values, poison)[name] != before[name]).any():
-                advice = "if atomics reorder a sum, declare deterministic=False"
-                message = f"{what} change from run to run; {advice}"
-                raise Stop("nondeterministic", message, name, where=where)
-        memory = "memory outside the inputs, or memory that nothing wrote"
-        raise Stop("stray_read", f"{what} depend on {memory}", name, where=where)
+            if not varying.issuperset(names):
+                varying.update(differing(self._once(self.job.values, poison), before))
+        for name in names:
+            differs = first[name] != second[name]
+            kind, how = _VARYING if name in varying else _STRAY
+            self._blame(kind, f"{self.run.count(name, differs)} {how}", name, differs, first, second)
+        return [first]
 
     def _interleaved(self, in_order: Outputs) -> list[Outputs]:
         """Run once more, with the interpreter's races decided the other way."""
         outputs = self._once(self.job.values, POISONS[0], interleaves=True)
-        for name, bits in in_order.items():
-            if self.watch.race and (differs := outputs[name] != bits).any():
-                what = self._count(name, differs)
-                self.race = f"{self.watch.race}\nif they run at once, {what} change"
-                if self.subject.deterministic:
-                    raise Stop("race", self.race, name, where=self._map(differs))
-                return [outputs]
-        return []
+        if not (self.watch.race and (names := differing(outputs, in_order))):
+            return []
+        differs = outputs[names[0]] != in_order[names[0]]
+        what = self.run.count(names[0], differs)
+        race = f"{self.watch.race}\nif they run at once, {what} change"
+        if self.subject.deterministic:
+            self._blame("race", race, names[0], differs, in_order, outputs)
+            return []
+        self.race = race
+        return [outputs]
 
     def _once(
         self, values: Mapping[str, np.ndarray], poison: int, interleaves: bool = False
     ) -> Outputs:
         self.stage.load(values, poison)
-        limit = self.job.budget and self.job.budget * (1 + 2 * interleaves)
-        budget.begin(limit, self.job.is_patient)
-        with self.framework.watch_allocations(poison), watching(interleaves) as self.watch:
+        with self.run.watched(poison, 3 if interleaves else 1, interleaves) as self.watch:
             outputs = self.stage.call()
-        self.stage.require_intact()
+        self._inspect_buffers()
         return outputs
 
-    def _replayed(self) -> Outputs:
+    def _inspect_buffers(self) -> None:
+        for name in self.stage.modified_inputs():
+            what = name if is_cotangent(name) else f"its input {name}"
+            message = f"it wrote to {what}; if it may, declare mutates=[{name!r}]"
+            self.run.report(Problem("input_modified", message, input=name))
+        self.stage.require_intact()
+
+    def _replayed(self, eager: Outputs) -> list[Outputs]:
         """Capture a call on the decoys. Replay it on them, and then on the case."""
-        decoys = self.job.decoys or self.job.values
+        framework, decoys = self.run.framework, self.job.decoys or self.job.values
         self.stage.load(decoys, POISONS[1])
         try:
-            outputs, replay = self.framework.capture(self.stage.call)
+            outputs, replay = framework.capture(partial(self.stage.call, waits=False))
         except Exception as error:
-            if self.framework.classify(error) == "out_of_memory":
+            if framework.classify(error) == "out_of_memory":
                 raise
             raise Stop("cuda_graph", f"it cannot be captured: {describe(error)}") from None
         for values, poison in (decoys, POISONS[1]), (self.job.values, POISONS[0]):
             self.stage.load(values, poison)
             replay()
-            self.stage.require_intact()
-        return outputs
+            self._inspect_buffers()
+        if not self.subject.deterministic:
+            return [outputs]
+        for name in differing(outputs, eager):
+            what = f"{self.run.count(name, outputs[name] != eager[name])} differ from the eager result"
+            raise Stop("cuda_graph", f"replayed on new values, {what}", name)
+        return []
 
-    def _require_written(self, name: str, first: Any, second: Any) -> None:
-        width = first.itemsize
-        untouched = (first == pattern(POISONS[0], width)) & (second == pattern(POISONS[1], width))
+    def _look_for_poison(self, name: str, first: Outputs, second: Outputs) -> None:
+        poisons = [pattern(poison, first[name].itemsize) for poison in POISONS]
+        untouched = (first[name] == poisons[0]) & (second[name] == poisons[1])
         if untouched.any():
-            what = self._count(name, untouched)
-            raise Stop(
-                "unwritten",
-                f"{what} hold poison: never written, added to, or copied from outside an input",
-                name,
-                where=self._map(untouched),
-            )
-
-    def _map(self, mask: Any) -> np.ndarray | None:
-        return self.framework.download(mask) if math.prod(mask.shape) <= MOST_MAPPED else None
-
-    def _count(self, name: str, mask: Any) -> str:
-        found = self.framework.download(mask)
-        first = [int(i) for i in np.unravel_index(found.argmax(), found.shape)]
-        return f"{np.count_nonzero(found)} of {found.size} elements of {name}, from {first} on,"
+            what = self.run.count(name, untouched)
+            how = "never written, added to, or copied from outside an input"
+            self._blame("unwritten", f"{what} hold poison: {how}", name, untouched, first)

@@ -55,6 +55,10 @@ class Buffer:
             self._elements[_along(axis, done, done + more)] = self._elements[_along(axis, 0, more)]
             done += more
 
+    def copy_from(self, other: "Buffer") -> None:
+        """Take the elements of a buffer like it, without waiting for the device."""
+        self._elements[...] = other._elements
+
     def is_unchanged(self) -> bool:
         axis, period = self.spec.axis, self.spec.period
         if axis is None:

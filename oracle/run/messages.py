@@ -21,6 +21,7 @@ EXCUSES = {
     "too_large",  # for the sweep
     "over_budget",  # in the interpreter, over many programs
     "long_loop",  # or in one
+    "repeat",  # of a crash or a hang that is already reported
 }
 
 # One fault shows as any of these, by chance or by what lies where it reads.
@@ -81,6 +82,7 @@ class Job:
     tuning: Tuning
     budget: int | None  # the steps that Triton's interpreter may take in one call
     is_patient: bool = False  # the budget stops a launch between programs, and never within one
+    across_calls: bool = False  # also look for faults that take several calls. It needs decoys.
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,9 @@ class Problem:
     output: str | None = None
     prevented: bool = False  # the interpreter stopped it before it did harm
     where: np.ndarray | None = field(default=None, compare=False)  # the output's wrong elements
+    at: tuple[int, ...] | None = None  # the element that the message ends with, for its true value
+    input: str | None = None  # the one that it wrote to
+    is_mistake: bool = False  # an exception that no author intends, so it is never a refusal
 
     @property
     def is_fatal(self) -> bool:
@@ -118,9 +123,22 @@ class Problem:
         """What tells one exception or crash from another: where it arose, and its type."""
         if self.kind not in ("exception", "crash"):
             return ""
-        places = re.findall(r'([^/\s"]+\.py)(?::|", line )(\d+)', self.message)[:1]
         types = re.findall(r"\b(\w+(?:Error|Exception)|SIG[A-Z]+)\b", self.message)[:1]
-        return " ".join([*map(":".join, places), *types])
+        return " ".join(filter(None, [self.line, *types]))
+
+    @property
+    def line(self) -> str | None:
+        """The first line of source that its message names, such as "kernels.py:42"."""
+        found = re.search(r'([^/\s"]+\.py)(?::|", line )(\d+)', self.message)
+        return f"{found[1]}:{found[2]}" if found else None
+
+    @property
+    def symptom(self) -> str:
+        """What stays the same when one fault shows in another case."""
+        if self.kind in WRONG_RESULTS:
+            return f"wrong {self.output}"
+        line = self.line if self.kind in ("out_of_bounds", "allocation") else None
+        return f"{self.kind} {self.input or line or self.origin}".strip()
 
 
 @dataclass(frozen=True)
@@ -136,18 +154,41 @@ class Tuned:
     config: str
     choices: int
     key: str  # the arguments by which the real autotuner would choose
+    tiles: tuple[tuple[int, ...], ...] = ()  # the whole numbers in each of its configs
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """The outputs whose bits changed when the case was run in another way, which `how` describes.
+
+    If they are wrong, the failure is of this `kind`.
+    """
+
+    kind: str
+    how: str
+    result: Mapping[str, Sample]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`results` has more than one entry only for a subject whose bits may vary."""
+    """`results` has more than one entry only for a subject whose bits may vary.
+
+    `problem` ended the case before it had results. `findings` are faults that did not.
+    """
 
     results: list[Mapping[str, Sample]] = field(default_factory=list)
     problem: Problem | None = None
     steps: int = 0  # that Triton's interpreter took in one call
     tuned: tuple[Tuned, ...] = ()
     race: str | None = None  # that the last result came of
-    unchecked: str | None = None  # what a guard had to pass over
+    unchecked: tuple[str, ...] = ()  # what the guards had to pass over
+    findings: tuple[Problem, ...] = ()
+    reruns: tuple[Rerun, ...] = ()
+
+    @property
+    def obstacle(self) -> Problem | None:
+        """Why its results cannot be compared with another call's, if they cannot."""
+        return self.problem or next((x for x in self.findings if x.kind in WRONG_RESULTS), None)
 
 
 class Stop(BaseException):

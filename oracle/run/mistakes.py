@@ -1,6 +1,7 @@
-"""Telling a mistake in a subject's code from an exception with which it turns a case down."""
+"""Telling a mistake in a subject's code from a refusal of a case, and from a full machine."""
 
 import dis
+import re
 import sys
 from types import TracebackType
 
@@ -8,6 +9,7 @@ _NEVER_MEANT = NameError, AttributeError, SyntaxError, RecursionError
 _MEANT_IF_RAISED = TypeError, LookupError, ArithmeticError, ImportError
 # What these raise is about the call that they were given, and was not chosen by the subject.
 _LIBRARIES = {"torch", "triton", "numpy", "jax", "cupy", "wgpu", "oracle", *sys.stdlib_module_names}
+_ALLOCATION = re.compile(r"allocat(?:e|ing) (?:more than )?(\d[\d,]*\.?\d*) ?(bytes|[KMGTPE]i?B)")
 
 
 def is_mistake(error: BaseException) -> bool:
@@ -20,19 +22,33 @@ def is_mistake(error: BaseException) -> bool:
         error = inner  # Triton wraps what a kernel's code raises
     if isinstance(error, _NEVER_MEANT):
         return True
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    if last is None:
+    if (last := _innermost(error)) is None:
         return False
     instruction = _instruction_at(last)
-    if instruction.startswith(("CALL", "PRECALL")):
+    if instruction.startswith(("CALL", "PRECALL", "LOAD_ATTR")):  # a property is a call too
         is_binding = "incompatible function arguments" in str(error)  # as pybind11 rejects strides
         return isinstance(error, _MEANT_IF_RAISED) and not is_binding
     if instruction.startswith(("RAISE", "RERAISE")):
         package = last.tb_frame.f_globals.get("__name__", "").partition(".")[0]
         return isinstance(error, _MEANT_IF_RAISED) and package in _LIBRARIES
     return True  # an operator, an index or an unpacking has failed
+
+
+def bytes_wanted(error: BaseException) -> float:
+    """How much memory an allocation that failed has asked for. 0 if the error does not say."""
+    if found := _ALLOCATION.search(str(error)):
+        return float(found[1].replace(",", "")) * 1024.0 ** "BKMGTPE".index(found[2][0].upper())
+    # Python gives no size for a list or a bytearray that it cannot make, and that takes a vast one.
+    last = _innermost(error)
+    is_pythons = last is not None and not error.args and "RAISE" not in _instruction_at(last)
+    return float("inf") if is_pythons else 0
+
+
+def _innermost(error: BaseException) -> TracebackType | None:
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    return last
 
 
 def _cause_of(error: BaseException) -> BaseException | None:

@@ -1,7 +1,8 @@
 """A case's guarded buffers, and one call of the subject in them."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,14 @@ from .messages import Job, Stop
 Outputs = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class ForwardPass:
+    """`backward` gives the gradients. It is told whether another backward pass will follow."""
+
+    results: Outputs  # the subject's own arrays, not copies
+    backward: Callable[[bool], Outputs]
+
+
 class Stage:
     def __init__(self, framework: Framework, op: Op, subject: Subject, job: Job) -> None:
         self._framework, self._op, self._subject, self._job = framework, op, subject, job
@@ -29,51 +38,82 @@ class Stage:
 
     def load(self, values: Mapping[str, np.ndarray], poison: int) -> None:
         """The inputs take these values, the cotangents the case's, and all else the poison."""
-        values = {**values, **{cotangent_key(n): x for n, x in self._job.cotangents.items()}}
         for name, buffer in (self._filled | self._empty).items():
-            buffer.reset(poison, values.get(name))
+            if not is_cotangent(name):
+                buffer.reset(poison, values.get(name))
+        self.load_cotangents(poison)
 
-    def call(self) -> Outputs:
-        """A copy of each output, as bits, with zeros for its unspecified elements."""
-        subject, job, outputs = self._subject, self._job, Outputs()
-        filled, empty = (
+    def load_cotangents(self, poison: int, factor: float = 1) -> None:
+        for name, x in self._job.cotangents.items():
+            scaled = x if factor == 1 else np.asarray(factor * x.astype(float)).astype(x.dtype)
+            self._filled[cotangent_key(name)].reset(poison, scaled)
+
+    def copy_inputs_from(self, other: "Stage") -> None:
+        """On the current stream, and without waiting for it."""
+        for name, buffer in self._filled.items():
+            buffer.copy_from(other._filled[name])
+
+    def call(self, waits: bool = True, returned: Outputs | None = None) -> Outputs:
+        """Run both passes, and give `copies` of their results.
+
+        With `waits`, all streams finish before and after each pass. `returned` is filled with the
+        subject's own arrays.
+        """
+        outputs, returned = Outputs(), {} if returned is None else returned
+        wait = self._framework.wait if waits else lambda: None
+
+        def keep(results: Outputs) -> None:
+            wait()
+            returned.update(results)
+            outputs.update(self.copies(results))  # at once, since a backward pass may overwrite it
+            wait()
+
+        wait()
+        forward = self.forward()
+        keep(forward.results)
+        if self._subject.grad:
+            keep(forward.backward(False))
+        return outputs
+
+    def forward(self) -> ForwardPass:
+        framework, subject = self._framework, self._subject
+        inputs, empty = (
             {name: self._typed(buffer) for name, buffer in buffers.items()}
             for buffers in (self._filled, self._empty)
         )
+        cotangents = {name: inputs.pop(cotangent_key(name)) for name in self._job.cotangents}
+        function = partial(self._forward, empty=empty)
+        if subject.grad and not subject.backward:
+            writable = [name for name in inputs if subject.may_change(name)]
+            results, pullback = framework.differentiate(
+                function, inputs, subject.grad, list(cotangents), writable
+            )
+            return ForwardPass(results, partial(pullback, cotangents))
+        results = framework.call(function, inputs)
 
-        def keep(results: Iterable[tuple[str, Any]]) -> None:
-            # Each is copied as it comes, since a backward pass may overwrite it.
-            outputs.update((n, self._copy(n, array)) for n, array in results if n in job.outputs)
-
-        def both_passes(arrays: Mapping[str, Any]) -> Outputs:
-            results = self._forward(arrays, empty)
-            keep(results.items())
+        def backward(arrays: Mapping[str, Any]) -> Outputs:
             written = {name: results[name] for name in self._op.writes}
             return self._backward({**results, **arrays, **written, **empty})
 
-        if subject.backward:
-            keep(self._framework.call(both_passes, filled, (), {}, ()))
-            return outputs
-        cotangents = {name: filled.pop(cotangent_key(name)) for name in job.cotangents}
-        writable = [name for name in filled if subject.may_change(name)]
-        keep(
-            self._framework.call(
-                lambda arrays: self._forward(arrays, empty),
-                filled,
-                subject.grad,
-                cotangents,
-                writable,
-            )
-        )
-        return outputs
+        given = inputs | {cotangent_key(name): x for name, x in cotangents.items()}
+        return ForwardPass(results, lambda is_repeated: framework.call(backward, given))
+
+    def copies(self, results: Outputs) -> Outputs:
+        """A copy of each output, as bits, with zeros for its unspecified elements."""
+        return {name: self._copy(name, x) for name, x in results.items() if name in self._job.outputs}
+
+    def contents(self) -> Outputs:
+        """A copy of each input and each other buffer, as bits."""
+        buffers = (self._filled | self._empty).items()
+        return {name: self._framework.snapshot(buffer.array)[0] for name, buffer in buffers}
+
+    def modified_inputs(self) -> list[str]:
+        """Those that have changed since they were loaded, and that the subject may not change."""
+        guarded = (name for name in self._filled if not self._subject.may_change(name))
+        return [name for name in guarded if not self._filled[name].is_unchanged()]
 
     def require_intact(self) -> None:
-        """It destroys what the buffers hold."""
-        for name, buffer in self._filled.items():
-            if not self._subject.may_change(name) and not buffer.is_unchanged():
-                what = name if is_cotangent(name) else f"its input {name}"
-                advice = f"if it may, declare mutates=[{name!r}]"
-                raise Stop("input_modified", f"it wrote to {what}; {advice}")
+        """Raise if anything around the buffers was written to. It destroys what they hold."""
         for name, buffer in (self._filled | self._empty).items():
             if not buffer.surroundings_are_intact():
                 raise Stop("out_of_bounds", f"it wrote outside the elements of {name}")

@@ -68,7 +68,7 @@ class Batches:
         usual = rows.regrouped(case, np.arange(case.dims[self.dim]))
         if usual.layouts != case.layouts or (case.repeat and case.repeat.dim != self.dim):
             case, whole = usual, self._run(usual, timeout)
-        if whole.problem:
+        if whole.obstacle:
             return None
         there = {name: sample.period for name, sample in whole.results[0].items()}
         stands_alone, whose = _Coupling(rows, case), f"the batch of {case.full_dims[self.dim]}"
@@ -76,7 +76,7 @@ class Batches:
             wanted = {n: Sample(x) for n, x in rows.results(there, case, order).items()}
             batch = rows.regrouped(case, order)
             for outcome, tuning in self._runs(batch, whole, timeout):
-                if (problem := outcome.problem) and problem.kind not in EXCUSES:
+                if (problem := outcome.obstacle) and problem.kind not in EXCUSES:
                     if rows.stay_valid:
                         return replace(problem, message=f"{problem.message}\n  {how}{tuning}")
                     self.doubt = f"{how}, where it fails: {problem.message.splitlines()[0]}"
@@ -109,8 +109,8 @@ class Batches:
     def _run(self, case: Case, timeout: float) -> Outcome:
         self.worker.submit(job_for(self.check, case, decoy=False, budget=None))
         outcome = self.worker.outcome(timeout)
-        if outcome.problem:
-            self.obstacle = outcome.problem.message.splitlines()[0]
+        if outcome.obstacle:
+            self.obstacle = outcome.obstacle.message.splitlines()[0]
         return outcome
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from oracle.declare.targets import Check
 from oracle.declare.tolerances import Policy
 from oracle.envelope.graph import Graph
+from oracle.errors import TooLarge
 from oracle.generate.case import Case, Recipe
 from oracle.generate.domain import Domain
 from oracle.generate.fill import with_layouts
@@ -14,13 +15,14 @@ from oracle.generate.repeat import make_case
 from oracle.judge.compare import first_miss
 from oracle.judge.expected import Expected
 from oracle.run.client import Worker
-from oracle.run.messages import EXCUSES, Outcome, Problem, Sample, Tuned
+from oracle.run.messages import EXCUSES, WRONG_RESULTS, Outcome, Problem, Sample, Tuned
 
 from .batch import Batches
 from .bits import differences
 from .cut import Results, cuts_for, described, in_calls, judged_part
 from .expect import expectation
 from .job import job_for, job_for_window
+from .results import judge_results
 from .trusted import allowed_to_differ
 from .twin import Twin
 
@@ -38,6 +40,18 @@ class Attempt:
     tuned: tuple[Tuned, ...] = ()
     cuts: tuple[int, ...] = ()  # if the problem came of cutting a stepper's run at these steps
     steps: int = 0  # that the interpreter took in one call
+    others: tuple[Problem, ...] = ()  # further faults that the same run showed
+
+    @property
+    def also_wrong(self) -> list[Problem]:
+        """Where its problem is a wrong output, the other outputs that are wrong."""
+        is_wrong = self.problem and self.problem.kind in WRONG_RESULTS
+        return [other for other in self.others if is_wrong and other.kind in WRONG_RESULTS]
+
+    def about(self, problem: Problem) -> "Attempt":
+        """With this one of its faults as its problem."""
+        others = (x for x in (self.problem, *self.others) if x and x is not problem)
+        return replace(self, problem=problem, others=tuple(others))
 
     @property
     def failed(self) -> bool:
@@ -62,6 +76,8 @@ class Trial:
     resumed: int = 0  # cases of a stepper that were also run in several calls
     unjudged: Sequence[str] = ()  # a stepper's state, where its rule is for signals
     unchecked: set[str] = field(default_factory=set)  # what the guards had to pass over
+    reported: set[str] = field(default_factory=set)  # symptoms that need not fail a case again
+    sought: str | None = None  # the one symptom that counts, while a fault is being examined
     batches: Sequence[Batches] = field(init=False)
     _patience: int = PATIENCE
 
@@ -89,8 +105,22 @@ class Trial:
         """A copy with room for so many steps, which runs no long loop to its end."""
         return replace(self, budget=self.budget and max(self.budget, steps), _patience=0)
 
+    def seeking(self, problem: Problem) -> "Trial":
+        """A copy to which only faults like this one count, and those that stop a case."""
+        return replace(self, sought=problem.symptom)
+
     def follow(self, recipe: Recipe) -> Attempt:
         return self.attempt(make_case(self.domain, recipe))
+
+    def follow_if_possible(self, recipe: Recipe) -> Attempt | None:
+        """None if it is outside the domain, or too costly, or has another excuse."""
+        if not self.domain.admits(recipe.dims, recipe.scalars):
+            return None
+        try:
+            attempt = self.follow(recipe)
+        except TooLarge:
+            return None
+        return attempt if attempt.failed or not attempt.problem else None
 
     def attempt(
         self,
@@ -116,14 +146,15 @@ class Trial:
             and allowed_to_differ(self.check.op, case, problem)
         ):
             return replace(attempt, problem=replace(problem, kind="refused"))
-        if problem and problem.kind == "exception":
+        stops = (x for x in (problem, *attempt.others) if x and x.kind == "exception")
+        if (problem := next(stops, None)) and not problem.is_mistake:
             usual = with_layouts(self.check.subject, self.graph(case), case, {})
             if usual.layouts != case.layouts:
                 # The exception is a refusal only if the layout is what caused it.
                 again = self._judge(usual, expected, decoy, self.budget)
                 if again.failed:
                     return again
-                return replace(attempt, problem=replace(problem, kind="refused"))
+                return replace(attempt, problem=replace(problem, kind="refused"), others=())
         return attempt
 
     def run_in_calls(self, whole: Case, case: Case, cuts: Sequence[int]) -> Results | Problem:
@@ -133,7 +164,7 @@ class Trial:
         def call(part: Case) -> Results | Problem:
             self.worker.submit(job_for_window(self.check, job, part))
             outcome = self.worker.outcome(self.timeout)
-            return outcome.problem or outcome.results[0]
+            return outcome.obstacle or outcome.results[0]
 
         return in_calls(self.check.op, case, cuts, call)
 
@@ -146,7 +177,9 @@ class Trial:
         meanwhile: Callable[[], object] = lambda: None,
         is_patient: bool = False,
     ) -> Attempt:
-        self.worker.submit(replace(job_for(self.check, case, decoy, budget), is_patient=is_patient))
+        is_spared = is_patient or self.check.subject.trusted or (self.sought or "").startswith("wrong")
+        job = job_for(self.check, case, decoy, budget)
+        self.worker.submit(replace(job, is_patient=is_patient, across_calls=decoy and not is_spared))
         try:
             meanwhile()
             # An answer this early may need no envelope, and a selection's waits on the answer.
@@ -157,29 +190,48 @@ class Trial:
             raise
         outcome: Outcome = self.worker.outcome(self.timeout)
         self.steps = max(self.steps, outcome.steps)
-        self.unchecked.update(filter(None, [outcome.unchecked]))
-        attempt = Attempt(case, expected, outcome.problem, tuned=outcome.tuned, steps=outcome.steps)
-        for own in outcome.results:
-            result = judged_part(expected, own)
-            followed = expected.following(result)
-            judged = followed if isinstance(followed, Expected) else expected
-            attempt = replace(attempt, expected=judged, result=result)
-            if miss := first_miss(judged, result):
-                wrong = Problem("value", str(miss), miss.output, where=miss.where)
-                if outcome.race and own is outcome.results[-1]:
-                    wrong = replace(wrong, kind="race", message=f"{outcome.race}\n{miss}")
-                return replace(attempt, problem=wrong)
-        if self.twin and attempt.result:
-            problem = self.twin.difference(case, outcome.results[-1], self.timeout, budget)
-            attempt = replace(attempt, problem=problem)
-        if attempt.problem or self.check.subject.trusted:
-            return attempt
+        self.unchecked.update(outcome.unchecked)
+        judged, result, wrong = judge_results(expected, outcome)
+        attempt = Attempt(case, judged, None, result, outcome.tuned, steps=outcome.steps)
+        faults = [*outcome.findings, *wrong]
+        if not (outcome.obstacle or any(fault.kind in WRONG_RESULTS for fault in wrong)):
+            problem, cuts = self._compared_with_other_runs(case, expected, outcome, decoy, budget)
+            faults += [problem] if problem else []
+            attempt = replace(attempt, cuts=cuts)
+        return self._with_problems(attempt, faults, outcome.problem)
+
+    def _with_problems(
+        self, attempt: Attempt, faults: Sequence[Problem], stop: Problem | None
+    ) -> Attempt:
+        """`stop` is what ended the run early, if anything did. It always counts."""
+        if self.sought:
+            counted = [fault for fault in faults if fault.symptom == self.sought]
+        else:
+            counted = faults = [fault for fault in faults if fault.symptom not in self.reported]
+        problem = next(iter(counted), stop)
+        others = (x for x in (*faults, stop) if x and x is not problem and x.kind not in EXCUSES)
+        cuts = attempt.cuts if faults and problem is faults[-1] else ()
+        return replace(attempt, problem=problem, others=tuple(others), cuts=cuts)
+
+    def _compared_with_other_runs(
+        self, case: Case, expected: Expected, outcome: Outcome, decoy: bool, budget: int | None
+    ) -> tuple[Problem | None, tuple[int, ...]]:
+        """Right results must also be a twin's, and the same in other batches and in several calls.
+
+        With the problem come the steps at which the run was cut, if that is what showed it.
+        """
+        if self.twin and (
+            problem := self.twin.difference(case, outcome.results[-1], self.timeout, budget)
+        ):
+            return problem, ()
+        if self.check.subject.trusted:
+            return None, ()
         for batches in (own for own in self.batches if own.is_due(decoy)):
             if problem := batches.difference(case, outcome, self.timeout):
-                return replace(attempt, problem=problem)
+                return problem, ()
         cuts = cuts_for(self.domain, case)
         problem = self._when_cut(case, cuts, expected, outcome.results[0]) if cuts else None
-        return replace(attempt, problem=problem, cuts=cuts) if problem else attempt
+        return problem, cuts if problem else ()
 
     def _when_cut(
         self, case: Case, cuts: Sequence[int], expected: Expected, whole: Results

@@ -39,8 +39,8 @@ class Twin:
             return None
         self.worker.submit(job_for(self.check, case, decoy=False, budget=budget))
         outcome = self.worker.outcome(timeout)
-        if outcome.problem:
-            self.obstacle = outcome.problem.message
+        if outcome.obstacle:
+            self.obstacle = outcome.obstacle.message
             return None
         self.compared += 1
         for name, message in differences(result, outcome.results[0], twin.name):

@@ -2,18 +2,21 @@
 
 import mmap
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from oracle import machine
 from oracle.dtypes import as_bits, stands_for
 
 from ..messages import Problem
 
 Arrays = Mapping[str, Any]
 Forward = Callable[[Arrays], dict[str, Any]]
+# From cotangents to gradients. It is told whether another backward pass will follow.
+Pullback = Callable[[Arrays, bool], dict[str, Any]]
 Captured = tuple[dict[str, Any], Callable[[], None]]
 
 ALIGNMENT = 512  # bytes, as a GPU's allocator gives
@@ -23,6 +26,8 @@ _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 def host_memory(count: int, width: int, sparse: bool) -> np.ndarray:
     """Aligned integers. Sparse ones only reserve their addresses, until they are touched."""
     if not sparse:
+        if count * width > machine.memory() // 4:  # its copies and its results need room too
+            raise MemoryError(f"an array of {count * width / 2**30:.1f} GiB does not fit in memory")
         raw = np.empty(count * width + ALIGNMENT, np.int8)
         start = -raw.ctypes.data % ALIGNMENT
         return raw[start : start + count * width].view(f"i{width}")
@@ -36,6 +41,19 @@ def host_memory(count: int, width: int, sparse: bool) -> np.ndarray:
     return np.frombuffer(region, f"i{width}", count, before)
 
 
+class Streams(Protocol):
+    """A GPU's streams. Delays make work that is on the wrong one run out of order every time."""
+
+    def as_caller(self) -> AbstractContextManager[None]:
+        """Make a stream current that neither waits for the default one, nor is waited for by it."""
+
+    def delay(self, seconds: float) -> None:
+        """Keep the current stream busy for about so long."""
+
+    def on_other_streams(self, action: Callable[[], None]) -> AbstractContextManager[None]:
+        """Whenever the subject turns to another stream, call `action` with that one current."""
+
+
 class Framework:
     """The guard holds every array as signed integers of its width: its "bits"."""
 
@@ -43,6 +61,7 @@ class Framework:
     accelerated = False
     capability: int | None = None  # of an NVIDIA device, such as 90
     captures = False  # whether it can capture a CUDA graph here
+    streams: Streams | None = None  # where a subject can choose among them
 
     def allocate(self, count: int, width: int, sparse: bool) -> Any:
         return host_memory(count, width, sparse)
@@ -78,16 +97,26 @@ class Framework:
         copy = np.array(array, order="C")
         return (as_bits(copy) if copy.itemsize <= 8 else copy), copy.dtype.name
 
-    def call(
+    def call(self, function: Forward, inputs: Arrays) -> dict[str, Any]:
+        """Its outputs by name."""
+        return function(inputs)
+
+    def differentiate(
         self,
-        forward: Forward,
+        function: Forward,
         inputs: Arrays,
         grad: tuple[str, ...],
-        cotangents: Arrays,
+        outputs: Collection[str],
         writable: Collection[str],
-    ) -> Iterator[tuple[str, Any]]:
-        """The outputs by name, and after them the gradients. `writable` inputs may change."""
-        yield from forward(inputs).items()
+    ) -> tuple[dict[str, Any], Pullback]:
+        """A call under autograd, and its backward pass from `outputs` to the inputs in `grad`.
+
+        The `writable` inputs may be changed in place.
+        """
+        raise NotImplementedError
+
+    def wait(self) -> None:
+        """Until all the work on the device is done, whichever stream it is on."""
 
     def capture(self, call: Callable[[], dict[str, Any]]) -> Captured:
         """Record a call in a CUDA graph. Each replay refreshes the arrays that it returned."""

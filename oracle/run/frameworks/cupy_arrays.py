@@ -1,6 +1,6 @@
 """CuPy subjects, and through them raw CUDA. CuPy has no FP8, so those arrays go as uint8."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from ..messages import Stop
 from ..poison import GUARD, IS_SANITIZED, MOST_WATCHED
-from .base import Arrays, Captured, Forward, Framework
+from .base import Captured, Framework
+from .cupy_streams import CupyStreams
 
 _BAND = 8 * GUARD  # bytes, since an allocator is not told the dtype
 
@@ -30,8 +31,7 @@ class Adapter(Framework):
         self.device = f"cuda ({name})"
         if not cupy.cuda.runtime.is_hip:  # ROCm has numbers of its own
             self.capability = int(self._device.compute_capability)
-        self._side_stream = cupy.cuda.Stream(non_blocking=True)
-        self._is_capturing = False
+        self._side_stream, self.streams = cupy.cuda.Stream(non_blocking=True), CupyStreams()
         if IS_SANITIZED:
             cupy.cuda.set_allocator(None)
 
@@ -61,38 +61,23 @@ class Adapter(Framework):
         return (found == "uint8" and _is_fp8(wanted)) or super().stands_for(found, wanted)
 
     def snapshot(self, array: Any) -> tuple[Any, str]:
-        self._wait()
         bits = array.view(f"i{array.itemsize}") if array.itemsize <= 8 else array
-        copy = bits.copy(order="C")
-        self._wait()
-        return copy, array.dtype.name
+        return bits.copy(order="C"), array.dtype.name
 
-    def call(
-        self,
-        forward: Forward,
-        inputs: Arrays,
-        grad: tuple[str, ...],
-        cotangents: Arrays,
-        writable: Collection[str],
-    ) -> Iterator[tuple[str, Any]]:
-        self._wait()
-        yield from forward(inputs).items()
-        self._wait()
+    def wait(self) -> None:
+        self._device.synchronize()
 
     def capture(self, call: Callable[[], dict[str, Any]]) -> Captured:
         with self._side_stream as stream:
             call()  # libraries set up each stream on first use
             self._device.synchronize()
             stream.begin_capture()
-            self._is_capturing = True
             try:
                 outputs = call()
             except BaseException:
                 with suppress(RuntimeError):  # it says less than what broke the capture
                     stream.end_capture()
                 raise
-            finally:
-                self._is_capturing = False
             graph = stream.end_capture()
 
         def replay() -> None:
@@ -134,11 +119,6 @@ class Adapter(Framework):
         if (pool := cupy.get_default_memory_pool()).total_bytes() > 2**32:
             with suppress(RuntimeError):  # the device has faulted, which the case reports
                 pool.free_all_blocks()
-
-    def _wait(self) -> None:
-        """For every stream, since a subject may launch on its own. A capture allows no waiting."""
-        if not self._is_capturing:
-            self._device.synchronize()
 
 
 def _is_fp8(dtype: np.dtype) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from jax._src import hardware_utils
 
 from ..messages import Problem, Stop
-from .base import Arrays, Forward, Framework
+from .base import Arrays, Forward, Framework, Pullback
 
 
 class Adapter(Framework):
@@ -35,32 +35,44 @@ class Adapter(Framework):
             is_nvidia = "cuda" in self._device.client.platform_version.lower()
             self.capability = int(capability) if is_nvidia and capability.isdigit() else None
 
-    def call(
+    def call(self, function: Forward, inputs: Arrays) -> dict[str, Any]:
+        with self._on_device(inputs):
+            return function(self._put(inputs))
+
+    def differentiate(
         self,
-        forward: Forward,
+        function: Forward,
         inputs: Arrays,
         grad: tuple[str, ...],
-        cotangents: Arrays,
+        outputs: Collection[str],
         writable: Collection[str],
-    ) -> Iterator[tuple[str, Any]]:
+    ) -> tuple[dict[str, Any], Pullback]:
+        def differentiable(varied: Arrays) -> tuple[Arrays, Arrays]:
+            results = function({**arrays, **varied})
+            return {name: results[name] for name in outputs}, results
+
+        with self._on_device(inputs):
+            arrays = self._put(inputs)
+            _, pull, results = jax.vjp(differentiable, {n: arrays[n] for n in grad}, has_aux=True)
+
+        def pullback(cotangents: Arrays, is_repeated: bool) -> dict[str, Any]:
+            with self._on_device(inputs):
+                (gradients,) = pull(self._put(cotangents))
+            return {f"grad:{name}": gradients[name] for name in grad}
+
+        return results, pullback
+
+    @contextmanager
+    def _on_device(self, inputs: Arrays) -> Iterator[None]:
         if self._simulator:
             self._simulator.call.elements = sum(x.size for x in inputs.values())
         wide = jax.enable_x64.value or any(x.dtype == np.float64 for x in inputs.values())
         with jax.enable_x64(wide), jax.default_device(self._device):
-            # A copy, since on the CPU JAX would share the buffer that the guard goes on to poison.
-            arrays = {name: jax.device_put(x.copy(), self._device) for name, x in inputs.items()}
-            if not grad:
-                yield from forward(arrays).items()
-                return
+            yield
 
-            def differentiable(varied: Arrays) -> tuple[Arrays, Arrays]:
-                outputs = forward({**arrays, **varied})
-                return {name: outputs[name] for name in cotangents}, outputs
-
-            _, pull, outputs = jax.vjp(differentiable, {n: arrays[n] for n in grad}, has_aux=True)
-            yield from outputs.items()
-            (gradients,) = pull(dict(cotangents))
-            yield from ((f"grad:{name}", gradients[name]) for name in grad)
+    def _put(self, arrays: Arrays) -> dict[str, Any]:
+        """Copies, since on the CPU JAX would share the buffers that the guard goes on to poison."""
+        return {name: jax.device_put(x.copy(), self._device) for name, x in arrays.items()}
 
     def watch_allocations(self, poison: int) -> AbstractContextManager[None]:
         return self._simulator.watched(poison) if self._simulator else nullcontext()

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -16,8 +16,9 @@ from .. import autotune, extents
 from ..messages import Stop
 from ..poison import IS_SANITIZED
 from . import torch_stand_in
-from .base import Arrays, Captured, Forward, Framework, host_memory
+from .base import Arrays, Captured, Forward, Framework, Pullback, host_memory
 from .torch_allocations import Allocations
+from .torch_streams import TorchStreams
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _DEVICE_FAULT = re.compile(r"CUDA error|Triton Error \[CUDA\]|CUDA_ERROR|HIP error")
@@ -62,7 +63,7 @@ class Adapter(Framework):
             self.device += _make_current(self._device)
         if self._device.type == "cuda":
             self.captures = not (interpreting or IS_SANITIZED)  # a capture needs the memory pool
-            self._side_stream = torch.cuda.Stream()
+            self._side_stream, self.streams = torch.cuda.Stream(), TorchStreams()
             if not torch.version.hip:  # ROCm answers to "cuda" too, with numbers of its own
                 major, minor = torch.cuda.get_device_capability()
                 self.capability = 10 * major + minor
@@ -106,36 +107,45 @@ class Adapter(Framework):
         copy = bits.to(self._device, copy=True, memory_format=torch.contiguous_format)
         return copy, str(array.dtype).removeprefix("torch.")
 
-    def call(
-        self,
-        forward: Forward,
-        inputs: Arrays,
-        grad: tuple[str, ...],
-        cotangents: Arrays,
-        writable: Collection[str],
-    ) -> Iterator[tuple[str, Any]]:
+    def call(self, function: Forward, inputs: Arrays) -> dict[str, Any]:
         if dynamo := sys.modules.get("torch._dynamo"):  # past its limit, eager code would be judged
             dynamo.config.recompile_limit = dynamo.config.accumulated_recompile_limit = 2**20
+        return function(inputs)
+
+    def differentiate(
+        self,
+        function: Forward,
+        inputs: Arrays,
+        grad: tuple[str, ...],
+        outputs: Collection[str],
+        writable: Collection[str],
+    ) -> tuple[dict[str, Any], Pullback]:
         varied = [inputs[name].detach().requires_grad_() for name in grad]
         tracking = {
             name: _Writable.apply(leaf, inputs[name]) if name in writable else leaf
             for name, leaf in zip(grad, varied, strict=True)
         }
-        outputs = forward({**inputs, **tracking})
-        yield from outputs.items()
-        if not grad:
-            return
-        tracked = [name for name in cotangents if outputs[name].requires_grad]
-        if not tracked:
-            advice = "if it has no backward pass, declare the subject with grad=False"
-            raise Stop("no_gradient", f"autograd does not reach its outputs; {advice}")
-        gradients = torch.autograd.grad(
-            [outputs[name] for name in tracked],
-            varied,
-            [cotangents[name] for name in tracked],
-            materialize_grads=True,
-        )
-        yield from ((f"grad:{name}", x) for name, x in zip(grad, gradients, strict=True))
+        results = self.call(function, {**inputs, **tracking})
+
+        def pullback(cotangents: Arrays, is_repeated: bool) -> dict[str, Any]:
+            tracked = [name for name in outputs if results[name].requires_grad]
+            if not tracked:
+                advice = "if it has no backward pass, declare the subject with grad=False"
+                raise Stop("no_gradient", f"autograd does not reach its outputs; {advice}")
+            gradients = torch.autograd.grad(
+                [results[name] for name in tracked],
+                varied,
+                [cotangents[name] for name in tracked],
+                retain_graph=is_repeated,
+                materialize_grads=True,
+            )
+            return {f"grad:{name}": x for name, x in zip(grad, gradients, strict=True)}
+
+        return results, pullback
+
+    def wait(self) -> None:
+        if self.streams:
+            torch.cuda.synchronize()
 
     def capture(self, call: Callable[[], dict[str, Any]]) -> Captured:
         graph, failure = torch.cuda.CUDAGraph(), None
@@ -164,7 +174,7 @@ class Adapter(Framework):
         return "it needs a CUDA device" if is_gap else None
 
     def classify(self, error: Exception) -> str:
-        if isinstance(error, torch.OutOfMemoryError):
+        if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
             return "out_of_memory"
         return "crash" if _DEVICE_FAULT.search(str(error)) else super().classify(error)
 

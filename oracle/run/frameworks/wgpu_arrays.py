@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterator
 from logging.handlers import BufferingHandler
 from typing import Any
 
@@ -41,19 +40,12 @@ class Adapter(Framework):
     def snapshot(self, array: Any) -> tuple[Any, str]:
         return super().snapshot(array.read() if isinstance(array, DeviceArray) else array)
 
-    def call(
-        self,
-        forward: Forward,
-        inputs: Arrays,
-        grad: tuple[str, ...],
-        cotangents: Arrays,
-        writable: Collection[str],
-    ) -> Iterator[tuple[str, Any]]:
+    def call(self, function: Forward, inputs: Arrays) -> dict[str, Any]:
         arrays = list(self._arrays.values())
         for array in arrays:
             array.upload()
         try:
-            outputs = forward(inputs)
+            outputs = function(inputs)
         finally:  # what follows from a cut loop, an exception too, is no fault of the subject's
             if not _LOST.search(self._logged()) and self._watch.cut_a_loop_short():
                 raise Stop("driver_limit", _CAPPED)
@@ -62,7 +54,7 @@ class Adapter(Framework):
             array.is_on_device = False
         if _LOST.search(logged := self._logged()):
             raise RuntimeError(logged)
-        yield from outputs.items()
+        return outputs
 
     def classify(self, error: Exception) -> str:
         if _LOST.search(f"{error} {self._logged()}"):

@@ -1,0 +1,258 @@
+"""Telling one fault from another: by how a case fails, and by what it needs in order to fail."""
+
+import time
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from oracle import deadline
+from oracle.declare.inputs import SPECIALS
+from oracle.generate.case import Recipe, Tuning
+from oracle.generate.layouts import SAFE_SPANS, brought_within
+from oracle.generate.values import MOSTLY
+from oracle.run.messages import Problem
+from oracle.shrink import shrink
+from oracle.trial import Attempt, Trial
+
+SECONDS = 30.0  # for the experiments on one fault
+SEEDS = 4  # that tell whether it fails on ordinary values
+NEIGHBOURS = 4  # larger sizes that must fail too, for a fault to begin at a size
+ROUND_SIZES = 32, 256, 2048  # at which a fault in a last, partial tile may not show
+
+_SPECIALS = frozenset({*SPECIALS, *MOSTLY})
+_FAR = "an offset past 2^31"
+
+
+@dataclass(frozen=True)
+class Need:
+    """Something without which a case does not show a fault. `remove` takes it out of a recipe."""
+
+    what: str
+    remove: Callable[[Recipe], Recipe] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`needs` is None until its case is shrunk, and for good where the symptom says it all."""
+
+    symptom: str
+    needs: tuple[Need, ...] | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether different faults may have this symptom, so that experiments must tell."""
+        return self.needs is None and self.symptom.startswith(("wrong", "out_of_bounds", "crash"))
+
+    @property
+    def needs_a_layout(self) -> bool:
+        return any(need.what.startswith(("a layout", _FAR)) for need in self.needs or ())
+
+    def is_like(self, other: "Fault") -> bool:
+        is_comparable = self.symptom == other.symptom or self.needs_a_layout & other.needs_a_layout
+        return is_comparable and self.needs_the_same_as(other)
+
+    def needs_the_same_as(self, other: "Fault") -> bool:
+        """Or less, or more: an experiment may miss a need by chance."""
+        ours, theirs = set(self.needs or ()), set(other.needs or ())
+        return ours <= theirs or theirs <= ours
+
+
+def first_sight(problem: Problem) -> Fault:
+    return Fault(problem.symptom)
+
+
+def avoiding(faults: Sequence[Fault], recipe: Recipe) -> Recipe | None:
+    """The recipe, changed so that it lacks a need of each fault. None if no change does that."""
+    for _ in range(3):  # avoiding one fault may lead back into another
+        before = recipe
+        for fault in faults:
+            if not fault.needs:
+                return None
+            removals = [need.remove(recipe) for need in fault.needs]
+            recipe = recipe if recipe in removals else removals[0]
+        if recipe == before:
+            return recipe
+    return None
+
+
+def fault_of(trial: Trial, shrunk: Recipe, problem: Problem, known: Sequence[Fault] = ()) -> Fault:
+    """The fault that a shrunk case shows. Its experiments keep clear of the `known` ones."""
+    fault, needs = first_sight(problem), list[Need]()
+    if not fault.is_open:
+        return fault
+    with deadline.until(time.monotonic() + SECONDS):
+        needs.extend(_Experiments(trial, shrunk, known).needs())
+    return replace(fault, needs=tuple(needs))
+
+
+def fault_in(trial: Trial, like: Recipe, problem: Problem) -> Fault:
+    """The fault that a stored case shows. `like` has its sizes and layouts, but other values."""
+    fault = first_sight(problem)
+    if not fault.is_open:
+        return fault
+    attempt = trial.follow_if_possible(like)
+    if attempt and attempt.failed:
+        return fault_of(trial, shrink(trial, like, attempt)[0], problem)
+    return replace(fault, needs=(Need("certain values", partial(_without_values, None)),))
+
+
+def identify(
+    trial: Trial, recipe: Recipe, found: Attempt, known: Collection[Fault]
+) -> tuple[Fault, Recipe, Attempt]:
+    """The fault that a case shows, with its shrunk recipe and that one's attempt."""
+
+    def shrunk_to(keeps: Callable[[Recipe], bool]) -> tuple[Fault, Recipe, Attempt]:
+        small, attempt = shrink(trial, recipe, found, keeps)
+        assert attempt.problem is not None
+        return fault_of(trial, small, attempt.problem), small, attempt
+
+    fault, small, attempt = shrunk_to(lambda _: True)
+    if not any(map(fault.is_like, known)):
+        return fault, small, attempt
+    # On its way down, the case may have met a known fault and left its own behind.
+    traits = _Experiments(trial, recipe).traits()
+
+    def keeps(candidate: Recipe) -> bool:
+        return all(trait(_Experiments(trial, candidate)) for trait in traits)
+
+    return (fault, small, attempt) if keeps(small) else shrunk_to(keeps)
+
+
+@dataclass
+class _Experiments:
+    trial: Trial
+    recipe: Recipe
+    known: Sequence[Fault] = ()
+
+    def traits(self) -> list[Callable[["_Experiments"], bool]]:
+        """Those that this case has: it needs its layouts, its values, or only enough of a size."""
+        traits = [_Experiments._needs_layouts, _Experiments._needs_values]
+        traits += [partial(_Experiments._goes_on, name=name, count=2) for name in self.recipe.dims]
+        return [trait for trait in traits if trait(self)]
+
+    def needs(self) -> Iterator[Need]:
+        """Those that disturb a case least when they are removed come first."""
+        recipe, check = self.recipe, self.trial.check
+        if self._needs_layouts():
+            if not self._fails(layouts=_brought_near(recipe).layouts):
+                yield Need(_FAR, _brought_near)
+            else:
+                for name in recipe.layouts:
+                    yield Need(f"a layout of {name}", self._layout_removal(name))
+            return
+        # A small error may be lost in one dtype's rounding, and plain in another's.
+        choices = check.subject.dtypes.items()
+        rivals = [{**recipe.dtypes, name: dtype} for name, own in choices for dtype in own] or [{}]
+        ordinary, dtypes = max(
+            ((sum(self._outcomes(SEEDS, values={}, dtypes=own)), own) for own in rivals),
+            key=lambda pair: pair[0],
+        )
+        if 2 * ordinary <= SEEDS:
+            # Such a case shrinks to wherever luck takes it, so its other parts tell nothing.
+            is_special = not ordinary and bool(_SPECIALS & set(recipe.values.values()))
+            what = "special values" if is_special else "certain values"
+            yield Need(what, partial(_without_values, is_special))
+            return
+        self.recipe = replace(recipe, values={}, dtypes=dtypes)
+        yield from self._choices_needed("scalars", check.op.choices)
+        yield from self._choices_needed("dtypes", check.subject.dtypes)
+        if recipe.tuning != Tuning() and not self._fails(tuning=Tuning()):
+            yield Need("a tuning", partial(replace, tuning=Tuning()))
+        yield from filter(None, map(self._sizes_needed, recipe.dims))
+
+    def _layout_removal(self, name: str) -> Callable[[Recipe], Recipe]:
+        """Where rows that are only far apart pass, their failure is another fault."""
+        near = _brought_near(replace(self.recipe, layouts={name: "far"})).layouts
+        takes_far = "far" in self.trial.check.subject.layouts_of(name)
+        spares_far = takes_far and not self._fails(layouts=near)
+        return partial(_without_layout, name, ("far",) if spares_far else ())
+
+    def _choices_needed(self, part: str, choices: Mapping[str, Sequence[Any]]) -> Iterator[Need]:
+        chosen = getattr(self.recipe, part)
+        for name, own in choices.items():
+            others = (value for value in own if value != chosen[name])
+            if passing := [x for x in others if not self._fails(**{part: {**chosen, name: x}})]:
+                yield Need(f"certain {part} of {name}", partial(_among, part, name, passing))
+
+    def _needs_layouts(self) -> bool:
+        return bool(self.recipe.layouts) and not self._fails(layouts={})
+
+    def _needs_values(self) -> bool:
+        return bool(self.recipe.values) and not self._fails(values={})
+
+    def _goes_on(self, name: str, count: int) -> bool:
+        """Whether it fails at the next few sizes too."""
+        return self._next_passing(name, count) is None
+
+    def _next_passing(self, name: str, count: int) -> int | None:
+        domain, dims, scalars = self.trial.domain, self.recipe.dims, self.recipe.scalars
+        sizes = domain.sizes(name, scalars, 2 * dims[name])
+        after = sizes[bisect_right(sizes, dims[name]) :][:256]
+        larger = islice((n for n in after if domain.admits({**dims, name: n}, scalars)), count)
+        return next((n for n in larger if not self._fails(dims={**dims, name: n})), None)
+
+    def _sizes_needed(self, name: str) -> Need | None:
+        dims, size = self.recipe.dims, self.recipe.dims[name]
+        sizes = self.trial.domain.sizes(name, self.recipe.scalars, size)
+        least = next((n for n in sizes if n), 0) if size else 0
+        fails_from_least = size == least or self._fails(dims={**dims, name: least})
+        passing = self._next_passing(name, NEIGHBOURS)
+        if passing is not None and fails_from_least:
+            return Need(f"the least {name}", partial(_at_least, name, passing))
+        for whole in (n for n in ROUND_SIZES if n > size):
+            if not self._fails(dims={**dims, name: whole}):
+                return Need(f"certain {name}", partial(_rounded_up, name, whole))
+        if passing is not None:
+            return Need(f"certain {name}", partial(_among, "dims", name, [passing]))
+        if fails_from_least:
+            return None
+        return Need(f"enough {name}", partial(_below, name, sizes[bisect_right(sizes, size - 1) - 1]))
+
+    def _fails(self, **changes: Any) -> bool:
+        return any(self._outcomes(3, **changes))
+
+    def _outcomes(self, seeds: int, **changes: Any) -> Iterator[bool]:
+        """A change that cannot be run shows no need, so it counts as failing."""
+        for step in range(seeds):
+            changed = replace(self.recipe, seed=self.recipe.seed + step, **changes)
+            recipe = avoiding(self.known, changed)
+            attempt = self.trial.follow_if_possible(recipe) if recipe else None
+            yield attempt is None or attempt.failed
+
+
+def _brought_near(recipe: Recipe) -> Recipe:
+    return replace(recipe, layouts=brought_within(SAFE_SPANS[-1], recipe.layouts))
+
+
+def _without_layout(name: str, spared: Collection[str], recipe: Recipe) -> Recipe:
+    kept = {n: x for n, x in recipe.layouts.items() if n != name or x in spared}
+    return replace(recipe, layouts=kept)
+
+
+def _without_values(special: bool | None, recipe: Recipe) -> Recipe:
+    """Without its special values, or its other hard ones, or with None without either."""
+    kept = {n: x for n, x in recipe.values.items() if special not in (None, x in _SPECIALS)}
+    return replace(recipe, values=kept)
+
+
+def _among(part: str, name: str, passing: Sequence[Any], recipe: Recipe) -> Recipe:
+    chosen: Any = getattr(recipe, part)
+    if chosen[name] not in passing:
+        chosen = {**chosen, name: passing[0]}
+    return replace(recipe, **{part: chosen})
+
+
+def _at_least(name: str, size: int, recipe: Recipe) -> Recipe:
+    return _among("dims", name, [max(recipe.dims[name], size)], recipe)
+
+
+def _below(name: str, most: int, recipe: Recipe) -> Recipe:
+    return _among("dims", name, [min(recipe.dims[name], most)], recipe)
+
+
+def _rounded_up(name: str, least: int, recipe: Recipe) -> Recipe:
+    """To a power of two."""
+    return _at_least(name, max(least, 1 << (recipe.dims[name] - 1).bit_length()), recipe)

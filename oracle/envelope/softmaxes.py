@@ -1,0 +1,154 @@
+"""Finding a reference's softmaxes and logsumexps, and the inputs that are their logits."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from oracle.dtypes import is_float
+
+from .evaluate import Inputs, true_values
+from .graph import Graph, Node, needed_for
+from .rules import RULES, gather, moves
+
+_MOVES = {*moves.RULES, *gather.RULES, "select_n", "dynamic_update_slice"}
+_CARRIERS = {*_MOVES, "convert_element_type"}
+
+
+@dataclass(frozen=True)
+class Softmax:
+    """`total` sums exp(`logits`), and is then divided by, or has its logarithm taken.
+
+    `paths` holds each step by which an input reaches the logits, with the operands that it comes
+    through: casts, moves, additions and positive constant factors. So its -inf stays -inf.
+    """
+
+    logits: Node
+    total: Node
+    paths: dict[Node, list[Node]]
+
+    @property
+    def inputs(self) -> set[str]:
+        return {node.params["name"] for node in self.paths if node.primitive == "input"}
+
+    def rows(
+        self, arrays: Inputs, names: Collection[str]
+    ) -> tuple[np.ndarray, list[tuple[str, np.ndarray]]]:
+        """The logits, with a row for each sum, and where the named inputs lie among them.
+
+        Each place is an index into the flattened input, or -1 where a logit has none of it.
+        """
+        fixed = {x for node in self.paths for x in node.operands if not is_float(x.dtype)}
+        known = _values([self.logits, *fixed], arrays)
+        places: dict[Node, list[tuple[str, np.ndarray]]] = {}
+
+        def moved(node: Node, source: Node, indices: np.ndarray) -> np.ndarray:
+            if node.primitive not in _MOVES:
+                return np.broadcast_to(indices, node.shape)
+            operands = (
+                indices if x is source else known[x] if x in fixed else np.full(x.shape, -1.0)
+                for x in node.operands
+            )
+            return np.nan_to_num(RULES[node.primitive].point(node, *operands), nan=-1)
+
+        for node, sources in self.paths.items():
+            places[node] = [(n, moved(node, x, own)) for x in sources for n, own in places[x]]
+            if node.primitive == "input" and node.params["name"] in names:
+                indices = np.arange(math.prod(node.shape), dtype=np.float64).reshape(node.shape)
+                places[node] = [(node.params["name"], indices)]
+        found = [(name, self._in_rows(own).astype(int)) for name, own in places[self.logits]]
+        return self._in_rows(known[self.logits].astype(np.float64)), found
+
+    def _in_rows(self, array: np.ndarray) -> np.ndarray:
+        axes = list(self.total.params["axes"])
+        array = array.reshape(self.total.operands[0].shape)
+        width = math.prod(array.shape[axis] for axis in axes)
+        return np.moveaxis(array, axes, range(-len(axes), 0)).reshape(-1, width)
+
+
+def softmaxes_in(graph: Graph) -> Iterator[Softmax]:
+    """Those that some input reaches."""
+    for total in (x for x in graph.nodes if x.primitive == "reduce_sum" and _normalizes(x)):
+        power = _power_in(total.operands[0])
+        if power is None or not math.prod(power.shape):
+            continue
+        logits = _before_shift(power.operands[0])
+        paths: dict[Node, list[Node]] = {}
+        for node in needed_for([logits]):
+            sources = [x for x in dict.fromkeys(_sources(node, paths)) if x in paths]
+            if (sources or node.primitive == "input") and _has_infinity(node.dtype):
+                paths[node] = sources
+        if logits in paths:
+            leading = _leading_to(logits, paths)
+            yield Softmax(logits, total, {x: own for x, own in paths.items() if x in leading})
+
+
+def _normalizes(total: Node) -> bool:
+    through = {*_CARRIERS, "abs", "add", "max", "mul"}
+    carriers = {total, *(x for x in total.uses(through) if x.primitive in through)}
+    return any(
+        user.primitive in ("log", "log2")
+        or (user.primitive == "div" and user.operands[1] in carriers)
+        or (user.primitive == "integer_pow" and user.params["y"] == -1)
+        for user in total.uses(through)
+    )
+
+
+def _power_in(terms: Node) -> Node | None:
+    """The exponential that the terms are, but for a cast, a reshape or a mask."""
+    if terms.primitive in ("exp", "exp2"):
+        return terms
+    if terms.primitive not in ("convert_element_type", "reshape", "select_n"):
+        return None
+    alike = (x for x in terms.operands if math.prod(x.shape) == math.prod(terms.shape))
+    return next(filter(None, map(_power_in, alike)), None)
+
+
+def _before_shift(exponent: Node) -> Node:
+    """x, of x - max(x). Where the exponent is no such difference, that itself."""
+    node = exponent
+    while node.primitive in ("convert_element_type", "mul", "div") and _sources(node, None):
+        node = _sources(node, None)[0]
+    is_shifted = node.primitive == "sub" and node.operands[0].shape == exponent.shape
+    return node.operands[0] if is_shifted else exponent
+
+
+def _sources(node: Node, paths: Collection[Node] | None) -> list[Node]:
+    """The operands whose -inf is -inf in the result too."""
+    if paths is not None and not any(x in paths for x in node.operands):
+        return []
+    match node.primitive, node.operands:
+        case "mul" | "div", (x, factor) if _is_positive_constant(factor):
+            return [x]
+        case "mul", (factor, x) if _is_positive_constant(factor):
+            return [x]
+        case "sub", (x, _):
+            return [x]
+    return list(node.operands) if node.primitive in (*_CARRIERS, "add") else []
+
+
+def _leading_to(logits: Node, paths: dict[Node, list[Node]]) -> set[Node]:
+    found = {logits}
+    for node in reversed(paths):
+        if node in found:
+            found.update(paths[node])
+    return found
+
+
+def _is_positive_constant(node: Node) -> bool:
+    if any(x.primitive in ("input", "loop") for x in needed_for([node])):
+        return False
+    return bool((_values([node], {})[node] > 0).all())
+
+
+def _values(nodes: list[Node], arrays: Inputs) -> dict[Node, np.ndarray]:
+    named = {str(index): node for index, node in enumerate(nodes)}
+    values = true_values(Graph(needed_for(nodes), named), arrays)
+    return {node: values[name] for name, node in named.items()}
+
+
+@cache
+def _has_infinity(dtype: np.dtype) -> bool:
+    return is_float(dtype) and bool(np.isinf(np.float32(np.inf).astype(dtype)))
