@@ -29,7 +29,7 @@ from oracle.generate.domain import Domain
 from oracle.generate.fill import with_layouts
 from oracle.generate.gate import RANDOM_ELEMENTS, gate_recipes
 from oracle.generate.repeat import make_case
-from oracle.generate.values import families_of
+from oracle.generate.space import Space
 from oracle.judge.evidence import Evidence
 from oracle.judge.expected import Expected
 from oracle.run.client import Worker
@@ -76,9 +76,10 @@ class Tally:
 def run(checks: list[Check], seed: int, plan: Plan, workers: dict) -> list[dict]:
     """One op's subjects on one seed's cases. `workers` are kept for the caller to stop."""
     domain = Domain(checks[0].op, checks[0].subject)  # the first takes all of the op's domain
+    space = Space(domain)
     tallies = [tally for check in checks if (tally := _open(check, plan, workers))]
     for recipe in gate_recipes(domain, seed, plan.cases) if tallies else ():
-        cases = list(_cases(domain, recipe, plan))
+        cases = list(_cases(space, recipe, plan))
         envelopes: dict[tuple, Expected] = {}
         for tally in tallies:
             tally.trial.worker.open(_request(tally.trial.check))
@@ -107,11 +108,12 @@ def _open(check: Check, plan: Plan, workers: dict) -> Tally | None:
     return Tally(Trial(check, policy_for(check.op, None), worker, 120, MOST_STEPS), ready.device)
 
 
-def _cases(domain: Domain, recipe: Recipe, plan: Plan) -> Iterator[Case]:
+def _cases(space: Space, recipe: Recipe, plan: Plan) -> Iterator[Case]:
+    domain = space.domain
     rng, elements = random.Random(recipe.seed), domain.elements(recipe.dims, recipe.scalars)
     recipes = [recipe]
     for _ in range(plan.variants if elements <= RANDOM_ELEMENTS else 0):
-        values = {name: rng.choice(families_of(spec)) for name, spec in domain.op.arrays.items()}
+        values = {name: rng.choice(own) for name, own in space.families.items()}
         layouts = {n: rng.choice(own) for n, own in domain.subject.layouts.items()}
         layouts = {n: x for n, x in layouts.items() if rng.random() < 0.2}
         recipes.append(replace(recipe, values=values, layouts=layouts, seed=rng.getrandbits(32)))

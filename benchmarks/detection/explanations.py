@@ -40,7 +40,7 @@ def every_fault() -> list[tuple]:
 
 
 def explained(faults: Iterable[tuple], folder: Path, seed: int = 0) -> Iterator[Explained]:
-    with Engine(Settings(seed=seed, out=folder)) as engine:
+    with Engine(Settings(seed=seed, out=folder, fail_fast=True)) as engine:
         for number, (cause, also, kernel, old, new) in enumerate(faults):
             (path := folder / f"planted_{number}.py").write_text(source(kernel, old, new))
             (result,) = engine.run(checks_by_op(path)[kernel])

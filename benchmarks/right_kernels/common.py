@@ -43,14 +43,9 @@ def in_triton(op: oracle.Op, path: str, name: str = "triton", **options: Any) ->
 
 
 def in_liger(op: oracle.Op, function: Function, **options: Any) -> None:
+    """Liger saves memory by writing over inputs and cotangents, which `mutates` must name."""
     op.subject(framework="torch", name="liger", requires=["liger_kernel"], **options)(function)
 
 
 def liger(module: str, name: str, *inputs: Any) -> Any:
-    """Liger saves memory by writing over inputs and cotangents, so it gets copies of both."""
-    function = getattr(import_module(f"liger_kernel.ops.{module}"), name)
-    result = function.apply(*(x.clone() if hasattr(x, "clone") else x for x in inputs))
-    for output in result if isinstance(result, tuple) else [result]:
-        if getattr(output, "requires_grad", False):
-            output.register_hook(lambda given: None if given is None else given.clone())
-    return result
+    return getattr(import_module(f"liger_kernel.ops.{module}"), name).apply(*inputs)

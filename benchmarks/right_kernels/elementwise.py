@@ -26,7 +26,7 @@ def swiglu(x, up):
 
 
 in_torch(swiglu, lambda x, up: F.silu(x) * up)
-in_liger(swiglu, lambda x, up: liger("swiglu", "LigerSiLUMulFunction", x, up))
+in_liger(swiglu, lambda x, up: liger("swiglu", "LigerSiLUMulFunction", x, up), mutates=["x", "up"])
 
 
 @oracle.op(inputs={"x": X, "up": LIKE_X}, dims=ROWS, grad=["x", "up"])
@@ -35,7 +35,7 @@ def geglu(x, up):
 
 
 in_torch(geglu, lambda x, up: F.gelu(x, approximate="tanh") * up)
-in_liger(geglu, lambda x, up: liger("geglu", "LigerGELUMulFunction", x, up))
+in_liger(geglu, lambda x, up: liger("geglu", "LigerGELUMulFunction", x, up), mutates=["x", "up"])
 
 ACTIVATIONS = {
     "relu": (lambda x: jnp.maximum(x, 0), F.relu),
@@ -84,10 +84,11 @@ def as_complex(x, angles):
 
 def ligers_rope(x, angles):
     both, h = angles.repeat(1, 2)[None], x.float()
-    return liger("rope", "LigerRopeFunction", h, h.detach(), both.cos(), both.sin())[0].to(x.dtype)
+    keys = torch.zeros_like(h)  # it turns queries and keys in one call
+    return liger("rope", "LigerRopeFunction", h, keys, both.cos(), both.sin())[0].to(x.dtype)
 
 
 in_torch(rope, as_complex)
 in_jax(rope, rope.reference.function)
 in_triton(rope, "elementwise.rope")
-in_liger(rope, ligers_rope)
+in_liger(rope, ligers_rope, mutates=["x", "cotangent"])

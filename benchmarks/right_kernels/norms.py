@@ -26,7 +26,11 @@ in_torch(rms_norm, lambda x, w: F.rms_norm(x, w.shape, w, EPS))
 in_torch(rms_norm, by_hand, "torch_by_hand")
 in_jax(rms_norm, rms_norm.reference.function)
 in_triton(rms_norm, "norms.rms_norm", deterministic=False)
-in_liger(rms_norm, lambda x, w: liger("rms_norm", "LigerRMSNormFunction", x, w, EPS, 0.0, "gemma"))
+in_liger(
+    rms_norm,
+    lambda x, w: liger("rms_norm", "LigerRMSNormFunction", x, w, EPS, 0.0, "gemma"),
+    mutates=["cotangent"],
+)
 
 
 @oracle.op(inputs={"x": X, "w": W, "b": W}, dims=ROWS, grad=["x", "w", "b"])

@@ -7,8 +7,7 @@ import oracle
 
 from .common import FLOATS, ROWS, in_jax, in_liger, in_torch, in_triton, liger, wide
 
-LOGITS = oracle.Array("rows cols", FLOATS, specials=["-inf"])
-FINITE = oracle.Array("rows cols", FLOATS)
+LOGITS = oracle.Array("rows cols", FLOATS)
 
 
 @oracle.op(inputs={"x": LOGITS}, dims=ROWS, grad=["x"])
@@ -27,7 +26,7 @@ in_triton(softmax, "softmaxes.softmax")
 in_liger(softmax, lambda x: liger("softmax", "LigerSoftmaxFunction", x))
 
 
-@oracle.op(inputs={"x": FINITE}, dims=ROWS, grad=["x"])
+@oracle.op(inputs={"x": LOGITS}, dims=ROWS, grad=["x"])
 def log_softmax(x):
     return jax.nn.log_softmax(*wide(x)).astype(x.dtype)
 
@@ -43,7 +42,7 @@ in_jax(log_softmax, log_softmax.reference.function)
 in_triton(log_softmax, "softmaxes.log_softmax")
 
 
-@oracle.op(inputs={"x": FINITE}, dims=ROWS, grad=["x"])
+@oracle.op(inputs={"x": LOGITS}, dims=ROWS, grad=["x"])
 def logsumexp(x):
     (h,) = wide(x)
     top = h.max(-1)
@@ -56,7 +55,7 @@ in_jax(logsumexp, lambda x: jax.nn.logsumexp(*wide(x), -1).astype(x.dtype))
 
 @oracle.op(
     inputs={
-        "x": FINITE,
+        "x": LOGITS,
         "labels": oracle.Array("rows", ["int64"], index_of="cols", sentinel=-100),
         "reduction": oracle.OneOf("none", "sum"),
     },
@@ -71,17 +70,20 @@ def cross_entropy(x, labels, reduction):
 
 def one_hot(x, labels, reduction):
     (h,) = wide(x)
-    losses = jax.nn.logsumexp(h, -1) - (h * jax.nn.one_hot(labels, h.shape[1])).sum(-1)
+    losses = jax.nn.logsumexp(h, -1) - h.sum(
+        -1, where=jax.nn.one_hot(labels, h.shape[1], dtype=bool)
+    )
     losses = losses * (labels != -100)
     return losses.sum() if reduction == "sum" else losses
 
 
 def ligers_cross_entropy(x, labels, reduction):
-    options = None, -100, 0.0, 0.0, reduction
-    logits = x.float().contiguous()  # for transposed logits, its gradient is wrong
-    return liger("cross_entropy", "LigerCrossEntropyFunction", logits, labels, *options)[0]
+    options = None, -100, 0.0, 0.0, reduction, None, False, False, False, torch.float32
+    return liger("cross_entropy", "LigerCrossEntropyFunction", x, labels, *options)[0]
 
 
 in_torch(cross_entropy, lambda x, y, reduction: F.cross_entropy(x.float(), y, reduction=reduction))
 in_jax(cross_entropy, one_hot)
-in_liger(cross_entropy, ligers_cross_entropy)
+# Where a row's logits are not adjacent, its gradient is wrong: see test_third_party_faults.py.
+ADJACENT = ["contiguous", "padded", "odd_pitch", "unaligned", "far"]
+in_liger(cross_entropy, ligers_cross_entropy, mutates=["x"], layouts={"x": ADJACENT})

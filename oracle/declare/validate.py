@@ -11,7 +11,6 @@ from oracle.errors import DeclarationError, unknown
 from .dims import Dim
 from .inputs import Array, BuiltArray, Derived, Input, OneOf, Shaped, Size
 from .outputs import Output, Selection
-from .results import is_cotangent
 from .stepper import Stepper, Stepping
 from .subject import CLAIMS, FRAMEWORKS, Subject
 

@@ -209,7 +209,9 @@ class _Experiments:
             return Need(f"certain {name}", partial(_among, "dims", name, [passing]))
         if fails_from_least:
             return None
-        return Need(f"enough {name}", partial(_below, name, sizes[bisect_right(sizes, size - 1) - 1]))
+        return Need(
+            f"enough {name}", partial(_below, name, sizes[bisect_right(sizes, size - 1) - 1])
+        )
 
     def _fails(self, **changes: Any) -> bool:
         return any(self._outcomes(3, **changes))

@@ -129,7 +129,9 @@ class Findings:
             return
         failure = explain(trial, found, shrunk, recipe, round(seconds, 1), self._settings.pictures)
         content = encode_case(trial.check.op.name, shrunk.case)
-        self._record(finding, with_saved_case(failure, content, trial.check, self._settings), number)
+        self._record(
+            finding, with_saved_case(failure, content, trial.check, self._settings), number
+        )
 
     def _is_known(self, finding: _Finding) -> bool:
         rivals = (known for known in self._found if known.may_account_for(finding.problem))

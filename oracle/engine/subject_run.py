@@ -137,7 +137,9 @@ class SubjectRun:
             self._choose(fewer)
         self._total = len(self._stored) + len(self._recipes) + len(self._examples)
         refusal = None  # a trusted function's first
-        for done, (origin, attempt) in enumerate(tally.timing(self._trial.worker, self._attempts()), 1):
+        for done, (origin, attempt) in enumerate(
+            tally.timing(self._trial.worker, self._attempts()), 1
+        ):
             progress(self._trial.check, done, self._total)
             problem = attempt.problem
             if problem and problem.kind == "unsupported":

@@ -77,7 +77,9 @@ class Limits:
             if _dwarfs(recipe, costly):
                 return problem
         try:
-            return make_case(self._trial.domain, recipe, min(4 * self._most_elements, LARGEST_ARRAY))
+            return make_case(
+                self._trial.domain, recipe, min(4 * self._most_elements, LARGEST_ARRAY)
+            )
         except TooLarge:
             return _TOO_LARGE
 

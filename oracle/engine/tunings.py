@@ -104,5 +104,7 @@ class Tunings:
 def _tiles_among(values: Collection[object], with_products: bool = False) -> set[int]:
     """A tile may also be a product, such as that of its threads and the items of each."""
     numbers = [value for value in values if type(value) is int]
-    products = (a * b for a, b in combinations(numbers, 2) if with_products and a * b <= SWEEP_LIMIT)
+    products = (
+        a * b for a, b in combinations(numbers, 2) if with_products and a * b <= SWEEP_LIMIT
+    )
     return {number for number in (*numbers, *products) if number in TILES}

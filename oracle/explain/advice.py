@@ -37,10 +37,10 @@ _REQUIRING = 'if the module is optional, declare it in subject(...): requires=["
 
 
 def advice_for(problem: Problem) -> Iterator[Hint]:
+    is_slip = problem.is_mistake or "parsing error" in problem.message  # the second in a shader
     if problem.kind in _BY_KIND:
         yield Hint(_BY_KIND[problem.kind])
     elif problem.kind == "exception" and "ModuleNotFoundError" in problem.message:
         yield Hint(_REQUIRING)
-    elif problem.kind == "exception" and not problem.is_mistake:
-        if "parsing error" not in problem.message:  # no narrower domain would mend a shader's
-            yield Hint(_NARROWING)
+    elif problem.kind == "exception" and not is_slip:
+        yield Hint(_NARROWING)

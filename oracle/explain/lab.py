@@ -63,7 +63,9 @@ class Lab:
         if recipe == self.recipe:
             return self.shrunk
         if repr(recipe) not in self._runs:
-            self._runs[repr(recipe)] = None if self.is_late else self.trial.follow_if_possible(recipe)
+            self._runs[repr(recipe)] = (
+                None if self.is_late else self.trial.follow_if_possible(recipe)
+            )
         return self._runs[repr(recipe)]
 
     def fails(self, dims: Mapping[str, int] = {}, **changes: Any) -> bool | None:

@@ -49,8 +49,8 @@ def _hint(lab: Lab, names: list[str], span: int, here: str = "") -> Hint:
         keywords.append(f"layouts={kept}")
     return Hint(
         f"only where an offset passes 2^31: look for one held in int32\n"
-        f"the largest safe size of {', '.join(names)} is 2^{power} elements from first to last{here}"
-        f"\nif it never meets more, declare in subject(...): {', '.join(keywords)}",
+        f"the largest safe size of {', '.join(names)} is 2^{power} elements from first to last"
+        f"{here}\nif it never meets more, declare in subject(...): {', '.join(keywords)}",
         "past_2_31",
     )
 

@@ -32,7 +32,9 @@ class _Coarsening(NamedTuple):
     entry: str
     settings: dict[str, Any]  # the entry, as fields of a Tolerance
     unit: float  # the error of one rounding
-    half: str | None = None  # the 16-bit type that it rounds to nearest in. Without one it truncates.
+    half: str | None = (
+        None  # the 16-bit type that it rounds to nearest in. Without one it truncates.
+    )
     is_for_sums: bool = False
 
     def accounts_for(self, error: Error, graph: Graph) -> bool:

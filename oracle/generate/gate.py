@@ -167,7 +167,7 @@ class _Plan:
         """Each layout with each dimension long, since a stride also moves from tile to tile."""
         for name, layouts in product(self.long_dims(), self._unusual_layouts()):
             if recipe := self.longest(name):
-                yield Longest(**vars(recipe) | {"layouts": layouts})
+                yield replace(Longest(**vars(recipe)), layouts=layouts)
 
     def one_of_each(self) -> list[Recipe]:
         """As few small recipes as take every layout, dtype and scalar between them."""

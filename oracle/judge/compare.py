@@ -68,7 +68,9 @@ def beside_true(expected: Expected, output: str, index: tuple[int, ...]) -> str:
     if output not in expected.bounded.outputs:
         return ""
     true = np.asarray(expected.true[output])
-    value = true[tuple(i % size for i, size in zip(index, true.shape, strict=True))]  # it may repeat
+    value = true[
+        tuple(i % size for i, size in zip(index, true.shape, strict=True))
+    ]  # it may repeat
     return f"   true {_number(float(value), expected.graph.outputs[output].dtype)}"
 
 

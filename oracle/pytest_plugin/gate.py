@@ -118,7 +118,9 @@ class Gate:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if names := dict.fromkeys(op.name for op in self._ops if not op.subjects):
-            terminalreporter.write_line(printable(f"kernel-oracle: {NO_SUBJECT}: {', '.join(names)}"))
+            terminalreporter.write_line(
+                printable(f"kernel-oracle: {NO_SUBJECT}: {', '.join(names)}")
+            )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

@@ -13,7 +13,13 @@ VERSION = 1
 
 
 def write_json(path: Path, run: Run) -> None:
-    write_fields(path, seed=run.seed, complete=run.complete, results=run.results, ops_without_subject=run.bare_ops)
+    write_fields(
+        path,
+        seed=run.seed,
+        complete=run.complete,
+        results=run.results,
+        ops_without_subject=run.bare_ops,
+    )
 
 
 def write_fields(path: Path, **fields: object) -> None:

@@ -121,7 +121,9 @@ class Terminal:
             )
             self.say((f"shrinking a case of {result.op} / {result.subject}{where}", "dim"))
 
-    def campaign(self, results: Sequence[Result], seconds: float, seed: int, bare_ops: Sequence[str]) -> None:
+    def campaign(
+        self, results: Sequence[Result], seconds: float, seed: int, bare_ops: Sequence[str]
+    ) -> None:
         """What was not shown on the way, and the sums."""
         for result in results:
             unshrunk = [failure for failure in result.failures if failure.shrink_seconds is None]

@@ -43,7 +43,7 @@ class AcrossCalls:
         self._delay, self._other_streams = LEAST_DELAY, 0
 
     def reruns(self, ordinary: Outputs) -> tuple[Rerun, ...]:
-        """The outputs whose bits are not the `ordinary` ones, when the case is run in other ways."""
+        """The outputs whose bits are not the `ordinary` ones, when it is run in other ways."""
         self._try("overwritten", "after later calls", self._look_at_kept_results)
         reruns = []
         for kind, how, way in self._ways():
@@ -57,7 +57,11 @@ class AcrossCalls:
         """Each with the kind of fault that it shows, and the words for it."""
         subject, streams = self._run.subject, self._run.framework.streams
         if autotune.would_time():
-            yield "autotune_rerun", "in a call in which the autotuner times its configs", self._tuned
+            yield (
+                "autotune_rerun",
+                "in a call in which the autotuner times its configs",
+                self._tuned,
+            )
         if subject.grad:
             yield "second_backward", "in a second backward pass", self._second_backward
         if subject.grad and not subject.backward:
@@ -124,7 +128,9 @@ class AcrossCalls:
             if problem.kind != "exception" or problem.is_mistake:
                 raise
             reason = problem.message.splitlines()[0].partition(" (")[0][:160]
-            run.unchecked.add(f"a second backward pass, which it refuses: {_without_figures(reason)}")
+            run.unchecked.add(
+                f"a second backward pass, which it refuses: {_without_figures(reason)}"
+            )
             return {}
 
     def _given_up(self, forward: ForwardPass, results: Outputs, before: Outputs) -> str | None:

@@ -87,7 +87,9 @@ class CaseRun:
     def first_values(self, name: str, mask: Any, *calls: Outputs) -> tuple[tuple[int, ...], str]:
         """The first element that the mask marks, and a line on what each call gave for it."""
         at, spec = _first_in(self.framework.download(mask)), self.job.outputs[name]
-        elements = (sample(self.framework, x[name][(*at, None)], Spec((1,), spec.dtype)) for x in calls)
+        elements = (
+            sample(self.framework, x[name][(*at, None)], Spec((1,), spec.dtype)) for x in calls
+        )
         return at, "\n  got " + ", and then ".join(f"{x.values[0].item():.9g}" for x in elements)
 
 

@@ -93,7 +93,9 @@ class _Guards:
         for name in names:
             differs = first[name] != second[name]
             kind, how = _VARYING if name in varying else _STRAY
-            self._blame(kind, f"{self.run.count(name, differs)} {how}", name, differs, first, second)
+            self._blame(
+                kind, f"{self.run.count(name, differs)} {how}", name, differs, first, second
+            )
         return [first]
 
     def _interleaved(self, in_order: Outputs) -> list[Outputs]:
@@ -143,7 +145,9 @@ class _Guards:
         if not self.subject.deterministic:
             return [outputs]
         for name in differing(outputs, eager):
-            what = f"{self.run.count(name, outputs[name] != eager[name])} differ from the eager result"
+            what = (
+                f"{self.run.count(name, outputs[name] != eager[name])} differ from the eager result"
+            )
             raise Stop("cuda_graph", f"replayed on new values, {what}", name)
         return []
 

@@ -100,7 +100,9 @@ class Stage:
 
     def copies(self, results: Outputs) -> Outputs:
         """A copy of each output, as bits, with zeros for its unspecified elements."""
-        return {name: self._copy(name, x) for name, x in results.items() if name in self._job.outputs}
+        return {
+            name: self._copy(name, x) for name, x in results.items() if name in self._job.outputs
+        }
 
     def contents(self) -> Outputs:
         """A copy of each input and each other buffer, as bits."""

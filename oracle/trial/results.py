@@ -13,7 +13,7 @@ def judge_results(
     expected: Expected, outcome: Outcome
 ) -> tuple[Expected, Mapping[str, Sample], list[Problem]]:
     """The last result that was judged, what was expected of it, and a problem for each miss."""
-    judged, result = expected, {}
+    judged, result = expected, dict[str, Sample]()
     for own in outcome.results:
         if not own.keys() >= expected.selections.keys():  # a guard has found fault with a choice
             return judged, result, []

@@ -177,9 +177,13 @@ class Trial:
         meanwhile: Callable[[], object] = lambda: None,
         is_patient: bool = False,
     ) -> Attempt:
-        is_spared = is_patient or self.check.subject.trusted or (self.sought or "").startswith("wrong")
+        is_spared = (
+            is_patient or self.check.subject.trusted or (self.sought or "").startswith("wrong")
+        )
         job = job_for(self.check, case, decoy, budget)
-        self.worker.submit(replace(job, is_patient=is_patient, across_calls=decoy and not is_spared))
+        self.worker.submit(
+            replace(job, is_patient=is_patient, across_calls=decoy and not is_spared)
+        )
         try:
             meanwhile()
             # An answer this early may need no envelope, and a selection's waits on the answer.

@@ -60,7 +60,7 @@ class Adapter(Framework):
                 (gradients,) = pull(self._put(cotangents))
             return {f"grad:{name}": gradients[name] for name in grad}
 
-        return results, pullback
+        return dict(results), pullback
 
     @contextmanager
     def _on_device(self, inputs: Arrays) -> Iterator[None]:

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from oracle import OracleError
 from oracle.declare.targets import find_ops
 from oracle.engine import Engine, Settings
+from oracle.engine.faults import Fault
 from oracle.fuzz import turn
 from oracle.fuzz.corpus import MOST_ENTRIES, Corpus, Entry, read_corpus, write_corpus
 from oracle.fuzz.duration import parse_duration
 from oracle.fuzz.events import Counted, Found
-from oracle.fuzz.faults import Fault
 from oracle.fuzz.ledger import Ledger
 from oracle.fuzz.subject_hunt import SubjectHunt
 from oracle.generate.case import Recipe, Tuning
