@@ -91,4 +91,4 @@ def ligers_rope(x, angles):
 in_torch(rope, as_complex)
 in_jax(rope, rope.reference.function)
 in_triton(rope, "elementwise.rope")
-in_liger(rope, ligers_rope, mutates=["x", "cotangent"])
+in_liger(rope, ligers_rope, mutates=["x", "cotangent:out"])

@@ -29,7 +29,7 @@ in_triton(rms_norm, "norms.rms_norm", deterministic=False)
 in_liger(
     rms_norm,
     lambda x, w: liger("rms_norm", "LigerRMSNormFunction", x, w, EPS, 0.0, "gemma"),
-    mutates=["cotangent"],
+    mutates=["cotangent:out"],
 )
 
 

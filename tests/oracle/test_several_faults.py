@@ -1,0 +1,116 @@
+"""The gate carries on after a failure, and `xfail` excuses only the faults that it names."""
+
+import pytest
+
+from oracle.errors import DeclarationError
+from oracle.report.wording import report
+
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
+FAULTY = """
+@op(inputs={"x": Array("rows cols")}, dims={"rows": Dim(max=8), "cols": Dim(max=300)})
+def moments(x):
+    return {"total": x.sum(1), "top": x.max(1)}
+
+def faulty(x):
+    if x.shape[1] == 129:
+        raise RuntimeError("no kernel for this width")
+    total, top = x[:, :256].sum(1), np.maximum(x.max(1), np.float32(-1e4))
+    x[0, 0] = 7
+    return {"total": total, "top": top}
+
+def add(name, xfail=None):
+    moments.subject(framework="numpy", name=name, layouts=["contiguous"], xfail=xfail)(faulty)
+
+WRITES = KnownFault("it uses x as scratch", kind="input_modified", place="x")
+OTHERS = [
+    KnownFault("one tile", kind="value", place="total"),
+    KnownFault("a floor", cause="some_values", place="top"),
+    KnownFault("no kernel", kind="exception", place="checks.py"),
+]
+"""
+
+
+def faults(result):
+    return sorted((failure.kind, failure.output) for failure in result.failures)
+
+
+def test_each_distinct_fault_is_reported_once(gate):
+    result = gate(FAULTY + "add('all')", fail_fast=False)["all"]
+    assert faults(result) == [
+        ("exception", None),
+        ("input_modified", None),
+        ("value", "top"),
+        ("value", "total"),
+    ]
+    assert len({failure.case_file for failure in result.failures}) == 4
+    assert "4 faults in" in report(result)
+
+
+def test_a_mark_excuses_its_own_fault_and_no_other(gate):
+    found = gate(
+        FAULTY
+        + """
+add("one", WRITES)
+add("each", [WRITES, *OTHERS])
+add("one too many", [WRITES, *OTHERS, KnownFault("gone", kind="hang")])
+add("any", "it is old")
+""",
+        fail_fast=False,
+    )
+    labels = {name: result.label for name, result in found.items()}
+    assert labels == {"one": "fail", "each": "xfail", "one too many": "fail", "any": "xfail"}
+    assert [x.known for x in found["one"].failures if x.known] == ["it uses x as scratch"]
+    assert "oracle.KnownFault('...', kind='value', place='total') would" in report(found["one"])
+    assert [x.kind for x in found["one too many"].failures if not x.known] == ["mended"]
+
+
+def test_a_mark_must_be_made_of_names(gate):
+    with pytest.raises(DeclarationError, match="must be names"):
+        gate(FAULTY + "add('bad', KnownFault('why', kind=3))")
+
+
+def test_two_faults_in_one_output_are_told_apart_by_what_they_need(gate):
+    result = gate(
+        """
+        @op(inputs={"x": Array("rows cols")}, dims={"rows": Dim(max=8), "cols": Dim(max=300)})
+        def total(x):
+            return x.sum(1)
+
+        @total.subject(framework="numpy", layouts=["contiguous", "transposed"])
+        def both(x):
+            return x.ravel("K").reshape(x.shape)[:, :256].sum(1)
+        """,
+        fail_fast=False,
+    )["both"]
+    found = [(failure.layouts, failure.dims["cols"] > 256) for failure in result.failures]
+    assert found == [({"x": "transposed"}, False), ({}, True)]
+
+
+def test_an_offset_past_2_to_the_31_comes_last_with_its_safe_size(gate):
+    source = """
+        import torch, triton, triton.language as tl
+
+        @op(inputs=dict(x=Array("rows cols")), dims=dict(rows=Dim(max=8), cols=Dim(max=80)))
+        def total(x):
+            return x.sum(1)
+
+        @triton.jit
+        def kernel(x, out, stride, cols, BLOCK: tl.constexpr):
+            row, i = tl.program_id(0), tl.arange(0, BLOCK)
+            tl.store(out + row, tl.sum(tl.load(x + row * stride + i, i < cols, 0.0)))
+
+        @total.subject(framework="torch", {options})
+        def narrow(x):
+            out = torch.empty(len(x), device=x.device)
+            kernel[(len(x),)](x, out, x.stride(0), x.shape[1], {block})
+            return out
+    """
+    layouts = "layouts=['contiguous', 'padded', 'far']"
+    result = gate(source.format(options=layouts, block=64), fail_fast=False)
+    first, last = result["narrow"].failures
+    assert (first.dims["cols"], last.causes) == (65, ["past_2_31"]) and last.case < first.case
+    assert "the largest safe size of x is 2^31 elements" in last.hints[0]
+    declaration = last.hints[0].rpartition("subject(...): ")[2]
+    assert "rows * cols <= 2**31" in declaration
+    assert gate(source.format(options=declaration, block=128)).wrong == {}
