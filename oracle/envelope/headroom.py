@@ -15,6 +15,7 @@ from .rules import RULES
 
 HEADROOM = 2**8  # a right kernel's intermediates may be so much larger than the reference's
 
+_PRODUCTS = {"mul", "square", "integer_pow", "dot_general"}
 # Where an integer may wrap. Worked out again in float64, these show whether it does.
 _GROWING = {"add", "add_any", "sub", "mul", "div", "neg", "abs", "square", "integer_pow"}
 _GROWING |= {"reduce_sum", "reduce_prod", "cumsum", "cumprod", "reduce_window_sum"}
@@ -22,15 +23,33 @@ _GROWING |= {"dot_general", "conv_general_dilated", "scatter-add", "scatter-sub"
 
 
 def crowded(graph: Graph, inputs: Inputs) -> Counter[Node]:
-    """For each step, how many elements are floats without `HEADROOM`, or integers that wrap."""
-    found = Counter[Node]()
+    """For each step, how many elements are floats without `HEADROOM`, or integers that wrap.
+
+    Two values that right kernels commonly form count as the reference's own. One is a product with
+    its brackets multiplied out, as when a running variance starts from a mean of 0. The other, in
+    an op with gradients, is the cube of a square root, which is in that root's derivative.
+    """
+    found, uncancelled = Counter[Node](), dict[Node, np.ndarray]()
     halves = (_finite_magnitude(x) for x in inputs.values() if x.dtype == np.float16)
     largest_half = max(halves, default=0.0)
+
+    def size_of(node: Node, operands: list[Any], value: np.ndarray) -> np.ndarray:
+        size = np.abs(value.astype(np.float64))
+        if node.primitive == "sub":
+            uncancelled[node] = np.maximum(*(np.abs(x.astype(np.float64)) for x in operands))
+        elif node.primitive in _PRODUCTS and any(x in uncancelled for x in node.operands):
+            factors = (
+                uncancelled.get(x, own) for x, own in zip(node.operands, operands, strict=True)
+            )
+            return np.fmax(size, np.abs(_in_float64(node, list(factors))))
+        elif node.primitive in ("sqrt", "rsqrt") and graph.cotangents and node.dtype != np.float16:
+            return np.fmax(size, operands[0].astype(np.float64) ** 1.5)
+        return size
 
     def apply(node: Node, operands: list[Any]) -> np.ndarray:
         value = np.asarray(RULES[node.primitive].point(node, *operands)).astype(node.dtype)
         if is_float(node.dtype):
-            fits = np.abs(value.astype(np.float64)) <= _limit(node.dtype, largest_half)
+            fits = size_of(node, operands, value) <= _limit(node.dtype, largest_half)
             found[node] = int(np.count_nonzero(~fits))
         elif (whole := _unwrapped(node, operands)) is not None:
             ends = np.iinfo(node.dtype)
@@ -66,8 +85,10 @@ def _unwrapped(node: Node, operands: list[np.ndarray]) -> np.ndarray | None:
         return np.trunc(operands[0].astype(np.float64))
     if node.primitive == "shift_left":
         return operands[0] * 2.0 ** operands[1].astype(np.float64)
-    if node.primitive not in _GROWING:
-        return None
+    return _in_float64(node, operands) if node.primitive in _GROWING else None
+
+
+def _in_float64(node: Node, operands: list[np.ndarray]) -> np.ndarray:
     wide = [x.astype(np.float64) for x in operands]
     if node.primitive.startswith("scatter"):
         wide[1] = operands[1]  # the indices

@@ -17,11 +17,13 @@ def test_the_readme_shows_the_real_failure_and_its_command_reproduces_it(cli, tm
     shown = (ROOT / "README.md").read_text().split(f"oracle check {name}\n")[1].split("```")[0]
 
     def steady(text):
-        return re.sub(r"in [\d.]+ s|-[0-9a-f]{6}\.", "", text)
+        return re.sub(r"\[\d+ s\] .*\n|in [\d.]+ s|-[0-9a-f]{6}\.", "", text)
 
     assert run.returncode == 1 and steady(run.stdout).startswith(steady(shown))
     again = cli(*shlex.split(re.search("again: oracle (.*)", run.stdout)[1]))
-    assert again.returncode == 1 and again.stdout.splitlines()[1:4] == shown.splitlines()[1:4]
+    assert (
+        again.returncode == 1 and steady(again.stdout).splitlines()[1:4] == shown.splitlines()[1:4]
+    )
 
 
 @pytest.mark.slow

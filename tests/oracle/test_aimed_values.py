@@ -32,6 +32,7 @@ def cases(families, reference, **inputs):
         ("float32", lambda x: x.max(1), 2.0**119, 2.0**120),
         ("float32", lambda x: x * x, 2.0**59, 2.0**60),
         ("bfloat16", lambda x: x.astype("float32") ** 3, 2.0**39, 2.0**40),
+        ("float32", lambda x: x.var(1), 2.0**57, 2.0**60),
         ("float32", jnp.exp, 60, 84),
         ("float16", jnp.abs, 60_000, 65_504),
         ("float16", lambda x: (x.astype("float32") ** 2).sum(1), 60_000, 65_504),

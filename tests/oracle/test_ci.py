@@ -38,7 +38,7 @@ add("known", lambda x: x, xfail="it adds nothing")
 
 
 def test_jobs_give_the_same_reports_as_one_engine(write, cli, gate, tmp_path):
-    alone = gate(write(MIXED), cases=3)
+    alone = gate(write(MIXED), cases=3, fail_fast=False)
     reports = "--json=r.json", "--junit=r.xml", "--markdown=r.md"
     run = cli("check", "checks.py", "--cases=3", "--jobs=2", "--require=all", *reports)
     assert run.returncode == 1 and "XFAIL double / known" in run.stdout

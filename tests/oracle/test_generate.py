@@ -13,7 +13,7 @@ from oracle.generate.domain import Domain
 from oracle.generate.fill import fill
 from oracle.generate.gate import gate_recipes
 from oracle.generate.layouts import place
-from oracle.generate.values import FAMILIES, make_offsets, make_values
+from oracle.generate.values import FAMILIES, HUGE, Aim, make_offsets, make_values
 from oracle.suite import dequantize_e4m3, swiglu_qdq, unpad_token_groups
 
 SHAPES = st.lists(st.integers(0, 6), max_size=3).map(tuple)
@@ -32,7 +32,9 @@ def test_the_gate_is_the_same_each_time_and_sweeps_the_edges():
     assert {1, 255, 256, 257, 16385} <= {recipe.dims["cols"] for recipe in recipes}
     assert {r.layouts.get("x", "contiguous") for r in recipes} == set(LAYOUTS)
     pairs = {(r.values["x"], r.dtypes["x"]) for r in recipes if r.values}
-    assert pairs == {(family, dtype) for family in FAMILIES for dtype in ("float32", "float16")}
+    assert pairs == {
+        (family, dtype) for family in (*FAMILIES, *HUGE) for dtype in ("float32", "float16")
+    }
 
 
 @pytest.mark.parametrize("count", [1, 7, 500])
@@ -66,7 +68,7 @@ def test_a_predicate_that_nothing_satisfies_is_an_error():
 )
 def test_values_are_finite_and_in_range(family, shape, dtype, limits):
     spec, rng = Array("", range=limits), np.random.default_rng(0)
-    values = make_values(rng, spec, shape, DTYPES[dtype], family, [10.0])
+    values = make_values(rng, spec, shape, DTYPES[dtype], family, Aim([10.0]))
     assert (values.shape, values.dtype.name) == (shape, dtype)
     low, high = limits or (-np.inf, np.inf)
     wide = values.astype(np.float64)

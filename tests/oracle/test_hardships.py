@@ -18,7 +18,8 @@ DOUBLE = """
 def double(x):
     return 2 * x
 
-subject = double.subject(framework="numpy")
+def subject(function):
+    return double.subject(framework="numpy")(function)
 """
 WRONG = DOUBLE + "double.subject(framework='numpy', name='wrong')(lambda x: x)"
 

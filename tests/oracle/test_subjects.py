@@ -136,10 +136,11 @@ def declare(name, blocks, allocate=torch.zeros_like, hook=None, **options):
 def large_enough(configs, arguments, **_):
     return [config for config in configs if config.kwargs["BLOCK"] >= arguments["n"]]
 
-declare("pruned", [32, 128, 256], prune_configs_by={"early_config_prune": large_enough})
-declare("cannot_be_built", [512, 128])
+declare("pruned", [32, 128, 256], prune_configs_by={"early_config_prune": large_enough},
+        reset_to_zero=["y"])
+declare("cannot_be_built", [512, 128], reset_to_zero=["y"])
 declare("hooked", [128, 256], torch.empty_like, lambda arguments: arguments["y"].zero_())
-declare("too_short", [128, 32, 256])
+declare("too_short", [128, 32, 256], reset_to_zero=["y"])
 declare("zeroed_only_when_tuning", [128, 256], torch.empty_like, reset_to_zero=["y"])
 """, cases=3)  # fmt: skip
     assert found.wrong.keys() == {"too_short", "zeroed_only_when_tuning"}

@@ -139,7 +139,8 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_planted_faults_fail(run, fault):
     arguments, kinds = FAULTS[fault]
-    assert run(f"add('wrong', {arguments})").problem.kind in kinds.split()
+    outcome = run(f"add('wrong', {arguments})")
+    assert (outcome.problem or outcome.findings[0]).kind in kinds.split()
 
 
 @pytest.mark.wgpu
@@ -195,7 +196,7 @@ def stages(x, y):
 ''',
         n=70,
     )
-    assert outcome.problem is None
+    assert outcome.problem is None and not outcome.findings
     assert outcome.results[0]["out"].values.tolist() == list(range(2, 142, 2))
 
 
