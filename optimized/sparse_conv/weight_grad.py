@@ -77,8 +77,10 @@ def weight_grad(features: Tensor, grad_out: Tensor, plan: Plan, precision: str) 
 
 @cache
 def _processors(device: int) -> int:
-    """Triton's interpreter, whose device is -1, deals its work as an H100 does."""
-    return torch.cuda.get_device_properties(device).multi_processor_count if device >= 0 else 132
+    """Triton's interpreter deals its work as an H100 does."""
+    if triton.knobs.runtime.interpret:
+        return 132
+    return torch.cuda.get_device_properties(device).multi_processor_count
 
 
 def _slices(plan: Plan, room: int, pairs: int) -> tuple[Tensor, Tensor]:

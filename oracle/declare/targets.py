@@ -15,6 +15,7 @@ from oracle.errors import DeclarationError, OracleError, describe, short_path, u
 
 from .op import Op, declared, unapplied
 from .subject import Subject
+from .without_gpu import import_anywhere
 
 BUILT_IN = "oracle.suite"
 BUILT_IN_FOLDER = Path(__file__).parents[1] / "suite"
@@ -86,7 +87,9 @@ def load(source: str) -> list[Op]:
 
 def import_source(source: str) -> ModuleType:
     try:
-        return _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
+        if source.endswith(".py"):
+            return import_anywhere(lambda: _import_file(Path(source)))
+        return import_anywhere(lambda: _import_module(source))
     except OracleError as error:
         raise OracleError(describe(error)) from None
     except KeyboardInterrupt:

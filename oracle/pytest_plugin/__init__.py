@@ -6,6 +6,8 @@ from collections.abc import Generator
 
 import pytest
 
+_DECLARES = re.compile(rb"(?ms)^\s*(import|from) [^\n]*\boracle\b|\.subject\(\s*framework")
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("kernel-oracle").addoption
@@ -38,6 +40,10 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    if type(collector) is pytest.Module and _DECLARES.search(collector.path.read_bytes()):
+        from .imports import import_without_gpu
+
+        import_without_gpu(collector)
     report = yield
     ops = sys.modules.get("oracle.declare.op")
     has_declarations = ops and (ops.declared or ops.unapplied)

@@ -42,3 +42,11 @@ def _cause_of(error: BaseException) -> BaseException | None:
 def _instruction_at(place: TracebackType) -> str:
     steps = dis.get_instructions(place.tb_frame.f_code)
     return [step.opname for step in steps if step.offset <= place.tb_lasti][-1]
+
+
+def is_raised(error: BaseException) -> bool:
+    """Whether it comes from a `raise` or an `assert` in Python, and not from a failed call."""
+    place = error.__traceback__
+    while place and place.tb_next:
+        place = place.tb_next
+    return place is not None and "RAISE" in _instruction_at(place)

@@ -1,13 +1,18 @@
-"""Guard bands around the tensors that a torch subject allocates, and poison in the empty ones."""
+"""Guard bands around the tensors that a torch subject allocates, and poison in the empty ones.
+
+Each tensor's storage covers only the memory between its bands, so the subject finds its offset
+and its size as they would be without them.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
-from ..extents import extent_of, label
+from oracle.emulators.cuda.callers import forwards
+
 from ..messages import Stop
 from ..poison import GUARD, MOST_WATCHED
 
@@ -16,21 +21,30 @@ _ALLOCATORS: list[tuple[Any, str]] = [
     (torch, name) for fill in _FILLS for name in (fill, f"{fill}_like")
 ]
 _ALLOCATORS += [(Tensor, f"new_{fill}") for fill in _FILLS] + [(torch, "empty_strided")]
-_REPLACED = [*_ALLOCATORS, (Tensor, "resize_"), (Tensor, "resize_as_")]
+_MEMORY = "kernel_oracle_memory"  # on a storage: the allocation that holds it and its bands
+
+# From torch 2.12 a storage can take over other memory, and so stay resizable.
+_CAN_SWAP = hasattr(UntypedStorage, "_swap_data_ptr_")
 
 
 class Allocations:
     def __init__(self, device: torch.device, stands_in: bool) -> None:
-        """With `stands_in`, what is asked for on "cuda" is made on this device instead."""
-        self._device, self._stands_in, self._poison = device, stands_in, 0
+        """Only tensors on `device` are guarded. `stands_in` makes no difference to that."""
+        self._device, self._poison, self._full = device, 0, torch.full
         self._bands: list[Tensor] = []
-        self._originals = [getattr(owner, name) for owner, name in _REPLACED]
-        self._full = torch.full
         # Made once, so that torch.compile sees the same functions at every call.
-        self._wrappers = [
-            _moving(original) if "resize" in name else self._wrap(original, "empty" not in name)
-            for original, (_, name) in zip(self._originals, _REPLACED, strict=True)
-        ]
+        self._wrappers = {
+            (owner, name): self._guarding(getattr(owner, name), "empty" not in name)
+            for owner, name in _ALLOCATORS
+        }
+        if not _CAN_SWAP:
+            for name in "resize_", "resize_as_":
+                self._wrappers[Tensor, name] = _moving(getattr(Tensor, name))
+            self._wrappers[UntypedStorage, "resize_"] = _keeping(UntypedStorage.resize_)
+        if device.type == "cuda":
+            self._wrappers[Tensor, "record_stream"] = _recording(Tensor.record_stream)
+            self._filling_stream = torch.cuda.Stream(device, priority=-1)
+        self._originals = {(owner, name): getattr(owner, name) for owner, name in self._wrappers}
 
     @contextmanager
     def watched(self, poison: int) -> Iterator[None]:
@@ -44,53 +58,94 @@ class Allocations:
         if bands and (torch.cat(bands) != poison).any():
             raise Stop("out_of_bounds", "it wrote outside a tensor that it allocated")
 
-    def _wrap(self, allocate: Callable[..., Tensor], keeps_values: bool) -> Callable[..., Tensor]:
+    def _guarding(self, allocate: Callable[..., Tensor], keeps_values: bool) -> Callable[..., Any]:
+        @forwards
         def wrapper(*args: Any, **kwargs: Any) -> Tensor:
-            if self._stands_in and str(kwargs.get("device")).startswith("cuda"):
-                kwargs["device"] = self._device
             tensor = allocate(*args, **kwargs)
-            if torch.compiler.is_compiling() or "out" in kwargs or not self._is_plain(tensor):
-                return tensor
-            size, band = tensor.nbytes, GUARD * tensor.element_size()
-            memory = self._full(
-                [size + 2 * band], self._poison, dtype=torch.uint8, device=self._device
-            )
-            if len(self._bands) < 2 * MOST_WATCHED:
-                self._bands += [memory[:band], memory[band + size :]]
-            with torch.no_grad():
-                values = tensor.detach()
-                tensor.set_(memory.untyped_storage(), GUARD, tensor.shape, tensor.stride())
-                label(tensor)
-                return tensor.copy_(values) if keeps_values else tensor
+            if not torch.compiler.is_compiling() and "out" not in kwargs and self._is_plain(tensor):
+                self._move_between_bands(tensor, keeps_values)
+            return tensor
 
         return wrapper
 
+    def _move_between_bands(self, tensor: Tensor, keeps_values: bool) -> None:
+        size, band = tensor.nbytes, GUARD * tensor.element_size()
+        memory = self._poisoned(size + 2 * band)
+        if len(self._bands) < 2 * MOST_WATCHED:
+            self._bands += [memory[:band], memory[band + size :]]
+        storage, inner = tensor.untyped_storage(), memory.untyped_storage()[band : band + size]
+        if keeps_values:
+            inner.copy_(storage, non_blocking=True)
+        if _CAN_SWAP:
+            storage._swap_data_ptr_(inner)  # type: ignore[attr-defined]
+        else:
+            with torch.no_grad():
+                tensor.set_(inner, 0, tensor.shape, tensor.stride())
+        setattr(tensor.untyped_storage(), _MEMORY, memory)
+
+    def _poisoned(self, size: int) -> Tensor:
+        """New memory, whose fill is complete before any stream of the subject's can touch it.
+
+        On CUDA it is made on a stream of its own. Waiting for the subject's stream instead would
+        finish the subject's earlier work too, and hide a `wait_stream` that it has left out.
+        """
+        options: dict[str, Any] = {"dtype": torch.uint8, "device": self._device}
+        if self._device.type != "cuda":
+            return self._full([size], self._poison, **options)
+        with torch.cuda.stream(self._filling_stream):
+            memory = self._full([size], self._poison, **options)
+        self._filling_stream.synchronize()
+        memory.record_stream(torch.cuda.current_stream(self._device))
+        return memory
+
     def _is_plain(self, tensor: Tensor) -> bool:
-        """Whether it is an ordinary tensor that fills its own storage."""
+        """Whether it is an ordinary tensor that fills its own storage, outside a CUDA graph."""
         ordinary = type(tensor) is Tensor and tensor.layout == torch.strided
         if (
             not ordinary
             or tensor.device != self._device
             or torch._C._are_functorch_transforms_active()
+            or (self._device.type == "cuda" and torch.cuda.is_current_stream_capturing())
         ):
             return False
         return 0 < tensor.nbytes == tensor.untyped_storage().nbytes()
 
 
+def _recording(record: Callable[[Tensor, Any], None]) -> Callable[..., None]:
+    """CUDA's allocator keeps memory for a stream only if it is told of the whole allocation."""
+
+    def wrapper(tensor: Tensor, s: Any) -> None:
+        record(tensor, s)
+        if not torch.compiler.is_compiling():
+            record(getattr(tensor.untyped_storage(), _MEMORY, tensor), s)
+
+    return wrapper
+
+
 def _moving(resize: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """A tensor that grows must leave its storage, or it would grow into a band."""
+    """A storage between bands cannot grow, so a tensor that outgrows it gets a new one."""
 
     def wrapper(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if not torch.compiler.is_compiling() and tensor.numel():
+        if not torch.compiler.is_compiling() and hasattr(old := tensor.untyped_storage(), _MEMORY):
+            offset = int(tensor.storage_offset())
             wanted = resize(tensor.new_empty(0, device="meta"), *args, **kwargs).nbytes
-            if tensor.data_ptr() + wanted > extent_of(tensor).stop and tensor.storage_offset():
-                own = tensor.clone()
-                tensor.set_(own.untyped_storage(), 0, own.shape, own.stride())
+            if offset * tensor.element_size() + wanted > old.nbytes():
+                tensor.set_(old.clone(), offset, tensor.shape, tensor.stride())
         return resize(tensor, *args, **kwargs)
 
     return wrapper
 
 
-def _put(functions: list[Callable[..., Tensor]]) -> None:
-    for (owner, name), function in zip(_REPLACED, functions, strict=True):
+def _keeping(resize: Callable[[UntypedStorage, int], Any]) -> Callable[..., Any]:
+    """A storage between bands cannot shrink either, so it keeps the memory that it would free."""
+
+    def wrapper(storage: UntypedStorage, size: int) -> Any:
+        fits = hasattr(storage, _MEMORY) and size <= storage.nbytes()
+        return storage if fits else resize(storage, size)
+
+    return wrapper
+
+
+def _put(functions: dict[tuple[Any, str], Callable[..., Any]]) -> None:
+    for (owner, name), function in functions.items():
         setattr(owner, name, function)

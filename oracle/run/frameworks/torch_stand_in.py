@@ -1,29 +1,113 @@
-"""With no GPU, the CPU stands in for the CUDA device that a kernel's wrapper asks for."""
+"""Running a torch subject on the simulated CUDA device, and telling its gaps from mistakes."""
 
 import re
 import sys
 import traceback
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import wraps
+from types import FrameType
+from typing import Any
 
-from torch import Tensor
+import torch
+from torch.amp import autocast_mode
 
-from ..mistakes import is_mistake
+from oracle.emulators.cuda.callers import is_wrapper, module_of
+from oracle.emulators.cuda.hardware import Gap
+from oracle.emulators.cuda.scope import simulated_cuda
+from oracle.emulators.cuda.tensors import simulated
+
+from ..mistakes import is_mistake, is_raised
+
+_for_good = ExitStack()
+_DEVICE_MODULES = "torch.cuda", "torch.accelerator"
+_NO_CUDA_HERE = re.compile(
+    r"not compiled with CUDA|torch\._C'.* '_cuda|'_cuda\w+' from 'torch\._C'|"
+    r"libcuda\S*: cannot open"
+)
+_WANTS_A_DEVICE = re.compile(r"(?i)(\b|_)cuda|nvidia|accelerator|from the 'CPU' backend")
+_OTHER_KEY = {"CPU": "CUDA", "CUDA": "CPU"}
 
 
 def install() -> None:
-    Tensor.is_cuda = property(_passes_for_cuda)  # type: ignore[assignment]
+    """For the rest of the process, wrappers find a CUDA device."""
+    _for_good.enter_context(simulated_cuda())
+    _wrap(torch.autograd, "_engine_run_backward", _run_simulated)
+    _wrap(torch.library.Library, "impl", _register)
+    _wrap(torch.autocast, "__init__", _start_autocast)
+    _wrap(autocast_mode, "_cast", _cast)
+    for question in "is_autocast_enabled", "get_autocast_dtype":
+        _wrap(torch, question, _ask_autocast)
+    torch.get_autocast_gpu_dtype = lambda: torch.get_autocast_dtype("cuda")
 
 
 def is_gap(error: Exception) -> bool:
-    """Whether the error comes of a part of CUDA that the stand-in lacks."""
-    line = traceback.extract_tb(error.__traceback__)[-1].line
-    speaks_of_cuda = re.search(r"\bcuda\b|nvidia driver", f"{error} {line}", re.IGNORECASE)
-    return bool(speaks_of_cuda) and not is_mistake(error)
+    """Whether the error comes of a real part of CUDA that is not simulated."""
+    if isinstance(error, Gap) or _NO_CUDA_HERE.search(str(error)):
+        return True
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    last_own = max((i for i, frame in enumerate(frames) if is_wrapper(frame)), default=-1)
+    called = [module_of(frame) for frame in frames[last_own + 1 :]]
+    is_misuse = isinstance(error, TypeError | ValueError)
+    if not is_misuse and any(name.startswith(_DEVICE_MODULES) for name in called):
+        return True
+    # A wrapper's own `raise` or `assert` turns down something else, since it was shown a device.
+    if is_mistake(error) or (not called and is_raised(error)):
+        return False
+    return "device string" not in str(error) and bool(_WANTS_A_DEVICE.search(str(error)))
 
 
-def _passes_for_cuda(tensor: Tensor) -> bool:
-    """Many wrappers assert `x.is_cuda`, and some fall back to plain torch, unjudged, without it.
+def _wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+    """Replace an attribute with a function that gets the original as its first argument."""
+    original = getattr(owner, name)
+    setattr(owner, name, lambda *args, **kwargs: replacement(original, *args, **kwargs))
 
-    So where the CPU stands in for a GPU, only torch and Triton are told the truth.
-    """
-    asker = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
-    return asker not in ("torch", "triton") or tensor.device.type == "cuda"
+
+def _run_simulated(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Run code that torch calls back: a backward pass, or a custom op's kernel."""
+    with simulated():
+        return function(*args, **kwargs)
+
+
+def _register(
+    original: Callable[..., None],
+    library: Any,
+    op_name: Any,
+    fn: Callable[..., Any],
+    dispatch_key: str = "",
+    **options: Any,
+) -> None:
+    """A wrapper's kernels for CUDA and for the CPU trade places, so that the first is judged."""
+    frame: FrameType = sys._getframe(2)
+    while frame.f_back and module_of(frame).startswith(("torch.library", "torch._library")):
+        frame = frame.f_back
+    key, kernel = dispatch_key or library.dispatch_key, fn
+    if is_wrapper(frame):
+        key = re.sub("CPU|CUDA", lambda match: _OTHER_KEY[match[0]], key)
+        if fn is not torch.library.fallthrough_kernel and not key.startswith(("Meta", "Auto")):
+            kernel = wraps(fn)(lambda *args, **kwargs: _run_simulated(fn, *args, **kwargs))
+    original(library, op_name, kernel, key, **options)
+
+
+def _start_autocast(
+    original: Callable[..., None],
+    self: Any,
+    device_type: str,
+    dtype: torch.dtype | None = None,
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    """CUDA's autocast acts only on tensors that are really there, so the CPU's is used."""
+    if device_type == "cuda":
+        device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
+    original(self, device_type, dtype, *args, **kwargs)
+
+
+def _cast(original: Callable[..., Any], value: Any, device_type: str, dtype: torch.dtype) -> Any:
+    """For `custom_fwd(cast_inputs=...)`."""
+    return original(value, "cpu" if device_type == "cuda" else device_type, dtype)
+
+
+def _ask_autocast(original: Callable[..., Any], device_type: str = "cuda") -> Any:
+    is_simulated = device_type == "cuda" and torch._C.is_autocast_enabled("cpu")
+    return original("cpu" if is_simulated else device_type)

@@ -1,0 +1,77 @@
+"""Importing a check file that needs a GPU, on a machine that has none."""
+
+import gc
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from .op import declared, unapplied
+
+Imported = TypeVar("Imported")
+
+_MENTIONS_A_GPU = re.compile(r"(?i)cuda|gpu|driver|accelerator")
+
+
+def import_anywhere(run_import: Callable[[], Imported]) -> Imported:
+    """Import as usual. If that fails for want of a GPU, import again with a simulated one.
+
+    So a file that needs no GPU, and the libraries that it shares with other tests, never meet the
+    simulation. `torch.cuda.is_available()` is True only in the last try, for a file that insists.
+    A worker that already simulates a GPU gets its second try with that False, for a file that
+    would otherwise load a CUDA extension.
+    """
+    undo = _checkpoint()
+    try:
+        return run_import()
+    except (Exception, SystemExit) as error:
+        if not _simulation_may_help(error):
+            raise
+    from oracle.emulators.cuda.scope import importing_again
+
+    undo()
+    with suppress(Exception, SystemExit), importing_again(is_available=False):
+        return run_import()
+    undo()
+    with importing_again(is_available=True):
+        return run_import()
+
+
+def _simulation_may_help(error: BaseException) -> bool:
+    if "torch" not in sys.modules and "triton" not in sys.modules:
+        return False
+    try:
+        import torch
+
+        from oracle.emulators.cuda.scope import is_on
+    except ImportError:
+        return False
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.line]
+    text = " ".join([str(error), *(frame.line or "" for frame in frames)])
+    return is_on() or (bool(_MENTIONS_A_GPU.search(text)) and not torch.cuda.is_available())
+
+
+def _checkpoint() -> Callable[[], None]:
+    """A function that undoes the declarations made from now on, so that they can be made again."""
+    modules, waiting = set(sys.modules), set(unapplied)
+    counts = {op: len(op.subjects) for op in declared}
+
+    def undo() -> None:
+        files = {op.file for op in declared[len(counts) :]}
+        for op in declared:
+            files |= {subject.file for subject in op.subjects[counts.get(op, 0) :]}
+            del op.subjects[counts.get(op, 0) :]
+        del declared[len(counts) :]
+        for decorator in set(unapplied) - waiting:
+            files.add(unapplied.pop(decorator)[0])
+        for name in sorted(set(sys.modules) - modules):
+            package = name.rpartition(".")[0]
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            # A package that failed would not get back, as attributes, the modules that it loaded.
+            if file in files or (file and package and package not in sys.modules):
+                del sys.modules[name]
+        gc.collect()  # a torch.library.Library holds its namespace while it lasts
+
+    return undo

@@ -1,0 +1,1 @@
+"""Stand-ins for hardware that this machine lacks."""
