@@ -11,7 +11,6 @@ from oracle.errors import DeclarationError, unknown
 from .dims import Dim
 from .inputs import Array, BuiltArray, Derived, Input, OneOf, Shaped, Size
 from .outputs import Output, Selection
-from .results import is_cotangent
 from .stepper import Stepper, Stepping
 from .subject import CLAIMS, FRAMEWORKS, Subject
 
@@ -85,7 +84,6 @@ def check_subject(op: "Op", subject: Subject) -> None:
         raise DeclarationError("batch_invariant needs an op with a dimension that counts rows")
     if subject.batch_dims and not subject.deterministic:
         raise DeclarationError("bits that change from run to run cannot be batch_invariant")
-    require_known("input", [n for n in subject.mutates if not is_cotangent(n)], op.arrays)
     check_dims(op, subject.dims)
     if subject.framework == "jax" and (subject.out or subject.scratch):
         raise DeclarationError("scratch and out must be written to, which a JAX array cannot be")
