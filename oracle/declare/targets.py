@@ -88,8 +88,8 @@ def load(source: str) -> list[Op]:
 def import_source(source: str) -> ModuleType:
     try:
         if source.endswith(".py"):
-            return import_anywhere(lambda: _import_file(Path(source)))
-        return import_anywhere(lambda: _import_module(source))
+            return import_anywhere(source, lambda: _import_file(Path(source)))
+        return import_anywhere(source, lambda: _import_module(source))
     except OracleError as error:
         raise OracleError(describe(error)) from None
     except KeyboardInterrupt:

@@ -8,14 +8,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from oracle.errors import describe
+
 from .op import declared, unapplied
 
 Imported = TypeVar("Imported")
 
 _MENTIONS_A_GPU = re.compile(r"(?i)cuda|gpu|driver|accelerator")
 
+# By source, the error for which a worker imported it again with `torch.cuda.is_available()` False.
+imported_without_cuda: dict[str, str] = {}
 
-def import_anywhere(run_import: Callable[[], Imported]) -> Imported:
+
+def import_anywhere(source: str, run_import: Callable[[], Imported]) -> Imported:
     """Import as usual. If that fails for want of a GPU, import again with a simulated one.
 
     So a file that needs no GPU, and the libraries that it shares with other tests, never meet the
@@ -29,9 +34,12 @@ def import_anywhere(run_import: Callable[[], Imported]) -> Imported:
     except (Exception, SystemExit) as error:
         if not _simulation_may_help(error):
             raise
-    from oracle.emulators.cuda.scope import importing_again
+        reason = describe(error)
+    from oracle.emulators.cuda.scope import importing_again, is_on
 
     undo()
+    if is_on():
+        imported_without_cuda[source] = reason
     with suppress(Exception, SystemExit), importing_again(is_available=False):
         return run_import()
     undo()
@@ -48,9 +56,11 @@ def _simulation_may_help(error: BaseException) -> bool:
         from oracle.emulators.cuda.scope import is_on
     except ImportError:
         return False
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.line]
-    text = " ".join([str(error), *(frame.line or "" for frame in frames)])
-    return is_on() or (bool(_MENTIONS_A_GPU.search(text)) and not torch.cuda.is_available())
+    if is_on():  # a slip in the branch for a GPU would be met on a real one too
+        return not isinstance(error, NameError | AttributeError) or "torch._C" in str(error)
+    lines = (frame.line or "" for frame in traceback.extract_tb(error.__traceback__))
+    text = " ".join([str(error), *lines])
+    return bool(_MENTIONS_A_GPU.search(text)) and not torch.cuda.is_available()
 
 
 def _checkpoint() -> Callable[[], None]:

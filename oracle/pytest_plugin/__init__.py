@@ -6,7 +6,7 @@ from collections.abc import Generator
 
 import pytest
 
-_DECLARES = re.compile(rb"(?ms)^\s*(import|from) [^\n]*\boracle\b|\.subject\(\s*framework")
+_DECLARES = re.compile(rb"(?m)^\s*(import|from) [^\n]*\boracle\b|\.subject\(\s*framework")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

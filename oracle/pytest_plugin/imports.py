@@ -22,4 +22,4 @@ def import_without_gpu(collector: pytest.Module) -> None:
                     del sys.modules[name]
             raise
 
-    collector._getobj = lambda: import_anywhere(run_import)  # type: ignore[method-assign]
+    collector._getobj = lambda: import_anywhere(file, run_import)  # type: ignore[method-assign]

@@ -62,7 +62,5 @@ def _instruction_at(place: TracebackType) -> str:
 
 def is_raised(error: BaseException) -> bool:
     """Whether it comes from a `raise` or an `assert` in Python, and not from a failed call."""
-    place = error.__traceback__
-    while place and place.tb_next:
-        place = place.tb_next
-    return place is not None and "RAISE" in _instruction_at(place)
+    last = _innermost(error)
+    return last is not None and "RAISE" in _instruction_at(last)

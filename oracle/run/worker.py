@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 from oracle.declare.op import Op
 from oracle.declare.subject import Subject, device_type
 from oracle.declare.targets import load
+from oracle.declare.without_gpu import imported_without_cuda
 from oracle.errors import OracleError, describe, no_module
 
 from . import autotune
@@ -16,7 +17,7 @@ from .audit import Audit
 from .frameworks import Framework, start
 from .guard import run_guarded
 from .interpreter import budget
-from .messages import Job, Open, Outcome, Ready, Stop, Working
+from .messages import Job, Open, Outcome, Problem, Ready, Stop, Working
 
 BEAT_SECONDS = 0.25
 
@@ -44,7 +45,7 @@ def _answer(connection: Connection, framework: Framework, audit: Audit | None) -
             connection.send(Working())
 
     budget.on_progress, autotune.on_choice = beat, connection.send
-    opened: tuple[Op, Subject] | None = None
+    opened: tuple[str, Op, Subject] | None = None
     while True:
         request = connection.recv()
         if opened and isinstance(request, Job):
@@ -52,18 +53,29 @@ def _answer(connection: Connection, framework: Framework, audit: Audit | None) -
             connection.send(_run(framework, *opened, request, audit))
             continue
         try:
-            opened = _open(framework, request) if request else None
+            opened = (request.source, *_open(framework, request)) if request else None
             connection.send(Ready(framework.device, framework.accelerated, framework.captures))
         except Stop as stop:
             connection.send(stop.problem)
 
 
-def _run(framework: Framework, op: Op, subject: Subject, job: Job, audit: Audit | None) -> Outcome:
+def _run(
+    framework: Framework, source: str, op: Op, subject: Subject, job: Job, audit: Audit | None
+) -> Outcome:
     try:
         with audit.forbidding_borrowed(subject.function) if audit else nullcontext():
-            return run_guarded(framework, op, subject, job)
+            outcome = run_guarded(framework, op, subject, job)
     except Stop as stop:
         return Outcome(problem=stop.problem)
+    is_empty = any(0 in spec.shape for spec in job.inputs.values())
+    launched_nothing = not (outcome.steps or outcome.problem or is_empty or subject.trusted)
+    if launched_nothing and (error := imported_without_cuda.get(source)):
+        message = (
+            "it launched no Triton kernel, and may have fallen back to the CPU (to judge that, "
+            f'declare device="cpu"). With CUDA available, its file cannot be imported: {error}'
+        )
+        return Outcome(problem=Problem("unsupported", message))
+    return outcome
 
 
 def _open(framework: Framework, request: Open) -> tuple[Op, Subject]:

@@ -20,7 +20,11 @@ def is_wrapper(frame: FrameType) -> bool:
     """Whether the frame runs code of the user's, or of a library of kernels."""
     while frame.f_code in _forwarders and frame.f_back:
         frame = frame.f_back
-    return module_of(frame).partition(".")[0] not in _TOLD_THE_TRUTH
+    return is_wrapper_module(module_of(frame))
+
+
+def is_wrapper_module(name: str) -> bool:
+    return name.partition(".")[0] not in _TOLD_THE_TRUTH
 
 
 def module_of(frame: FrameType) -> str:

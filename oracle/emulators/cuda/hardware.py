@@ -18,7 +18,7 @@ class Gap(NotImplementedError):
 class Properties:
     """Every field of `torch.cuda.get_device_properties`, so that any other is a mistake."""
 
-    name: str = "Triton interpreter"
+    name: str = "NVIDIA H100 (simulated)"  # wrappers look for the maker and the model in it
     gcnArchName: str = name
     uuid: str = "00000000-0000-0000-0000-000000000000"
     major: int = 9

@@ -109,6 +109,13 @@ class _Selected(nullcontext[None]):
         super().__init__()
 
 
+class _AnyEvent(Event):
+    """`torch.Event`, which also takes a device."""
+
+    def __init__(self, device: Any = None, **options: bool) -> None:
+        super().__init__(**options)
+
+
 class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, torch._C.Generator)
@@ -175,11 +182,22 @@ _COMMON: dict[str, Any] = {
     "max_memory_reserved": _no_bytes,
 }
 
+_TENSOR_TYPES = [name for name in torch.cuda.__all__ if name.endswith("Tensor")]
+
 # By module. For any other name, a wrapper gets what the module really has.
 STAND_INS: dict[ModuleType, dict[str, Any]] = {
+    torch: {
+        "Event": _AnyEvent,
+        "Generator": Generator,
+        "Stream": Stream,
+        "get_device_module": lambda device=None: torch.get_device_module(device or "cuda"),
+    },
+    torch.backends.cuda: {"is_built": lambda: True},
     torch.cuda: {
         **_COMMON,
-        **dict.fromkeys(["device", "device_of", "_DeviceGuard"], _Selected),
+        **{name: getattr(torch, name) for name in _TENSOR_TYPES},
+        **dict.fromkeys(["device", "_DeviceGuard"], _Selected),
+        "device_of": lambda obj: _Selected(0),
         "init": _nothing,
         "is_initialized": lambda: _available,
         "current_device": lambda: 0,
@@ -192,6 +210,8 @@ STAND_INS: dict[ModuleType, dict[str, Any]] = {
         "mem_get_info": _all_free,
         "memory_stats": lambda device=None: _Unknown("the allocator's statistics"),
         "default_generators": _Unknown("the states of CUDA's random generators"),
+        "get_rng_state": lambda device="cuda": torch.get_rng_state(),
+        "set_rng_state": lambda new_state, device="cuda": torch.set_rng_state(new_state),
         "Event": Event,
         "Stream": Stream,
         "ExternalStream": _external_stream,

@@ -16,7 +16,8 @@ from .hardware import DEVICE, Gap, triton_driver
 
 
 def is_on() -> bool:
-    return torch.Generator is runtime.Generator
+    """Whether this process is simulating a device now."""
+    return isinstance(torch.Tensor.is_cuda, property)
 
 
 @contextmanager
@@ -27,7 +28,8 @@ def simulated_cuda(is_available: bool = True) -> Iterator[None]:
         if not is_on():
             for module, members in runtime.STAND_INS.items():
                 stack.enter_context(_showing_wrappers(module, members))
-            stack.enter_context(patch.object(torch, "Generator", runtime.Generator))
+            raw_stream = "_cuda_getCurrentRawStream"  # for launchers that avoid a Stream's cost
+            stack.enter_context(patch.object(torch._C, raw_stream, lambda index: 0, create=True))
             is_cuda = property(tensors.passes_for_cuda)
             stack.enter_context(patch.object(torch.Tensor, "is_cuda", is_cuda))
             stack.enter_context(tensors.simulated())
@@ -40,11 +42,11 @@ def simulated_cuda(is_available: bool = True) -> Iterator[None]:
 def _showing_wrappers(module: ModuleType, members: dict[str, Any]) -> Iterator[None]:
     """Wrappers get `members` in place of the module's own, except where they have put their own."""
     own = vars(module)
-    originals = dict(own)
+    originals = {name: own.get(name) for name in members}
 
     class View(ModuleType):
         def __getattribute__(self, name: str) -> Any:
-            is_replaced = name in members and own.get(name) is originals.get(name)
+            is_replaced = name in members and own.get(name) is originals[name]
             if is_replaced and is_wrapper(sys._getframe(1)):
                 return members[name]
             return super().__getattribute__(name)

@@ -66,6 +66,10 @@ class _Mode(TorchFunctionMode):
         by_wrapper = is_wrapper(sys._getframe(1))
         if func in _ANSWERS and by_wrapper and args and _is_simulated(args[0]):
             return _ANSWERS[func]
+        if func is Tensor.is_pinned and by_wrapper:
+            return _is_on_host(args[0])
+        if func == Tensor.data.__set__:  # type: ignore[attr-defined]
+            setattr(args[0], _ON_HOST, _is_on_host(args[1]))
         named = _named_device(func, args, kwargs)
         function, positional, keywords = _as_cuda_computes(*_on_the_cpu(func, args, kwargs))
         try:
@@ -74,6 +78,8 @@ class _Mode(TorchFunctionMode):
             # As on a GPU, the traceback ends in the line that made the call.
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
+        if func is Tensor.type and isinstance(result, str) and by_wrapper:
+            return result.replace("torch.", "torch.cuda.") if _is_simulated(args[0]) else result
         if named is None:
             operands = _tensors([*args, *kwargs.values()])
             on_host = all(map(_is_on_host, operands)) if operands else by_wrapper
@@ -127,6 +133,8 @@ def _on_the_cpu(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Cal
         return _nothing, (), {}
     if func is Tensor.to and len(args) > 1 and is_cuda(args[1]):
         args = args[0], _CPU, *args[2:]
+    elif func is Tensor.type and len(args) > 1 and isinstance(args[1], str):
+        args = args[0], args[1].replace(".cuda.", "."), *args[2:]
     elif isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         args = tuple(_CPU if isinstance(x, torch.device) and is_cuda(x) else x for x in args)
     device = kwargs.get("device")

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from oracle.emulators.cuda.callers import forwards
+from oracle.errors import describe
 
 from ..messages import Stop
 from ..poison import GUARD, MOST_WATCHED
@@ -22,9 +23,6 @@ _ALLOCATORS: list[tuple[Any, str]] = [
 ]
 _ALLOCATORS += [(Tensor, f"new_{fill}") for fill in _FILLS] + [(torch, "empty_strided")]
 _MEMORY = "kernel_oracle_memory"  # on a storage: the allocation that holds it and its bands
-
-# From torch 2.12 a storage can take over other memory, and so stay resizable.
-_CAN_SWAP = hasattr(UntypedStorage, "_swap_data_ptr_")
 
 
 class Allocations:
@@ -37,13 +35,14 @@ class Allocations:
             (owner, name): self._guarding(getattr(owner, name), "empty" not in name)
             for owner, name in _ALLOCATORS
         }
-        if not _CAN_SWAP:
-            for name in "resize_", "resize_as_":
-                self._wrappers[Tensor, name] = _moving(getattr(Tensor, name))
-            self._wrappers[UntypedStorage, "resize_"] = _keeping(UntypedStorage.resize_)
+        for name in "resize_", "resize_as_":
+            self._wrappers[Tensor, name] = _moving(getattr(Tensor, name))
+        self._wrappers[UntypedStorage, "resize_"] = _keeping(UntypedStorage.resize_)
         if device.type == "cuda":
             self._wrappers[Tensor, "record_stream"] = _recording(Tensor.record_stream)
             self._filling_stream = torch.cuda.Stream(device, priority=-1)
+            # Taken now, since the guard on streams replaces it to delay those of the subject.
+            self._set_stream = torch.cuda.set_stream
         self._originals = {(owner, name): getattr(owner, name) for owner, name in self._wrappers}
 
     @contextmanager
@@ -52,6 +51,11 @@ class Allocations:
         _put(self._wrappers)
         try:
             yield
+        except RuntimeError as error:
+            if "storage that is not resizable" not in str(error):
+                raise
+            why = "a storage between guard bands cannot grow, except by `Tensor.resize_`"
+            raise Stop("unsupported", f"{why}: {describe(error)}") from None
         finally:
             _put(self._originals)
             bands, self._bands = self._bands, []
@@ -73,14 +77,12 @@ class Allocations:
         memory = self._poisoned(size + 2 * band)
         if len(self._bands) < 2 * MOST_WATCHED:
             self._bands += [memory[:band], memory[band + size :]]
-        storage, inner = tensor.untyped_storage(), memory.untyped_storage()[band : band + size]
-        if keeps_values:
-            inner.copy_(storage, non_blocking=True)
-        if _CAN_SWAP:
-            storage._swap_data_ptr_(inner)  # type: ignore[attr-defined]
-        else:
-            with torch.no_grad():
-                tensor.set_(inner, 0, tensor.shape, tensor.stride())
+        inner = memory.untyped_storage()[band : band + size]
+        with torch.no_grad():
+            values = tensor.detach()
+            tensor.set_(inner, 0, tensor.shape, tensor.stride())
+            if keeps_values:
+                tensor.copy_(values)
         setattr(tensor.untyped_storage(), _MEMORY, memory)
 
     def _poisoned(self, size: int) -> Tensor:
@@ -92,14 +94,19 @@ class Allocations:
         options: dict[str, Any] = {"dtype": torch.uint8, "device": self._device}
         if self._device.type != "cuda":
             return self._full([size], self._poison, **options)
-        with torch.cuda.stream(self._filling_stream):
-            memory = self._full([size], self._poison, **options)
+        current = torch.cuda.current_stream(self._device)
+        with torch.cuda.device(self._device):  # setting a stream selects its device too
+            self._set_stream(self._filling_stream)
+            try:
+                memory = self._full([size], self._poison, **options)
+            finally:
+                self._set_stream(current)
         self._filling_stream.synchronize()
-        memory.record_stream(torch.cuda.current_stream(self._device))
+        memory.record_stream(current)
         return memory
 
     def _is_plain(self, tensor: Tensor) -> bool:
-        """Whether it is an ordinary tensor that fills its own storage, outside a CUDA graph."""
+        """Whether it is an ordinary tensor that fills an unguarded storage, outside a graph."""
         ordinary = type(tensor) is Tensor and tensor.layout == torch.strided
         if (
             not ordinary
@@ -108,7 +115,8 @@ class Allocations:
             or (self._device.type == "cuda" and torch.cuda.is_current_stream_capturing())
         ):
             return False
-        return 0 < tensor.nbytes == tensor.untyped_storage().nbytes()
+        storage = tensor.untyped_storage()  # a torch function mode makes a method's call twice
+        return 0 < tensor.nbytes == storage.nbytes() and not hasattr(storage, _MEMORY)
 
 
 def _recording(record: Callable[[Tensor, Any], None]) -> Callable[..., None]:

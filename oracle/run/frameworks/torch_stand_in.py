@@ -2,18 +2,19 @@
 
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import wraps
+from functools import cache, partial, wraps
 from types import FrameType
 from typing import Any
 
 import torch
 from torch.amp import autocast_mode
 
-from oracle.emulators.cuda.callers import is_wrapper, module_of
-from oracle.emulators.cuda.hardware import Gap
+from oracle.emulators.cuda.callers import is_wrapper, is_wrapper_module, module_of
+from oracle.emulators.cuda.hardware import DEVICE, Gap
 from oracle.emulators.cuda.scope import simulated_cuda
 from oracle.emulators.cuda.tensors import simulated
 
@@ -23,7 +24,7 @@ _for_good = ExitStack()
 _DEVICE_MODULES = "torch.cuda", "torch.accelerator"
 _NO_CUDA_HERE = re.compile(
     r"not compiled with CUDA|torch\._C'.* '_cuda|'_cuda\w+' from 'torch\._C'|"
-    r"libcuda\S*: cannot open"
+    r"libcuda\S*: cannot open|__cuda_array_interface__ on non-CUDA"
 )
 _WANTS_A_DEVICE = re.compile(r"(?i)(\b|_)cuda|nvidia|accelerator|from the 'CPU' backend")
 _OTHER_KEY = {"CPU": "CUDA", "CUDA": "CPU"}
@@ -33,6 +34,8 @@ def install() -> None:
     """For the rest of the process, wrappers find a CUDA device."""
     _for_good.enter_context(simulated_cuda())
     _wrap(torch.autograd, "_engine_run_backward", _run_simulated)
+    _wrap(threading.Thread, "_bootstrap_inner", _run_simulated)
+    _wrap(torch, "compile", _compile)
     _wrap(torch.library.Library, "impl", _register)
     _wrap(torch.autocast, "__init__", _start_autocast)
     _wrap(autocast_mode, "_cast", _cast)
@@ -64,9 +67,29 @@ def _wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
 
 
 def _run_simulated(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Run code that torch calls back: a backward pass, or a custom op's kernel."""
+    """Run what would start outside the simulation: a thread, a backward pass or a custom op."""
     with simulated():
         return function(*args, **kwargs)
+
+
+def _compile(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    _show_device_to_traced_code()
+    return original(*args, **kwargs)
+
+
+@cache
+def _show_device_to_traced_code() -> None:
+    """torch.compile answers `x.is_cuda` and `x.device` itself, as it traces a wrapper."""
+    from torch._dynamo.variables import ConstantVariable, TensorVariable
+
+    def answer(value: Any, original: Callable[..., Any], tensor: Any, tracer: Any) -> Any:
+        is_on_cpu = tensor.device is not None and tensor.device.type == "cpu"
+        if is_on_cpu and is_wrapper_module(tracer.f_globals.get("__name__", "")):
+            return ConstantVariable.create(value)
+        return original(tensor, tracer)
+
+    _wrap(TensorVariable, "method_attr_is_cuda", partial(answer, True))
+    _wrap(TensorVariable, "method_attr_device", partial(answer, DEVICE))
 
 
 def _register(
