@@ -17,7 +17,7 @@ Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 _CPU = torch.device("cpu")
 _ON_HOST = "kernel_oracle_on_host"  # marks a tensor that would be on the CPU even with a GPU
-_FACTORIES = _device._device_constructors()
+FACTORIES = _device._device_constructors()
 _ANSWERS: dict[Any, Any] = {
     Tensor.device.__get__: DEVICE,
     Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
@@ -49,11 +49,13 @@ def passes_for_cuda(tensor: Tensor) -> bool:
 
 def simulated() -> AbstractContextManager[Any]:
     """Enter the mode, unless it is active. torch leaves it while it runs a call that it saw."""
-    is_active = any(isinstance(mode, _Mode) for mode in _get_current_function_mode_stack())
-    return nullcontext() if is_active else _Mode()
+    is_active = any(isinstance(mode, Mode) for mode in _get_current_function_mode_stack())
+    return nullcontext() if is_active else Mode()
 
 
-class _Mode(TorchFunctionMode):
+class Mode(TorchFunctionMode):
+    """Runs each call of torch's on the CPU, and tracks which tensors a GPU would not hold."""
+
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -119,7 +121,7 @@ def _named_device(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> o
         if isinstance(args[1], Tensor):
             return DEVICE if _is_simulated(args[1]) else args[1].device
         return None if isinstance(args[1], torch.dtype) else args[1]
-    return _device.CURRENT_DEVICE if func in _FACTORIES else None
+    return _device.CURRENT_DEVICE if func in FACTORIES else None
 
 
 def _on_the_cpu(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
@@ -138,7 +140,7 @@ def _on_the_cpu(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Cal
     elif isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         args = tuple(_CPU if isinstance(x, torch.device) and is_cuda(x) else x for x in args)
     device = kwargs.get("device")
-    if device is None and _device.CURRENT_DEVICE is not None and func in _FACTORIES:
+    if device is None and _device.CURRENT_DEVICE is not None and func in FACTORIES:
         device = _device.CURRENT_DEVICE
     if is_cuda(device):
         kwargs = {**kwargs, "device": _CPU}

@@ -6,15 +6,16 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache, partial, wraps
+from functools import wraps
 from types import FrameType
 from typing import Any
 
 import torch
 from torch.amp import autocast_mode
 
-from oracle.emulators.cuda.callers import is_wrapper, is_wrapper_module, module_of
-from oracle.emulators.cuda.hardware import DEVICE, Gap
+from oracle.emulators.cuda.callers import is_wrapper, module_of
+from oracle.emulators.cuda.compiling import prepare_compiler
+from oracle.emulators.cuda.hardware import Gap
 from oracle.emulators.cuda.scope import simulated_cuda
 from oracle.emulators.cuda.tensors import simulated
 
@@ -73,23 +74,8 @@ def _run_simulated(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -
 
 
 def _compile(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    _show_device_to_traced_code()
+    prepare_compiler()
     return original(*args, **kwargs)
-
-
-@cache
-def _show_device_to_traced_code() -> None:
-    """torch.compile answers `x.is_cuda` and `x.device` itself, as it traces a wrapper."""
-    from torch._dynamo.variables import ConstantVariable, TensorVariable
-
-    def answer(value: Any, original: Callable[..., Any], tensor: Any, tracer: Any) -> Any:
-        is_on_cpu = tensor.device is not None and tensor.device.type == "cpu"
-        if is_on_cpu and is_wrapper_module(tracer.f_globals.get("__name__", "")):
-            return ConstantVariable.create(value)
-        return original(tensor, tracer)
-
-    _wrap(TensorVariable, "method_attr_is_cuda", partial(answer, True))
-    _wrap(TensorVariable, "method_attr_device", partial(answer, DEVICE))
 
 
 def _register(

@@ -67,3 +67,9 @@ def _select_device(original: Callable[..., None], self: Any, device: Any) -> Non
 def get_device_properties(original: Callable[..., Any], device: Any = None) -> Any:
     """torch's `get_device_capability` and `get_device_name` read this too."""
     return PROPERTIES if _is_simulated(device) else original(device)
+
+
+@replaces(torch.library)
+def wrap_triton(original: Callable[..., Any], kernel: Any) -> Any:
+    """Some versions of torch turn down an interpreted kernel."""
+    return kernel
