@@ -38,10 +38,12 @@ def import_anywhere(source: str, run_import: Callable[[], Imported]) -> Imported
     from oracle.emulators.cuda.scope import importing_again, is_on
 
     undo()
-    if is_on():
-        imported_without_cuda[source] = reason
+    is_worker = is_on()
     with suppress(Exception, SystemExit), importing_again(is_available=False):
-        return run_import()
+        imported = run_import()
+        if is_worker:
+            imported_without_cuda[source] = reason
+        return imported
     undo()
     with importing_again(is_available=True):
         return run_import()

@@ -4,6 +4,8 @@ Most fall back to plain torch, which is right, if they find no GPU. So the wrong
 its kernel is reached.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+
 import torch
 import triton
 import triton.language as tl
@@ -68,8 +70,13 @@ def devices(x, factor):
         torch.zeros(5).pin_memory().cuda(0, non_blocking=True),
         torch.ops.aten.zeros([5], device=x.device),
         0 * torch.nn.Linear(1, 1).cuda().bias.detach(),
+        torch.zeros(5).type(x.type()),
         torch.nn.BatchNorm1d(1).to(DEVICE).running_mean,
     ]
+    moved = torch.zeros(5)
+    moved.data = moved.data.cuda()
+    zeros.append(moved)
+    assert x.type() == "torch.cuda.FloatTensor" and isinstance(x, torch.cuda.FloatTensor)
     with torch.device("cuda"):
         zeros.append(torch.zeros(5))
     assert all(zero.is_cuda and zero.device == DEVICE and not zero.any() for zero in zeros)
@@ -80,6 +87,7 @@ def devices(x, factor):
 def host_tensors(x, factor):
     on_host = [x.cpu(), x.to("cpu") + 1, torch.empty(3), torch.arange(3, device="cpu")[1:]]
     assert all(y.device.type == "cpu" and y.is_cpu and not y.is_cuda for y in on_host)
+    assert on_host[2].pin_memory().is_pinned()
     on_host[0].zero_()  # a copy
     return launch(x, factor)
 
@@ -91,6 +99,7 @@ def selection(x, factor):
     assert properties.multi_processor_count == LIMITS["multiprocessor_count"]
     assert torch.cuda.device_count() and torch.cuda.get_device_name(0) == properties.name
     assert torch.cuda.is_available() and torch.cuda.is_bf16_supported()
+    assert torch.get_device_module() is torch.cuda and torch.backends.cuda.is_built()
     assert torch.accelerator.current_accelerator().type == "cuda"
     with (
         torch.cuda.device(x.device.index),
@@ -113,10 +122,46 @@ def streams(x, factor):
         done.record()
     x.record_stream(SIDE)
     main.wait_event(done)
+    torch.Event(x.device).record()
     SIDE.synchronize()
     torch.cuda.synchronize()
     assert done.query() and SIDE.query() and current_stream() == main
     return out
+
+
+@both
+def thread(x, factor):
+    torch.cuda.synchronize()
+    with ThreadPoolExecutor(1) as pool:
+        out = pool.submit(launch, x, factor).result()
+    torch.cuda.synchronize()
+    return out
+
+
+@torch.compile(backend="eager")
+def traced(x, factor):
+    if not (x.is_cuda and x.device.type == "cuda"):
+        return 2 * x
+    out = torch.empty(5, device=x.device)
+    kernel[(1,)](x + 0 * torch.arange(5, device="cuda"), out, 5, factor)
+    return out
+
+
+@both
+def compiled(x, factor):
+    return traced(x.contiguous(), factor)
+
+
+@torch.library.triton_op("wrappers::wrapped", mutates_args=())
+def wrapped(x: torch.Tensor, factor: float) -> torch.Tensor:
+    out = torch.empty(5, device="cuda")
+    torch.library.wrap_triton(kernel)[(1,)](x.contiguous(), out, 5, factor)
+    return out
+
+
+@both
+def triton_op(x, factor):
+    return wrapped(x, factor)
 
 
 @torch.library.custom_op("wrappers::scale", mutates_args=(), device_types="cuda")

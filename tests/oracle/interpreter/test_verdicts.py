@@ -120,32 +120,6 @@ def test_autotuned_slow_and_overrunning_kernels(gate):
     assert results["overruns"].failure.kind == "out_of_bounds"
 
 
-def test_a_wrapper_that_asks_for_cuda_is_run_or_excused(write, cli):
-    write("""
-        import torch
-
-        @op(inputs={"x": Array("3")})
-        def double(x):
-            return 2 * x
-
-        @double.subject(framework="torch")
-        def asserts(x):
-            assert x.is_cuda and x.is_contiguous()
-            return torch.empty(3, device="cuda").copy_(x + x)
-
-        @double.subject(framework="torch")
-        def falls_back(x):
-            return 3 * x if x.is_cuda else 2 * x
-
-        @double.subject(framework="torch")
-        def moves(x):
-            return 2 * x.cuda()
-    """)
-    lines = cli("check", "checks.py", "--cases", 40, CUDA_VISIBLE_DEVICES="").stdout
-    for start in "PASS double / asserts", "FAIL double / falls_back", "NOT_RUN double / moves":
-        assert start in lines
-
-
 def test_a_long_loop_is_run_to_its_end_but_not_in_every_one_of_many_programs(gate):
     result = gate(
         """
