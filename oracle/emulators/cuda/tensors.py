@@ -117,6 +117,8 @@ def _named_device(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> o
         return _CPU
     if kwargs.get("device") is not None:
         return kwargs["device"]
+    if func is Tensor.type and len(args) > 1:  # wrappers get the CPU's classes for CUDA's
+        return DEVICE if isinstance(args[1], type) or ".cuda." in str(args[1]) else None
     if func in (Tensor.to, Tensor.type_as) and len(args) > 1:
         if isinstance(args[1], Tensor):
             return DEVICE if _is_simulated(args[1]) else args[1].device
