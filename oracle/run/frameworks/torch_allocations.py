@@ -123,9 +123,9 @@ def _recording(record: Callable[[Tensor, Any], None]) -> Callable[..., None]:
     """CUDA's allocator keeps memory for a stream only if it is told of the whole allocation."""
 
     def wrapper(tensor: Tensor, s: Any) -> None:
-        record(tensor, s)
         if not torch.compiler.is_compiling():
-            record(getattr(tensor.untyped_storage(), _MEMORY, tensor), s)
+            tensor = getattr(tensor.untyped_storage(), _MEMORY, tensor)
+        record(tensor, s)
 
     return wrapper
 
