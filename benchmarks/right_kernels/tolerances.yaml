@@ -7,6 +7,13 @@ ops:
           float32: {matmul: {operands: tf32}, why: tl.dot uses TF32 unless it is told not to.}
   conv2d:
     subjects:
+      torch:
+        why: On the CPU, torch adds each window's share to the gradient of x in the inputs' own type.
+        outputs:
+          "grad:x":
+            dtypes:
+              bfloat16: {accumulate: bfloat16}
+              float16: {accumulate: float16}
       cudnn:
         dtypes:
           float32: {matmul: {operands: tf32}, why: torch lets cuDNN use TF32 by default.}

@@ -57,7 +57,7 @@ def check(
     reports = ReportFiles(seed, json, junit, markdown, html)
     with command(reports) as terminal:
         from oracle.declare.project import read_project
-        from oracle.declare.targets import BUILT_IN, part_of, tour_cases
+        from oracle.declare.targets import BUILT_IN, Check, part_of, tour_cases
         from oracle.engine import Settings
         from oracle.engine.engine import concerned
         from oracle.engine.required import demands
@@ -90,17 +90,25 @@ def check(
         settings = replace(settings, demands=demands(require or (), checks))
         checks = part_of(concerned(checks, settings.files), shard or "1/1")
         finished: dict[int, Result] = {}
+        under_way: dict[int, Result] = {}  # those that have shown a fault, as they then stood
 
         def results() -> list[Result]:
-            return [finished[index] for index in sorted(finished)]
+            return [result for _, result in sorted((under_way | finished).items())]
+
+        def on_fault(check: Check, so_far: Result) -> None:
+            under_way[checks.index(check)] = so_far
+            terminal.fault_on_the_way(so_far)
+            reports.write_so_far(results())
 
         try:
             with terminal.progress() as progress:
-                for index, result in run_in_jobs(checks, settings, jobs, progress):
+                for index, result in run_in_jobs(checks, settings, jobs, progress, on_fault):
                     terminal.result(result)
                     finished[index] = result
                     reports.write_so_far(results())
             terminal.summary(results(), reports.bare_ops)
         finally:  # also what was found before an error or Ctrl-C
+            for index in sorted(under_way.keys() - finished.keys()):
+                terminal.result(under_way[index])
             reports.write(results(), complete=sys.exception() is None)
     raise typer.Exit(exit_status(results()))

@@ -21,7 +21,7 @@ from oracle.trial import Trial, Twin
 from .agreement import require_agreement
 from .regressions import Regressions
 from .settings import Settings
-from .subject_run import Progress, SubjectRun, silently
+from .subject_run import OnFault, Progress, SubjectRun, silently
 
 NewWorker = Callable[[str, str | None], Worker]  # for a framework and a device
 
@@ -56,12 +56,17 @@ class Engine:
             trial.twin = Twin(replace(check, subject=other), self._worker_for(other, is_twin=True))
         return trial
 
-    def run(self, checks: Sequence[Check], progress: Progress = silently) -> Iterator[Result]:
+    def run(
+        self,
+        checks: Sequence[Check],
+        progress: Progress = silently,
+        on_fault: OnFault = lambda *_: None,
+    ) -> Iterator[Result]:
         """A result for each. Most wrong declarations and files raise before a kernel has run."""
         runs = [(check, self._prepare(check, self.settings)) for check in checks]
         for check, run in runs:
             not_compared = self.test_reference(check, progress)
-            result = run.to_verdict(progress)
+            result = run.to_verdict(progress, on_fault)
             result.unchecked += not_compared
             yield result
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from oracle.declare.targets import Check
@@ -25,6 +26,7 @@ from .tunings import Tunings
 from .xfail import with_known_faults
 
 Progress = Callable[[Check, int, int], None]  # the cases done, and in all
+OnFault = Callable[[Check, Result], None]  # the result so far, when a new fault is in it
 
 TRUSTED_TRIES = 24  # cases that a trusted function may refuse, before it is called another way
 
@@ -58,22 +60,27 @@ class SubjectRun:
         self._total = 0  # cases, as far as is known
         self._is_whole = not settings.files  # whether it has met all the cases that it was to meet
 
-    def to_verdict(self, progress: Progress) -> Result:
-        trial, tally, start = self._trial, self._tally, time.monotonic()
+    def to_verdict(self, progress: Progress, on_fault: OnFault = lambda *_: None) -> Result:
+        trial, tally = self._trial, self._tally
+        self._start = time.monotonic()
         progress(trial.check, 0, len(self._stored) + len(self._recipes))
         with tally.timed(trial.worker, "starting"):
             ready = open_subject(trial, tally)
         if ready:
-            self._run(ready, progress)
-            tally.result = tally.result.with_failures(self._findings.failures)
-            tally.result.tried = self._tunings.tried
-            record_setting(tally.result, trial, ready)
+            self._run(ready, progress, on_fault)
+        return self._result(ready, self._is_whole)
+
+    def _result(self, ready: Ready | None, is_whole: bool) -> Result:
+        """Of the cases so far."""
+        trial, result = self._trial, self._tally.result.with_failures(self._findings.failures)
+        if ready:
+            result.tried = self._tunings.tried
+            record_setting(result, trial, ready)
         if count := self._findings.unexamined:
-            tally.result.unchecked.append(f"whether {count} more failing cases show other faults")
-        result = tally.concluded(self._settings.demands)
-        result = with_known_faults(result, trial.check.subject, ready, self._is_whole)
-        result.seconds = round(time.monotonic() - start, 2)
-        return result
+            result.unchecked.append(f"whether {count} more failing cases show other faults")
+        result.seconds = round(time.monotonic() - self._start, 2)
+        result = replace(self._tally, result=result).concluded(self._settings.demands)
+        return with_known_faults(result, trial.check.subject, ready, is_whole)
 
     def _choose(self, count: int | None) -> None:
         self._sweep = Sweep(self._trial.domain, self._settings.seed)
@@ -126,7 +133,7 @@ class SubjectRun:
             skipped = self._findings.reason_to_skip(recipe)
             yield recipe, skipped or tunings.attempt(make_case(trial.domain, recipe), every=True)
 
-    def _run(self, ready: Ready, progress: Progress) -> None:
+    def _run(self, ready: Ready, progress: Progress, on_fault: OnFault) -> None:
         tally, result, wanted = self._tally, self._tally.result, self._settings.examples
         if not (ready.accelerated if wanted is None else wanted):
             for recipe in self._examples:
@@ -154,11 +161,14 @@ class SubjectRun:
             with tally.timed(self._trial.worker):
                 tally.add(attempt)
             if attempt.failed:
+                known = len(self._findings.failures)
                 with tally.timed(self._trial.worker, "shrinking and explaining"):
                     self._findings.add(origin, attempt, result.cases)
                 if self._settings.fail_fast:
                     self._is_whole = False
                     return
+                if len(self._findings.failures) > known:
+                    on_fault(self._trial.check, self._result(ready, is_whole=False))
         if self._findings.failures:
             self._trial.start_afresh()  # a wrong kernel may have damaged its worker
         result.reason = None if result.cases else refusal

@@ -110,6 +110,13 @@ class Terminal:
                 is_dim = result.verdict == "pass" and line != result.unmet
                 self.say("  ", (line, "dim" if is_dim else ""))
 
+    def fault_on_the_way(self, so_far: Result) -> None:
+        """A line on a subject whose gate goes on. Its whole report comes when that has ended."""
+        if so_far.label == "fail":
+            name, count = f"{so_far.op} / {so_far.subject}", len(so_far.failures)
+            text = f"{name}: found fault {count} in case {so_far.cases}; Ctrl-C shows it now"
+            self.say((text, "dim"))
+
     def fault(self, result: Result, is_shrunk: bool) -> None:
         """One that a campaign has just found. Its first sight gets a line, should a kill follow."""
         assert result.failure is not None

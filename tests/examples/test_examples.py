@@ -22,7 +22,7 @@ def test_the_readme_shows_the_real_failure_and_its_command_reproduces_it(cli, tm
     assert run.returncode == 1 and steady(run.stdout).startswith(steady(shown))
     again = cli(*shlex.split(re.search("again: oracle (.*)", run.stdout)[1]))
     assert (
-        again.returncode == 1 and steady(again.stdout).splitlines()[1:4] == shown.splitlines()[1:4]
+        again.returncode == 1 and steady(again.stdout).splitlines()[2:5] == shown.splitlines()[2:5]
     )
 
 

@@ -1,8 +1,13 @@
 """The gate carries on after a failure, and `xfail` excuses only the faults that it names."""
 
+import json
+import signal
+import subprocess
+import sys
+
 import pytest
 
-from oracle.errors import DeclarationError
+from oracle.errors import OracleError
 from oracle.report.wording import report
 
 pytestmark = pytest.mark.usefixtures("lasting_workers")
@@ -66,7 +71,7 @@ add("any", "it is old")
 
 
 def test_a_mark_must_be_made_of_names(gate):
-    with pytest.raises(DeclarationError, match="must be names"):
+    with pytest.raises(OracleError, match="must be names"):
         gate(FAULTY + "add('bad', KnownFault('why', kind=3))")
 
 
@@ -87,7 +92,7 @@ def test_two_faults_in_one_output_are_told_apart_by_what_they_need(gate):
     assert found == [({"x": "transposed"}, False), ({}, True)]
 
 
-def test_an_offset_past_2_to_the_31_comes_last_with_its_safe_size(gate):
+def test_an_offset_past_2_to_the_31_comes_last_with_its_safe_size(gate, write):
     source = """
         import torch, triton, triton.language as tl
 
@@ -113,4 +118,29 @@ def test_an_offset_past_2_to_the_31_comes_last_with_its_safe_size(gate):
     assert "the largest safe size of x is 2^31 elements" in last.hints[0]
     declaration = last.hints[0].rpartition("subject(...): ")[2]
     assert "rows * cols <= 2**31" in declaration
-    assert gate(source.format(options=declaration, block=128)).wrong == {}
+    assert gate(write(source.format(options=declaration, block=128), "mended.py")).wrong == {}
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_ctrl_c_keeps_the_faults_of_a_subject_that_is_under_way(jobs, write, tmp_path):
+    write("""
+        import time
+
+        @op(inputs={"x": Array("n")})
+        def double(x):
+            return 2 * x
+
+        for name in "first", "second":
+            @double.subject(framework="numpy", name=name)
+            def _(x):
+                time.sleep(600 * (len(x) == 16385))
+                return 3 * x
+    """)
+    command = [sys.executable, "-m", "oracle", "check", "checks.py", "--json=r.json"]
+    command += [f"--jobs={jobs}"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as run:
+        assert any("found fault 1" in line for line in run.stdout)
+        run.send_signal(signal.SIGINT)
+        assert "wrong by a constant factor" in run.stdout.read()
+    stored = json.loads((tmp_path / "r.json").read_text())
+    assert not stored["complete"] and stored["results"][0]["failure"]["kind"] == "value"

@@ -68,6 +68,17 @@ def test_torchs_layer_norm_sums_its_bias_gradient_in_bfloat16_on_the_cpu():
         torch.set_num_threads(threads)
 
 
+def test_torchs_convolution_sums_its_input_gradient_in_float16_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # which few CPUs use for float16
+
+    def centre(dtype):
+        x, w = torch.zeros(1, 1, 5, 5, dtype=dtype), torch.ones(1, 1, 5, 5, dtype=dtype)
+        w[0, 0, 0, 0] = 2048
+        return gradient(lambda x: F.conv2d(x, w, padding=2), x, torch.ones(x.shape))[0, 0, 2, 2]
+
+    assert (centre(torch.float16), centre(torch.float64)) == (2048, 2072)
+
+
 AMX = """
 import torch
 

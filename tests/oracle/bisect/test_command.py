@@ -101,7 +101,7 @@ def test_a_failed_build_is_given_as_the_reason_for_a_missing_module(repo, bisect
 def test_a_fault_in_30_percent_of_calls(repo, bisect, declaration, case):
     flaky = """
         import random
-        chance = random.Random(0)
+        chance = random.Random(5)  # its first six calls are right
         def double(x):
             return x * (3 if chance.random() < 0.3 else 2)
     """
