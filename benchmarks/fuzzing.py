@@ -20,6 +20,8 @@ from oracle.fuzz.campaign import Campaign
 from oracle.jobs.local import local_jobs
 from oracle.jobs.setup import Setup
 
+CAN_PIN = hasattr(os, "sched_getaffinity")
+
 
 @oracle.op(
     inputs={
@@ -44,7 +46,8 @@ def plain(x, w, eps):
 
 def campaign_on(cores, seconds):
     """The campaign, again and again as it runs, with a job for each core."""
-    os.sched_setaffinity(0, cores)
+    if CAN_PIN:
+        os.sched_setaffinity(0, cores)
     checks = [Check(str(Path(__file__).resolve()), rms_norm, plain)]
     with tempfile.TemporaryDirectory() as out:
         settings = Settings(seed=1, out=Path(out))
@@ -77,7 +80,9 @@ def main():
     parser.add_argument("--seconds", type=float, default=60, help="of each timed campaign")
     parser.add_argument("--cases", type=int, default=50_000, help="over which to watch memory")
     options = parser.parse_args()
-    first, second = sorted(os.sched_getaffinity(0))[:2]
+    first, second = sorted(os.sched_getaffinity(0))[:2] if CAN_PIN else (0, 1)
+    if not CAN_PIN:
+        print("this system cannot pin a job to a core, so one job may use several")
 
     for _ in range(3 * bool(options.seconds)):
         one, two = (rate(cores, options.seconds) for cores in ({first}, {first, second}))

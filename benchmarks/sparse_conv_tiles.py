@@ -6,7 +6,6 @@ python -m benchmarks.sparse_conv_tiles [POINT_FILE] [--copies N] [--dtype D] [--
 import argparse
 import itertools
 import multiprocessing
-import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -20,6 +19,7 @@ from torch import Tensor
 from benchmarks.scans import LAYERS, sites_of
 from benchmarks.timing import median_microseconds
 from optimized.sparse_conv import Plan, gather_multiply, rulebook, submanifold_rulebook, weight_grad
+from oracle import machine
 
 DEVICE = "cuda"
 SHOWN = 5
@@ -95,7 +95,7 @@ def main() -> None:
         getattr(torch, arguments.dtype),
     )
     sites = torch.tensor(listed, device=DEVICE)
-    cores = min(len(os.sched_getaffinity(0)), 16)  # each process holds a CUDA context
+    cores = min(machine.cores(), 16)  # each process holds a CUDA context
     with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
         for (stride, ci, co), kernel in itertools.product(LAYERS, arguments.kernel or KERNELS):
             tiles = candidates(kernel, ci, co, dtype)

@@ -9,7 +9,8 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 def cores() -> int:
     """A container may see more than its quota lets it use."""
-    seen = len(os.sched_getaffinity(0))
+    affinity = getattr(os, "sched_getaffinity", None)  # which macOS lacks
+    seen = len(affinity(0)) if affinity else os.cpu_count() or 1
     with suppress(OSError, ValueError):
         quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
         return min(seen, -(-quota // period))

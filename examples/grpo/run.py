@@ -8,7 +8,6 @@ With no GPU, the kernels run in Triton's interpreter.
 
 import argparse
 import json
-import os
 import platform
 import random
 from pathlib import Path
@@ -16,6 +15,7 @@ from pathlib import Path
 import torch
 
 import oracle
+from oracle import machine
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SIZES = {  # on a CPU and on a GPU
@@ -54,7 +54,7 @@ def options() -> argparse.Namespace:
 def hardware() -> str:
     if DEVICE == "cuda":
         return torch.cuda.get_device_name()
-    cores = len(os.sched_getaffinity(0))
+    cores = machine.cores()
     return f"{cores} {platform.machine()} CPU cores, with the kernels in Triton's interpreter"
 
 
