@@ -15,6 +15,10 @@ from oracle.errors import OracleError
 class Failed(OracleError):
     """A program ended with an error. The message is the gist of what it printed."""
 
+    def __init__(self, output: str, status: int) -> None:
+        super().__init__(_gist(output) or f"exit status {status}")
+        self.output = output
+
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
@@ -58,7 +62,7 @@ def run(
         out.seek(0), errors.seek(0)
         printed, complaint = os.fsdecode(out.read()), errors.read().decode(errors="replace")
     if process.returncode:
-        raise Failed(_gist(complaint.strip() or printed) or f"exit status {process.returncode}")
+        raise Failed(complaint.strip() or printed, process.returncode)
     return printed
 
 

@@ -2,8 +2,11 @@
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Collection
+from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from packaging import version as pep440
@@ -28,6 +31,7 @@ class Releases:
         self._package, self._scratch = package, scratch
         self._owned: frozenset[str] = frozenset()
         ends = _parsed(good), _parsed(bad)
+        self._python = _python_with_pip(scratch / "pip")
         published = self._published(any(end.is_prerelease for end in ends))
         for end in ends:
             if end not in published:
@@ -70,19 +74,45 @@ class Releases:
             raise Unusable(f"the subject loads no code from {self._package}")
 
     def _published(self, prereleases: bool) -> list[pep440.Version]:
+        """`pip index` hides yanked releases. Asked for one that cannot exist, pip lists all."""
+        complaint = ""
         try:
             canonicalize_name(self._package, validate=True)
-            listing = self._pip("index", "versions", *["--pre"] * prereleases, self._package)
-        except (InvalidName, Failed) as error:
-            raise OracleError(f"pip cannot list the releases of {self._package}: {error}") from None
-        line = re.search("^Available versions: (.*)", listing, re.MULTILINE)
-        names = line[1].split(", ") if line else []
-        return sorted({pep440.Version(name) for name in names if _is_version(name)})
+            request = "download", "--pre", f"--dest={self._scratch}", f"{self._package}<0.dev0"
+            self._pip(*request, PIP_CONSTRAINT=os.devnull)  # else it would tell of a conflict
+        except InvalidName as error:
+            complaint = str(error)
+        except Failed as error:
+            complaint = error.output
+        lists = re.findall(r"(?:from|yanked) versions: ([^)\n]*)", complaint)
+        found = {pep440.Version(name) for name in ", ".join(lists).split(", ") if _is_version(name)}
+        if not found:
+            why = "it finds none" if lists else complaint.strip().rpartition("\n")[2]
+            raise OracleError(f"pip cannot list the releases of {self._package}: {why}")
+        return sorted(release for release in found if prereleases or not release.is_prerelease)
 
-    def _pip(self, *words: str) -> str:
+    def _pip(self, *words: str, **settings: str) -> str:
         # pip heeds the user's configuration, whose paths may be relative to this folder.
-        variables = {**os.environ, "TMPDIR": str(self._scratch), "PIP_QUIET": "0"}
-        return run([sys.executable, "-P", "-m", "pip", "--no-input", *words], Path.cwd(), variables)
+        variables = {**os.environ, "TMPDIR": str(self._scratch), "PIP_QUIET": "0", **settings}
+        command = self._python, "-P", "-m", "pip", "--no-input", "--no-color", *words
+        return run(command, Path.cwd(), variables)
+
+
+def _python_with_pip(folder: Path) -> str:
+    """This Python, or where it has no pip, the same one in a new environment that has."""
+    if find_spec("pip"):
+        return sys.executable
+    makers = [[sys.executable, "-P", "-m", "venv"]]
+    if shutil.which("uv"):  # Debian's Python cannot give an environment pip by itself
+        makers.append(["uv", "venv", "--seed", "--python", sys.executable])
+    for maker in makers:
+        with suppress(Failed):
+            run([*maker, str(folder)], Path.cwd(), os.environ)
+            return str(folder / "bin" / "python")
+        shutil.rmtree(folder, ignore_errors=True)
+    raise OracleError(
+        "--package needs pip, and neither `python -m venv` nor `uv venv --seed` can supply it here"
+    )
 
 
 def _is_version(text: str) -> bool:

@@ -1,7 +1,11 @@
 """Whose code a process runs under an origin. It loads no framework, so each test is quick."""
 
+import os
 import pickle
+import shutil
+import sys
 import textwrap
+import venv
 import zipfile
 from types import SimpleNamespace
 
@@ -191,21 +195,59 @@ def test_bad_input(history, tmp_path, scratch, folder, revision, message):
         Commits(tmp_path / folder, revision, "new", None, scratch)
 
 
-def test_releases_come_through_pip(run, tmp_path, scratch, monkeypatch):
-    for number in "1.0", "1.2", "1.10", "2.0":
-        with zipfile.ZipFile(tmp_path / f"fast-{number}-py3-none-any.whl", "w") as wheel:
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """A package index in a folder. Release 1.2 is broken, and 1.5 is yanked."""
+    (folder := tmp_path / "index/fast").mkdir(parents=True)
+    links = []
+    for number in "1.0", "1.2", "1.5", "1.6rc1", "1.10", "2.0":
+        name, facts = f"fast-{number}-py3-none-any.whl", f"fast-{number}.dist-info"
+        links.append(f'<a href="{name}" {"data-yanked=wrong" if number == "1.5" else ""}></a>')
+        with zipfile.ZipFile(folder / name, "w") as wheel:
             if number != "1.2":
-                facts = f"fast-{number}.dist-info"
                 wheel.writestr("fast.py", says(number))
                 wheel.writestr(f"{facts}/METADATA", f"Name: fast\nVersion: {number}\n")
                 wheel.writestr(f"{facts}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
                 wheel.writestr(f"{facts}/RECORD", "")
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    (folder / "index.html").write_text("<!DOCTYPE html>" + "".join(links))
+    for name in [name for name in os.environ if name.startswith("PIP_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+    monkeypatch.setenv("PIP_INDEX_URL", folder.parent.as_uri())
+
+
+def test_releases_come_through_pip_and_yanked_ones_too(run, index, scratch):
     releases = Releases("fast", "1", "1.10", scratch)
     assert run(releases, releases.bad) == "1.10"
-    (between,) = releases.graph.parents([releases.bad])
+    (yanked,) = releases.graph.parents([releases.bad])
+    assert run(releases, yanked) == "1.5"
+    (broken,) = releases.graph.parents([yanked])
     with pytest.raises(Unusable, match="cannot be installed"):
-        run(releases, between)
-    with pytest.raises(OracleError, match=r"no release 1\.1 of fast; it finds 1\.0, 1\.2"):
+        run(releases, broken)
+
+
+def test_an_unknown_release_or_package_is_named(index, scratch, tmp_path, monkeypatch):
+    (tmp_path / "constraints.txt").write_text("fast<3")
+    monkeypatch.setenv("PIP_CONSTRAINT", str(tmp_path / "constraints.txt"))
+    with pytest.raises(OracleError, match=r"release 1\.1 of fast; it finds 1.0, 1.2, 1.5, 1.10,"):
         Releases("fast", "1.1", "2.0", scratch)
+    with pytest.raises(OracleError, match="cannot list the releases of slow: it finds none"):
+        Releases("slow", "1.0", "2.0", scratch)
+
+
+def test_an_environment_needs_no_pip(index, scratch, tmp_path, monkeypatch):
+    venv.create(tmp_path / "bare", symlinks=True)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "bare/bin/python"))
+    monkeypatch.setattr("oracle.bisect.releases.find_spec", lambda name: None)
+    releases = Releases("fast", "1.5", "2.0", scratch)
+    origin = releases.prepare(releases.good, [], False)
+    assert (origin.root / "fast.py").read_text() == says("1.5")
+    assert not list(tmp_path.glob("bare/lib/*/site-packages/*"))
+
+
+def test_where_pip_cannot_be_had_that_is_said(scratch, monkeypatch):
+    monkeypatch.setattr(sys, "executable", shutil.which("false"))
+    monkeypatch.setattr("oracle.bisect.releases.find_spec", lambda name: None)
+    with pytest.raises(OracleError, match="needs pip"):
+        Releases("fast", "1.0", "2.0", scratch)
