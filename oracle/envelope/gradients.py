@@ -49,11 +49,16 @@ def _allow(outputs: Mapping[str, Node], inputs: Sequence[Node], values: Sequence
 
 def _open_kinks(nodes: list[Node], varied: set[Node]) -> None:
     """At a kink, such as a tie in a maximum, the gradient of either side is right."""
-    extremes = {frozenset(node.operands) for node in nodes if node.primitive in ("max", "min")}
+    # A gradient may order a maximum's operands itself, and then not need the maximum at all.
+    rivals = {
+        frozenset(node.operands)
+        for node in nodes
+        if node.primitive in ("max", "min") or (node.phase != "forward" and _orders(node, varied))
+    }
     for node in (node for node in nodes if node.phase != "forward"):
         if node.primitive == "eq":
             _name_winner(node)
-        is_tie = node.primitive == "eq" and frozenset(node.operands) in extremes
+        is_tie = node.primitive == "eq" and frozenset(node.operands) in rivals
         if is_tie or _orders(node, varied) or node.primitive in ("sort", "top_k"):
             node.params = {**node.params, "open_ties": True}
         if node.primitive == "div" and _counts_winners(count := node.operands[1]):

@@ -1,6 +1,8 @@
 """Primitives that are written in JAX, in terms of others that have a rule."""
 
+import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import jax
@@ -34,8 +36,32 @@ def _ragged_dot(
     return lax.dot_general(copies, rhs, (axes, ((), ())), None, preferred_element_type)
 
 
+def _polynomial(x: jax.Array, *coefficients: jax.Array, **ignored: Any) -> jax.Array:
+    """By Horner's rule. The constant term comes first."""
+    return reduce(lambda total, coefficient: total * x + coefficient, reversed(coefficients))
+
+
+def _expanded(*operands: jax.Array, _prim: Any) -> list[jax.Array]:
+    """A high-level primitive, such as searchsorted's, knows its own form in plain ones."""
+    return jax.tree.leaves(_prim.expand(*jax.tree.unflatten(_prim.in_tree, operands)))
+
+
 REWRITES: dict[str, Callable[..., Any]] = {
     "ragged_dot_general": _ragged_dot,
+    "polynomial": _polynomial,
+    "call_hi_primitive": _expanded,
+    # A kernel is free to fuse a product with a sum, or not to.
+    "fma": lambda x, y, z: x * y + z,
+    "fmuladd": lambda x, y, z: x * y + z,
+    "exp2m1": lambda x, **ignored: jnp.expm1(x * math.log(2)),
+    "log2p1": lambda x, **ignored: jnp.log1p(x) / math.log(2),
+    "sinpi": lambda x, **ignored: jnp.sin(x * math.pi),
+    "cospi": lambda x, **ignored: jnp.cos(x * math.pi),
+    "tanpi": lambda x, **ignored: jnp.tan(x * math.pi),
+    "asinpi": lambda x, **ignored: jnp.arcsin(x) / math.pi,
+    "acospi": lambda x, **ignored: jnp.arccos(x) / math.pi,
+    "atanpi": lambda x, **ignored: jnp.arctan(x) / math.pi,
+    "atan2pi": lambda y, x, **ignored: jnp.arctan2(y, x) / math.pi,
     # Each platform's branch means the same, and the last is the portable one.
     "platform_index": lambda platforms: len(platforms) - 1,
 }
