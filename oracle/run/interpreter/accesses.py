@@ -10,7 +10,7 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from . import alignment
 from .floats import held, is_packed
-from .patching import replaces
+from .patching import HAS_BLOCK_POINTERS, replaces
 
 Original = Callable[..., Any]
 
@@ -54,7 +54,7 @@ def create_descriptor_load(original: Original, self: Any, source: Any, at: Any, 
     return _padded(block, source.padding, lambda: source.materialize_pointers(at))
 
 
-@replaces(InterpreterBuilder)
+@replaces(InterpreterBuilder, when=HAS_BLOCK_POINTERS)
 def create_tensor_pointer_load(
     original: Original, self: Any, source: Any, checked: Any, padding: Any, *rest: Any
 ) -> Any:

@@ -4,15 +4,20 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder
 
 from ..messages import Stop
 from . import accesses, watch  # noqa: F401 - its corrections lie beneath these checks
 from .bounds import require_inside
-from .patching import replaces
+from .faults import unsupported
+from .patching import put, replaces
 from .races import Access, Acquired, Interleaving, Kind, Log
 
 Original = Callable[..., Any]
@@ -36,7 +41,7 @@ class Launch:
     again: Interleaving | None = None
     program: Program = field(default_factory=Program)
     heeds: bool = True  # the result of the atomic that is running
-    is_writing: bool = False  # an atomic store is made of a plain one
+    is_checked: bool = False  # the access that is running. An atomic store is made of a plain one.
 
 
 _launch = Launch()
@@ -81,7 +86,7 @@ def unheeded(atomic: Callable[[], Any]) -> None:
 
 
 def _access(kind: Kind, pointers: Any, mask: np.ndarray | bool) -> Access | None:
-    if watch.current is None or _launch.is_writing:
+    if watch.current is None or _launch.is_checked:
         return None
     everywhere = pointers.data.view(np.int64)
     live = everywhere[np.broadcast_to(mask, everywhere.shape)]
@@ -105,9 +110,9 @@ def _writing(kind: Kind, pointers: Any, mask: np.ndarray | bool) -> Iterator[Non
         _launch.program.acquired = max(_launch.program.acquired, Acquired.RELEASED)
     write, again = _access(kind, pointers, mask), _launch.again
     lost = again.lost(write) if write and again else None
-    _launch.is_writing = True
+    _launch.is_checked = True
     yield
-    _launch.is_writing = False
+    _launch.is_checked = False
     if write and again and lost:
         again.restore(write, *lost)
 
@@ -124,7 +129,26 @@ def _polled(pointers: Any, answer: Any) -> Any:
     return answer
 
 
-InterpreterBuilder.get_cache_policy = lambda self, modifier, eviction: modifier  # not dropped
+def _only_if_checked(access: Original, *arguments: Any) -> Any:
+    if watch.current and not _launch.is_checked:
+        raise unsupported("this kernel under guard: it reaches memory in a way that is not checked")
+    return access(*arguments)
+
+
+# Every access ends in one of these native functions, also one that a later Triton adds.
+_native = vars(interpreter._interpreter)
+_guarded = {
+    name: partial(_only_if_checked, function)
+    for name, function in _native.items()
+    if any(word in name for word in ("load", "store", "atomic")) and callable(function)
+}
+put(interpreter, "_interpreter", SimpleNamespace(**_native | _guarded))
+
+
+@replaces(InterpreterBuilder, when=hasattr(InterpreterBuilder, "get_cache_policy"))
+def get_cache_policy(original: Original, self: Any, modifier: Any, eviction: Any) -> Any:
+    """From Triton 3.9 on, the interpreter would drop the modifier that makes a load volatile."""
+    return modifier
 
 
 @replaces(InterpreterBuilder)
@@ -135,7 +159,9 @@ def create_masked_load(
     if is_volatile := options[-1] is True or str(options[0]).lower().endswith("cv"):
         _launch.program.acquired = Acquired.ALL
     load = _access(Kind.LOAD, pointers, mask.data)
+    was_checked, _launch.is_checked = _launch.is_checked, True
     block = original(self, pointers, mask, *rest, **named)
+    _launch.is_checked = was_checked
     if load and _launch.again:
         live = np.broadcast_to(mask.data, block.data.shape)
         block.data[live] = _launch.again.seen(load, block.data[live])
@@ -166,7 +192,7 @@ def create_atomic_cas(original: Original, self: Any, pointers: Any, *rest: Any) 
     return _polled(pointers, before)
 
 
-@replaces(InterpreterBuilder)
+@replaces(InterpreterBuilder, when=hasattr(tl, "atomic_store"))
 def create_atomic_store(
     original: Original, self: Any, pointers: Any, values: Any, mask: Any, *rest: Any
 ) -> Any:

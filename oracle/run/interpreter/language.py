@@ -10,7 +10,7 @@ from triton.language.extra import cuda, libdevice
 from triton.runtime import interpreter
 
 from . import alignment, reductions, statements
-from .patching import replaces
+from .patching import missing, replaces
 
 _MODULES = tl, tl.core, tl.math, cuda, cuda.libdevice, libdevice
 _OURS = {
@@ -38,9 +38,11 @@ def prepare() -> None:
     for name, _ in inspect.getmembers(libdevice, inspect.isfunction):  # stubs that return None
         setattr(libdevice, name, getattr(cuda.libdevice, name, None))
     for name, function in _OURS.items():
-        for owner in *_MODULES, tl.tensor:
-            if hasattr(owner, name):
-                setattr(owner, name, function)
+        owners = [owner for owner in (*_MODULES, tl.tensor) if hasattr(owner, name)]
+        for owner in owners:
+            setattr(owner, name, function)
+        if not owners:
+            missing.append(f"{tl.__name__}.{name}")
     replaces(tl, "dot_scaled")(_with_wrapped_strings)
     for module, members in zip(_MODULES, before, strict=True):
         _swapped.update({x: vars(module)[name] for name, x in members.items() if _is_code(x)})

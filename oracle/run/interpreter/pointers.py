@@ -13,7 +13,7 @@ from oracle.errors import short_path
 from ..extents import Extent, extent_of
 from . import arithmetic, floats, shortcuts  # noqa: F401 - they replace what is wrapped here
 from .faults import IN_KERNEL
-from .patching import replaces
+from .patching import HAS_BLOCK_POINTERS, replaces
 
 _MOVES = "addptr splat unsplat broadcast expand_dims reshape trans select gather cat join bitcast"
 
@@ -75,6 +75,6 @@ def _from_base(original: Callable[..., Any], block: Any, *arguments: Any) -> Any
     return addresses, mask
 
 
-for _kind in "TensorDescHandle", "BlockPointerHandle":
-    if hasattr(interpreter, _kind):
-        replaces(getattr(interpreter, _kind), "materialize_pointers")(_from_base)
+replaces(interpreter.TensorDescHandle, "materialize_pointers")(_from_base)
+if HAS_BLOCK_POINTERS:
+    replaces(interpreter.BlockPointerHandle, "materialize_pointers")(_from_base)

@@ -7,10 +7,10 @@ import numpy as np
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-from .patching import replaces
+from .patching import put, replaces
 
 # The builder checks each array that it makes, against a table that it builds each time.
-TensorHandle.__post_init__ = lambda self: None
+put(TensorHandle, "__post_init__", lambda self: None)
 _storage: dict[str, Any] = {}
 
 
@@ -21,8 +21,8 @@ def _filled(shape: Any, x: Any) -> Any:
 
 
 # Most calls are these two, and NumPy's own forms spend longer on their arguments than on the work.
-InterpreterBuilder.create_broadcast = lambda self, x, shape: _filled(tuple(map(int, shape)), x)
-InterpreterBuilder.create_splat = lambda self, type, x: _filled(type.shape.values, x)
+put(InterpreterBuilder, "create_broadcast", lambda _, x, shape: _filled(tuple(map(int, shape)), x))
+put(InterpreterBuilder, "create_splat", lambda _, type, x: _filled(type.shape.values, x))
 
 
 @replaces(interpreter)

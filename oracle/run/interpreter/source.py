@@ -12,6 +12,7 @@ from triton.runtime.jit import JITFunction
 
 from . import language, statements
 from .faults import IN_KERNEL
+from .patching import put
 
 _BUILT_IN = {
     "range": statements.loop,
@@ -104,5 +105,5 @@ def runnable(kernel: Any) -> Callable[..., Any]:
 
 
 # As a property it adds no frame, so that a call with the wrong arguments is its caller's error.
-InterpretedFunction.__call__ = property(runnable)
+put(InterpretedFunction, "__call__", property(runnable))
 InterpretedFunction.__get__ = lambda self, x, owner: self if x is None else MethodType(self, x)

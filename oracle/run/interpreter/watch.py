@@ -21,8 +21,8 @@ current: Watch | None = None  # outside the guard, nothing is checked
 @contextmanager
 def watching(interleaves: bool = False) -> Iterator[Watch]:
     global current
-    current = Watch(interleaves)
+    outer, current = current, Watch(interleaves)
     try:
         yield current
     finally:
-        current = None
+        current = outer
