@@ -87,8 +87,9 @@ def _start_simulator() -> ModuleType:
         from .. import tpu
 
         tpu.install()
-    except (ImportError, AttributeError) as error:
-        raise Stop(
-            "missing", f"JAX {jax.__version__}'s TPU simulator is not known: {error}"
-        ) from None
+        flaw = tpu.find_flaw()
+    except Exception as error:
+        flaw = f"{type(error).__name__}: {error}"
+    if flaw:
+        raise Stop("missing", f"the TPU simulator of JAX {jax.__version__} is not known: {flaw}")
     return tpu

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from jax._src import core, source_info_util
+from jax._src.pallas.mosaic import pipeline
 
 from .watch import chip
 
@@ -71,4 +72,4 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
 def _is_pipeline(equation: Any) -> bool:
     trace = equation.source_info.traceback
     files = (code.co_filename for code in (trace.raw_frames()[0] if trace else ()))
-    return any(name.endswith("mosaic/pipeline.py") for name in files)
+    return pipeline.__file__ in files

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from jax._src.pallas.mosaic.interpret import interpret_pallas_call as simulator
@@ -14,12 +15,14 @@ CLOCKS = 64  # the race detector tells apart about so many DMAs in flight
 
 
 def install() -> None:
-    """From now on, every Pallas kernel that is made in this process is simulated."""
-    pltpu.set_tpu_interpret_mode(
-        pltpu.InterpretParams(
-            detect_races=True, dma_execution_mode="on_wait", vector_clock_size=CLOCKS, random_seed=0
-        )
-    )
+    """From now on, every Pallas kernel that is made in this process is simulated.
+
+    It raises if this JAX lacks something that is to be wrapped.
+    """
+    options: dict[str, Any] = {"detect_races": True, "vector_clock_size": CLOCKS, "random_seed": 0}
+    if hasattr(pltpu.InterpretParams, "on_race"):  # from JAX 0.12 on, it would raise at the first
+        options["on_race"] = "warn"
+    pltpu.set_tpu_interpret_mode(pltpu.InterpretParams(dma_execution_mode="on_wait", **options))
     _wrap(simulator, "interpret_pallas_call", launch.as_on_a_tpu)
     _wrap(simulator, "_interpret_jaxpr", launch.with_lines)
     _wrap(simulator, "_get_padded_shape", launch.on_the_chip)
@@ -29,7 +32,8 @@ def install() -> None:
     _wrap(race_detection_state.RaceDetectionState, "check_read", memory.access)
     _wrap(race_detection_state.RaceDetectionState, "check_write", memory.access)
     _wrap(shared_memory.SharedMemory, "set_failed", memory.failed)
-    vars(race_detection_state)["print"] = memory.race
+    log = SimpleNamespace(warning=memory.race)  # JAX 0.12 logs a race that earlier ones print
+    vars(race_detection_state).update(print=memory.race, logger=log, logging=log)
 
     _wrap(shared_memory.Semaphore, "enqueue_task", semaphores.start)
     _wrap(shared_memory.Semaphore, "wait", semaphores.wait)
