@@ -114,6 +114,7 @@ def whole_words(x, s, y):
     on_gpu = found["sized"].device.startswith("gpu (")
     assert len(found) == 9 and found.wrong == ({} if on_gpu else {"needs a gpu": "not_run"})
     assert not any(result.left_out for result in found.values())
+    assert [name for name, result in found.items() if result.unchecked] == ["by pointer"]
 
 
 FAULTS = {
@@ -268,3 +269,19 @@ def test_a_binding_is_guarded_however_its_number_is_spelt(number, slots):
     source = "const OUT: u32 = 3u; const TWO = 1 + 1; fn f() { const TWO = 5; }"
     source += f"@group(0) @binding({number}) var<storage, read_write> y: array<f32>;"
     assert Shader(source).guardable == slots
+
+
+@pytest.mark.wgpu
+def test_a_binding_with_no_band_is_reported_as_not_checked(run):
+    body = "let p = &y; if i < arrayLength(p) { y[i] = 2 * x[i]; }"
+    assert "guard band" in run(f"add('by pointer', {body!r})").unchecked
+
+
+@pytest.mark.wgpu
+def test_a_shader_that_cannot_be_given_bands_is_not_run(run, monkeypatch):
+    rewritten = Shader.rewritten
+    monkeypatch.setattr(
+        Shader, "rewritten", lambda own, slots, *rest: "?" if len(slots) > 1 else rewritten(own, slots, *rest)
+    )
+    problem = run("add('right')").problem
+    assert problem.kind == "unsupported" and "guard bands" in problem.message

@@ -12,6 +12,7 @@ import wgpu
 from ..messages import Stop
 from ..webgpu.arrays import DeviceArray, download
 from ..webgpu.device import choose_adapter, is_software, name_of, open_device
+from ..webgpu.self_test import find_flaw
 from ..webgpu.watch import Watch
 from .base import Arrays, Forward, Framework
 
@@ -24,7 +25,13 @@ class Adapter(Framework):
         adapter = choose_adapter(device)
         self.device, self.accelerated = name_of(adapter), not is_software(adapter)
         self._device = open_device(adapter)
-        self._watch = Watch(self._device, caps_loops="llvmpipe" in self.device)
+        try:
+            self._watch = Watch(self._device, caps_loops="llvmpipe" in self.device)
+            flaw = find_flaw(self._device)
+        except Exception as error:
+            flaw = f"{type(error).__name__}: {error}"
+        if flaw:
+            raise Stop("missing", f"the guard bands do not fit wgpu {wgpu.__version__}: {flaw}")
         self._arrays: dict[int, DeviceArray] = {}  # of this case, by their host address
         self._log = BufferingHandler(capacity=2**20)  # wgpu only logs that a device is lost
         self._log.setLevel(logging.ERROR)

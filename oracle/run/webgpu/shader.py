@@ -24,7 +24,10 @@ fn oracle_probe() {
 
 
 class Shader:
-    """`guardable` are the slots whose bindings may grow by a band without its knowing."""
+    """`guardable` are the slots whose bindings may grow by a band without its knowing.
+
+    `is_guardable` says whether those are all of its storage.
+    """
 
     def __init__(self, source: str) -> None:
         self._text = text = _without_comments(source)
@@ -46,6 +49,8 @@ class Shader:
         for name, (slot, stride) in self._variables.items():
             if name in measured and not stride:
                 self.guardable.discard(slot)
+        guarded = sum(slot in self.guardable for slot, _ in self._variables.values())
+        self.is_guardable = guarded == len(re.findall(r"\bvar\s*<\s*storage\b", text))
 
     def rewritten(self, guarded: Collection[Slot], probe_group: int | None) -> str | None:
         """`arrayLength` leaves out the bands, and threads end with a probe. None for no change."""

@@ -7,6 +7,8 @@ from typing import Any
 
 import wgpu
 
+from ..interpreter import watch
+from ..messages import Stop
 from .shader import Shader
 from .twin import Groups, Origin, twin_of
 
@@ -32,6 +34,8 @@ class Watch:
     def prepare(self, compute: Any, pipeline: Any, groups: Groups) -> None:
         """Set a compute pass up for one dispatch."""
         self._has_run = True
+        if watch.current and not _can_guard_all(pipeline, groups):
+            watch.current.unchecked = "accesses past a binding that cannot be given a guard band"
         key = pipeline, *groups.items()
         if key not in self._twins:
             _set(compute, pipeline, groups)
@@ -53,10 +57,13 @@ class Watch:
         self._twins.clear()
 
     def _twin(self, pipeline: Any, groups: Groups) -> tuple[Any, Groups]:
-        for probe in dict.fromkeys([self._probe, None]):
+        if self._probe:
             with suppress(wgpu.GPUError):  # the device's limits may leave no room for the probe
-                return twin_of(self._device, pipeline, groups, probe)
-        return pipeline, groups
+                return twin_of(self._device, pipeline, groups, self._probe)
+        try:
+            return twin_of(self._device, pipeline, groups, None)
+        except wgpu.GPUError as error:
+            raise Stop("unsupported", f"its shader cannot be given guard bands: {error}") from None
 
 
 class _Encoder:
@@ -104,6 +111,11 @@ class _Pass:
             self._watch.prepare(self._compute, self._pipeline, dict(self._groups))
             self._is_prepared = True
         dispatch(*args, **kwargs)
+
+
+def _can_guard_all(pipeline: Any, groups: Groups) -> bool:
+    has_offsets = any(offsets for _, offsets in groups.values())
+    return hasattr(pipeline, "origin") and pipeline.origin.shader.is_guardable and not has_offsets
 
 
 def _set(compute: Any, pipeline: Any, groups: Groups) -> None:
