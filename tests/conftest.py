@@ -4,12 +4,13 @@ import subprocess
 import sys
 import textwrap
 from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import hypothesis
 import jax
 import pytest
-import torch
 
 from oracle import interpret_triton, shrink
 from oracle.declare.targets import find_ops, select
@@ -19,7 +20,8 @@ from oracle.explain import lab
 from oracle.trial import Trial
 
 ROOT = Path(__file__).parents[1]
-HAS_GPU = torch.cuda.is_available()
+HAS_TORCH = bool(find_spec("torch"))  # `make test-newest` does without
+HAS_GPU = HAS_TORCH and import_module("torch").cuda.is_available()
 HEADER = "import jax, jax.numpy as jnp, numpy as np\nimport oracle\nfrom oracle import *\n"
 
 # A shell starts a background job with Ctrl-C ignored, and the tests' commands would inherit that.
@@ -30,7 +32,7 @@ os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE_FP16"
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("quick")
 
-if not HAS_GPU:  # kernels that tests call directly run in the corrected interpreter
+if HAS_TORCH and not HAS_GPU:  # kernels that tests call directly run in the corrected interpreter
     interpret_triton()
 
 

@@ -1,8 +1,10 @@
 """NumPy subjects."""
 
 import sys
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import update_wrapper
 from typing import Any
 from unittest.mock import patch
 
@@ -22,17 +24,43 @@ class Adapter(Framework):
 
     @contextmanager
     def watch_allocations(self, poison: int) -> Iterator[None]:
-        def poisoned(allocate: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-            def wrapper(*args: Any, **kwargs: Any) -> np.ndarray:
-                array = allocate(*args, **kwargs)
-                if array.dtype.name in DTYPES:
-                    as_bits(array)[...] = pattern(poison, array.itemsize)
-                return array
+        with ExitStack() as stack:
+            if "numba" in sys.modules:
+                from . import numba_allocations
 
-            return wrapper
+                stack.enter_context(numba_allocations.poisoned(poison))
+            stack.enter_context(patch.object(_Poisoning, "poison", poison))
+            stack.enter_context(patch.multiple(np, **_ALLOCATORS))
+            yield
 
-        if "numba" in sys.modules:  # it compiles np.empty only if that is NumPy's own
-            yield
-            return
-        with patch.multiple(np, empty=poisoned(np.empty), empty_like=poisoned(np.empty_like)):
-            yield
+
+class _Poisoning:
+    """One of NumPy's allocators, whose arrays hold the poison.
+
+    It equals the function that it wraps, so that Numba still knows how to compile a call of it.
+    """
+
+    # Numba's table has a weak reference to a function, or the function if there can be none.
+    __slots__ = "__dict__", "_allocate"
+
+    poison: int | None = None
+
+    def __init__(self, allocate: Callable[..., np.ndarray]) -> None:
+        self._allocate = allocate
+        update_wrapper(self, allocate, updated=())
+
+    def __call__(self, *args: Any, **kwargs: Any) -> np.ndarray:
+        array = self._allocate(*args, **kwargs)
+        if self.poison is not None and array.dtype.name in DTYPES:
+            as_bits(array)[...] = pattern(self.poison, array.itemsize)
+        return array
+
+    def __eq__(self, other: object) -> bool:
+        function = other() if isinstance(other, weakref.ref) else other
+        return function is self or function is self._allocate
+
+    def __hash__(self) -> int:
+        return hash(self._allocate)
+
+
+_ALLOCATORS: dict[str, Any] = {x.__name__: _Poisoning(x) for x in (np.empty, np.empty_like)}
