@@ -1,7 +1,6 @@
 """Flattening a jaxpr: calls are inlined, scans unrolled, and repeats merged."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ from oracle.dtypes import is_float
 from oracle.errors import TooLarge
 
 from .graph import Graph, Node, Phase, linked
-from .rewrites import REWRITES
+from .rewrites import rewrite_of
 
 MOST_NODES = 2**18
 
@@ -39,6 +38,11 @@ class Flattener:
         # Merging equal nodes lets a rule see that both operands are one variable, as in x * x.
         self._nodes: dict[Hashable, Node] = {}
 
+    @property
+    def nodes(self) -> Iterable[Node]:
+        """All so far, also those that lead to no output."""
+        return self._nodes.values()
+
     def inputs(self, names: Iterable[Any], jaxpr: Any) -> list[Node]:
         variables = getattr(jaxpr, "jaxpr", jaxpr).invars
         pairs = zip(names, variables, strict=True)
@@ -46,8 +50,11 @@ class Flattener:
 
     def inline(self, jaxpr: Any, arguments: Sequence[Node], caller: Any = None) -> list[Node]:
         """A library's function is traced once for all callers, so it takes this one's line."""
+        source = getattr(jaxpr, "jaxpr", jaxpr).debug_info.func_src_info
+        return self._inline(jaxpr, arguments, caller if "site-packages" in str(source) else None)
+
+    def _inline(self, jaxpr: Any, arguments: Sequence[Node], caller: Any) -> list[Node]:
         consts, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
-        caller = caller if "site-packages" in str(jaxpr.debug_info.func_src_info) else None
         values = dict(zip(jaxpr.invars, arguments, strict=True))
         for variable, value in zip(jaxpr.constvars, consts, strict=True):
             values[variable] = self._constant(value, variable.aval)
@@ -96,14 +103,16 @@ class Flattener:
     def _equation(self, equation: Any, operands: list[Node], traceback: Any) -> list[Node]:
         primitive, params = equation.primitive.name, equation.params
         avals = [out.aval for out in equation.outvars]
+        if rewrite := rewrite_of(equation):
+            types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
+            with jax.enable_x64(any(x.dtype.itemsize == 8 for x in (*types, *avals))):
+                rewritten = jax.make_jaxpr(rewrite)(*types)
+            if len(rewritten.out_avals) == len(avals):  # else JAX has dropped some unused results
+                return self._inline(rewritten, operands, traceback)
         if primitive in _CALLS:
             return self.inline(params.get("jaxpr") or params["call_jaxpr"], operands, traceback)
         if primitive in _IDENTITIES:
             return operands
-        if primitive in REWRITES:
-            types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
-            rewritten = jax.make_jaxpr(partial(REWRITES[primitive], **params))(*types)
-            return self.inline(rewritten, operands)
         match primitive:
             case "convert_element_type" if operands[0].dtype == avals[0].dtype:
                 return operands

@@ -1,6 +1,6 @@
 """Where a right backward pass may differ from the one that JAX derives. It edits a new graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,24 +15,34 @@ _SCATTERS = {"scatter-max", "scatter-min"}
 _TOTALS = {"reduce_sum", "dot_general"}
 
 
-def allow_other_gradients(outputs: Mapping[str, Node], inputs: Sequence[Node]) -> None:
-    """`inputs` are those whose gradients are among the outputs."""
-    _allow(outputs, inputs, [x for name, x in outputs.items() if not name.startswith("grad:")])
+def allow_other_gradients(
+    outputs: Mapping[str, Node], inputs: Sequence[Node], traced: Iterable[Node]
+) -> None:
+    """`inputs` are those whose gradients are among the outputs. `traced` has every node."""
+    values = [x for name, x in outputs.items() if not name.startswith("grad:")]
+    _allow(outputs, inputs, values, traced)
 
 
-def allow_other_own_gradients(outputs: Mapping[str, Node], inputs: Sequence[Node]) -> None:
+def allow_other_own_gradients(
+    outputs: Mapping[str, Node], inputs: Sequence[Node], traced: Iterable[Node]
+) -> None:
     """For a reference that calls `jax.grad` itself.
 
     Its forward pass may lead to no output, and must stay tight all the same.
     """
     values = [x for x in outputs.values() if all(n.phase == "forward" for n in needed_for([x]))]
-    _allow(outputs, inputs, values)
+    _allow(outputs, inputs, values, traced)
     for node in needed_for(outputs.values()):
         if node.phase == "residual":
             node.phase = "forward"
 
 
-def _allow(outputs: Mapping[str, Node], inputs: Sequence[Node], values: Sequence[Node]) -> None:
+def _allow(
+    outputs: Mapping[str, Node],
+    inputs: Sequence[Node],
+    values: Sequence[Node],
+    traced: Iterable[Node],
+) -> None:
     """`values` are the outputs that are no gradients."""
     nodes, forward = needed_for(outputs.values()), set(needed_for(values))
     varied = set(inputs)
@@ -44,7 +54,21 @@ def _allow(outputs: Mapping[str, Node], inputs: Sequence[Node], values: Sequence
     nodes = [node for node in nodes if node in varied or node.phase == "backward"]
     _open_kinks(nodes, varied)
     _open_wheres(nodes, varied)
+    _take_slopes_from_expm1(nodes, traced)
     _save_means(needed_for(outputs.values()))
+
+
+def _take_slopes_from_expm1(nodes: list[Node], traced: Iterable[Node]) -> None:
+    """The slope of expm1, and so of an ELU, may be its value plus one. JAX 0.12 takes exp."""
+    values = {node.operands: node for node in traced if node.primitive == "expm1"}
+    for node in nodes:
+        if node.primitive == "exp" and node.phase == "residual" and node.operands in values:
+            node.operands = values[node.operands], _one(node.dtype)
+            node.primitive, node.params = "add", {}
+
+
+def _one(dtype: np.dtype) -> Node:
+    return Node("constant", (), {"value": np.ones((), dtype)}, (), dtype)
 
 
 def _open_kinks(nodes: list[Node], varied: set[Node]) -> None:
@@ -63,9 +87,8 @@ def _open_kinks(nodes: list[Node], varied: set[Node]) -> None:
             node.params = {**node.params, "open_ties": True}
         if node.primitive == "div" and _counts_winners(count := node.operands[1]):
             # At least one wins a tie, though none is sure to.
-            one = Node("constant", (), {"value": np.ones((), count.dtype)}, (), count.dtype)
             at_least_one = replace(
-                count, primitive="max", operands=(count, one), params={}, users=[]
+                count, primitive="max", operands=(count, _one(count.dtype)), params={}, users=[]
             )
             node.operands = node.operands[0], at_least_one
 

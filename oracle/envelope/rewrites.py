@@ -1,8 +1,9 @@
-"""Primitives that are written in JAX, in terms of others that have a rule."""
+"""Primitives and library functions, written in JAX in terms of primitives that have a rule."""
 
 import math
+import os
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -65,3 +66,49 @@ REWRITES: dict[str, Callable[..., Any]] = {
     # Each platform's branch means the same, and the last is the portable one.
     "platform_index": lambda platforms: len(platforms) - 1,
 }
+
+
+def _gamma(x: jax.Array) -> jax.Array:
+    from jax.scipy.special import gammasgn  # slow to import, and few ops need it
+
+    return gammasgn(x) * jnp.exp(lax.lgamma(x))
+
+
+def _ndtr(x: jax.Array) -> jax.Array:
+    return lax.erfc(x * -math.sqrt(0.5)) / 2
+
+
+def _log_ndtr(x: jax.Array) -> jax.Array:
+    from jax.scipy.special import erfcx
+
+    tail = jnp.log(erfcx(x * -math.sqrt(0.5)) / 2) - x * x / 2
+    return jnp.where(x < -1, tail, jnp.log1p(-_ndtr(-x)))
+
+
+def _soft_sign(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The value, and the square root of the slope."""
+    y = jnp.where(jnp.isinf(x), jnp.sign(x), x / (1 + jnp.abs(x)))
+    return y, 1 - jnp.abs(y)
+
+
+# JAX 0.12 works these functions out to the last bit, by routes that intervals cannot follow or that
+# leave a kernel no room. Each is bounded by its usual formula instead. The keys are JAX's names.
+USUAL_FORMULAS: dict[str, Callable[..., Any]] = {
+    "gamma_real": _gamma,
+    "_ndtr": _ndtr,
+    "_log_ndtr": _log_ndtr,
+    "_erfcx_grad": lambda x, y: 2 * x * y - 2 / math.sqrt(math.pi),
+    "_logit": lambda x: jnp.log(x / (1 - x)),
+    "_soft_sign_and_scale": _soft_sign,
+}
+
+
+def rewrite_of(equation: Any) -> Callable[..., Any] | None:
+    """The function of its operands that takes an equation's place, if one does."""
+    if rewrite := REWRITES.get(equation.primitive.name):
+        return partial(rewrite, **equation.params)
+    if equation.primitive.name != "custom_jvp_call":
+        return None
+    called = equation.params["call_jaxpr"]
+    name, _, place = getattr(called, "jaxpr", called).debug_info.func_src_info.partition(" at ")
+    return USUAL_FORMULAS.get(name) if place.startswith(jax.__path__[0] + os.sep) else None

@@ -71,9 +71,11 @@ def trace(
         arguments = flattener.inputs(inputs, closed)
         outputs = dict(zip(order, flattener.inline(closed, arguments), strict=True))
         if grad:
-            allow_other_gradients(outputs, [x for x in arguments if x.params["name"] in grad])
+            varied = [x for x in arguments if x.params["name"] in grad]
+            allow_other_gradients(outputs, varied, flattener.nodes)
         elif flattener.has_gradients:
-            allow_other_own_gradients(outputs, [x for x in arguments if is_float(x.dtype)])
+            varied = [x for x in arguments if is_float(x.dtype)]
+            allow_other_own_gradients(outputs, varied, flattener.nodes)
         return Graph(
             linked(outputs.values()),
             outputs,

@@ -281,7 +281,9 @@ def test_a_binding_with_no_band_is_reported_as_not_checked(run):
 def test_a_shader_that_cannot_be_given_bands_is_not_run(run, monkeypatch):
     rewritten = Shader.rewritten
     monkeypatch.setattr(
-        Shader, "rewritten", lambda own, slots, *rest: "?" if len(slots) > 1 else rewritten(own, slots, *rest)
+        Shader,
+        "rewritten",
+        lambda own, slots, *rest: "?" if len(slots) > 1 else rewritten(own, slots, *rest),
     )
     problem = run("add('right')").problem
     assert problem.kind == "unsupported" and "guard bands" in problem.message
