@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup vulkan chromium check test test-slow lint
+.PHONY: setup vulkan chromium check test test-slow test-newest lint
 
 setup: .venv/.installed vulkan
 
@@ -42,6 +42,10 @@ test: setup
 
 test-slow: setup
 	$(PYTEST) -m slow
+
+# A quick part of the tests, on the newest Python and JAX that can be installed.
+test-newest:
+	.ci/newest
 
 lint: setup
 	$(BIN)/ruff check .
