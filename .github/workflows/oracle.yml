@@ -1,6 +1,6 @@
 # To use this in your own project: copy it, change what pip installs, the target and what --require
-# names, and drop the `tests` job. On a runner with a GPU, `--require cuda` keeps its loss from
-# passing unseen.
+# names, and drop the `tests` and `versions` jobs. On a runner with a GPU, `--require cuda` keeps
+# its loss from passing unseen.
 name: oracle
 
 on:
@@ -85,3 +85,31 @@ jobs:
       - run: .ci/run
       - if: github.event_name == 'schedule'
         run: make test-slow
+
+  versions: # the framework's tests, at both ends of what pyproject.toml allows
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { python: "3.11", resolution: lowest-direct }
+          - { python: "3.x", resolution: highest }
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ matrix.python }}
+          check-latest: true
+      - run: sudo apt-get update && sudo apt-get install --yes mesa-vulkan-drivers libvulkan1
+      - name: Install the dependencies, and then the newest test tools that suit them
+        run: |
+          pip install uv
+          uv pip compile pyproject.toml --extra triton --extra wgpu \
+            --resolution ${{ matrix.resolution }} --output-file versions.txt
+          uv pip install --system --no-build --requirement versions.txt \
+            markdown-it-py numba pytest pytest-xdist
+          uv pip install --system --no-deps --editable .
+      - run: pytest --numprocesses auto --dist worksteal -m 'not slow' tests/oracle
+        env:
+          OMP_NUM_THREADS: 1
