@@ -63,4 +63,4 @@ class _Poisoning:
         return hash(self._allocate)
 
 
-_ALLOCATORS: dict[str, Any] = {x.__name__: _Poisoning(x) for x in (np.empty, np.empty_like)}
+_ALLOCATORS: dict[str, Any] = {x: _Poisoning(getattr(np, x)) for x in ("empty", "empty_like")}

@@ -54,7 +54,7 @@ def _kernel(part: Any, rows: Any, out: Any, row: Any, done: Any) -> None:
 def _failure(launch: Callable[..., Any], part: int) -> str | None:
     try:
         with watched(POISONS[1]):
-            out = np.asarray(launch(np.int32([part]), _ROWS))
+            out = np.asarray(launch(np.array([part], np.int32), _ROWS))
     except Stop as stop:
         return stop.problem.kind
     if (out == pattern(POISONS[1], out.itemsize)).all():
