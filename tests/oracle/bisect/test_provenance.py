@@ -242,7 +242,7 @@ def test_an_environment_needs_no_pip(index, scratch, tmp_path, monkeypatch):
     monkeypatch.setattr("oracle.bisect.releases.find_spec", lambda name: None)
     releases = Releases("fast", "1.5", "2.0", scratch)
     origin = releases.prepare(releases.good, [], False)
-    assert (origin.root / "fast.py").read_text() == says("1.5")
+    assert (origin.copy / "fast.py").read_text() == says("1.5")
     assert not list(tmp_path.glob("bare/lib/*/site-packages/*"))
 
 
