@@ -65,7 +65,7 @@ FUNCTIONS = {
         lambda x: ROOT_2 / ROOT_PI / scipy.erfcx(-np.float64(x) / ROOT_2),
     ),
     "erfcx": (
-        getattr(special, "erfcx", None),
+        special.erfcx,
         10 + 20 * UNIT, scipy.erfcx, lambda x: 2 * x * scipy.erfcx(x) - 2 / ROOT_PI,
     ),
     "logit": (special.logit, UNIT, lambda x: np.log(x / (1 - x)), lambda x: 1 / (x - x * x)),
@@ -92,8 +92,6 @@ def assert_fits(bounds, right):
 @pytest.mark.parametrize("may_loop", [True, False], ids=["jit", "no jit"])
 def test_the_usual_value_and_slope_pass_and_others_do_not(name, may_loop):
     function, x, value, slope = FUNCTIONS[name]
-    if not function:
-        pytest.skip(f"JAX {jax.__version__} has no {name}")
     found = allowed(function, x, ["x"], may_loop=may_loop)
     assert_fits(found["out"], value(x))
     assert_fits(found["grad:x"], slope(x))
