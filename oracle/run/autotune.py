@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 from .messages import Stop, Tuned
 
 on_choice: Callable[[Tuned], None] = lambda tuned: None  # noqa: E731 - the worker replaces it
+
+_PARTS = "arg_names", "base_fn", "configs", "fn", "keys", "post_hook", "pre_hook", "prune_configs"
 
 _wanted = 0
 _last: dict[Any, Any] = {}  # the config that each kernel last ran in this case
@@ -39,11 +41,20 @@ def as_if_timing() -> Iterator[None]:
 def install() -> None:
     from triton.runtime.autotuner import Autotuner
 
-    Autotuner.run = _run
+    if hasattr(Autotuner, "run"):
+        Autotuner.run = _run
+    else:  # the real one would run only the fastest config
+        Autotuner.__getitem__ = lambda tuner, grid: _give_up("run")
+
+
+def _give_up(part: str) -> NoReturn:
+    raise Stop("unsupported", f"its configs cannot be tried: this Triton's Autotuner has no {part}")
 
 
 def _run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     """Where the wanted config is pruned, or cannot be built, the next one stands in for it."""
+    if lacking := [part for part in _PARTS if not hasattr(tuner, part)]:
+        _give_up(lacking[0])
     named = tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
     configs = list(tuner.configs)
     kept = list(tuner.prune_configs(kwargs)) if len(configs) > 1 else configs

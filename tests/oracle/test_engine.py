@@ -12,7 +12,8 @@ DOUBLE = """
 def double(x):
     return 2 * x
 
-numpy = double.subject(framework="numpy")
+def numpy(function):
+    return double.subject(framework="numpy")(function)
 """
 
 

@@ -7,11 +7,15 @@ from unittest.mock import patch
 
 import torch
 
+from ..messages import Stop
+
 CYCLES_A_SECOND = 1.5e9
 
 
 class TorchStreams:
     def __init__(self) -> None:
+        if not (hasattr(torch.cuda, "_sleep") and hasattr(torch.cuda, "set_stream")):
+            raise Stop("missing", f"the guard on streams does not fit torch {torch.__version__}")
         self._caller = torch.cuda.Stream(priority=-1)  # apart from the pool that subjects draw on
 
     @contextmanager
