@@ -123,6 +123,14 @@ def test_triton(changed, change, reason):
     assert "does not fit Triton" in found["subject"].reason and reason in found["subject"].reason
 
 
+@needs("triton")
+def test_tritons_autotuner(changed):
+    tuned = "\nkernel = triton.autotune([triton.Config({})], [])(kernel)\n"
+    found = changed(TRITON + tuned, "triton.runtime.autotuner", "del Autotuner.prune_configs")
+    assert found.wrong == {"subject": "not_run"}
+    assert "Autotuner has no prune_configs" in found["subject"].reason
+
+
 @pytest.mark.parametrize(
     ("module", "change", "reason"),
     [
