@@ -40,7 +40,8 @@ def forward_kernel(logits, target, loss, lse, stride, vocab, ignore_index, BLOCK
         col = start + tl.arange(0, BLOCK)
         x = tl.load(logits + col, col < vocab, other=-float("inf")).to(tl.float32)
         new_top = tl.maximum(top, tl.max(x))
-        total = total * tl.exp(top - new_top) + tl.sum(tl.exp(x - new_top))
+        shift = tl.where(new_top == -float("inf"), 0.0, new_top)  # while every logit is masked
+        total = total * tl.exp(top - shift) + tl.sum(tl.exp(x - shift))
         top = new_top
     log_sum = top + tl.log(total)
     tl.store(lse + row, log_sum)

@@ -30,7 +30,7 @@ class Dim:
         numbers = [self.min or 0, self.max or 0, step, *(self.values or ())]
         if not all(isinstance(n, int) and n >= 0 for n in numbers) or step == 0:
             raise DeclarationError(f"{self!r} needs whole numbers, and a multiple_of from 1")
-        if max(numbers) > LARGEST_SIZE:
+        if max(self.least, step, *(self.values or ())) > LARGEST_SIZE:
             raise DeclarationError(f"{self!r} goes past 2^62, which no array's size does")
         candidates = self.values if self.values is not None else [-(-self.least // step) * step]
         if not any(n % step == 0 and self._within(n) for n in candidates):

@@ -41,9 +41,9 @@ class KnownFault:
         return as_tuple(self.place)
 
     @property
-    def detail(self) -> int:
-        """How much it says of the fault. With nothing but a reason, it stands for every fault."""
-        return bool(self.kind) + bool(self.cause) + len(self.places)
+    def names_one(self) -> bool:
+        """With nothing but a reason, it stands for every fault."""
+        return bool(self.kind or self.cause or self.places)
 
 
 Marks = str | KnownFault | Sequence[str | KnownFault]

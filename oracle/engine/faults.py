@@ -1,5 +1,6 @@
 """Telling one fault from another: by how a case fails, and by what it needs in order to fail."""
 
+import math
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -32,6 +33,7 @@ class Need:
 
     what: str
     remove: Callable[[Recipe], Recipe] = field(compare=False)
+    least: int = field(default=1, compare=False)  # where it is enough of a size, how much
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Fault:
 
     symptom: str
     needs: tuple[Need, ...] | None = None
+    is_unfinished: bool = field(default=False, compare=False)  # its experiments ran out of time
 
     @property
     def is_open(self) -> bool:
@@ -56,8 +59,10 @@ class Fault:
 
     def needs_the_same_as(self, other: "Fault") -> bool:
         """Or less, or more: an experiment may miss a need by chance."""
-        ours, theirs = set(self.needs or ()), set(other.needs or ())
-        return ours <= theirs or theirs <= ours
+        fewer, more = sorted((set(self.needs or ()), set(other.needs or ())), key=len)
+        # A limit on a product of sizes may be passed by one of them, or by several together.
+        low, high = (math.prod(need.least for need in own) for own in (fewer, more))
+        return fewer == more or (fewer < more and (low == 1 or low <= high < 2 * low))
 
 
 def first_sight(problem: Problem) -> Fault:
@@ -85,7 +90,8 @@ def fault_of(trial: Trial, shrunk: Recipe, problem: Problem, known: Sequence[Fau
         return fault
     with deadline.until(time.monotonic() + SECONDS):
         needs.extend(_Experiments(trial, shrunk, known).needs())
-    return replace(fault, needs=tuple(needs))
+        return replace(fault, needs=tuple(needs))
+    return replace(fault, needs=tuple(needs), is_unfinished=True)
 
 
 def fault_in(trial: Trial, like: Recipe, problem: Problem) -> Fault:
@@ -167,8 +173,13 @@ class _Experiments:
         """Where rows that are only far apart pass, their failure is another fault."""
         near = _brought_near(replace(self.recipe, layouts={name: "far"})).layouts
         takes_far = "far" in self.trial.check.subject.layouts_of(name)
-        spares_far = takes_far and not self._fails(layouts=near)
+        dims = {dim: self._at_least_3(dim) for dim in self.recipe.dims}  # or no rows lie far
+        spares_far = takes_far and not self._fails(layouts=near, dims=dims)
         return partial(_without_layout, name, ("far",) if spares_far else ())
+
+    def _at_least_3(self, name: str) -> int:
+        size = self.recipe.dims[name]
+        return next((n for n in (size, *self._next_sizes(name, 3)) if n >= 3), size)
 
     def _choices_needed(self, part: str, choices: Mapping[str, Sequence[Any]]) -> Iterator[Need]:
         chosen = getattr(self.recipe, part)
@@ -188,11 +199,16 @@ class _Experiments:
         return self._next_passing(name, count) is None
 
     def _next_passing(self, name: str, count: int) -> int | None:
+        return next(filter(partial(self._passes_at, name), self._next_sizes(name, count)), None)
+
+    def _passes_at(self, name: str, size: int) -> bool:
+        return not self._fails(dims={**self.recipe.dims, name: size})
+
+    def _next_sizes(self, name: str, count: int) -> list[int]:
         domain, dims, scalars = self.trial.domain, self.recipe.dims, self.recipe.scalars
         sizes = domain.sizes(name, scalars, 2 * dims[name])
         after = sizes[bisect_right(sizes, dims[name]) :][:256]
-        larger = islice((n for n in after if domain.admits({**dims, name: n}, scalars)), count)
-        return next((n for n in larger if not self._fails(dims={**dims, name: n})), None)
+        return list(islice((n for n in after if domain.admits({**dims, name: n}, scalars)), count))
 
     def _sizes_needed(self, name: str) -> Need | None:
         dims, size = self.recipe.dims, self.recipe.dims[name]
@@ -200,7 +216,8 @@ class _Experiments:
         least = next((n for n in sizes if n), 0) if size else 0
         fails_from_least = size == least or self._fails(dims={**dims, name: least})
         passing = self._next_passing(name, NEIGHBOURS)
-        if passing is not None and fails_from_least:
+        beyond = (n for n in self._next_sizes(name, NEIGHBOURS) if passing and n > passing)
+        if passing and fails_from_least and all(self._passes_at(name, n) for n in beyond):
             return Need(f"the least {name}", partial(_at_least, name, passing))
         for whole in (n for n in ROUND_SIZES if n > size):
             if not self._fails(dims={**dims, name: whole}):
@@ -209,9 +226,8 @@ class _Experiments:
             return Need(f"certain {name}", partial(_among, "dims", name, [passing]))
         if fails_from_least:
             return None
-        return Need(
-            f"enough {name}", partial(_below, name, sizes[bisect_right(sizes, size - 1) - 1])
-        )
+        most = sizes[bisect_right(sizes, size - 1) - 1]
+        return Need(f"enough {name}", partial(_below, name, most), size)
 
     def _fails(self, **changes: Any) -> bool:
         return any(self._outcomes(3, **changes))

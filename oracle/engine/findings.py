@@ -110,7 +110,10 @@ class Findings:
         earlier = [known for known in self._found if known.may_account_for(found.problem)]
         avoid = partial(avoiding, [known.fault for known in earlier])
         apart = avoid(recipe)
-        if apart is None or (sort := _sort_of(apart, found.problem)) in self._examined:
+        if apart is None:
+            self.unexamined += any(known.fault.is_unfinished for known in earlier)
+            return
+        if (sort := _sort_of(apart, found.problem)) in self._examined:
             return
         if apart != recipe:
             again = trial.follow_if_possible(apart)
@@ -140,7 +143,8 @@ class Findings:
     def _record(self, finding: _Finding, failure: Failure, number: int) -> None:
         self._found[finding] = replace(failure, case=number)
         if not first_sight(finding.problem).is_open:
-            self._trial.reported.add(finding.problem.symptom)
+            problems = finding.problem, *finding.attempt.also_wrong
+            self._trial.reported.update(problem.symptom for problem in problems)
         self._trial.start_afresh()  # a wrong kernel may have damaged its worker
 
 

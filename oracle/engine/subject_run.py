@@ -80,7 +80,12 @@ class SubjectRun:
             result.unchecked.append(f"whether {count} more failing cases show other faults")
         result.seconds = round(time.monotonic() - self._start, 2)
         result = replace(self._tally, result=result).concluded(self._settings.demands)
-        return with_known_faults(result, trial.check.subject, ready, is_whole)
+        result = with_known_faults(result, trial.check.subject, ready, is_whole)
+        if (gap := self._tally.result.reason) and result.failure:
+            if result.label == "xfail":  # which would say that it has no other fault
+                return replace(result.with_failures([]), verdict="not_run", reason=gap)
+            result.unchecked.append(f"the cases after its first {result.cases}: {gap}")
+        return result
 
     def _choose(self, count: int | None) -> None:
         self._sweep = Sweep(self._trial.domain, self._settings.seed)

@@ -52,8 +52,10 @@ class Limits:
         self._refused: set[tuple[str, str]] = set()  # arrays, each in a layout
         self._longest: dict[str, int] = {}  # sizes to which long cases had to be cut
 
-    def sweep(self, recipes: Sequence[Recipe], hands: Sequence[Sequence[Tuning]] = ()) -> Swept:
-        """With `hands`, each recipe runs under its own tunings, and no others."""
+    def sweep(
+        self, recipes: Sequence[Recipe], own_tunings: Sequence[Sequence[Tuning]] = ()
+    ) -> Swept:
+        """With `own_tunings`, each recipe runs under its own, and no others."""
 
         @lru_cache(maxsize=2)
         def make(index: int) -> Case | Problem | None:
@@ -67,7 +69,8 @@ class Limits:
             elif isinstance(case, Problem):
                 yield recipe, case
             else:
-                meanwhile, only = partial(make, index + 1), hands[index] if hands else ()
+                meanwhile = partial(make, index + 1)
+                only = own_tunings[index] if own_tunings else ()
                 yield recipe, self.attempt(recipe, case, index, meanwhile, only=only)
 
     def make(self, recipe: Recipe) -> Case | Problem:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from oracle.declare.known_faults import KnownFault
 from oracle.declare.subject import Subject
 from oracle.judge.failure import Failure
@@ -15,20 +17,31 @@ def with_known_faults(
 ) -> Result:
     """Each mark excuses one failure. After a whole gate, a mark that excuses none is a failure."""
     on_device = (own for name, own in subject.xfail.items() if device and device.is_on(name))
-    marks = sorted((mark for own in on_device for mark in own), key=lambda mark: -mark.detail)
+    marks = [mark for own in on_device for mark in own]
     if not marks:
         return result
-    failures, unused = result.failures, []
-    for mark in marks:
-        fitting = [n for n, x in enumerate(failures) if not x.known and _fits(mark, x)]
-        unused += [] if fitting else [mark]
-        for index in fitting[:1] if mark.detail else fitting:
-            failures[index] = replace(failures[index], known=mark.reason)
+    failures = result.failures
+    named = _paired([mark for mark in marks if mark.names_one], failures)
+    plain = [mark for mark in marks if not mark.names_one]
+    excuses = {n: named.get(n) or plain[0] for n in range(len(failures)) if n in named or plain}
+    used = [*named.values(), *(plain if len(excuses) > len(named) else ())]
+    unused = [mark for mark in marks if all(mark is not own for own in used)]
+    for index, mark in excuses.items():
+        failures[index] = replace(failures[index], known=mark.reason)
     failures = [x if x.known else replace(x, hints=[*x.hints, _mark_for(x)]) for x in failures]
     if is_whole and result.verdict in ("pass", "fail"):
         failures = [*(_mended(mark, failures) for mark in unused), *failures]
     marked = replace(result, xfail="; ".join(dict.fromkeys(mark.reason for mark in marks)))
     return marked.with_failures(failures)
+
+
+def _paired(marks: Sequence[KnownFault], failures: Sequence[Failure]) -> dict[int, KnownFault]:
+    """As many pairs as there can be, whatever the order of the marks. By each failure's index."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
+
+    fits = np.reshape([[_fits(x, y) for y in failures] for x in marks], (len(marks), len(failures)))
+    pairs = zip(*linear_sum_assignment(fits, maximize=True), strict=True)
+    return {int(index): marks[own] for own, index in pairs if fits[own, index]}
 
 
 def _fits(mark: KnownFault, failure: Failure) -> bool:

@@ -1,7 +1,7 @@
 """How near a reference's intermediate values come to the ends of their types."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from .rules import RULES
 HEADROOM = 2**8  # a right kernel's intermediates may be so much larger than the reference's
 
 _PRODUCTS = {"mul", "square", "integer_pow", "dot_general"}
+_UNCHANGED = {"broadcast_in_dim", "reshape", "neg"}
 # Where an integer may wrap. Worked out again in float64, these show whether it does.
 _GROWING = {"add", "add_any", "sub", "mul", "div", "neg", "abs", "square", "integer_pow"}
 _GROWING |= {"reduce_sum", "reduce_prod", "cumsum", "cumprod", "reduce_window_sum"}
@@ -25,31 +26,16 @@ _GROWING |= {"dot_general", "conv_general_dilated", "scatter-add", "scatter-sub"
 def crowded(graph: Graph, inputs: Inputs) -> Counter[Node]:
     """For each step, how many elements are floats without `HEADROOM`, or integers that wrap.
 
-    Two values that right kernels commonly form count as the reference's own. One is a product with
-    its brackets multiplied out, as when a running variance starts from a mean of 0. The other, in
-    an op with gradients, is the cube of a square root, which is in that root's derivative.
+    A float is as large as a right kernel's other formula may make it: see `_OtherFormulas`.
     """
-    found, uncancelled = Counter[Node](), dict[Node, np.ndarray]()
+    found, formulas = Counter[Node](), _OtherFormulas(has_gradients=bool(graph.cotangents))
     halves = (_finite_magnitude(x) for x in inputs.values() if x.dtype == np.float16)
     largest_half = max(halves, default=0.0)
-
-    def size_of(node: Node, operands: list[Any], value: np.ndarray) -> np.ndarray:
-        size = np.abs(value.astype(np.float64))
-        if node.primitive == "sub":
-            uncancelled[node] = np.maximum(*(np.abs(x.astype(np.float64)) for x in operands))
-        elif node.primitive in _PRODUCTS and any(x in uncancelled for x in node.operands):
-            factors = (
-                uncancelled.get(x, own) for x, own in zip(node.operands, operands, strict=True)
-            )
-            return np.fmax(size, np.abs(_in_float64(node, list(factors))))
-        elif node.primitive in ("sqrt", "rsqrt") and graph.cotangents and node.dtype != np.float16:
-            return np.fmax(size, operands[0].astype(np.float64) ** 1.5)
-        return size
 
     def apply(node: Node, operands: list[Any]) -> np.ndarray:
         value = np.asarray(RULES[node.primitive].point(node, *operands)).astype(node.dtype)
         if is_float(node.dtype):
-            fits = size_of(node, operands, value) <= _limit(node.dtype, largest_half)
+            fits = formulas.size(node, operands, value) <= _limit(node.dtype, largest_half)
             found[node] = int(np.count_nonzero(~fits))
         elif (whole := _unwrapped(node, operands)) is not None:
             ends = np.iinfo(node.dtype)
@@ -58,6 +44,46 @@ def crowded(graph: Graph, inputs: Inputs) -> Counter[Node]:
 
     run_whole(apply, graph, inputs)
     return found
+
+
+@dataclass
+class _OtherFormulas:
+    """The values that right kernels commonly form, where the reference forms a smaller one.
+
+    They multiply brackets out, as when a running variance starts from a mean of 0, and take a
+    product's factors in another order. In a gradient they cube a square root, and bring a mean and
+    its neighbours over one denominator. They do none of this in float16.
+    """
+
+    has_gradients: bool
+    _as_factor: dict[Node, np.ndarray] = field(default_factory=dict)  # where it passes the value
+
+    def size(self, node: Node, operands: list[Any], value: np.ndarray) -> np.ndarray:
+        size = np.abs(value.astype(np.float64))
+        if node.dtype == np.float16:
+            return size
+        pairs = zip(node.operands, operands, strict=True)
+        is_enlarged = any(x in self._as_factor for x in node.operands)
+        if node.primitive in ("sub", "div", *_PRODUCTS, *_UNCHANGED):
+            factors = [self._as_factor.get(x, np.abs(own.astype(np.float64))) for x, own in pairs]
+        match node.primitive:
+            case "sub":
+                self._as_factor[node] = np.maximum(*(np.abs(x.astype(float)) for x in operands))
+            case "mul":
+                self._as_factor[node] = np.fmax(np.fmax(*factors), factors[0] * factors[1])
+                return self._as_factor[node]
+            case "div":
+                self._as_factor[node] = np.fmax(factors[0], size)
+            case name if is_enlarged and name in _UNCHANGED:
+                self._as_factor[node] = np.abs(_in_float64(node, factors))
+            case name if is_enlarged and name in _PRODUCTS:
+                return np.fmax(size, np.abs(_in_float64(node, factors)))
+            case "sqrt" | "rsqrt" if self.has_gradients:
+                return np.fmax(size, operands[0].astype(np.float64) ** 1.5)
+            case "reduce_sum" if node.phase == "backward" and size.size:
+                largest = np.abs(operands[0].astype(np.float64)).max(node.params["axes"], initial=0)
+                return np.fmax(size, largest * (operands[0].size / size.size))
+        return size
 
 
 def largest_input(dtype: np.dtype) -> float:

@@ -1,7 +1,7 @@
 """Finding a reference's softmaxes and logsumexps, and the inputs that are their logits."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -13,20 +13,24 @@ from .evaluate import Inputs, true_values
 from .graph import Graph, Node, needed_for
 from .rules import RULES, gather, moves
 
-_MOVES = {*moves.RULES, *gather.RULES, "select_n", "dynamic_update_slice"}
+_MOVES = {*moves.RULES, *gather.RULES, "select_n", "dynamic_update_slice", "scatter"}
 _CARRIERS = {*_MOVES, "convert_element_type"}
+_ADDITIONS = {"add", "scatter-add"}
+_PAIR = {"axis": 0}  # the params of a stack of two logits, which the reference itself never forms
 
 
 @dataclass(frozen=True)
 class Softmax:
-    """`total` sums exp(`logits`), and is then divided by, or has its logarithm taken.
+    """A sum of exp(`logits`) that is then divided by, or has its logarithm taken.
 
+    It is over the `axes` of the logits, once they have the `shape`.
     `paths` holds each step by which an input reaches the logits, with the operands that it comes
     through: casts, moves, additions and positive constant factors. So its -inf stays -inf.
     """
 
     logits: Node
-    total: Node
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
     paths: dict[Node, list[Node]]
 
     @property
@@ -45,13 +49,15 @@ class Softmax:
         places: dict[Node, list[tuple[str, np.ndarray]]] = {}
 
         def moved(node: Node, source: Node, indices: np.ndarray) -> np.ndarray:
-            if node.primitive not in _MOVES:
+            is_update = node.primitive == "scatter-add" and source is node.operands[2]
+            if node.primitive not in _MOVES and not is_update:
                 return np.broadcast_to(indices, node.shape)
             operands = (
                 indices if x is source else known[x] if x in fixed else np.full(x.shape, -1.0)
                 for x in node.operands
             )
-            return np.nan_to_num(RULES[node.primitive].point(node, *operands), nan=-1)
+            rule = RULES["scatter" if is_update else node.primitive]
+            return np.nan_to_num(rule.point(node, *operands), nan=-1)
 
         for node, sources in self.paths.items():
             places[node] = [(n, moved(node, x, own)) for x in sources for n, own in places[x]]
@@ -62,27 +68,44 @@ class Softmax:
         return self._in_rows(known[self.logits].astype(np.float64)), found
 
     def _in_rows(self, array: np.ndarray) -> np.ndarray:
-        axes = list(self.total.params["axes"])
-        array = array.reshape(self.total.operands[0].shape)
+        axes, array = self.axes, array.reshape(self.shape)
         width = math.prod(array.shape[axis] for axis in axes)
         return np.moveaxis(array, axes, range(-len(axes), 0)).reshape(-1, width)
 
 
 def softmaxes_in(graph: Graph) -> Iterator[Softmax]:
     """Those that some input reaches."""
-    for total in (x for x in graph.nodes if x.primitive == "reduce_sum" and _normalizes(x)):
-        power = _power_in(total.operands[0])
-        if power is None or not math.prod(power.shape):
-            continue
-        logits = _before_shift(power.operands[0])
+    for logits, shape, axes in filter(None, map(_summed_logits, graph.nodes)):
         paths: dict[Node, list[Node]] = {}
         for node in needed_for([logits]):
             sources = [x for x in dict.fromkeys(_sources(node, paths)) if x in paths]
             if (sources or node.primitive == "input") and _has_infinity(node.dtype):
                 paths[node] = sources
-        if logits in paths:
+        # A softplus is a logaddexp with a constant, and its input holds no logits.
+        is_lopsided = logits.params is _PAIR and len(paths.get(logits, ())) < 2
+        if logits in paths and math.prod(shape) and not is_lopsided:
             leading = _leading_to(logits, paths)
-            yield Softmax(logits, total, {x: own for x, own in paths.items() if x in leading})
+            yield Softmax(logits, shape, axes, {x: own for x, own in paths.items() if x in leading})
+
+
+def _summed_logits(node: Node) -> tuple[Node, tuple[int, ...], tuple[int, ...]] | None:
+    """If this step sums exponentials to normalize them: their exponents, shape and summed axes."""
+    pair: Sequence[Node] = ()
+    if node.primitive == "reduce_sum" and _normalizes(node):
+        terms = node.operands[0]
+        if power := _power_in(terms):
+            return _before_shift(power.operands[0]), terms.shape, tuple(node.params["axes"])
+    elif node.primitive == "add":  # as when two parts of an attention are merged
+        powers = [power for x in node.operands if (power := _power_in(x))]
+        if len(powers) == 2 and _normalizes(node):
+            pair = [_before_shift(power.operands[0]) for power in powers]
+    elif node.primitive == "log1p" and (power := _power_in(node.operands[0])):  # a logaddexp
+        difference = power.operands[0].origin(("neg", "abs"))
+        pair = difference.operands if difference.primitive == "sub" else ()
+    if not pair or pair[0].shape != pair[1].shape:
+        return None
+    stacked = Node("stack", tuple(pair), _PAIR, (2, *pair[0].shape), pair[0].dtype)
+    return stacked, stacked.shape, (0,)
 
 
 def _normalizes(total: Node) -> bool:
@@ -97,9 +120,12 @@ def _normalizes(total: Node) -> bool:
 
 
 def _power_in(terms: Node) -> Node | None:
-    """The exponential that the terms are, but for a cast, a reshape or a mask."""
+    """The exponential that the terms are, but for a cast, a reshape, a mask or a factor."""
     if terms.primitive in ("exp", "exp2"):
         return terms
+    if terms.primitive == "mul":
+        power = next((x for x in terms.operands if x.primitive in ("exp", "exp2")), None)
+        return power if power and power in _sources(terms, None) else None
     if terms.primitive not in ("convert_element_type", "reshape", "select_n"):
         return None
     alike = (x for x in terms.operands if math.prod(x.shape) == math.prod(terms.shape))
@@ -126,7 +152,7 @@ def _sources(node: Node, paths: Collection[Node] | None) -> list[Node]:
             return [x]
         case "sub", (x, _):
             return [x]
-    return list(node.operands) if node.primitive in (*_CARRIERS, "add") else []
+    return list(node.operands) if node.primitive in (*_CARRIERS, *_ADDITIONS) else []
 
 
 def _leading_to(logits: Node, paths: dict[Node, list[Node]]) -> set[Node]:

@@ -5,6 +5,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 
 from oracle.declare.inputs import Array
+from oracle.declare.results import is_cotangent
+from oracle.declare.subject import Subject
 from oracle.generate.layouts import SAFE_SPANS, brought_within
 
 from .lab import Hint, Lab
@@ -44,15 +46,21 @@ def vast_array(lab: Lab) -> Iterator[Hint]:
 def _hint(lab: Lab, names: list[str], span: int, here: str = "") -> Hint:
     power, subject = span.bit_length() - 1, lab.trial.check.subject
     keywords = [_size_limit(lab, names[0], power)]
-    if far := {own for own in subject.layouts.values() if "far" in own}:
-        kept = [layout for layout in min(far, key=len) if layout != "far"]
-        keywords.append(f"layouts={kept}")
+    if any("far" in own for own in subject.layouts.values()):
+        keywords.append(f"layouts={_without_far(subject)}")
     return Hint(
         f"only where an offset passes 2^31: look for one held in int32\n"
         f"the largest safe size of {', '.join(names)} is 2^{power} elements from first to last"
         f"{here}\nif it never meets more, declare in subject(...): {', '.join(keywords)}",
         "past_2_31",
     )
+
+
+def _without_far(subject: Subject) -> list[str] | dict[str, list[str]]:
+    used = {n: own for n, own in subject.layouts.items() if subject.grad or not is_cotangent(n)}
+    kept = {n: [x for x in own if x != "far"] or ["contiguous"] for n, own in used.items()}
+    first = next(iter(kept.values()))
+    return first if all(own == first for own in kept.values()) else kept
 
 
 def _size_limit(lab: Lab, name: str, power: int) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from oracle.declare.dims import LARGEST_SIZE
 from oracle.declare.op import Op
 from oracle.declare.subject import Subject
 
@@ -31,7 +32,7 @@ class Domain:
         least = -(-max(dim.least for dim in dims) // step) * step
         unbounded = max(SWEEP_LIMIT, 2 * least, reach) + step
         most = min((dim.max for dim in dims if dim.max is not None), default=unbounded)
-        return range(least, most + 1, step)
+        return range(least, min(most, LARGEST_SIZE) + 1, step)
 
     def edges(self, name: str, scalars: Scalars, reach: int = 0) -> list[int]:
         """A dimension's bounds, and the sizes at and on both sides of each power of two."""

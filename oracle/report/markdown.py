@@ -20,7 +20,8 @@ def write_markdown(path: Path, run: Run) -> None:
 def _lines(run: Run) -> Iterator[str]:
     results = run.results
     yield from [f"### kernel-oracle: {totals(results, [*map(_text, run.bare_ops)])}", ""]
-    yield from [f"Seed {run.seed}." + f" **{UNFINISHED.capitalize()}.**" * (not run.complete), ""]
+    unfinished = "" if run.complete else f" **{UNFINISHED.capitalize()}.**"
+    yield from [f"Seed {run.seed}.{unfinished}", ""]
     if results:
         yield "| verdict | op | subject | device | cases | seconds | |"
         yield "|---|---|---|---|--:|--:|---|"

@@ -1,6 +1,7 @@
 """Faults that one call does not show: they take a later call, a second pass or another stream."""
 
 import re
+import textwrap
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -82,12 +83,19 @@ class AcrossCalls:
             problem = self._run.problem_of(error)
         if problem.is_fatal:
             raise Stop(problem.kind, f"{problem.message}\n  {how}")
-        if problem.kind not in EXCUSES:
+        if problem.kind in EXCUSES:
+            self._run.unchecked.add(f"some results {how} ({problem.kind.replace('_', ' ')})")
+        else:
             self._run.report(replace(problem, kind=kind, message=f"{how}, {problem.message}"))
         return {}
 
     def _look_at_kept_results(self) -> Outputs:
         kept, self._kept = self._kept, {}
+        for _ in range(self._run.job.later_calls):
+            budget.on_progress()
+            self._stage.load(self._run.job.values, POISON)
+            with self._run.watched(POISON):
+                self._stage.call()
         self._require_unchanged(self._other.copies(kept), self._as_returned, "a later call")
         return {}
 
@@ -127,7 +135,7 @@ class AcrossCalls:
             problem = run.problem_of(error)
             if problem.kind != "exception" or problem.is_mistake:
                 raise
-            reason = problem.message.splitlines()[0].partition(" (")[0][:160]
+            reason = textwrap.shorten(problem.message.splitlines()[0].partition(" (")[0], 160)
             run.unchecked.add(
                 f"a second backward pass, which it refuses: {_without_figures(reason)}"
             )

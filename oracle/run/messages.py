@@ -83,6 +83,7 @@ class Job:
     budget: int | None  # the steps that Triton's interpreter may take in one call
     is_patient: bool = False  # the budget stops a launch between programs, and never within one
     across_calls: bool = False  # also look for faults that take several calls. It needs decoys.
+    later_calls: int = 0  # beyond the usual ones, which an earlier result must outlive
 
 
 @dataclass(frozen=True)
@@ -137,8 +138,8 @@ class Problem:
         """What stays the same when one fault shows in another case."""
         if self.kind in WRONG_RESULTS:
             return f"wrong {self.output}"
-        line = self.line if self.kind in ("out_of_bounds", "allocation") else None
-        return f"{self.kind} {self.input or line or self.origin}".strip()
+        place = self.line if self.kind in ("out_of_bounds", "allocation") else self.output
+        return f"{self.kind} {self.input or place or self.origin}".strip()
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,17 @@ _NEVER_MEANT = NameError, AttributeError, SyntaxError, RecursionError
 _MEANT_IF_RAISED = TypeError, LookupError, ArithmeticError, ImportError
 # What these raise is about the call that they were given, and was not chosen by the subject.
 _LIBRARIES = {"torch", "triton", "numpy", "jax", "cupy", "wgpu", "oracle", *sys.stdlib_module_names}
+# How libraries word a layout that they cannot take. A name in code, as in `contiguous()`, is none.
+_ABOUT_LAYOUT = re.compile(
+    r"(?<!\.)\b(contiguous|strided|strides in|aligned|descriptor last dim|in-place modification"
+    r"|incompatible function arguments)\b(?![('\"])"
+)
+# How torch and NumPy word sizes or a device that make no sense, which no layout is the cause of.
+_MALFORMED = re.compile(
+    r"is invalid for input of size|must match the (existing )?size|match the broadcast shape"
+    r"|shapes cannot be multiplied|Sizes of tensors must match|negative dimension|device string"
+    r"|size calculation overflowed|could not (be )?broadcast|cannot reshape array|\) not aligned:"
+)
 _ALLOCATION = re.compile(r"allocat(?:e|ing) (?:more than )?(\d[\d,]*\.?\d*) ?(bytes|[KMGTPE]i?B)")
 
 
@@ -20,17 +31,21 @@ def is_mistake(error: BaseException) -> bool:
     """
     while type(error).__name__ == "CompilationError" and (inner := _cause_of(error)):
         error = inner  # Triton wraps what a kernel's code raises
-    if isinstance(error, _NEVER_MEANT):
+    if _MALFORMED.search(str(error)):
+        return True
+    if _ABOUT_LAYOUT.search(str(error)):
+        return False
+    if isinstance(error, _NEVER_MEANT) or isinstance(_reworded(error), _NEVER_MEANT):
         return True
     if (last := _innermost(error)) is None:
         return False
-    instruction = _instruction_at(last)
+    instruction, module = _instruction_at(last), last.tb_frame.f_globals.get("__name__", "")
     if instruction.startswith(("CALL", "PRECALL", "LOAD_ATTR")):  # a property is a call too
-        is_binding = "incompatible function arguments" in str(error)  # as pybind11 rejects strides
-        return isinstance(error, _MEANT_IF_RAISED) and not is_binding
+        return isinstance(error, _MEANT_IF_RAISED)
+    if module.startswith("triton.language"):  # the kernel does not compile
+        return not last.tb_frame.f_code.co_name.endswith("_assert")
     if instruction.startswith(("RAISE", "RERAISE")):
-        package = last.tb_frame.f_globals.get("__name__", "").partition(".")[0]
-        return isinstance(error, _MEANT_IF_RAISED) and package in _LIBRARIES
+        return isinstance(error, _MEANT_IF_RAISED) and module.partition(".")[0] in _LIBRARIES
     return True  # an operator, an index or an unpacking has failed
 
 
@@ -45,10 +60,18 @@ def bytes_wanted(error: BaseException) -> float:
 
 
 def _innermost(error: BaseException) -> TracebackType | None:
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
+    """The last place in Python code. Cython adds places of its own, which have none."""
+    last, place = None, error.__traceback__
+    while place:
+        last = place if _instruction_at(place) else last
+        place = place.tb_next
     return last
+
+
+def _reworded(error: BaseException) -> BaseException | None:
+    """The exception that this one was raised from, or that it quotes."""
+    earlier = error.__context__
+    return error.__cause__ or (earlier if earlier and str(earlier) in str(error) else None)
 
 
 def _cause_of(error: BaseException) -> BaseException | None:
@@ -57,7 +80,8 @@ def _cause_of(error: BaseException) -> BaseException | None:
 
 def _instruction_at(place: TracebackType) -> str:
     steps = dis.get_instructions(place.tb_frame.f_code)
-    return [step.opname for step in steps if step.offset <= place.tb_lasti][-1]
+    done = [x.opname for x in steps if x.offset <= place.tb_lasti and x.opname != "RESUME"]
+    return done[-1] if done else ""
 
 
 def is_raised(error: BaseException) -> bool:

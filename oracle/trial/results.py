@@ -31,8 +31,8 @@ def judge_results(
         changed = {**result, **judged_part(expected, rerun.result)}
         again = _problems(expected, changed, rerun.kind, f"{rerun.how}, ")
         seen = {problem.output for problem in wrong if problem.kind in ("value", "race")}
-        if all(problem.kind != rerun.kind for problem in wrong):
-            wrong += [problem for problem in again if problem.output not in seen][:1]
+        seen |= {problem.output for problem in wrong if problem.kind == rerun.kind}
+        wrong += [problem for problem in again if problem.output not in seen]
     return judged, result, wrong
 
 

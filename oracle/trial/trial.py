@@ -29,6 +29,8 @@ from .twin import Twin
 # How many cases with a long loop are run again with no limit on it, to show that it ends.
 PATIENCE = 3
 PATIENT_STEPS = 40_000  # for all the programs of such a case: a few rows of the longest loop
+# A subject may hand its results out of a ring of buffers. One small case has calls to go round it.
+RING_CALLS, RING_ELEMENTS = 16, 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +46,11 @@ class Attempt:
 
     @property
     def also_wrong(self) -> list[Problem]:
-        """Where its problem is a wrong output, the other outputs that are wrong."""
-        is_wrong = self.problem and self.problem.kind in WRONG_RESULTS
-        return [other for other in self.others if is_wrong and other.kind in WRONG_RESULTS]
+        """Where its problem lies in an output, the other outputs that go wrong in that way."""
+        if not (self.problem and self.problem.output):
+            return []
+        kinds = WRONG_RESULTS if self.problem.kind in WRONG_RESULTS else {self.problem.kind}
+        return [other for other in self.others if other.output and other.kind in kinds]
 
     def about(self, problem: Problem) -> "Attempt":
         """With this one of its faults as its problem."""
@@ -59,7 +63,9 @@ class Attempt:
 
     def failed_as(self, other: "Attempt") -> bool:
         ours, theirs = self.problem, other.problem
-        return bool(ours and theirs and (ours.kind, ours.origin) == (theirs.kind, theirs.origin))
+        if not (ours and theirs and (ours.kind, ours.origin) == (theirs.kind, theirs.origin)):
+            return False
+        return ours.kind not in ("shape", "dtype") or ours.output == theirs.output
 
 
 @dataclass
@@ -80,6 +86,7 @@ class Trial:
     sought: str | None = None  # the one symptom that counts, while a fault is being examined
     batches: Sequence[Batches] = field(init=False)
     _patience: int = PATIENCE
+    _may_have_ring: bool = True
 
     def __post_init__(self) -> None:
         keep_rolled(self.check.op, self.policy.has_signals)
@@ -181,9 +188,10 @@ class Trial:
             is_patient or self.check.subject.trusted or (self.sought or "").startswith("wrong")
         )
         job = job_for(self.check, case, decoy, budget)
-        self.worker.submit(
-            replace(job, is_patient=is_patient, across_calls=decoy and not is_spared)
-        )
+        job = replace(job, is_patient=is_patient, across_calls=decoy and not is_spared)
+        if job.across_calls and self._goes_round(case):
+            job = replace(job, later_calls=RING_CALLS)
+        self.worker.submit(job)
         try:
             meanwhile()
             # An answer this early may need no envelope, and a selection's waits on the answer.
@@ -195,6 +203,8 @@ class Trial:
         outcome: Outcome = self.worker.outcome(self.timeout)
         self.steps = max(self.steps, outcome.steps)
         self.unchecked.update(outcome.unchecked)
+        if job.later_calls and not outcome.problem:
+            self._may_have_ring = any(x.kind == "overwritten" for x in outcome.findings)
         judged, result, wrong = judge_results(expected, outcome)
         attempt = Attempt(case, judged, None, result, outcome.tuned, steps=outcome.steps)
         faults = [*outcome.findings, *wrong]
@@ -203,6 +213,12 @@ class Trial:
             faults += [problem] if problem else []
             attempt = replace(attempt, cuts=cuts)
         return self._with_problems(attempt, faults, outcome.problem)
+
+    def _goes_round(self, case: Case) -> bool:
+        """JAX's arrays never change."""
+        is_small = 0 < self.domain.elements(case.full_dims, case.scalars) <= RING_ELEMENTS
+        is_open = self._may_have_ring or (self.sought or "").startswith("overwritten")
+        return is_small and is_open and self.check.subject.framework != "jax"
 
     def _with_problems(
         self, attempt: Attempt, faults: Sequence[Problem], stop: Problem | None

@@ -42,7 +42,7 @@ def test_an_autotuned_sum_must_be_cleared_between_timing_runs(gate):
 def test_a_result_must_outlive_the_next_call(gate):
     found = gate(
         """
-        import functools, torch
+        import functools, itertools, torch
 
         @op(inputs={"x": Array("n")})
         def double(x):
@@ -54,6 +54,12 @@ def test_a_result_must_outlive_the_next_call(gate):
         @double.subject(framework="numpy")
         def by_shape(x):
             return np.multiply(x, 2, out=cached(len(x)))
+
+        ring, turns = np.zeros((16, 2**15), np.float32), itertools.count()
+
+        @double.subject(framework="numpy")
+        def from_a_ring(x):
+            return np.multiply(x, 2, out=ring[next(turns) % 16, : len(x)])
 
         @double.subject(framework="torch")
         def from_a_pool(x):
@@ -67,7 +73,7 @@ def test_a_result_must_outlive_the_next_call(gate):
         """,
         cases=8,
     )
-    assert found.wrong == {"by_shape": "overwritten", "from_a_pool": "overwritten"}
+    assert found.wrong == dict.fromkeys(["by_shape", "from_a_ring", "from_a_pool"], "overwritten")
     assert "and then" in found["by_shape"].failure.message
 
 

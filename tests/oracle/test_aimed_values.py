@@ -1,5 +1,7 @@
 """Values far out in their type, -inf in logits, and what a short run covers."""
 
+from itertools import product
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import oracle
 from oracle import Array, Dim, OneOf
+from oracle.generate.case import Recipe
 from oracle.generate.domain import Domain
 from oracle.generate.gate import gate_recipes
 from oracle.generate.repeat import make_case
@@ -48,6 +51,24 @@ def test_values_go_as_far_as_the_reference_has_room_for(dtype, reference, least,
     assert least <= values.max() <= most and values.min() <= -least
 
 
+def test_a_gradient_has_room_for_the_formula_of_torchs_layer_norm():
+    def norm(x, w):
+        x = x - x.mean(1, keepdims=True)
+        return x / jnp.sqrt((x * x).mean(1, keepdims=True) + 1e-5) * w
+
+    inputs = {"x": Array("rows cols"), "w": Array("cols")}
+    op = oracle.op(inputs=inputs, dims={"rows": Dim(max=4)}, grad=["x"])(norm)
+    domain = Domain(op, op.subject(framework="torch", name="any")(lambda x, w: None))
+    for x_values, cols in product(["normal", "millions", "huge"], [33, 4096]):
+        values = {"x": x_values, "w": "huge"}
+        dtypes = dict.fromkeys(inputs, "float32")
+        case = make_case(domain, Recipe({"rows": 2, "cols": cols}, {}, dtypes, values=values))
+        x, w, dy = (a.astype(float) for a in (*case.arrays.values(), case.cotangents["out"]))
+        centred = x - x.mean(1, keepdims=True)
+        assert abs(w).max() > 1e9
+        assert max(abs(dy * w * centred).max(), abs(dy * w * cols).max()) < 2.0**121
+
+
 def test_a_range_holds_huge_values_too():
     found = cases(HUGE, jnp.abs, x=Array("rows cols", range=(-5, 1e9)))
     values = np.concatenate([case["x"].ravel() for case in found])
@@ -68,6 +89,10 @@ def by_hand(x):
         lambda x: jax.nn.logsumexp(x, 0),
         lambda x: jax.nn.softmax(x.astype("float32").T / 0.7 + 1),
         lambda x: jax.nn.softmax(jnp.where(jnp.tri(*x.shape, dtype=bool), x, -jnp.inf)),
+        lambda x: jax.nn.softmax(jnp.asarray(x).at[:, 0].add(1)),
+        lambda x: jax.nn.softmax(jnp.zeros_like(x).at[jnp.arange(len(x))].add(x)),
+        lambda x: jax.nn.softmax(jnp.asarray(x).at[:, 0].set(0)),
+        lambda x: jax.nn.logsumexp(x, -1, b=0.5),
     ],
 )
 def test_logits_get_minus_infinity_and_each_row_keeps_a_finite_one(reference):
@@ -75,6 +100,18 @@ def test_logits_get_minus_infinity_and_each_row_keeps_a_finite_one(reference):
     assert sum(np.isinf(x).any() for x in found) >= 2
     assert not any(np.isnan(reference(x)).any() for x in found)
     assert all(np.isfinite(reference(x)).any() for x in found)
+
+
+def merged(a, b):
+    top = jnp.maximum(a, b)
+    return jnp.exp(a - top) / (jnp.exp(a - top) + jnp.exp(b - top))
+
+
+@pytest.mark.parametrize("reference", [merged, lambda a, b: jnp.logaddexp(a, b)])
+def test_of_two_logits_that_are_merged_one_stays_finite(reference):
+    found = cases(MINUS_INF, reference, a=Array("rows cols"), b=Array("rows cols"))
+    assert all(any(np.isinf(case[name]).any() for case in found) for name in "ab")
+    assert all(np.isfinite(np.maximum(case["a"], case["b"])).all() for case in found)
 
 
 def test_two_inputs_that_are_added_leave_a_row_finite_between_them():
@@ -90,6 +127,7 @@ def test_two_inputs_that_are_added_leave_a_row_finite_between_them():
         (jax.nn.softmax, {"specials": []}),
         (jax.nn.softmax, {"range": (-50, 50)}),
         (lambda x: jax.nn.softmax(-x), {}),
+        (lambda x: jax.nn.softplus(x), {}),
         (lambda x: jax.nn.softmax(x @ x.T), {}),
         (lambda x: jax.nn.softmax(jnp.tanh(x)), {}),
         (lambda x: (jax.nn.softmax(x) * x).sum(1), {}),

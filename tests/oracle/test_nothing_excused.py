@@ -21,7 +21,12 @@ def double(x):
     return 2 * x
 """
 ON_STRIDES = """
-import torch
+import torch, triton, triton.language as tl
+
+@triton.jit
+def unfit(x, REFUSES: tl.constexpr):
+    tl.static_assert(not REFUSES, "needs dense rows")
+    tl.arange(0, 4) + tl.arange(0, 8)
 
 def add(name, statement):
     def subject(x):
@@ -40,12 +45,23 @@ MISTAKES = [
     "len(x, 1)",
     "x.stride + 1",
     "import triton.no_such_module",
+    "x.contiguous(1)",
+    "x.reshape(len(x), x.shape[1] + 1)",
+    "x.new_empty(-1)",
+    "try: x.contigous()\nexcept Exception as e: raise RuntimeError('launch failed') from e",
+    "try: undefined\nexcept Exception as e: raise RuntimeError(f'launch failed: {e}')",
+    "unfit[(1,)](x, False)",
 ]
 REFUSALS = [
     "assert x.is_contiguous(), 'needs dense rows'",
     "raise TypeError('needs dense rows')",
     "raise NotImplementedError",
     "x.view(-1)",
+    "try: {}[x.stride()]\nexcept KeyError as e: raise NotImplementedError from e",
+    "unfit[(1,)](x, True)",
+    "memoryview(np.ones((2, 2)).T).cast('B')",
+    "np.ctypeslib.as_ctypes(np.ones(4)[::2])",
+    "import scipy.signal as s; s._sosfilt._sosfilt(*[np.ones((2, 6))[:, ::2]] * 3)",  # Cython
 ]
 
 

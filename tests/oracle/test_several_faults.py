@@ -92,6 +92,105 @@ def test_two_faults_in_one_output_are_told_apart_by_what_they_need(gate):
     assert found == [({"x": "transposed"}, False), ({}, True)]
 
 
+DOUBLE = """
+@op(inputs=dict(x=Array("rows cols", range=(-8, 8))), dims=dict(rows=Dim(max=8), cols=Dim(max=300)))
+def double(x):
+    return 2 * x
+
+def add(spoil, xfail, layouts=("contiguous",)):
+    @double.subject(framework="numpy", name=spoil.__name__, xfail=xfail, layouts=layouts)
+    def _(x):
+        spoil(y := 2 * x, x)
+        return y
+"""
+
+
+def test_one_fault_takes_one_mark_and_a_second_is_not_taken_for_it(gate):
+    found = gate(
+        DOUBLE
+        + """
+def tail(y, x):
+    y[:, y.shape[1] // 4 * 4 :] = 9
+
+def too_many(y, x):
+    y.reshape(-1)[128:] = 9
+
+def two_limits(y, x):
+    y[:, 128:] = y[4:, 64:] = 9
+
+def row_stride(y, x):
+    y[1:] += x.strides[0] != y.strides[0]
+
+for spoil in tail, too_many, two_limits:
+    add(spoil, KnownFault("sizes", kind="value"))
+add(row_stride, KnownFault("stride", cause="one_layout"), ["contiguous", "padded", "far"])
+""",
+        fail_fast=False,
+    )
+    assert [name for name, result in found.items() if result.label != "xfail"] == ["two_limits"]
+
+
+def test_the_order_of_marks_does_not_matter(gate):
+    result = gate(
+        DOUBLE
+        + """
+def both(y, x):
+    y[:, 128:] = 9
+    y += x.strides[1] == 8
+
+marks = [KnownFault("size", kind="value"), KnownFault("stride", cause="one_layout")]
+add(both, marks, ["contiguous", "stepped"])
+""",
+        fail_fast=False,
+    )["both"]
+    assert sorted(failure.known for failure in result.failures) == ["size", "stride"]
+
+
+def test_a_mark_for_one_output_does_not_excuse_another(gate):
+    found = gate(
+        """
+        @op(inputs={"x": Array("n")}, dims={"n": Dim(max=40)})
+        def pair(x):
+            return {"a": x, "b": -x}
+
+        a, b = np.zeros((2, 40), np.float32)
+        def reused(x):
+            return {"a": np.positive(x, out=a[: len(x)]), "b": np.negative(x, out=b[: len(x)])}
+
+        def shapes(x):
+            return {"a": x[0] if len(x) == 1 else x.copy(), "b": -x[:32]}
+
+        def add(name, function, kind, place):
+            mark = KnownFault("old", kind=kind, place=place)
+            pair.subject(framework="numpy", name=name, xfail=mark)(function)
+
+        add("one", reused, "overwritten", "a")
+        add("both", reused, "overwritten", ["a", "b"])
+        add("shapes", shapes, "shape", "a")
+        """,
+        fail_fast=False,
+    )
+    assert [result.label for result in found.values()] == ["fail", "xfail", "fail"]
+
+
+def test_a_gate_that_cannot_go_on_is_no_xfail(gate, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    result = gate(
+        DOUBLE
+        + """
+import torch
+
+@double.subject(framework="torch", xfail=KnownFault("scratch", kind="input_modified"))
+def stopped(x):
+    if x.shape[1] > 8:
+        torch.cuda.CUDAGraph().capture_begin()
+    return x.mul_(2).clone()
+""",
+        fail_fast=False,
+    )["stopped"]
+    assert result.label == "not_run" and "CUDAGraph" in result.reason
+
+
 def test_an_offset_past_2_to_the_31_comes_last_with_its_safe_size(gate, write):
     source = """
         import torch, triton, triton.language as tl

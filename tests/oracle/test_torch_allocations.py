@@ -14,7 +14,7 @@ POISON = 0x7B
 
 @pytest.fixture
 def watched(device):
-    allocations = Allocations(torch.zeros(1, device=device).device, stands_in=False)
+    allocations = Allocations(torch.zeros(1, device=device).device)
     return lambda: allocations.watched(POISON)
 
 

@@ -91,8 +91,9 @@ class Mode(TorchFunctionMode):
                 result = result.clone()  # a move between devices is a copy
         else:
             on_host = False  # torch names the CPU for a device tensor's sake too
-        for tensor in _tensors([result]) if on_host else ():
-            setattr(tensor, _ON_HOST, True)
+        if on_host:
+            for tensor in _tensors([result]):
+                setattr(tensor, _ON_HOST, True)
         return result
 
 

@@ -34,7 +34,8 @@ def _add(step: Step, a: Interval, b: Interval) -> Interval:
     if not is_float(step.node.dtype):
         return step.wrapped(a + b)
     total = a + b
-    rounds = ~either(a.magnitude == 0, b.magnitude == 0, _is_settled(step, total))
+    is_settled = _is_settled(step, total)
+    rounds = ~either(a.magnitude == 0, b.magnitude == 0, is_settled)
     if not step.other_formulas:
         return step.rounded(total, rounds * step.unit)
     # A kernel may distribute a factor over the sum, as in exp2(x * c - m * c), and so round each
@@ -43,7 +44,8 @@ def _add(step: Step, a: Interval, b: Interval) -> Interval:
     sides = _finite_magnitude(a) * right + _finite_magnitude(b) * left
     if len(step.node.operands) == 2:
         sides = sides + rounds * carried_error(step, a, b)
-    return step.rounded(total, rounds * (step.unit + step.quotient), sides)
+    # A formula that divides, as in (p - total) / total for p / total - 1, does so where p is 0 too.
+    return step.rounded(total, rounds * step.unit + ~is_settled * step.quotient, sides)
 
 
 def _finite_magnitude(x: Interval) -> np.ndarray:

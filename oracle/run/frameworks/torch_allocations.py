@@ -26,8 +26,8 @@ _MEMORY = "kernel_oracle_memory"  # on a storage: the allocation that holds it a
 
 
 class Allocations:
-    def __init__(self, device: torch.device, stands_in: bool) -> None:
-        """Only tensors on `device` are guarded. `stands_in` makes no difference to that."""
+    def __init__(self, device: torch.device) -> None:
+        """Only tensors on `device` are guarded."""
         self._device, self._poison, self._full = device, 0, torch.full
         self._bands: list[Tensor] = []
         # Made once, so that torch.compile sees the same functions at every call.

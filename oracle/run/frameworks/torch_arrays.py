@@ -73,7 +73,7 @@ class Adapter(Framework):
             interpret_triton()
         if stands_in:
             torch_stand_in.install()
-        self._stands_in, self._allocations = stands_in, Allocations(self._device, stands_in)
+        self._stands_in, self._allocations = stands_in, Allocations(self._device)
         if importlib.util.find_spec("triton"):
             autotune.install()
 

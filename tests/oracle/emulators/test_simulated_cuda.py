@@ -102,7 +102,7 @@ add("wrong", lambda x: launch(x, FACTOR))
 """
 
 
-def test_pytest_imports_such_a_file_and_its_own_tests_find_no_gpu(write, python, no_gpu):
+def test_pytest_imports_such_a_file_and_its_own_tests_find_no_gpu(no_gpu, write, python):
     own_test = """
 def test_own():
     assert not (torch.cuda.is_available() or torch.zeros(1).is_cuda)
@@ -120,7 +120,7 @@ def test_own():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", [["check", "--cases", 2], ["fuzz", "--time", "30s"]])
-def test_jobs_import_such_a_file(write, cli, no_gpu, command):
+def test_jobs_import_such_a_file(no_gpu, write, cli, command):
     done = cli(*command, write(DOUBLE + NEEDS_A_GPU), "--jobs", 2)
     assert "FAIL double / wrong" in done.stdout, done.stdout + done.stderr
     assert "1 pass, 1 fail" in done.stdout
