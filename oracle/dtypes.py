@@ -42,6 +42,13 @@ def stands_for(found: str, wanted: np.dtype) -> bool:
     return found == wanted.name or (found, wanted.name) == ("int64", "int32")
 
 
+def passes_32_bits(array: np.ndarray) -> bool:
+    """Whether it holds integers that JAX, which reads int64 as int32, cannot."""
+    if array.dtype.kind not in "iu" or array.itemsize < 8:
+        return False
+    return not np.array_equal(array.astype(f"{array.dtype.kind}4"), array)
+
+
 def is_wider(found: str, wanted: np.dtype) -> bool:
     """Whether both are floats or both integers, and the one found has more bits."""
     alike = any(found in kind and wanted.name in kind for kind in (FLOATS, INTEGERS))

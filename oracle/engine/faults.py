@@ -19,12 +19,12 @@ from oracle.shrink import shrink
 from oracle.trial import Attempt, Trial
 
 SECONDS = 30.0  # for the experiments on one fault
-SEEDS = 4  # that tell whether it fails on ordinary values
+SEEDS = 8  # that tell whether it fails on ordinary values
 NEIGHBOURS = 4  # larger sizes that must fail too, for a fault to begin at a size
 ROUND_SIZES = 32, 256, 2048  # at which a fault in a last, partial tile may not show
 
 _SPECIALS = frozenset({*SPECIALS, *MOSTLY})
-_FAR = "an offset past 2^31"
+_FAR, _VALUES = "an offset past 2^31", "certain values"
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Fault:
 
     symptom: str
     needs: tuple[Need, ...] | None = None
+    is_fickle: bool = field(default=False, compare=False)  # some ordinary values do not show it
     is_unfinished: bool = field(default=False, compare=False)  # its experiments ran out of time
 
     @property
@@ -53,12 +54,18 @@ class Fault:
     def needs_a_layout(self) -> bool:
         return any(need.what.startswith(("a layout", _FAR)) for need in self.needs or ())
 
+    def needs_only(self, what: str) -> bool:
+        return [need.what for need in self.needs or ()] == [what]
+
     def is_like(self, other: "Fault") -> bool:
         is_comparable = self.symptom == other.symptom or self.needs_a_layout & other.needs_a_layout
         return is_comparable and self.needs_the_same_as(other)
 
     def needs_the_same_as(self, other: "Fault") -> bool:
         """Or less, or more: an experiment may miss a need by chance."""
+        pair = self, other
+        if all(x.is_fickle for x in pair) and any(x.needs_only(_VALUES) for x in pair):
+            return True
         fewer, more = sorted((set(self.needs or ()), set(other.needs or ())), key=len)
         # A limit on a product of sizes may be passed by one of them, or by several together.
         low, high = (math.prod(need.least for need in own) for own in (fewer, more))
@@ -89,8 +96,9 @@ def fault_of(trial: Trial, shrunk: Recipe, problem: Problem, known: Sequence[Fau
     if not fault.is_open:
         return fault
     with deadline.until(time.monotonic() + SECONDS):
-        needs.extend(_Experiments(trial, shrunk, known).needs())
-        return replace(fault, needs=tuple(needs))
+        experiments = _Experiments(trial, shrunk, known)
+        needs.extend(experiments.needs())
+        return replace(fault, needs=tuple(needs), is_fickle=experiments.is_fickle)
     return replace(fault, needs=tuple(needs), is_unfinished=True)
 
 
@@ -102,7 +110,7 @@ def fault_in(trial: Trial, like: Recipe, problem: Problem) -> Fault:
     attempt = trial.follow_if_possible(like)
     if attempt and attempt.failed:
         return fault_of(trial, shrink(trial, like, attempt)[0], problem)
-    return replace(fault, needs=(Need("certain values", partial(_without_values, None)),))
+    return replace(fault, needs=(Need(_VALUES, partial(_without_values, None)),))
 
 
 def identify(
@@ -132,6 +140,7 @@ class _Experiments:
     trial: Trial
     recipe: Recipe
     known: Sequence[Fault] = ()
+    is_fickle: bool = False  # as `needs` has found it
 
     def traits(self) -> list[Callable[["_Experiments"], bool]]:
         """Those that this case has: it needs its layouts, its values, or only enough of a size."""
@@ -156,10 +165,11 @@ class _Experiments:
             ((sum(self._outcomes(SEEDS, values={}, dtypes=own)), own) for own in rivals),
             key=lambda pair: pair[0],
         )
+        self.is_fickle = ordinary < SEEDS
         if 2 * ordinary <= SEEDS:
             # Such a case shrinks to wherever luck takes it, so its other parts tell nothing.
             is_special = not ordinary and bool(_SPECIALS & set(recipe.values.values()))
-            what = "special values" if is_special else "certain values"
+            what = "special values" if is_special else _VALUES
             yield Need(what, partial(_without_values, is_special))
             return
         self.recipe = replace(recipe, values={}, dtypes=dtypes)
@@ -167,7 +177,16 @@ class _Experiments:
         yield from self._choices_needed("dtypes", check.subject.dtypes)
         if recipe.tuning != Tuning() and not self._fails(tuning=Tuning()):
             yield Need("a tuning", partial(replace, tuning=Tuning()))
-        yield from filter(None, map(self._sizes_needed, recipe.dims))
+        sizes = {name: self._sizes_needed(name) for name in recipe.dims}
+        yield from filter(None, sizes.values())
+        # More rows are more chances, which may have hidden that it is a matter of chance.
+        dims = {n: recipe.dims[n] if need else self._least(n) for n, need in sizes.items()}
+        self.is_fickle |= dims != recipe.dims and not all(self._outcomes(SEEDS, dims=dims))
+
+    def _least(self, name: str) -> int:
+        size = self.recipe.dims[name]
+        sizes = self.trial.domain.sizes(name, self.recipe.scalars, size)
+        return next((n for n in sizes if n), 0) if size else 0
 
     def _layout_removal(self, name: str) -> Callable[[Recipe], Recipe]:
         """Where rows that are only far apart pass, their failure is another fault."""
@@ -213,7 +232,7 @@ class _Experiments:
     def _sizes_needed(self, name: str) -> Need | None:
         dims, size = self.recipe.dims, self.recipe.dims[name]
         sizes = self.trial.domain.sizes(name, self.recipe.scalars, size)
-        least = next((n for n in sizes if n), 0) if size else 0
+        least = self._least(name)
         fails_from_least = size == least or self._fails(dims={**dims, name: least})
         passing = self._next_passing(name, NEIGHBOURS)
         beyond = (n for n in self._next_sizes(name, NEIGHBOURS) if passing and n > passing)

@@ -12,6 +12,7 @@ from .evaluate import Inputs, run_whole
 from .graph import Graph, Node
 from .precision import FLOAT32
 from .rules import RULES
+from .rules.functions import LARGEST_LOGIT
 
 HEADROOM = 2**8  # a right kernel's intermediates may be so much larger than the reference's
 
@@ -36,10 +37,12 @@ def crowded(graph: Graph, inputs: Inputs) -> Counter[Node]:
         value = np.asarray(RULES[node.primitive].point(node, *operands)).astype(node.dtype)
         if is_float(node.dtype):
             fits = formulas.size(node, operands, value) <= _limit(node.dtype, largest_half)
+            if _is_in_softplus(node):
+                fits = fits & (np.abs(operands[0].astype(np.float64)) <= LARGEST_LOGIT)
             found[node] = int(np.count_nonzero(~fits))
         elif (whole := _unwrapped(node, operands)) is not None:
             ends = np.iinfo(node.dtype)
-            found[node] = int(np.count_nonzero(~((ends.min <= whole) & (whole <= ends.max))))
+            found[node] = int(np.count_nonzero(~((ends.min <= whole) & (whole < ends.max + 1.0))))
         return value
 
     run_whole(apply, graph, inputs)
@@ -90,6 +93,14 @@ def largest_input(dtype: np.dtype) -> float:
     """Kernels work on types of a narrow range in float32, so those need no headroom themselves."""
     largest = float_format(dtype).largest
     return largest / HEADROOM if largest > FLOAT32.largest / 2 else largest
+
+
+def _is_in_softplus(node: Node) -> bool:
+    """A kernel may take softplus(-t) as softplus(t) - t. The envelope allows that only so far."""
+    if node.primitive != "exp" or all(user.primitive != "log1p" for user in node.users):
+        return False
+    source = node.operands[0].origin(("neg", "abs"))
+    return source.primitive != "sub" or any(x.primitive == "constant" for x in source.operands)
 
 
 def _limit(dtype: np.dtype, largest_half: float) -> float:

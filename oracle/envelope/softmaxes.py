@@ -83,7 +83,7 @@ def softmaxes_in(graph: Graph) -> Iterator[Softmax]:
                 paths[node] = sources
         # A softplus is a logaddexp with a constant, and its input holds no logits.
         is_lopsided = logits.params is _PAIR and len(paths.get(logits, ())) < 2
-        if logits in paths and math.prod(shape) and not is_lopsided:
+        if logits in paths and 0 not in shape and not is_lopsided:
             leading = _leading_to(logits, paths)
             yield Softmax(logits, shape, axes, {x: own for x, own in paths.items() if x in leading})
 

@@ -24,6 +24,7 @@ def trace(
     grad: Sequence[str] = (),
     may_loop: bool = True,
     unroll: bool = True,
+    x64: bool = False,
 ) -> Graph:
     """Trace a function of named arrays. With `may_loop` off, that takes a third of the time.
 
@@ -53,7 +54,7 @@ def trace(
         names[:] = outputs
         return list(outputs.values())
 
-    wide = jax.enable_x64.value or any(dtype == np.float64 for _, dtype in inputs.values())
+    wide = x64 or jax.enable_x64.value or any(dtype == np.float64 for _, dtype in inputs.values())
     try:
         # Without jit, jax.numpy's functions cost much less, but each turn of a scan is traced.
         with jax.disable_jit(not may_loop), jax.enable_x64(wide), jax.default_device("cpu"):

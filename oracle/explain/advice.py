@@ -17,7 +17,7 @@ _BY_KIND = {
     ),
     "second_backward": (
         "the first backward pass is right: look for a saved tensor that it overwrites, and for "
-        "sums that it does not clear. A second pass may also be refused, with an exception."
+        "sums that it does not clear. To refuse a second pass, use `raise` or `assert`."
     ),
     "overwritten": (
         "look for a buffer that is kept from call to call, and is returned or saved; if callers "

@@ -72,4 +72,5 @@ def truncated_output(witnesses: Sequence[Attempt], name: str | None) -> Iterator
             return
     what = "the result" if name == "out" else name
     text = f"rounds toward zero: each wrong element of {what} is one {outputs[0].values.dtype} step"
-    yield Hint(f"{text} too small in size: look for a cast that drops bits", "rounds_toward_zero")
+    advice = "look for a cast that drops bits, or a factor a little under 1"
+    yield Hint(f"{text} too small in size: {advice}", "rounds_toward_zero")

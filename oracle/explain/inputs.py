@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from oracle.generate.case import Tuning
+from oracle.generate.values import HUGE
 
 from .lab import Hint, Lab
 
@@ -29,6 +30,10 @@ def some_values(lab: Lab) -> Iterator[Hint]:
         if not (roomy and roomy.failed):
             families = ", ".join(f"{name}: {own}" for name, own in lab.recipe.values.items())
             text = f"passes on unit normal values, and fails on these ({families})"
+            if huge := [name for name, own in lab.recipe.values.items() if own in HUGE]:
+                text += (
+                    f"\nif it never meets values so far out, give {huge[0]} a range in Array(...)"
+                )
             yield Hint(text, "some_values")
 
 

@@ -23,6 +23,7 @@ from .lab import Hint
 from .rounding import Error
 
 MOST_ROUNDINGS = 8  # that an error may amount to, and still be put down to rounding
+MOST_LEANING = 0.25
 
 
 class _Coarsening(NamedTuple):
@@ -41,7 +42,9 @@ class _Coarsening(NamedTuple):
         """Truncation always errs toward zero, so more of its error stays than of rounding's."""
         terms = max(node.summed for node in graph.nodes) if self.is_for_sums else 1
         is_small = error.size <= MOST_ROUNDINGS * self.unit * math.sqrt(terms)
-        return is_small and error.steadiness <= (1 if self.half else 4)
+        if self.half:
+            return is_small and error.steadiness <= 1 and error.leaning <= MOST_LEANING
+        return is_small and error.steadiness <= 4
 
 
 def _in_half(key: str, meaning: str, half: str) -> _Coarsening:

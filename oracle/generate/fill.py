@@ -50,7 +50,7 @@ def fill(op: Op, subject: Subject, recipe: Recipe, largest: int = LARGEST_ARRAY)
     cotangents = dict(case.cotangents)
     if _AIMED.intersection(recipe.values.values()):
         refill = partial(fill_inputs, op, recipe)
-        case = refill(aimed(op, recipe, graph, case, refill))
+        case = refill(aimed(op, subject, recipe, case, refill))
     for name, array in cotangents.items():
         if recipe.layouts.get(cotangent_key(name)) == "broadcast" and array.size:
             cotangents[name] = np.full_like(array, array.flat[0])

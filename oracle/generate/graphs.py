@@ -1,13 +1,18 @@
 """An op's reference, traced at a case's shapes."""
 
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any
+
+import numpy as np
 
 from oracle.declare.op import Op
 from oracle.declare.validate import about
+from oracle.dtypes import passes_32_bits
 from oracle.envelope.graph import ArrayType, Graph
 from oracle.envelope.scalars import allow_rounded_scalars
 from oracle.envelope.tracing import trace
+from oracle.errors import DeclarationError
 
 from .case import Case
 
@@ -27,7 +32,17 @@ def graph_of(op: Op, grad: tuple[str, ...], case: Case, **dims: int) -> Graph:
     types = tuple((n, (shapes.get(n, a.shape), a.dtype)) for n, a in case.arrays.items())
     # With their spellings, since 1, 1.0 and True are equal but do not trace alike.
     scalars = tuple((n, repr(v), v) for n, v in case.scalars.items())
-    return _trace(op, grad, types, scalars, unroll=not _rolled.get(op))
+    traced = partial(_trace, op, grad, types, scalars, unroll=not _rolled.get(op))
+    if any(map(passes_32_bits, case.arrays.values())):
+        # In 64 bits, unless the reference's floats would then be finer than it means them to be.
+        with suppress(DeclarationError):
+            if not _has_float64(wide := traced(x64=True)):
+                return wide
+    return traced(x64=False)
+
+
+def _has_float64(graph: Graph) -> bool:
+    return any(node.dtype == np.float64 and node.primitive != "constant" for node in graph.nodes)
 
 
 @lru_cache(maxsize=128)  # enough for the next subject to find most of a sweep
@@ -37,6 +52,7 @@ def _trace(
     types: tuple[tuple[str, ArrayType], ...],
     spelt_scalars: tuple[tuple[str, str, Any], ...],
     unroll: bool,
+    x64: bool,
 ) -> Graph:
     scalars = {name: value for name, _, value in spelt_scalars}
 
@@ -49,6 +65,7 @@ def _trace(
             grad,
             _loops.get(op, True),
             unroll,
+            x64,
         )
 
     with about(op.name):

@@ -276,8 +276,9 @@ def _huge_integers(
     elif family == "huge_positive":
         low = high // 2
     values = rng.integers(low, high, shape, dtype, endpoint=True)
-    ends = rng.choice(np.array([low, high], dtype), shape)
-    return np.where(rng.random(shape) < 0.2, ends, values)
+    # Neighbours at the ends are equal as floats.
+    ends = [n for step in (0, 0, 1, 2) for n in (low + step, high - step) if low <= n <= high]
+    return np.where(rng.random(shape) < 0.5, rng.choice(np.array(ends, dtype), shape), values)
 
 
 def make_offsets(rng: np.random.Generator, groups: int, total: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from oracle.declare.op import Op
 from oracle.declare.results import cotangent_key, is_cotangent, match_gradients, match_result
 from oracle.declare.subject import Subject
-from oracle.dtypes import DTYPES, as_bits, is_wider
+from oracle.dtypes import DTYPES, as_bits, is_wider, passes_32_bits
 
 from .frameworks import Framework
 from .memory import Buffer
@@ -160,7 +160,11 @@ class Stage:
             raise Stop(
                 "shape", f"{name} has shape {list(bits.shape)}, not {list(spec.shape)}", name
             )
-        if trusted and is_wider(dtype, spec.dtype):  # NumPy drifts into float64 unasked
+        # NumPy drifts into float64 unasked. A reference's int32 does into int64, on such inputs.
+        is_widened = (dtype, spec.dtype.name) in (("int32", "int64"), ("uint32", "uint64")) and any(
+            map(passes_32_bits, self._job.values.values())
+        )
+        if is_widened or (trusted and is_wider(dtype, spec.dtype)):
             rounded = framework.download(bits).view(DTYPES[dtype]).astype(spec.dtype)
             bits = framework.upload(as_bits(rounded))
         elif not framework.stands_for(dtype, spec.dtype):

@@ -42,6 +42,10 @@ def cases(families, reference, **inputs):
         ("float16", lambda x: x * x, 14, 16),
         ("int32", lambda x: x // 2, 2**31 - 1, 2**31),
         ("int32", lambda x: x * x, 2**14, 46_340),
+        ("int32", lambda x: x * 0x45D9F3B ^ x >> 16, 2**31 - 1, 2**31),
+        ("int64", lambda x: x % 1000, 2**62, 2**63),
+        ("int64", lambda x: x / 3, 2**31 - 1, 2**31),
+        ("float32", lambda x: jax.nn.softplus(x), 4096, 8192),
         ("int16", lambda x: x + x, 2**13, 2**14),
     ],
 )
@@ -67,6 +71,23 @@ def test_a_gradient_has_room_for_the_formula_of_torchs_layer_norm():
         centred = x - x.mean(1, keepdims=True)
         assert abs(w).max() > 1e9
         assert max(abs(dy * w * centred).max(), abs(dy * w * cols).max()) < 2.0**121
+
+
+def test_integers_that_pass_through_a_narrower_type_fail(gate, unshrunk):
+    found = gate("""
+        @op(inputs={"x": Array("n", ["int64"])}, dims={"n": Dim(max=70)})
+        def digits(x):
+            return {"low": x % 1000, "top": x.argmax()}
+
+        def add(name, low, top):
+            digits.subject(framework="numpy", name=name)(lambda x: {"low": low(x), "top": top(x)})
+
+        add("right", lambda x: x % 1000, np.argmax)
+        add("narrow results", lambda x: np.int32(x % 1000), lambda x: np.int32(x.argmax()))
+        add("narrow input", lambda x: x.astype("int32") % 1000, np.argmax)
+        add("as floats", lambda x: x % 1000, lambda x: x.astype("float32").argmax())
+    """)
+    assert found.wrong == {"narrow input": "value", "as floats": "value"}
 
 
 def test_a_range_holds_huge_values_too():

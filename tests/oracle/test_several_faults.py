@@ -118,10 +118,13 @@ def too_many(y, x):
 def two_limits(y, x):
     y[:, 128:] = y[4:, 64:] = 9
 
+def padded_with_zero(y, x):
+    y[x.max(1) < 0] = 0
+
 def row_stride(y, x):
     y[1:] += x.strides[0] != y.strides[0]
 
-for spoil in tail, too_many, two_limits:
+for spoil in tail, too_many, two_limits, padded_with_zero:
     add(spoil, KnownFault("sizes", kind="value"))
 add(row_stride, KnownFault("stride", cause="one_layout"), ["contiguous", "padded", "far"])
 """,

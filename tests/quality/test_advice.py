@@ -62,6 +62,27 @@ def test_a_fault_in_attentions_logic_gets_no_entry(window, dtypes, gate):
     assert entries(failure for result in found.values() for failure in result.failures) == []
 
 
+def test_a_constant_that_is_off_by_less_than_one_rounding_gets_no_entry(gate):
+    found = gate("""
+        @op(inputs={"x": Array("rows cols", ["bfloat16"])}, dims={"rows": Dim(max=4)})
+        def softmax(x):
+            return jax.nn.softmax(x.astype("float32")).astype(x.dtype)
+
+        def add(name, powers):
+            @softmax.subject(framework="numpy", name=name, layouts=["contiguous"])
+            def _(x):
+                h = powers(x.astype("float32") - x.astype("float32").max(1, keepdims=True))
+                return (h / h.sum(1, keepdims=True)).astype(x.dtype)
+
+        add("short constant", lambda x: np.exp2(np.float32(1.44) * x))
+        add("rounded", lambda x: np.exp(x).astype(jnp.bfloat16).astype("float32"))
+    """)
+    assert {name: len(entries(own.failures)) for name, own in found.items()} == {
+        "short constant": 0,
+        "rounded": 1,
+    }
+
+
 @pytest.mark.slow
 def test_no_planted_logic_fault_gets_an_entry(tmp_path):
     logic = [x for x in every_fault() if x[0] not in ("lower_precision", "past_2_31")]

@@ -10,6 +10,8 @@ import jax
 import numpy as np
 from jax._src import hardware_utils
 
+from oracle.dtypes import passes_32_bits
+
 from ..messages import Problem, Stop
 from .base import Arrays, Forward, Framework, Pullback
 
@@ -66,7 +68,9 @@ class Adapter(Framework):
     def _on_device(self, inputs: Arrays) -> Iterator[None]:
         if self._simulator:
             self._simulator.call.elements = sum(x.size for x in inputs.values())
-        wide = jax.enable_x64.value or any(x.dtype == np.float64 for x in inputs.values())
+        wide = jax.enable_x64.value or any(
+            x.dtype == np.float64 or passes_32_bits(x) for x in inputs.values()
+        )
         with jax.enable_x64(wide), jax.default_device(self._device):
             yield
 

@@ -54,7 +54,7 @@ class Allocations:
         except RuntimeError as error:
             if "storage that is not resizable" not in str(error):
                 raise
-            why = "a storage between guard bands cannot grow, except by `Tensor.resize_`"
+            why = "a storage between guard bands cannot grow through `out=`; give it its size first"
             raise Stop("unsupported", f"{why}: {describe(error)}") from None
         finally:
             _put(self._originals)
