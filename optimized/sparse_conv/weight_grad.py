@@ -77,8 +77,8 @@ def weight_grad(features: Tensor, grad_out: Tensor, plan: Plan, precision: str) 
 
 @cache
 def _processors(device: int) -> int:
-    """Triton's interpreter deals its work as an H100 does."""
-    if triton.knobs.runtime.interpret:
+    """With no GPU, work is dealt as an H100 deals it."""
+    if device < 0 or triton.knobs.runtime.interpret:
         return 132
     return torch.cuda.get_device_properties(device).multi_processor_count
 

@@ -32,7 +32,7 @@ def some_values(lab: Lab) -> Iterator[Hint]:
             text = f"passes on unit normal values, and fails on these ({families})"
             if huge := [name for name, own in lab.recipe.values.items() if own in HUGE]:
                 text += (
-                    f"\nif it never meets values so far out, give {huge[0]} a range in Array(...)"
+                    f"\nif it never meets such values, give {huge[0]} a range in Array(...)"
                 )
             yield Hint(text, "some_values")
 

@@ -275,7 +275,8 @@ def test_a_binding_is_guarded_however_its_number_is_spelt(number, slots):
 @pytest.mark.wgpu
 def test_a_binding_with_no_band_is_reported_as_not_checked(run):
     body = "let p = &y; if i < arrayLength(p) { y[i] = 2 * x[i]; }"
-    assert "guard band" in run(f"add('by pointer', {body!r})").unchecked
+    (unchecked,) = run(f"add('by pointer', {body!r})").unchecked
+    assert "guard band" in unchecked
 
 
 @pytest.mark.wgpu

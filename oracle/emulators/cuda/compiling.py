@@ -32,7 +32,9 @@ def prepare_compiler() -> None:
     if find_spec("triton"):
         from triton.runtime import KernelInterface
 
-        KernelInterface.__getitem__ = _between_graphs(KernelInterface.__getitem__)
+        for kind in KernelInterface, *KernelInterface.__subclasses__():
+            if "__getitem__" in vars(kind):
+                kind.__getitem__ = _between_graphs(kind.__getitem__)
 
 
 def _answering(original: Callable[[Any, Any], Any], answer: object) -> Callable[[Any, Any], Any]:
