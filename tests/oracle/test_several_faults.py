@@ -191,7 +191,7 @@ def stopped(x):
 """,
         fail_fast=False,
     )["stopped"]
-    assert result.label == "not_run" and "CUDAGraph" in result.reason
+    assert result.label == "not_run" and "needs a CUDA device" in result.reason
 
 
 def test_an_offset_past_2_to_the_31_comes_last_with_its_safe_size(gate, write):
