@@ -12,11 +12,11 @@ import time
 import jax
 
 from oracle import suite
+from oracle.cases.fill import fill_inputs, with_cotangents
 from oracle.declare.tolerances import Tolerance
-from oracle.generate.case import Recipe
-from oracle.generate.fill import fill_inputs, with_cotangents
-from oracle.generate.graphs import graph_of
-from oracle.judge.expected import Expected
+from oracle.envelope.expected import Expected
+from oracle.envelope.reference import graph_of
+from oracle.model.case import Recipe
 
 from .right_kernels import elementwise, norms, softmaxes
 

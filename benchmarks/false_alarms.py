@@ -19,22 +19,23 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from pathlib import Path
 
+from oracle.cases import Domain
+from oracle.cases.fill import with_layouts
+from oracle.cases.repeat import make_case
+from oracle.cases.space import Space
+from oracle.cases.sweep import RANDOM_ELEMENTS, gate_recipes
 from oracle.declare.targets import Check
-from oracle.declare.tolerance_file import policy_for
-from oracle.engine.sweep import MOST_ELEMENTS, MOST_STEPS
+from oracle.declare.tolerances import policy_for
+from oracle.envelope.evidence import Evidence
+from oracle.envelope.expected import Expected
 from oracle.errors import OracleError, TooLarge
-from oracle.generate.case import Case, Recipe
-from oracle.generate.casefile import encode_case
-from oracle.generate.domain import Domain
-from oracle.generate.fill import with_layouts
-from oracle.generate.gate import RANDOM_ELEMENTS, gate_recipes
-from oracle.generate.repeat import make_case
-from oracle.generate.space import Space
-from oracle.judge.evidence import Evidence
-from oracle.judge.expected import Expected
-from oracle.run.client import Worker
-from oracle.run.messages import Open, Problem
-from oracle.trial import Trial
+from oracle.gate.runner import Runner
+from oracle.gate.sweeper import MOST_ELEMENTS, MOST_STEPS
+from oracle.model.case import Case, Recipe
+from oracle.model.problem import Problem
+from oracle.storage.case_files import encode_case
+from oracle.worker.client import Worker
+from oracle.worker.messages import LoadRequest
 
 from .loading import KERNELS, checks_by_op
 
@@ -55,7 +56,7 @@ class Plan:
 
 @dataclass
 class Tally:
-    trial: Trial
+    runner: Runner
     device: str
     evidence: Evidence = field(default_factory=Evidence)
     cases: int = 0
@@ -64,8 +65,8 @@ class Tally:
 
     def record(self) -> dict:
         return {
-            "subject": self.trial.check.subject.name,
-            "device": self.device + " (Triton interpreter)" * bool(self.trial.steps),
+            "subject": self.runner.check.subject.name,
+            "device": self.device + " (Triton interpreter)" * bool(self.runner.steps),
             "cases": self.cases,
             "left_out": self.left_out,
             "unproven": self.evidence.unproven,
@@ -82,16 +83,16 @@ def run(checks: list[Check], seed: int, plan: Plan, workers: dict) -> list[dict]
         cases = list(_cases(space, recipe, plan))
         envelopes: dict[tuple, Expected] = {}
         for tally in tallies:
-            tally.trial.worker.open(_request(tally.trial.check))
+            tally.runner.worker.open(_request(tally.runner.check))
             for index, case in enumerate(cases):
-                if index > 1 and tally.trial.steps:  # the interpreter is too slow for more
+                if index > 1 and tally.runner.steps:  # the interpreter is too slow for more
                     break
                 _judge(tally, case, envelopes, plan.out / f"{seed}")
     return [tally.record() for tally in tallies]
 
 
-def _request(check: Check) -> Open:
-    return Open(check.source, check.op.name, check.subject.name)
+def _request(check: Check) -> LoadRequest:
+    return LoadRequest(check.source, check.op.name, check.subject.name)
 
 
 def _open(check: Check, plan: Plan, workers: dict) -> Tally | None:
@@ -105,7 +106,7 @@ def _open(check: Check, plan: Plan, workers: dict) -> Tally | None:
         raise OracleError(f"{check.op.name} / {subject.name}: {ready.message}")
     if isinstance(ready, Problem) or ready.accelerated != plan.gpu:
         return None
-    return Tally(Trial(check, policy_for(check.op, None), worker, 120, MOST_STEPS), ready.device)
+    return Tally(Runner(check, policy_for(check.op, None), worker, 120, MOST_STEPS), ready.device)
 
 
 def _cases(space: Space, recipe: Recipe, plan: Plan) -> Iterator[Case]:
@@ -127,14 +128,14 @@ def _cases(space: Space, recipe: Recipe, plan: Plan) -> Iterator[Case]:
 
 
 def _judge(tally: Tally, case: Case, envelopes: dict[tuple, Expected], out: Path) -> None:
-    trial, check, shared = tally.trial, tally.trial.check, id(case)
-    if not trial.domain.holds(case):
-        case = with_layouts(check.subject, trial.graph(case), case, {})
-    if not trial.domain.holds(case):
+    runner, check, shared = tally.runner, tally.runner.check, id(case)
+    if not runner.domain.holds(case):
+        case = with_layouts(check.subject, runner.graph(case), case, {})
+    if not runner.domain.holds(case):
         return
-    expected = trial.expect(case)
+    expected = runner.expect(case)
     expected = envelopes.setdefault((shared, *expected.tolerances.values()), expected)
-    attempt = trial.attempt(case, decoy=tally.cases % 8 == 0, expected=expected)
+    attempt = runner.attempt(case, warm_up=tally.cases % 8 == 0, expected=expected)
     if attempt.problem is None:
         tally.cases += 1
         tally.evidence.add(attempt.expected, attempt.result)

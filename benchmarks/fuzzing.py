@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import oracle
+from oracle.commands.fuzz import Campaign
 from oracle.declare.targets import Check
-from oracle.engine import Settings
-from oracle.fuzz.campaign import Campaign
-from oracle.jobs.local import local_jobs
-from oracle.jobs.setup import Setup
+from oracle.gate.settings import Settings
+from oracle.parallel import Setup
+from oracle.parallel.local import local_jobs
 
 CAN_PIN = hasattr(os, "sched_getaffinity")
 

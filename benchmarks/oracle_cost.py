@@ -16,15 +16,15 @@ import torch
 
 import oracle
 from oracle import suite
+from oracle.cases.repeat import make_case
+from oracle.cases.sweep import gate_recipes
 from oracle.declare.targets import Check
-from oracle.declare.tolerance_file import policy_for
-from oracle.generate.gate import gate_recipes
-from oracle.generate.repeat import make_case
-from oracle.judge.compare import first_miss
-from oracle.run.client import Worker
-from oracle.run.messages import Open
-from oracle.trial import Trial
-from oracle.trial.job import job_for
+from oracle.declare.tolerances import policy_for
+from oracle.envelope.compare import first_miss
+from oracle.gate.requests import request_for
+from oracle.gate.runner import Runner
+from oracle.worker.client import Worker
+from oracle.worker.messages import LoadRequest
 
 CASES = 60
 
@@ -63,22 +63,22 @@ for name, out in OUTPUTS.items():
 
 def milliseconds(op: oracle.Op, worker: Worker) -> float:
     check = Check(__file__, op, op.subjects[-1])
-    trial = Trial(check, policy_for(op, None), worker, timeout=60)
-    worker.open(Open(check.source, op.name, check.subject.name))
-    (first,) = gate_recipes(trial.domain, seed=0, count=1)
+    runner = Runner(check, policy_for(op, None), worker, timeout=60)
+    worker.open(LoadRequest(check.source, op.name, check.subject.name))
+    (first,) = gate_recipes(runner.domain, seed=0, count=1)
     times = []
     for index in range(CASES):
-        dims = {name: trial.domain.sizes(name, first.scalars)[2] for name in op.dims}
+        dims = {name: runner.domain.sizes(name, first.scalars)[2] for name in op.dims}
         long, wide = (name for name in op.dims if name != "groups")
         dims[long] = 2 + index % 10
-        dims[wide] = trial.domain.sizes(wide, first.scalars)[2 + index // 10]
+        dims[wide] = runner.domain.sizes(wide, first.scalars)[2 + index // 10]
 
         start = time.perf_counter()
-        case = make_case(trial.domain, replace(first, dims=dims))
-        expected = trial.expect(case)
+        case = make_case(runner.domain, replace(first, dims=dims))
+        expected = runner.expect(case)
         assert expected.allowed
-        worker.submit(job_for(check, case, decoy=True, budget=None))
-        (result,) = worker.outcome(trial.timeout).results
+        worker.submit(request_for(check, case, warm_up=True, budget=None))
+        (result,) = worker.outcome(runner.timeout).results
         first_miss(expected, result)
         times.append(time.perf_counter() - start)
     return 1000 * statistics.median(times)

@@ -11,15 +11,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from oracle.declare.op import Op
-from oracle.declare.results import flatten_result
+from oracle.cases.fill import fill_inputs
+from oracle.declare.op import DeclaredOp
 from oracle.declare.tolerances import Tolerance
-from oracle.envelope.tracing import trace
-from oracle.generate.case import Recipe
-from oracle.generate.fill import fill_inputs
-from oracle.judge.compare import first_miss
-from oracle.judge.expected import Expected
-from oracle.run.messages import Sample
+from oracle.envelope.compare import first_miss
+from oracle.envelope.expected import Expected
+from oracle.graph.tracing import trace
+from oracle.model.case import Recipe, Sample
+from oracle.model.names import flatten_result
 from oracle.suite.shell import shell_sound, shell_steps
 
 Arrays = dict[str, Any]
@@ -62,7 +61,9 @@ def measure(
     print(f"{title}: {dict(counts)}", flush=True)
 
 
-def measure_op(op: Op, count: int, rule: str, faults: Mapping[str, Fault], **dims: int) -> None:
+def measure_op(
+    op: DeclaredOp, count: int, rule: str, faults: Mapping[str, Fault], **dims: int
+) -> None:
     cases = [fill_inputs(op, Recipe(dims, {}, {}, seed=seed)) for seed in range(count)]
     measure(
         f"{op.name} {dims}",

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.scans import LAYERS, sites_of
-from oracle.generate.case import Case
-from oracle.generate.casefile import encode_case
+from oracle.model.case import Case
+from oracle.storage.case_files import encode_case
 from oracle.suite.sparse_cases import Scene, rulebook_of
 
 WINDOW = {"k0": 3, "k1": 3, "k2": 3}

@@ -13,15 +13,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from oracle.cases.sweep import gate_recipes
 from oracle.declare.targets import Check
-from oracle.declare.tolerance_file import policy_for
-from oracle.engine.sweep import sweep
-from oracle.engine.tunings import Tunings
-from oracle.generate.gate import gate_recipes
-from oracle.judge.compare import first_miss
-from oracle.run.client import Worker
-from oracle.run.messages import Open, Sample
-from oracle.trial import Attempt, Trial
+from oracle.declare.tolerances import policy_for
+from oracle.envelope.compare import first_miss
+from oracle.gate.runner import Attempt, Runner
+from oracle.gate.sweeper import sweep
+from oracle.gate.tunings import Tunings
+from oracle.model.case import Sample
+from oracle.worker.client import Worker
+from oracle.worker.messages import LoadRequest
 
 from .loading import checks_by_op
 
@@ -48,10 +49,10 @@ def catches(check: Check, dtype: str, worker: Worker, quick: bool = False) -> di
 def _attempts(check: Check, dtype: str, worker: Worker) -> Iterator[Attempt]:
     dtypes = {n: (dtype,) if dtype in own else own for n, own in check.subject.dtypes.items()}
     check = replace(check, subject=replace(check.subject, dtypes=dtypes))
-    worker.open(Open(check.source, check.op.name, check.subject.name))
-    trial = Trial(check, policy_for(check.op, None), worker, 120)
-    recipes = gate_recipes(trial.domain, 0)
-    for _, attempt in sweep(trial, Tunings(trial, len(recipes), 0), recipes):
+    worker.open(LoadRequest(check.source, check.op.name, check.subject.name))
+    runner = Runner(check, policy_for(check.op, None), worker, 120)
+    recipes = gate_recipes(runner.domain, 0)
+    for _, attempt in sweep(runner, Tunings(runner, len(recipes), 0), recipes):
         if isinstance(attempt, Attempt) and attempt.problem is None:
             yield attempt
 

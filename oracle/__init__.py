@@ -9,16 +9,14 @@ from typing import TYPE_CHECKING, Any
 from .errors import DeclarationError, Mismatch, OracleError
 
 if TYPE_CHECKING:
-    from .declare.dims import Dim
     from .declare.inputs import Array, Derived, Offsets, OneOf, Size, Values
-    from .declare.known_faults import KnownFault
-    from .declare.op import Op, op
-    from .declare.outputs import Output, Selection
-    from .declare.stepper import Stepper
-    from .declare.subject import Subject
+    from .declare.op import Output, Selection, Stepper
+    from .declare.sizes import Dim
+    from .declare.subject import KnownFault, Subject
+    from .decorators import Op, op
+    from .emulators.triton import interpret_triton
+    from .emulators.webgpu.dispatch import dispatch_wgsl
     from .matches import assert_matches
-    from .run.interpreter.install import interpret_triton
-    from .run.webgpu.dispatch import dispatch_wgsl
 
 __all__ = [
     "Array",
@@ -46,15 +44,13 @@ __all__ = [
 # Imported on first use, so that `oracle --help` loads neither NumPy nor JAX.
 _HOMES = {
     **dict.fromkeys(["Array", "Derived", "Offsets", "OneOf", "Size", "Values"], ".declare.inputs"),
-    **dict.fromkeys(["Op", "op"], ".declare.op"),
-    **dict.fromkeys(["Output", "Selection"], ".declare.outputs"),
-    "Dim": ".declare.dims",
-    "KnownFault": ".declare.known_faults",
-    "Stepper": ".declare.stepper",
-    "Subject": ".declare.subject",
+    **dict.fromkeys(["Op", "op"], ".decorators"),
+    **dict.fromkeys(["Output", "Selection", "Stepper"], ".declare.op"),
+    "Dim": ".declare.sizes",
+    **dict.fromkeys(["KnownFault", "Subject"], ".declare.subject"),
     "assert_matches": ".matches",
-    "dispatch_wgsl": ".run.webgpu.dispatch",
-    "interpret_triton": ".run.interpreter.install",
+    "dispatch_wgsl": ".emulators.webgpu.dispatch",
+    "interpret_triton": ".emulators.triton",
 }
 
 

@@ -2,8 +2,10 @@
 
 import difflib
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 
 class OracleError(Exception):
@@ -28,6 +30,21 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(str(name), known, n=1)
     advice = f"did you mean {nearest[0]!r}?" if nearest else f"known: {', '.join(known) or 'none'}"
     return f"unknown {what} {name!r}; {advice}"
+
+
+@contextmanager
+def about(who: str) -> Iterator[None]:
+    """Say whose declaration an error is in."""
+    try:
+        yield
+    except DeclarationError as error:
+        raise DeclarationError(f"{who}: {error}") from None
+
+
+def require_known(what: str, names: Iterable[Any], known: Iterable[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise DeclarationError(unknown(what, name, known))
 
 
 def extra(name: str) -> str:

@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
+SANITIZED = "KERNEL_ORACLE_SANITIZED"  # set for a worker under compute-sanitizer
+IS_SANITIZED = SANITIZED in os.environ
 
 
 def cores() -> int:

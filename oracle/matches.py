@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from .declare.calls import defaults_of, signature_of
-from .declare.results import match_result
 from .declare.tolerances import Entry, Policy, parse_entry
-from .dtypes import DTYPES, dtype_name, stands_for
-from .envelope.graph import Graph
-from .envelope.scalars import allow_rounded_scalars
-from .envelope.tracing import trace
+from .envelope.allowances.scalars import allow_rounded_scalars
+from .envelope.compare import first_miss
+from .envelope.evidence import Evidence
+from .envelope.expected import Expected, leading_dtype
 from .errors import Mismatch, OracleError
-from .judge.compare import first_miss
-from .judge.evidence import Evidence
-from .judge.expected import Expected, leading_dtype
-from .run.messages import Sample
+from .graph import Graph
+from .graph.tracing import trace
+from .model.case import Sample
+from .model.dtypes import DTYPES, dtype_name, stands_for
+from .model.names import match_result
 
 
 def assert_matches(
@@ -119,7 +119,7 @@ def _to_numpy(value: Any) -> np.ndarray:
 
 def _warn_of_uncorrected_interpreter() -> None:
     triton = sys.modules.get("triton")
-    corrected = "oracle.run.interpreter.floats" in sys.modules
+    corrected = "oracle.emulators.triton.floats" in sys.modules
     if triton and triton.knobs.runtime.interpret and not corrected:
         warnings.warn(
             "Triton's interpreter is on, and it gets bfloat16 and FP8 wrong, so a right kernel may "

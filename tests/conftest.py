@@ -12,12 +12,12 @@ import hypothesis
 import jax
 import pytest
 
-from oracle import interpret_triton, shrink
+from oracle import interpret_triton
 from oracle.declare.targets import find_ops, select
-from oracle.engine import Engine, Settings
-from oracle.engine.engine import concerned
-from oracle.explain import lab
-from oracle.trial import Trial
+from oracle.diagnose import experiments, shrink
+from oracle.engine import Engine, concerned
+from oracle.gate.runner import Runner
+from oracle.gate.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 HAS_TORCH = bool(find_spec("torch"))  # `make test-newest` does without
@@ -89,13 +89,13 @@ def gate(tmp_path, write, monkeypatch):
 @pytest.fixture
 def lasting_workers(monkeypatch):
     """Replace a worker only after a crash. A new one takes seconds, and only `stale` needs it."""
-    monkeypatch.setattr(Trial, "start_afresh", lambda trial: None)
+    monkeypatch.setattr(Runner, "start_afresh", lambda runner: None)
 
 
 @pytest.fixture
 def unexplained(monkeypatch, lasting_workers):
     """Run no experiments on a failure."""
-    monkeypatch.setattr(lab, "SECONDS", 0)
+    monkeypatch.setattr(experiments, "SECONDS", 0)
 
 
 @pytest.fixture

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from oracle.dtypes import is_float
-from oracle.generate.case import Recipe
-from oracle.generate.domain import Domain
-from oracle.generate.gate import gate_recipes
-from oracle.generate.space import Space
-from oracle.judge.expected import Expected
-from oracle.run.messages import Sample
+from oracle.cases import Domain
+from oracle.cases.space import Space
+from oracle.cases.sweep import gate_recipes
+from oracle.envelope.expected import Expected
+from oracle.model.case import Recipe, Sample
+from oracle.model.dtypes import is_float
 
 # (rtol, atol) by dtype. torch.testing.assert_close demands equality of any other, FP8 included.
 TOLERANCES = {

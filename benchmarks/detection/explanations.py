@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.loading import checks_by_op
-from oracle.engine import Engine, Settings
-from oracle.judge.failure import Failure
+from oracle.engine import Engine
+from oracle.gate.settings import Settings
+from oracle.model.result import Failure
 
 from .planted import FAULTS, source
 

@@ -1,4 +1,4 @@
-"""The gate's own trial and guards with no worker process, so that a mutant starts at once.
+"""The gate's own runner and guards with no worker process, so that a mutant starts at once.
 
 Import this only after `oracle.interpret_triton()`.
 """
@@ -16,17 +16,16 @@ import numpy as np
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from oracle.declare.targets import Check
-from oracle.generate.case import Case
-from oracle.judge.expected import Expected
-from oracle.run import autotune
-from oracle.run.frameworks import start
-from oracle.run.guard import run_guarded
-from oracle.run.interpreter import budget
-from oracle.run.memory import sample
-from oracle.run.messages import Job, Outcome, Sample, Stop
-from oracle.run.stage import Stage
-from oracle.trial import Trial
-from oracle.trial.job import job_for
+from oracle.emulators.triton import budget
+from oracle.envelope.expected import Expected
+from oracle.gate.requests import request_for
+from oracle.gate.runner import Runner
+from oracle.model.case import Case, Sample
+from oracle.model.problem import Kind, Stop
+from oracle.worker.frameworks import autotune, start
+from oracle.worker.guards import run_guarded
+from oracle.worker.guards.buffers import Stage, sample
+from oracle.worker.messages import CaseRequest, Outcome
 
 SECONDS = 30  # for a case, after which it is a hang
 NEAR = 2**20  # bytes. With no guard, an access this far outside its tensor is taken to be harmless.
@@ -40,7 +39,7 @@ def framework() -> Any:
 @contextmanager
 def _time_limit() -> Iterator[None]:
     def hang(*_: object) -> None:
-        raise Stop("hang", f"no result after {SECONDS} s")
+        raise Stop(Kind.HANG, f"no result after {SECONDS} s")
 
     signal.signal(signal.SIGALRM, hang)
     signal.alarm(SECONDS)
@@ -54,7 +53,7 @@ def _time_limit() -> Iterator[None]:
 class NoWorker:
     check: Check
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: CaseRequest) -> None:
         tuned: list[Any] = []
         with _time_limit(), patch.object(autotune, "on_choice", tuned.append):
             found = run_guarded(framework(), self.check.op, self.check.subject, job)
@@ -77,7 +76,7 @@ def key_of(case: Case) -> bytes:
 
 
 @dataclass
-class SharingTrial(Trial):
+class SharingRunner(Runner):
     """The mutants of one kernel meet the same cases, so they share the `known` envelopes."""
 
     known: dict[bytes, Expected] = field(default_factory=dict)
@@ -88,7 +87,7 @@ class SharingTrial(Trial):
 
 def unguarded(check: Check, case: Case, steps: int | None) -> dict[str, Sample] | None:
     """One call in zeroed memory, as a plain test makes it. None if it crashes, raises or hangs."""
-    job = job_for(check, case, decoy=False, budget=steps)
+    job = request_for(check, case, warm_up=False, budget=steps)
     stage = Stage(framework(), check.op, check.subject, job)
     stage.load(job.values, 0)
     budget.begin(steps)
@@ -112,7 +111,7 @@ def _forgiving() -> Iterator[None]:
             apart = [np.maximum(x.start - addresses, addresses - x.stop + 1) for x in extents]
             distance = np.min(apart, 0) if apart else 0 * addresses
             if (mask.data & (distance > NEAR)).any():
-                raise Stop("crash", "an illegal address")
+                raise Stop(Kind.CRASH, "an illegal address")
             inside = TensorHandle(mask.data & (distance <= 0), mask.dtype)
             return original(builder, *operands[:mask_at], inside, *operands[mask_at + 1 :], **named)
 

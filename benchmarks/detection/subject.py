@@ -15,20 +15,20 @@ from unittest.mock import patch
 import numpy as np
 from triton.runtime.interpreter import InterpretedFunction
 
+from oracle.cases.repeat import make_case
+from oracle.cases.sweep import gate_recipes
 from oracle.declare.targets import Check
-from oracle.declare.tolerance_file import policy_for
-from oracle.engine.sweep import sweep
-from oracle.engine.tunings import Tunings
-from oracle.generate.case import Recipe
-from oracle.generate.gate import gate_recipes
-from oracle.generate.repeat import make_case
-from oracle.run.interpreter import source, statements
-from oracle.run.interpreter.faults import IN_KERNEL
-from oracle.shrink import shrink
-from oracle.trial import Attempt
+from oracle.declare.tolerances import policy_for
+from oracle.diagnose.shrink import shrink
+from oracle.emulators.triton import source, statements
+from oracle.emulators.triton.faults import IN_KERNEL
+from oracle.gate.runner import Attempt
+from oracle.gate.sweeper import sweep
+from oracle.gate.tunings import Tunings
+from oracle.model.case import Recipe
 
 from . import baselines
-from .in_process import SECONDS, NoWorker, SharingTrial, key_of, unguarded
+from .in_process import SECONDS, NoWorker, SharingRunner, key_of, unguarded
 from .mutations import Mutation, mutations
 
 TRACED = 8  # every so many recipes are traced, to learn which lines run
@@ -70,9 +70,9 @@ class Subject:
     def __init__(self, check: Check, cases: int | None = None) -> None:
         self._check, self._cases, self._known = check, cases, {}
         self._right: dict[int, dict[bytes, Attempt]] = {}
-        domain = self._trial().domain
+        domain = self._runner().domain
         cases_at_one_shape = (make_case(domain, recipe) for recipe in baselines.one_shape(domain))
-        self._one_shape = [self._trial().attempt(case) for case in cases_at_one_shape]
+        self._one_shape = [self._runner().attempt(case) for case in cases_at_one_shape]
 
     def false_alarms(self) -> dict[str, Any]:
         """Of the kernel as it is: for each baseline, the cases that it fails, and all cases."""
@@ -101,28 +101,28 @@ class Subject:
         """None for one that would not compile."""
         originals = self._originals(0)
         with mutant.planted():
-            trial = self._trial()
-            attempts = list(self._gate(trial, 0))
+            runner = self._runner()
+            attempts = list(self._gate(runner, 0))
             recipe, last = attempts[-1]
             if last.failed and last.problem.kind in ("exception", "unsupported"):
                 return None
             record = {"caught": last.failed and last.problem.kind, "cases": len(attempts)}
             results = {key_of(x.case): x.result for _, x in attempts if not x.problem}
             record["one shape"] = self._baselines(self._one_shape, {}, None)
-            record["our inputs"] = self._baselines(originals.values(), results, trial.budget)
+            record["our inputs"] = self._baselines(originals.values(), results, runner.budget)
             if last.failed:
-                return record | self._shrunk(trial, recipe, last)
+                return record | self._shrunk(runner, recipe, last)
         return record | self._difference(mutant, attempts)
 
-    def _trial(self) -> SharingTrial:
+    def _runner(self) -> SharingRunner:
         check = self._check
         policy = policy_for(check.op, None)
-        return SharingTrial(check, policy, NoWorker(check), SECONDS, known=self._known)
+        return SharingRunner(check, policy, NoWorker(check), SECONDS, known=self._known)
 
-    def _gate(self, trial: SharingTrial, seed: int) -> Iterator[tuple[Recipe, Attempt]]:
+    def _gate(self, runner: SharingRunner, seed: int) -> Iterator[tuple[Recipe, Attempt]]:
         count = self._cases or (SECOND_LOOK if seed else self._check.subject.gate_cases)
-        recipes = gate_recipes(trial.domain, seed, count)
-        for recipe, attempt in sweep(trial, Tunings(trial, len(recipes), seed), recipes):
+        recipes = gate_recipes(runner.domain, seed, count)
+        for recipe, attempt in sweep(runner, Tunings(runner, len(recipes), seed), recipes):
             if isinstance(attempt, Attempt) and (attempt.failed or not attempt.problem):
                 yield recipe, attempt
                 if attempt.failed:
@@ -130,7 +130,7 @@ class Subject:
 
     def _originals(self, seed: int) -> dict[bytes, Attempt]:
         if seed not in self._right:
-            self._right[seed] = {key_of(x.case): x for _, x in self._gate(self._trial(), seed)}
+            self._right[seed] = {key_of(x.case): x for _, x in self._gate(self._runner(), seed)}
             for key, attempt in self._right[seed].items():
                 assert not attempt.failed, f"a false alarm on {self._check}: {attempt.problem}"
                 self._known[key] = attempt.expected
@@ -175,16 +175,16 @@ class Subject:
                 caught |= open_ones & baselines.alarms(right.expected, result)
         return sorted(caught)
 
-    def _shrunk(self, trial: SharingTrial, recipe: Recipe, found: Attempt) -> dict[str, Any]:
+    def _shrunk(self, runner: SharingRunner, recipe: Recipe, found: Attempt) -> dict[str, Any]:
         start = time.monotonic()
-        recipe, _ = shrink(trial, replace(recipe, tuning=found.case.tuning), found)
+        recipe, _ = shrink(runner, replace(recipe, tuning=found.case.tuning), found)
         record = {"shrink_seconds": time.monotonic() - start, "dims": dict(recipe.dims)}
         for name, size in recipe.dims.items() if found.problem.kind != "hang" else ():
-            below = [n for n in trial.domain.sizes(name, recipe.scalars, size) if n < size]
+            below = [n for n in runner.domain.sizes(name, recipe.scalars, size) if n < size]
             for other in below[:: len(below) // SMALLER + 1]:
                 dims = {**recipe.dims, name: other}
-                admitted = trial.domain.admits(dims, recipe.scalars)
-                if admitted and trial.follow(replace(recipe, dims=dims)).failed:
+                admitted = runner.domain.admits(dims, recipe.scalars)
+                if admitted and runner.follow(replace(recipe, dims=dims)).failed:
                     return record | {"could_be": dims}
         return record
 
@@ -192,7 +192,7 @@ class Subject:
         """How a survivor differs from the kernel, on the gate's cases and on another seed's."""
         originals = self._originals(0) | self._originals(1)
         with mutant.planted():
-            attempts = [*attempts, *self._gate(self._trial(), 1)]
+            attempts = [*attempts, *self._gate(self._runner(), 1)]
         most = 0.0
         for attempt in (x for _, x in attempts if key_of(x.case) in originals and not x.failed):
             for name, right in originals[key_of(attempt.case)].result.items():

@@ -5,9 +5,8 @@ import typer
 from .bisect import bisect
 from .check import check
 from .fuzz import fuzz
-from .init import init
 from .power import power
-from .show import doctor, list_ops, version
+from .show import doctor, init, list_ops, version
 
 app = typer.Typer(
     help="Tells whether a kernel is right, from a plain JAX reference.",

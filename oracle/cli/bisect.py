@@ -50,21 +50,20 @@ def bisect(
     Exit status: 0 one commit is named; 2 the call, an end or a file is wrong; 3 several are left.
     """
     with command() as terminal:
-        from oracle.bisect.answer import write_json, write_no_answer
-        from oracle.bisect.bench import Bench
-        from oracle.bisect.commits import Commits
-        from oracle.bisect.declared import load_checks
-        from oracle.bisect.ends import Ends
-        from oracle.bisect.history import History
-        from oracle.bisect.processes import scratch_folder
-        from oracle.bisect.releases import Releases
-        from oracle.bisect.report import Display
-        from oracle.bisect.search import Search, is_mending
+        from oracle.commands.bisect import History
+        from oracle.commands.bisect.commits import Commits
+        from oracle.commands.bisect.declared import load_checks
+        from oracle.commands.bisect.ends import Ends
+        from oracle.commands.bisect.processes import scratch_folder
+        from oracle.commands.bisect.releases import Releases
+        from oracle.commands.bisect.report import Display, write_json, write_no_answer
+        from oracle.commands.bisect.revision_runner import RevisionRunner
+        from oracle.commands.bisect.search import Search, is_mending
         from oracle.declare.project import read_project
         from oracle.declare.targets import Check
-        from oracle.engine import Settings
-        from oracle.engine.engine import concerned
-        from oracle.generate.casefile import read_case_file
+        from oracle.engine import concerned
+        from oracle.gate.settings import Settings
+        from oracle.storage.case_files import read_case_file
 
         if json:
             write_no_answer(json)
@@ -96,7 +95,7 @@ def bisect(
             checks = load_checks(history, find_checks, display.note)
             if not case:
                 _hide_from_git(out)
-            prober = Ends(Bench(history, settings), checks, risk, display).tell_apart()
+            prober = Ends(RevisionRunner(history, settings), checks, risk, display).tell_apart()
             answer = Search(prober, risk).answer()
         display.answer(answer, prober)
         if json:

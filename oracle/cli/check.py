@@ -52,18 +52,17 @@ def check(
     Exit status: 0 passed; 1 a kernel is wrong; 2 the call, a declaration or a file is wrong;
     3 inconclusive, or nothing ran, or not all that --require names.
     """
-    from oracle.report.files import ReportFiles
+    from oracle.report import ReportFiles
 
     reports = ReportFiles(seed, json, junit, markdown, html)
     with command(reports) as terminal:
         from oracle.declare.project import read_project
         from oracle.declare.targets import BUILT_IN, Check, part_of, tour_cases
-        from oracle.engine import Settings
-        from oracle.engine.engine import concerned
-        from oracle.engine.required import demands
-        from oracle.generate.casefile import read_case_file
-        from oracle.jobs.gate import run_in_jobs
-        from oracle.judge.verdict import Result, exit_status
+        from oracle.engine import concerned
+        from oracle.gate.settings import Settings, demands
+        from oracle.model.result import Result, exit_status
+        from oracle.parallel.gate import run_in_jobs
+        from oracle.storage.case_files import read_case_file
 
         settings = Settings(
             seed=seed,

@@ -1,5 +1,6 @@
 """`oracle fuzz`."""
 
+import re
 import secrets
 import signal
 import sys
@@ -12,18 +13,21 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from oracle.errors import short_path
+from oracle.errors import OracleError, short_path
 
 from . import shared
 from .shared import command, find
 
 if TYPE_CHECKING:
     from oracle.declare.targets import Check
-    from oracle.engine import Settings
-    from oracle.jobs.process import Job
+    from oracle.gate.settings import Settings
+    from oracle.parallel import Job
     from oracle.report.terminal import Terminal
 
 INTERRUPTED = 130
+_SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_NUMBER = r"(?:[0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)"
+_PART = re.compile(rf"({_NUMBER}) *(sec|min|[smhd]) *")
 
 
 def fuzz(
@@ -54,17 +58,15 @@ def fuzz(
 
     Exit status: as for check. After Ctrl-C it is 1 if a fault was found, and otherwise 130.
     """
-    from oracle.report.files import ReportFiles
+    from oracle.report import ReportFiles
 
     seed = secrets.randbits(32) if seed is None else seed
     reports = ReportFiles(seed, json, junit, markdown, html)
     with command(reports) as terminal:
+        from oracle.commands.fuzz import Campaign, News
         from oracle.declare.project import read_project
-        from oracle.engine import Settings
-        from oracle.engine.required import demands
-        from oracle.fuzz.campaign import Campaign, News
-        from oracle.fuzz.duration import parse_duration
-        from oracle.judge.verdict import exit_status
+        from oracle.gate.settings import Settings, demands
+        from oracle.model.result import exit_status
 
         seconds = parse_duration(time)
         found = find(terminal, targets, ops, subjects)
@@ -115,16 +117,25 @@ def _jobs(
     count: int | None,
     address: str | None,
 ) -> "AbstractContextManager[list[Job]]":
-    from oracle.jobs.local import local_jobs
-    from oracle.jobs.setup import Setup
+    from oracle.parallel import Setup
+    from oracle.parallel.local import local_jobs
 
     setup = Setup.of(checks, settings)
     if address is None:
         return nullcontext(local_jobs(setup, checks, count))
-    from oracle.jobs.bundle import pack
-    from oracle.jobs.cluster import cluster_jobs
+    from oracle.parallel.cluster import cluster_jobs, pack
 
     bundle = pack(checks, settings)
     for file in bundle.left_behind:
         terminal.say(f"too large to ship: {short_path(file)}")
     return cluster_jobs(address, setup, bundle, checks, count)
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from "90", "90s", "10m" or "1h30m"."""
+    spelt = text.strip().lower()
+    spelt += "s" * bool(re.fullmatch(_NUMBER, spelt))
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in _PART.findall(spelt))
+    if _PART.sub("", spelt) or not seconds:
+        raise OracleError(f"--time takes a length such as 90s, 10m or 1h30m, not {text!r}")
+    return seconds

@@ -24,10 +24,9 @@ def power(
     No kernel runs, so the exit status is 0, or 2 if the call, a declaration or a file is wrong.
     """
     with command() as terminal:
+        from oracle.commands.power import Power, power_lines, power_of
         from oracle.declare.project import read_project
-        from oracle.engine import Settings
-        from oracle.power.report import Power, power_lines
-        from oracle.power.search import power_of
+        from oracle.gate.settings import Settings
         from oracle.report.json_file import write_fields
 
         settings = Settings(seed=seed, cases=cases, tolerances=tolerances, project=read_project())

@@ -13,9 +13,9 @@ from typer import Argument, Option
 from oracle.errors import OracleError, printable
 
 if TYPE_CHECKING:
-    from oracle.declare.op import Op
+    from oracle.declare.op import DeclaredOp
     from oracle.declare.targets import Check
-    from oracle.report.files import ReportFiles
+    from oracle.report import ReportFiles
     from oracle.report.terminal import Terminal
 
 Targets = Annotated[
@@ -57,7 +57,7 @@ def find(
     targets: list[str] | None,
     ops: list[str] | None,
     subjects: list[str] | None,
-) -> "dict[Op, list[Check]]":
+) -> "dict[DeclaredOp, list[Check]]":
     import jax
 
     from oracle.declare.project import read_project

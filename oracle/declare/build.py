@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from oracle.dtypes import DTYPES
 from oracle.errors import DeclarationError, describe
+from oracle.model.dtypes import DTYPES
 
-from .dims import Dim
 from .inputs import BuiltArray, BuiltScalar, Scalar, Values
-from .shapes import OfSizes, Sizes
+from .sizes import Dim, OfSizes, Sizes
 
 Shapes = dict[str, tuple[int, ...]]
 

@@ -6,8 +6,7 @@ from inspect import Parameter
 from typing import Any
 
 from oracle.errors import DeclarationError
-
-from .results import cotangent_key
+from oracle.model.names import cotangent_key
 
 COTANGENT_PREFIXES = ("grad_", "d_", "d")
 

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from oracle.dtypes import DTYPES, INTEGERS, dtype_name, is_float
 from oracle.errors import DeclarationError, unknown
+from oracle.model.dtypes import DTYPES, INTEGERS, dtype_name, is_float
 
 from .calls import ByName
-from .shapes import Axis, Shape
+from .sizes import Axis, Shape
 
 SPECIALS = ("-inf", "inf", "nan", "extreme")
 

@@ -1,117 +1,91 @@
-"""An op: a JAX function that says what it means, and the inputs that it is defined on."""
+"""An op as it is declared: its reference, its inputs, and what it says of its results."""
 
-import inspect
-import traceback
+import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import wraps
-from itertools import takewhile
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
-from oracle.errors import DeclarationError, is_users, short_path
+from oracle.errors import DeclarationError, require_known
 
 from .build import Builder
-from .calls import Backward, Caller, signature_of
-from .dims import Dim
+from .calls import ByName, Caller, signature_of
 from .inputs import Array, ArrayInput, BuiltArray, Input, OneOf, Shaped, as_tuple, size_names
-from .keywords import batch_dims, case_count, known_faults, param_sets, scratch_arrays
-from .known_faults import Marks
-from .narrowing import narrowed_dtypes, narrowed_layouts
-from .outputs import Output, Selection
-from .results import ANY_COTANGENT
-from .shapes import OfSizes
-from .stepper import Stepper
+from .sizes import Dim, OfSizes
 from .subject import Subject
-from .validate import about, check_dims, check_op, check_subject, stepping_of
 
 if TYPE_CHECKING:
-    from hypothesis.strategies import SearchStrategy
+    pass
 
 Function = Callable[..., Any]
 
-Declaring = TypeVar("Declaring", bound=Function)
-
-declared: list["Op"] = []
+declared: list["DeclaredOp"] = []
 # Each `op(...)` or `subject(...)` that has decorated nothing yet: its file, and what to say of it.
 unapplied: dict[Function, tuple[str, str]] = {}
 
 
-def keywords_only(usage: str) -> Callable[[Declaring], Declaring]:
-    """Python's own message for a decorator without its brackets does not say what to write."""
+class Output:
+    """An output of which only some elements are specified.
 
-    def guard(function: Declaring) -> Declaring:
-        @wraps(function)
-        def guarded(*args: Any, **options: Any) -> Any:
-            if len(args) > function.__code__.co_argcount:
-                raise DeclarationError(f"{function.__name__} takes only keywords; write {usage}")
-            return function(*args, **options)
-
-        return cast(Declaring, guarded)
-
-    return guard
-
-
-@keywords_only("@oracle.op(inputs={...})")
-def op(
-    *,
-    inputs: Mapping[str, Input] | None = None,
-    build: Function | None = None,
-    name: str | None = None,
-    dims: Mapping[str, Dim] | None = None,
-    where: Callable[..., bool] | None = None,
-    examples: Sequence[Mapping[str, Any]] = (),
-    grad: Sequence[str] = (),
-    writes: Sequence[str] = (),
-    outputs: Mapping[str, Output | Selection] | None = None,
-    agrees_with: Function | None = None,
-    stepper: Stepper | None = None,
-    cases: int | None = None,
-) -> Callable[[Function], "Op"]:
-    """Declare the decorated JAX function as an op's reference.
-
-    inputs: what to pass for each of its parameters.
-    build: instead of `inputs`, a function of (rng, dims) that returns them all, in a dict.
-    dims: bounds on the dimensions that the shapes name. With `build`, all the dimensions.
-    where: a predicate whose parameters name dimensions or scalars.
-    examples: production sizes, run on an accelerator. Each gives every dimension, and may fix
-        scalars, and arrays' dtypes.
-    grad: the inputs whose gradients are checked too.
-    writes: results that a kernel leaves in the inputs of the same names.
-    outputs: by name, an `Output` that is specified only in part, or a `Selection`.
-    agrees_with: a NumPy or torch function that you trust. The reference is tested against it first.
-    stepper: it steps a state through time, so a run that is cut and resumed must give the same.
-    cases: how many the gate runs unless told otherwise, for an op whose every case is costly.
+    `where` names inputs or dimensions, and returns a mask that broadcasts to the output.
     """
-    file = _declaring_file()
 
-    def declare(reference: Function) -> Op:
-        own_name = _name(name, reference)
-        with about(own_name):
-            new = Op(
-                reference,
-                own_name,
-                file,
-                inputs=inputs,
-                build=build,
-                dims=dims or {},
-                where=where,
-                examples=examples,
-                grad=grad,
-                writes=writes,
-                outputs=outputs or {},
-                stepper=stepper,
-                cases=cases,
-            )
-        if agrees_with is not None:
-            new._trust(agrees_with)
-        declared.append(new)
-        return new
+    def __init__(self, *, where: Callable[..., Any]) -> None:
+        self.where = ByName(where, "where")
 
-    return _must_be_applied(declare, file, "oracle.op(...)")
+    def __str__(self) -> str:
+        return "specified in part"
 
 
-class Op:
-    """Made by `op`, and callable as its reference. Also public: `name`, `subject`, `cases`."""
+class Selection:
+    """The indices from a top-k, argmax or argsort, where any choice among near ties is right.
+
+    With `ordered=False` the chosen indices may come in any order. Outputs that depend on the
+    choice are judged by the kernel's own.
+    """
+
+    def __init__(self, *, ordered: bool = True) -> None:
+        if not isinstance(ordered, bool):
+            raise DeclarationError(f"ordered is True or False, not {ordered!r}")
+        self.ordered = ordered
+
+    def __str__(self) -> str:
+        return f"a selection, in {'order' if self.ordered else 'any order'}"
+
+
+class Stepper:
+    """A result named like an input is state. Any other has one entry a step along its first axis.
+
+    steps: the integer input that says how many steps to take.
+    per_step: inputs with one entry a step along their first axis, such as a driving force.
+        Where a declared shape begins with the steps, that goes without saying.
+    """
+
+    def __init__(self, steps: str, *, per_step: Sequence[str] = ()) -> None:
+        if not isinstance(steps, str):
+            raise DeclarationError(f"a Stepper's steps is the name of an input, not {steps!r}")
+        self.steps, self.per_step = steps, as_tuple(per_step)
+
+
+@dataclass(frozen=True)
+class Stepping:
+    """A `Stepper`, as it applies to its op's inputs."""
+
+    steps: str
+    dim: str | None  # the dimension that the steps equal
+    per_step: tuple[str, ...]
+    others: tuple[str, ...]  # the other arrays
+
+    def is_state(self, result: str) -> bool:
+        return result in self.others
+
+    def is_signal(self, result: str) -> bool:
+        """A per-step input that is filtered in place is one too."""
+        return not self.is_state(result) and not result.startswith("grad:")
+
+
+class DeclaredOp:
+    """An op's declaration. Users get its subclass `oracle.Op`, which can declare subjects."""
 
     def __init__(
         self,
@@ -127,19 +101,19 @@ class Op:
         grad: Sequence[str],
         writes: Sequence[str],
         outputs: Mapping[str, Output | Selection],
-        stepper: Stepper | None,
-        cases: int | None,
+        gate_cases: int | None,
     ) -> None:
         if (inputs is None) == (build is None):
             raise DeclarationError("it takes either inputs or build")
         if not isinstance(outputs, Mapping):
             raise DeclarationError(f"outputs is a dict by name, not {outputs!r}")
-        self.name, self.file, self.gate_cases = name, file, case_count(cases)
+        self.name, self.file, self.gate_cases = name, file, gate_cases
         self.inputs = dict(inputs or {})
         self.choices = {n: s.values for n, s in self.inputs.items() if isinstance(s, OneOf)}
         self.where = OfSizes(where) if where else None
         self.examples = [dict(example) for example in examples]
         self.grad, self.writes, self.outputs = as_tuple(grad), as_tuple(writes), dict(outputs)
+        self.unrolls_loops = True  # when its reference is traced
         self.subjects: list[Subject] = []
         self.trusted: list[Subject] = []  # the ways to call `agrees_with`, in the order to try
 
@@ -157,132 +131,17 @@ class Op:
         # A subject may rename its parameters, and then takes them in the reference's order.
         order = [*signature_of(reference).parameters, *self.inputs]
         self.reference = Caller(reference, sorted(self.inputs, key=order.index))
-        check_op(self)
-        self.stepping = None if stepper is None else stepping_of(self, stepper)
+        self.stepping: Stepping | None = None  # worked out once the inputs have been validated
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.reference.function(*args, **kwargs)
 
-    @keywords_only('@my_op.subject(framework="...")')
-    def subject(
-        self,
-        *,
-        framework: str,
-        name: str | None = None,
-        device: str | None = None,
-        requires: Sequence[str] = (),
-        dims: Mapping[str, Dim] | None = None,
-        dtypes: Sequence[Any] | Mapping[str, Sequence[Any]] | None = None,
-        layouts: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
-        supports: Callable[..., bool] | None = None,
-        out: Sequence[str] = (),
-        scratch: Mapping[str, Array | str | tuple[str, Any]] | None = None,
-        mutates: Sequence[str] = (),
-        backward: Function | None = None,
-        grad: bool = True,
-        params: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]] | None = None,
-        deterministic: bool = True,
-        same_bits_as: Subject | str | None = None,
-        claims: Sequence[str] = (),
-        xfail: Marks | Mapping[str, Marks] | None = None,
-        cases: int | None = None,
-    ) -> Callable[[Function], Subject]:
-        """Declare the decorated function as a kernel to judge against this op.
-
-        framework: the kind of array that it takes: "torch", "jax", "numpy", "cupy" or "wgpu".
-        device: where it runs; by default the accelerator if there is one. Where there is no TPU,
-            a JAX subject on "tpu" runs in Pallas's simulator.
-        requires: "gpu", "cuda", an architecture such as "sm90", or modules. Else it is not run.
-        dims, dtypes, layouts, supports: a narrower domain than the op's.
-        out: parameters through which it is given its outputs' buffers, in the outputs' order.
-        scratch: more buffers that it is given, by keyword: an Array, a shape, or (shape, dtype).
-        mutates: what it may overwrite: inputs, cotangents (as "cotangent:out"), scratch, and
-            results that it has already returned.
-        backward: a raw backward kernel. Its parameters name inputs, outputs, scratch, params and
-            cotangents (`grad_out`). It returns the gradients in the order of `grad`, or by name.
-        grad: False if it has no backward pass. NumPy, CuPy and `out` subjects need `backward`.
-        params: tuning values to sweep, passed by keyword: lists by name, or a list of dicts.
-        deterministic: False if its bits may change from run to run.
-        same_bits_as: another subject of this op, or its name, whose bits it must give.
-        claims: "cuda_graph", if a captured call can be replayed on new values. "batch_invariant",
-            if a row's bits do not depend on the other rows or on their number. Rows lie along the
-            independent dimensions, else the first; "batch_invariant:tokens" names one.
-        xfail: a `KnownFault` or a list of them, or a reason that excuses every fault, or any of
-            those by device. The gate fails once a fault is mended.
-        cases: how many the gate runs, in place of the op's, for a subject that is costly to run.
-        """
-        file = _declaring_file()
-        if not isinstance(grad, bool):
-            raise DeclarationError(
-                f"{self.name}: a subject's grad is True or False; the op's lists inputs"
-            )
-        buffers = as_tuple(out)
-        has_autograd = framework in ("torch", "jax") and not buffers
-        differentiable = grad and (has_autograd or backward is not None)
-        narrowing = [f"{key} {dim}" for key, dim in (dims or {}).items()]
-        narrowing += [f"dtypes={dtypes}"] * (dtypes is not None)
-        only_buffers = isinstance(layouts, Mapping) and set(layouts) <= set(buffers)
-        narrowing += [f"layouts={layouts}"] * (layouts not in (None, "any") and not only_buffers)
-        narrowing += ["what supports= admits"] * (supports is not None)
-        narrowing += ["forward only"] * (bool(self.grad) and not differentiable)
-
-        def declare(function: Function) -> Subject:
-            forward = Caller(function, self.reference.names)
-            with about(self.name):
-                new = Subject(
-                    forward=forward,
-                    backward=None if backward is None else Backward(backward, forward),
-                    name=_name(name, function),
-                    file=file,
-                    framework=framework,
-                    device=device,
-                    requires=as_tuple(requires),
-                    dims=dict(dims or {}),
-                    dtypes=narrowed_dtypes(self, dtypes),
-                    layouts=narrowed_layouts(self, framework, layouts, buffers),
-                    supports=OfSizes(supports) if supports else None,
-                    out=buffers,
-                    scratch=scratch_arrays(scratch or {}),
-                    params=param_sets({} if params is None else params),
-                    mutates=as_tuple(mutates),
-                    writes=() if framework == "jax" else self.writes,
-                    grad=self.grad if differentiable else (),
-                    deterministic=deterministic,
-                    same_bits_as=self._name_of(same_bits_as),
-                    claims=as_tuple(claims),
-                    batch_dims=batch_dims(as_tuple(claims), self.dims),
-                    xfail=known_faults(xfail, device),
-                    gate_cases=case_count(cases) or self.gate_cases,
-                    narrowing=tuple(narrowing),
-                )
-                check_subject(self, new)
-            self.subjects.append(new)
-            return new
-
-        return _must_be_applied(declare, file, f"{self.name}.subject(...)")
-
-    def cases(
-        self,
-        *,
-        subject: Subject | None = None,
-        framework: str = "numpy",
-        device: str | None = None,
-        max_elements: int = 2**14,
-    ) -> "SearchStrategy[dict[str, Any]]":
-        """A Hypothesis strategy for its inputs: a dict by name, whose `dims` has the sizes.
-
-        subject: keep to the narrower domain of this one.
-        framework, device: the kind of array, "numpy", "torch" or "jax", and where it lies.
-        max_elements: about the most that the inputs hold, unless the smallest case is larger.
-        """
-        from oracle.generate.strategy import cases
-
-        if subject is None:
-            self.subject(framework="numpy", name="cases()")(self.reference.function)
-            subject = self.subjects.pop()
-        elif subject not in self.subjects:
-            raise DeclarationError(f"{self.name}: cases takes one of its subjects, not {subject!r}")
-        return cases(self, subject, framework, device, max_elements)
+    @cached_property
+    def with_closed_loops(self) -> Self:
+        """A copy that is traced without unrolling its loops, for a rule that never looks inside."""
+        closed = copy.copy(self)
+        closed.unrolls_loops = False
+        return closed
 
     @property
     def dtype_choices(self) -> dict[str, tuple[str, ...]]:
@@ -308,54 +167,16 @@ class Op:
             spec.exists(sizes) for spec in self.arrays.values() if isinstance(spec, Array)
         )
 
-    def _name_of(self, subject: Subject | str | None) -> str | None:
-        if subject is None or isinstance(subject, str):
-            return subject
-        if subject not in self.subjects:
-            raise DeclarationError("same_bits_as takes another subject of this op, or its name")
-        return subject.name
 
-    def _trust(self, function: Function) -> None:
-        if not callable(function):
-            raise DeclarationError(f"{self.name}: agrees_with must be a function, not {function!r}")
-        ways = [*[("torch", True)] * bool(self.grad), ("numpy", False), ("torch", False)]
-        for framework, grad in ways:
-            self.subject(
-                framework=framework,
-                name=f"agrees_with ({framework}{', with gradients' * grad})",
-                device="cpu" if framework == "torch" else None,
-                layouts=["contiguous"],
-                mutates=[*self.arrays, ANY_COTANGENT],
-                grad=grad,
-                deterministic=False,
-            )(function)
-            self.trusted.append(replace(self.subjects.pop(), trusted=True))
-
-
-def _name(given: str | None, function: Function) -> str:
-    name = given or getattr(function, "__name__", None)
-    if not name:
-        raise DeclarationError(f"{function!r} has no name of its own; give it a name=")
-    return name
-
-
-def _must_be_applied(declare: Declaring, file: str, call: str) -> Declaring:
-    """A decorator that has lost its @ would leave a kernel unchecked, in a gate that passes."""
-
-    def decorator(function: Function) -> Any:
-        unapplied.pop(decorator, None)
-        return declare(function)
-
-    stack = traceback.walk_stack(inspect.currentframe())
-    caller, line = next(own for own in stack if own[0].f_code.co_filename != __file__)
-    place = f"{short_path(caller.f_code.co_filename)}:{line}"
-    unapplied[decorator] = file, f"{place}: {call} is never applied to a function; is an @ missing?"
-    return cast(Declaring, decorator)
-
-
-def _declaring_file() -> str:
-    """The file whose loading declares it, even through a helper in another."""
-    codes = [frame.f_code for frame, _ in traceback.walk_stack(inspect.currentframe())]
-    callers = [code for code in codes if code.co_filename != __file__]
-    own = takewhile(lambda code: is_users(code.co_filename), callers)
-    return next((code for code in own if code.co_name == "<module>"), callers[0]).co_filename
+def check_dims(op: "DeclaredOp", dims: Mapping[str, Dim]) -> None:
+    require_known("dimension", dims, op.dims)
+    integers = [
+        name
+        for name, values in op.choices.items()
+        if all(type(value) is int and value > 0 for value in values)
+    ]
+    for name, dim in dims.items():
+        if not isinstance(dim, Dim):
+            raise DeclarationError(f"dims[{name!r}] must be an oracle.Dim, not {dim!r}")
+        if isinstance(dim.multiple_of, str):
+            require_known("integer OneOf in multiple_of", [dim.multiple_of], integers)

@@ -13,7 +13,7 @@ from types import ModuleType
 
 from oracle.errors import DeclarationError, OracleError, describe, short_path, unknown
 
-from .op import Op, declared, unapplied
+from .op import DeclaredOp, declared, unapplied
 from .subject import Subject
 from .without_gpu import import_anywhere
 
@@ -29,11 +29,11 @@ class Check:
     """One subject of one op. Loading `source`, a file or a module, declares it."""
 
     source: str
-    op: Op
+    op: DeclaredOp
     subject: Subject
 
 
-def is_built_in(op: Op) -> bool:
+def is_built_in(op: DeclaredOp) -> bool:
     return Path(op.file).resolve().is_relative_to(BUILT_IN_FOLDER.resolve())
 
 
@@ -42,8 +42,8 @@ def tour_cases() -> dict[tuple[str, str], int]:
     return importlib.import_module(f"{BUILT_IN}.tour").CPU_CASES
 
 
-def find_ops(targets: Sequence[str]) -> dict[Op, list[Check]]:
-    found: dict[Op, list[Check]] = {}
+def find_ops(targets: Sequence[str]) -> dict[DeclaredOp, list[Check]]:
+    found: dict[DeclaredOp, list[Check]] = {}
     for source in (source for target in targets for source in sources_of(target)):
         for op in load(source):
             checks = found.setdefault(op, [])
@@ -54,8 +54,8 @@ def find_ops(targets: Sequence[str]) -> dict[Op, list[Check]]:
 
 
 def select(
-    found: dict[Op, list[Check]], ops: Sequence[str], subjects: Sequence[str]
-) -> dict[Op, list[Check]]:
+    found: dict[DeclaredOp, list[Check]], ops: Sequence[str], subjects: Sequence[str]
+) -> dict[DeclaredOp, list[Check]]:
     """Those of the named ops and subjects. An empty list of names stands for all."""
     _require("op", ops, [op.name for op in found])
     found = {op: checks for op, checks in found.items() if not ops or op.name in ops}
@@ -80,7 +80,7 @@ def _require(what: str, names: Sequence[str], known: list[str]) -> None:
             raise OracleError(unknown(what, name, dict.fromkeys(known)))
 
 
-def load(source: str) -> list[Op]:
+def load(source: str) -> list[DeclaredOp]:
     """The ops that a source holds, declares, or adds a subject to."""
     return ops_in(import_source(source), source)
 
@@ -101,7 +101,7 @@ def import_source(source: str) -> ModuleType:
         raise OracleError(f"cannot import {shown}: {describe(error)}{mend}") from None
 
 
-def ops_in(module: ModuleType, source: str) -> list[Op]:
+def ops_in(module: ModuleType, source: str) -> list[DeclaredOp]:
     held, file = list(vars(module).values()), module.__file__
     ops = [
         op

@@ -1,41 +1,18 @@
 """What can be found wrong with a declaration before its reference is traced."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
 
-from oracle.dtypes import DTYPES, is_float
-from oracle.errors import DeclarationError, unknown
+from oracle.errors import DeclarationError, require_known
+from oracle.model.dtypes import DTYPES, is_float
 
-from .dims import Dim
 from .inputs import Array, BuiltArray, Derived, Input, OneOf, Shaped, Size
-from .outputs import Output, Selection
-from .stepper import Stepper, Stepping
+from .op import DeclaredOp, Output, Selection, Stepper, Stepping, check_dims
 from .subject import CLAIMS, FRAMEWORKS, Subject
-
-if TYPE_CHECKING:
-    from .op import Op
 
 _LANGUAGES = {"triton": "torch", "cuda": "cupy", "wgsl": "wgpu", "webgpu": "wgpu", "pallas": "jax"}
 
 
-@contextmanager
-def about(who: str) -> Iterator[None]:
-    """Say whose declaration an error is in."""
-    try:
-        yield
-    except DeclarationError as error:
-        raise DeclarationError(f"{who}: {error}") from None
-
-
-def require_known(what: str, names: Iterable[Any], known: Iterable[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise DeclarationError(unknown(what, name, known))
-
-
-def check_op(op: "Op") -> None:
+def check_op(op: DeclaredOp) -> None:
     _check_inputs(op)
     _check_grad(op)
     require_known("input in writes", op.writes, op.arrays)
@@ -55,21 +32,7 @@ def check_op(op: "Op") -> None:
         require_known("parameter", op.inputs, parameters)
 
 
-def check_dims(op: "Op", dims: Mapping[str, Dim]) -> None:
-    require_known("dimension", dims, op.dims)
-    integers = [
-        name
-        for name, values in op.choices.items()
-        if all(type(value) is int and value > 0 for value in values)
-    ]
-    for name, dim in dims.items():
-        if not isinstance(dim, Dim):
-            raise DeclarationError(f"dims[{name!r}] must be an oracle.Dim, not {dim!r}")
-        if isinstance(dim.multiple_of, str):
-            require_known("integer OneOf in multiple_of", [dim.multiple_of], integers)
-
-
-def check_subject(op: "Op", subject: Subject) -> None:
+def check_subject(op: DeclaredOp, subject: Subject) -> None:
     if meant := _LANGUAGES.get(str(subject.framework).lower()):
         raise DeclarationError(
             f"framework names a kernel's arrays: for {subject.framework}, say {meant!r}"
@@ -104,7 +67,7 @@ def check_subject(op: "Op", subject: Subject) -> None:
         subject.forward.check(f"the subject {subject.name}", mend, subject.keywords(params))
 
 
-def stepping_of(op: "Op", stepper: Stepper) -> Stepping:
+def stepping_of(op: DeclaredOp, stepper: Stepper) -> Stepping:
     if not isinstance(stepper, Stepper):
         raise DeclarationError(f"stepper must be an oracle.Stepper, not {stepper!r}")
     require_known("input in the Stepper's steps:", [stepper.steps], op.inputs)
@@ -126,7 +89,7 @@ def stepping_of(op: "Op", stepper: Stepper) -> Stepping:
     return Stepping(stepper.steps, dim, tuple(dict.fromkeys(per_step)), others)
 
 
-def _dim_of_steps(op: "Op", steps: str) -> str | None:
+def _dim_of_steps(op: DeclaredOp, steps: str) -> str | None:
     spec = op.inputs[steps]
     if isinstance(spec, Size) and spec.size.text in op.dims:
         return spec.size.text
@@ -140,7 +103,7 @@ def _dim_of_steps(op: "Op", steps: str) -> str | None:
     )
 
 
-def _check_inputs(op: "Op") -> None:
+def _check_inputs(op: DeclaredOp) -> None:
     earlier: list[str] = []
     for name, spec in op.inputs.items():
         if not isinstance(spec, Input):
@@ -162,14 +125,14 @@ def _check_inputs(op: "Op") -> None:
         raise DeclarationError("it needs at least one array among its inputs")
 
 
-def _check_grad(op: "Op") -> None:
+def _check_grad(op: DeclaredOp) -> None:
     require_known("input in grad", op.grad, op.arrays)
     for name in op.grad:
         if not _is_always_float(op, name):
             raise DeclarationError(f"{name} is not always a float, so it has no gradient")
 
 
-def _is_always_float(op: "Op", name: str) -> bool:
+def _is_always_float(op: DeclaredOp, name: str) -> bool:
     if isinstance(spec := op.arrays[name], BuiltArray) and spec.dtype is not None:
         return is_float(spec.dtype)
     return all(is_float(DTYPES[d]) for d in op.dtype_choices.get(op.dtype_source(name), ()))

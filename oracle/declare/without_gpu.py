@@ -35,7 +35,7 @@ def import_anywhere(source: str, run_import: Callable[[], Imported]) -> Imported
         if not _simulation_may_help(error):
             raise
         reason = describe(error)
-    from oracle.emulators.cuda.scope import importing_again, is_on
+    from oracle.emulators.cuda import importing_again, is_on
 
     undo()
     is_worker = is_on()
@@ -55,7 +55,7 @@ def _simulation_may_help(error: BaseException) -> bool:
     try:
         import torch
 
-        from oracle.emulators.cuda.scope import is_on
+        from oracle.emulators.cuda import is_on
     except ImportError:
         return False
     if is_on():  # a slip in the branch for a GPU would be met on a real one too

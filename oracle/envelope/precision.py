@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from oracle.declare.tolerances import Tolerance
-from oracle.dtypes import DTYPES, Format, float_format
+from oracle.graph import Node
+from oracle.model.dtypes import DTYPES, Format, float_format
 
-from .cloud import SPREADS
-from .graph import Node
 from .interval import Interval, choose, whole_range
+from .rounding_samples import SPREADS
 
 FLOAT32 = float_format(DTYPES["float32"])
 ULP = 2  # an ulp is at most two unit roundoffs

@@ -9,21 +9,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from oracle.declare.tolerances import Tolerance
-from oracle.dtypes import is_float
+from oracle.graph import Graph, Node
+from oracle.model.dtypes import is_float
 
-from .cloud import SAMPLES, SPREADS, Cloud, root_mean_square
+from .allowances.operands import as_meant
 from .evaluate import AS_WRITTEN, Inputs, Recast, bounding, run_whole, where_defined
-from .graph import Graph, Node
 from .interval import Interval, Value, choose
-from .operands import as_meant
-from .rules import RULES, gather, moves
+from .rounding_samples import SAMPLES, SPREADS, Cloud, root_mean_square
+from .rules import RULES, indexing, moves
 from .rules.logic import ranked_along, truth
 from .strips import Apply
 
 UNSEEN = 1.5  # times what the samples show. A step that can reach further has a side they missed.
 KINK_SHARE = 1 / 3  # of the way to its limits. Samples so placed give about those limits back.
 
-_COPIES = {*moves.RULES, *gather.RULES, "dynamic_update_slice", "select_n", "neg"}
+_COPIES = {*moves.RULES, *indexing.RULES, "dynamic_update_slice", "select_n", "neg"}
 _COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
 _KINKS = {"max", "min", "clamp", "abs", "sort", "top_k", "cummax", "cummin", "scatter-max"}
 _KINKS |= {"scatter-min", "reduce_max", "reduce_min", "reduce_window_max", "reduce_window_min"}

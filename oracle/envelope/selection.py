@@ -7,13 +7,13 @@ import numpy as np
 
 from oracle.declare.tolerances import Tolerance
 from oracle.errors import DeclarationError
+from oracle.graph import Graph, Node, needed_for
 
 from .evaluate import envelope
-from .graph import Graph, Node, needed_for
 from .interval import Interval
 from .rules import RULES
+from .rules.logic import CHOOSERS, axis_of, rank_key
 from .rules.moves import OF_ONE_OPERAND
-from .rules.ordering import CHOOSERS, axis_of, rank_key
 
 _PASSED = (*OF_ONE_OPERAND, "convert_element_type")
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .graph import Node
+from oracle.graph import Node
+
 from .interval import Interval, Value, moved
 from .rules import RULES
 

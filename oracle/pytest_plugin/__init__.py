@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Generator
+from types import ModuleType
 
 import pytest
 
@@ -41,8 +42,6 @@ def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     if type(collector) is pytest.Module and _DECLARES.search(collector.path.read_bytes()):
-        from .imports import import_without_gpu
-
         import_without_gpu(collector)
     report = yield
     ops = sys.modules.get("oracle.declare.op")
@@ -52,3 +51,22 @@ def pytest_make_collect_report(
 
         gate_of(collector.config).collect(collector, report)
     return report
+
+
+def import_without_gpu(collector: pytest.Module) -> None:
+    """Have the collector import its file as `oracle check` does: again, if it wants a GPU."""
+    from oracle.declare.without_gpu import import_anywhere
+
+    import_file, file = collector._getobj, str(collector.path)
+
+    def run_import() -> ModuleType:
+        loaded = set(sys.modules)
+        try:
+            return import_file()
+        except Exception:
+            for name in set(sys.modules) - loaded:  # --import-mode=importlib leaves it there
+                if getattr(sys.modules[name], "__dict__", {}).get("__file__") == file:
+                    del sys.modules[name]
+            raise
+
+    collector._getobj = lambda: import_anywhere(file, run_import)  # type: ignore[method-assign]

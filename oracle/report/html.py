@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from oracle.errors import printable
-from oracle.files import write_atomically
-from oracle.judge.failure import Failure
-from oracle.judge.verdict import Result, Run
+from oracle.model.result import Failure, Result, Run
+from oracle.storage import write_atomically
 
 from .wording import UNFINISHED, details, gist, totals
 

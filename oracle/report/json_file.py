@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from oracle.files import write_atomically
-from oracle.judge.verdict import Run
+from oracle.model.result import Run
+from oracle.storage import write_atomically
 
 VERSION = 1
 

@@ -23,10 +23,10 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
-from oracle.declare.op import Op
+from oracle.declare.op import DeclaredOp
 from oracle.declare.targets import Check
 from oracle.errors import printable
-from oracle.judge.verdict import Result
+from oracle.model.result import Result
 
 from .wording import details, headline, totals
 
@@ -161,7 +161,7 @@ class Terminal:
         )
         self.say(totals(results, bare_ops))
 
-    def ops(self, found: Mapping[Op, Sequence[Check]]) -> None:
+    def ops(self, found: Mapping[DeclaredOp, Sequence[Check]]) -> None:
         for op, checks in found.items():
             self.say((op.name, "bold"), f"   gradients of {', '.join(op.grad)}" * bool(op.grad))
             for name, spec in op.inputs.items():

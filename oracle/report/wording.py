@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from oracle.errors import printable
-from oracle.judge.verdict import Note, Result
+from oracle.model.problem import Kind
+from oracle.model.result import Note, Result
 
 UNFINISHED = "the run did not finish"
 NO_SUBJECT = "not checked, for want of a subject"
@@ -27,7 +28,7 @@ def headline(result: Result) -> str:
     failure = result.failure
     if result.more_failures:
         parts.append(f"{len(result.failures)} faults in {count_cases(result.cases)}")
-    elif failure and failure.kind != "mended":
+    elif failure and failure.kind != Kind.MENDED:
         shrunk = "" if failure.shrink_seconds is None else f", shrunk in {failure.shrink_seconds} s"
         parts.append(f"case {failure.case or result.cases}{shrunk}")
     elif result.cases:

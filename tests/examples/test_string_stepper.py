@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from oracle.explain import steps
+from oracle.diagnose import steps
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 
 from oracle import Array, assert_matches
-from oracle.declare.results import cotangent_key
+from oracle.cases.values import FAMILIES, make_values
 from oracle.declare.tolerances import Tolerance
-from oracle.dtypes import DTYPES
+from oracle.envelope.compare import admits
 from oracle.envelope.evaluate import envelope
-from oracle.envelope.tracing import trace
-from oracle.generate.values import FAMILIES, make_values
-from oracle.judge.compare import admits
+from oracle.graph.tracing import trace
+from oracle.model.dtypes import DTYPES
+from oracle.model.names import cotangent_key
 
 ANY, POSITIVE, UNIT = None, (0.01, 10), (0, 1)
 

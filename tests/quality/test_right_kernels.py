@@ -6,7 +6,7 @@ import torch
 from benchmarks.false_alarms import Plan, run
 from benchmarks.loading import checks_by_op
 from benchmarks.tightness import FACTORS, catches
-from oracle.run.client import Worker
+from oracle.worker.client import Worker
 
 CHECKS = checks_by_op()
 

@@ -3,18 +3,17 @@
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from types import CodeType, FrameType
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device
 
-from .callers import is_wrapper
 from .hardware import DEVICE
 
 Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
-
 _CPU = torch.device("cpu")
 _ON_HOST = "kernel_oracle_on_host"  # marks a tensor that would be on the CPU even with a GPU
 FACTORIES = _device._device_constructors()
@@ -32,6 +31,9 @@ _AUTOCAST_TO_FLOAT32 = {
     *("softmax", "log_softmax", "logsumexp", "group_norm", "layer_norm", "norm", "renorm"),
     *("cosine_similarity", "dist", "pdist"),
 }
+Function = TypeVar("Function", bound=Callable[..., Any])
+_TOLD_THE_TRUTH = "torch", "triton", "oracle"
+_forwarders: set[CodeType] = set()
 
 
 def is_cuda(device: object) -> bool:
@@ -174,3 +176,24 @@ def _widened(value: Any) -> Any:
 
 def _nothing() -> None:
     """Memory is never in use by a stream that has yet to run."""
+
+
+def forwards(function: Function) -> Function:
+    """Mark a function that calls torch on behalf of its own caller."""
+    _forwarders.add(function.__code__)
+    return function
+
+
+def is_wrapper(frame: FrameType) -> bool:
+    """Whether the frame runs code of the user's, or of a library of kernels."""
+    while frame.f_code in _forwarders and frame.f_back:
+        frame = frame.f_back
+    return is_wrapper_module(module_of(frame))
+
+
+def is_wrapper_module(name: str) -> bool:
+    return name.partition(".")[0] not in _TOLD_THE_TRUTH
+
+
+def module_of(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__", "")

@@ -1,18 +1,21 @@
 """One rule for each JAX primitive. To support another, add its entry to the file of its kind."""
 
-from importlib import import_module
-
+from . import (
+    arithmetic,
+    bits,
+    casts,
+    functions,
+    indexing,
+    logic,
+    matmul,
+    moves,
+    reductions,
+    residuals,
+)
 from .rule import Rule
 
-_KINDS = (
-    "arithmetic", "functions", "trigonometry", "special", "logic", "bits", "casts", "moves",
-    "gather", "scatter", "reductions", "ordering", "matmul", "convolution", "residuals",
-)  # fmt: skip
+_FILES = arithmetic, bits, casts, functions, indexing, logic, matmul, moves, reductions, residuals
 
-RULES: dict[str, Rule] = {
-    primitive: rule
-    for kind in _KINDS
-    for primitive, rule in import_module(f".{kind}", __name__).RULES.items()
-}
+RULES: dict[str, Rule] = {name: rule for file in _FILES for name, rule in file.RULES.items()}
 
 __all__ = ["RULES", "Rule"]

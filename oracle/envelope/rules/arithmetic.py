@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from oracle.dtypes import is_float
+from oracle.graph import Node
+from oracle.model.dtypes import is_float
 
-from ..graph import Node
 from ..interval import NOWHERE, Interval, choose, either, whole_range
 from ..precision import DIVISION_ULPS, FLOAT32, ULP, Step
 from .casts import narrows
+from .reductions import carried_error
 from .rule import Rule, always, computed, on_intervals, widen
-from .sums import carried_error
 
 
 def _is_power_of_two(x: Interval) -> np.ndarray:

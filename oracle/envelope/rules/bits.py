@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..graph import Node
+from oracle.graph import Node
+
 from ..interval import Interval, choose, whole_range
 from ..precision import Step
 from .rule import Rule, beside, computed, on_intervals

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from oracle.dtypes import as_bits, float_format, is_float
 from oracle.errors import DeclarationError
+from oracle.graph import Node
+from oracle.model.dtypes import as_bits, float_format, is_float
 
-from ..graph import Node
 from ..interval import ANYTHING, Interval, Value, choose, hull, whole_range
 from ..precision import Step
 from .rule import Rule, Sources, always, on_intervals, widen

@@ -5,18 +5,23 @@ from functools import reduce
 
 import numpy as np
 
-from ..interval import Interval, choose, hull
+from ..interval import ANYTHING, Interval, choose, hull
 from ..precision import ULP, Step
 from .rule import Rule, computed, on_intervals
 
 Function = Callable[[np.ndarray], np.ndarray]
-
 ROOT_ULPS = 4.5  # either root may be the other's inverse: 2 ulps, and a division's 2.5
 LOG_ULPS = 3
 LOG_NEAR_ONE = 8  # unit roundoffs, absolute, from 0.5 to 2
 REACH = 700.0
 LARGEST_LOGIT = 8192  # stands for one whose exp has underflowed
 NEAR_ONE = 8  # unit roundoffs, absolute, for a function that may be built from values near 1
+INVERSE_ULPS = 4
+# erf is commonly 1 - p(t) exp(-x^2), with a five-term p whose terms cancel. torch's reaches 11.4.
+ERF_NEAR_ONE = 16
+GAMMA_ULPS = 16
+GAMMA_NEAR_ONE = 128  # unit roundoffs, absolute: Lanczos's series, as in XLA, has terms near 10
+LEAST_GAMMA_AT = 1.4616321449683623
 
 
 def _exp_ulps(x: Interval) -> np.ndarray:
@@ -130,6 +135,76 @@ def _cosh(step: Step, x: Interval) -> Interval:
     return approximate(step, abs(x).increasing(np.cosh), _exp_ulps(x) + 2, 0)
 
 
+def _wave(step: Step, x: Interval, function: Function, crest: float) -> Interval:
+    """The fast forms scale their argument by 1 / 2 pi first, so the error grows with it."""
+
+    def passes(angle: float) -> np.ndarray:
+        turns = [(end - angle) / (2 * np.pi) for end in (x.low, x.high)]
+        return (np.floor(turns[1]) >= turns[0]) & (x.low < x.high)
+
+    ends = function(x.low), function(x.high)
+    low = np.where(passes(crest + np.pi), -1, np.minimum(*ends))
+    high = np.where(passes(crest), 1, np.maximum(*ends))
+    exact = Interval(low, high, x.nan | np.isinf(x.magnitude))
+    return approximate(step, exact, 2, NEAR_ONE + np.fmin(4 * x.magnitude, 2 / step.fine))
+
+
+def _sin(step: Step, x: Interval) -> Interval:
+    return _wave(step, x, np.sin, np.pi / 2)
+
+
+def _cos(step: Step, x: Interval) -> Interval:
+    return _wave(step, x, np.cos, 0)
+
+
+def _tan(step: Step, x: Interval) -> Interval:
+    return approximate(step, _sin(step, x) * _cos(step, x).reciprocal(), INVERSE_ULPS, 0)
+
+
+def _atan2(step: Step, y: Interval, x: Interval) -> Interval:
+    corners = [np.arctan2(a, b) for a in (y.low, y.high) for b in (x.low, x.high)]
+    exact = Interval(reduce(np.minimum, corners), reduce(np.maximum, corners))
+    on_the_cut = y.contains(0) & (x.low <= 0) & (y.low is not y.high or x.low is not x.high)
+    exact = choose(on_the_cut, Interval(-np.pi, np.pi), exact)
+    return approximate(step, Interval(exact.low, exact.high, x.nan | y.nan), INVERSE_ULPS, NEAR_ONE)
+
+
+def _scipy(name: str) -> Callable[..., np.ndarray]:
+    def function(*xs: np.ndarray) -> np.ndarray:
+        from scipy import special  # slow to import, and few ops need it
+
+        return np.asarray(getattr(special, name)(*xs))
+
+    return function
+
+
+def _erf_inv(step: Step, x: Interval) -> Interval:
+    """It starts from 1 - x * x, whose rounding acts as one of x."""
+    x = x.at_least(-1).at_most(1)
+    moved = x.widened(2 * step.fine).increasing(lambda end: np.clip(end, -1, 1))
+    return approximate(step, moved.increasing(_scipy("erfinv")), 8, 0)
+
+
+def _of_gamma(step: Step, x: Interval, exact: Interval) -> Interval:
+    """Among the poles at and below zero, implementations reflect, and nothing is claimed."""
+    return choose(
+        (x.low > 0) & (x.high < np.inf),
+        approximate(step, exact, GAMMA_ULPS, GAMMA_NEAR_ONE),
+        ANYTHING,
+    )
+
+
+def _lgamma(step: Step, x: Interval) -> Interval:
+    function = _scipy("gammaln")
+    least = function(np.clip(LEAST_GAMMA_AT, x.low, x.high))
+    return _of_gamma(step, x, Interval(least, np.maximum(function(x.low), function(x.high)), x.nan))
+
+
+def _polygamma(step: Step, order: Interval, x: Interval) -> Interval:
+    ends = [_scipy("polygamma")(order.low, np.maximum(end, 0)) for end in (x.low, x.high)]
+    return _of_gamma(step, x, Interval(np.minimum(*ends), np.maximum(*ends), x.nan))
+
+
 RULES = {
     "exp": _exponential(np.exp),
     "exp2": _exponential(np.exp2),
@@ -148,4 +223,20 @@ RULES = {
     "pow": Rule(computed(np.power), on_intervals(_pow)),
     "sqrt": Rule(computed(np.sqrt), on_intervals(_sqrt)),
     "rsqrt": Rule(computed(lambda x: 1 / np.sqrt(x)), on_intervals(_rsqrt)),
+    "sin": Rule(computed(np.sin), on_intervals(_sin)),
+    "cos": Rule(computed(np.cos), on_intervals(_cos)),
+    "tan": Rule(computed(np.tan), on_intervals(_tan)),
+    "asin": near_one(np.arcsin, domain=(-1, 1)),
+    "acos": near_one(np.arccos, domain=(-1, 1), falls=True),
+    "atan": near_one(np.arctan),
+    "atan2": Rule(computed(np.arctan2), on_intervals(_atan2)),
+    "erf": near_one(_scipy("erf"), ERF_NEAR_ONE),
+    "erfc": near_one(_scipy("erfc"), ERF_NEAR_ONE, falls=True),
+    "erf_inv": Rule(computed(_scipy("erfinv")), on_intervals(_erf_inv)),
+    "lgamma": Rule(computed(_scipy("gammaln")), on_intervals(_lgamma)),
+    "digamma": Rule(
+        computed(_scipy("digamma")),
+        on_intervals(lambda step, x: _of_gamma(step, x, x.increasing(_scipy("digamma")))),
+    ),
+    "polygamma": Rule(computed(_scipy("polygamma")), on_intervals(_polygamma)),
 }

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..graph import Node
+from oracle.graph import Node
+
 from ..interval import NOWHERE, Interval
 from ..precision import Step
 from .rule import Rule, Sources, always, beside, on_intervals, whole, widen

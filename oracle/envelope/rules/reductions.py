@@ -1,17 +1,217 @@
-"""Sums, products and extremes: along axes, running, and in windows."""
+"""Sums, products and extremes: along axes, running, and in windows. Terms may come in any order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from oracle.dtypes import float_format, is_float
+from oracle.graph import Node
+from oracle.model.dtypes import float_format, is_float
 
-from ..graph import Node
 from ..interval import ANYTHING, NOWHERE, Interval, choose
 from ..precision import Step
-from .groupings import Grouping, along_axes, in_windows, running
+from . import moves
+from .moves import padded
 from .rule import Rule, always, beside, on_integers, on_intervals, whole, widen
-from .sums import finite_part, sum_bounds
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """
+    fold(function, terms): each group's terms, combined.
+    spread(values): for each term, the largest of the values of the groups that it is in.
+    """
+
+    fold: Callable[[np.ufunc, np.ndarray], np.ndarray]
+    spread: Callable[[np.ndarray], np.ndarray]
+
+    def sum(self, terms: np.ndarray) -> np.ndarray:
+        return self.fold(np.add, terms.astype(np.int32) if terms.dtype == np.bool_ else terms)
+
+    def any(self, terms: np.ndarray) -> np.ndarray:
+        return self.fold(np.logical_or, terms)
+
+
+def identity(function: np.ufunc, dtype: np.dtype) -> np.ndarray:
+    """What a group of no terms gives."""
+    if function.identity is not None:
+        return np.asarray(function.identity).astype(dtype)
+    if dtype == np.bool_:
+        return np.asarray(function is np.minimum)
+    ends = (-np.inf, np.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return np.asarray(ends[function is np.minimum], dtype)
+
+
+def _reduce(function: np.ufunc, x: np.ndarray, axes: Sequence[int]) -> np.ndarray:
+    return np.asarray(function.reduce(x, tuple(axes), initial=identity(function, x.dtype)))
+
+
+def along_axes(node: Node) -> Grouping:
+    axes = tuple(node.params["axes"])
+    return Grouping(lambda f, x: _reduce(f, x, axes), lambda values: np.expand_dims(values, axes))
+
+
+def running(node: Node) -> Grouping:
+    axis = node.params["axis"]
+    flipped = (axis,) * node.params["reverse"]
+    return Grouping(
+        lambda f, x: np.flip(f.accumulate(np.flip(x, flipped), axis), flipped),
+        lambda values: values.max(axis, keepdims=True, initial=0),
+    )
+
+
+def in_windows(node: Node) -> Grouping:
+    def fold(function: np.ufunc, x: np.ndarray) -> np.ndarray:
+        terms = pooled(node, x, identity(function, x.dtype))
+        return _reduce(function, terms, range(x.ndim, terms.ndim))
+
+    return Grouping(fold, lambda values: values.max(initial=0))
+
+
+def at_places(places: np.ndarray, shape: tuple[int, ...]) -> Grouping:
+    """Each term has a flat place in an array of this shape, or one past its end to be dropped."""
+    size = int(np.prod(shape))
+
+    def fold(function: np.ufunc, terms: np.ndarray) -> np.ndarray:
+        result = np.full(size + 1, identity(function, terms.dtype))
+        function.at(result, places, terms)
+        return result[:size].reshape(shape)
+
+    return Grouping(fold, lambda values: np.append(values, 1.0)[places])
+
+
+def pooled(node: Node, x: np.ndarray, fill: np.ndarray | float) -> np.ndarray:
+    params, ones = node.params, (1,) * x.ndim
+    return windows(
+        x, fill, params["window_dimensions"], params["window_strides"], params["padding"],
+        params.get("base_dilation", ones), params.get("window_dilation", ones),
+    )  # fmt: skip
+
+
+def windows(
+    x: np.ndarray,
+    fill: np.ndarray | float,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+    base_dilation: Sequence[int],
+    window_dilation: Sequence[int],
+) -> np.ndarray:
+    """A view whose first axes pick a window, and whose last run along it."""
+    x = padded(x, fill, [(*ends, n - 1) for ends, n in zip(padding, base_dilation, strict=True)])
+    spans = [max((size - 1) * n + 1, 0) for size, n in zip(sizes, window_dilation, strict=True)]
+    counts = [
+        max((n - span) // s + 1, 0) for n, span, s in zip(x.shape, spans, strides, strict=True)
+    ]
+    if 0 in counts or 0 in spans:
+        return np.zeros((*counts, *sizes), x.dtype)
+    steps = tuple(slice(None, None, step) for step in (*strides, *window_dilation))
+    return sliding_window_view(x, spans)[steps]
+
+
+def _is_scaled(node: Node) -> bool:
+    """Whether the sum is multiplied or divided, as a mean is. A kernel may scale its terms."""
+    return any(user.primitive in ("mul", "div") for user in node.uses(moves.RULES))
+
+
+def finest_exact_grid(magnitudes: np.ndarray, unit: float) -> np.ndarray:
+    """The finest power of two whose multiples are all representable, up to `magnitudes`."""
+    return np.ldexp(1.0, np.frexp(magnitudes * unit)[1])
+
+
+def _on_grid(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    steps = np.abs(values * (1 / grid))
+    # An interval's middle is a grid point only to within float64's own rounding.
+    return np.abs(steps - np.rint(steps)) <= 2.0**-44 * steps
+
+
+def carried_error(step: Step, a: Interval, b: Interval) -> np.ndarray | float:
+    """For a + b: one side may be the first value of the accumulator that sums the other."""
+    left, right = (step.roundings(x.summed - 1) for x in step.node.operands)
+    if not (left or right):
+        return 0.0
+    a, b = finite_part(a), finite_part(b)
+    grid = 2 * finest_exact_grid(a.magnitude + b.magnitude, step.fine / step.tolerance.slack)
+    is_exact = _on_grid(a.low + a.high, grid) & _on_grid(b.low + b.high, grid)
+    is_exact &= step.node.dtype != np.float64
+    return ~is_exact * step.fine * (a.magnitude * right + b.magnitude * left)
+
+
+def order_error(
+    step: Step,
+    unit: float,
+    terms: np.ndarray | int,
+    magnitudes: np.ndarray,
+    radii: np.ndarray | float,
+    representable: np.ndarray,
+) -> np.ndarray:
+    """The most that the order of a sum can change it.
+
+    Where every partial sum of the terms' middles is representable, an addition can at most round
+    away the terms' own error. This is what lets small integers expose one lost term at any width.
+    """
+    node, general = step.node, step.roundings(terms) * unit * magnitudes
+    tight = 2 * unit * magnitudes * (np.sqrt(terms) if _is_scaled(node) else 1) + radii
+    if node.dtype == np.float64:  # whose grid is too fine for float64 to test
+        return general
+    return np.where(representable, np.minimum(general, tight), general)
+
+
+def finite_part(x: Interval) -> Interval:
+    if x.finite:
+        return x
+    low = np.where(np.isfinite(x.low), x.low, np.where(np.isfinite(x.high), x.high, 0))
+    return Interval(low, np.where(np.isfinite(x.high), x.high, low))
+
+
+def with_non_finite(result: Interval, may: list[np.ndarray], must: list[np.ndarray]) -> Interval:
+    """A sum of finite parts, given where terms may and must be -inf, +inf and NaN."""
+    (may_fall, may_rise, may_nan), (falls, rises, is_nan) = may, must
+    is_nan = is_nan | falls & rises
+    low = np.where(rises, np.inf, np.where(may_fall, -np.inf, result.low))
+    high = np.where(falls, -np.inf, np.where(may_rise, np.inf, result.high))
+    nan = result.nan | may_nan | may_fall & may_rise
+    return Interval(np.where(is_nan, np.nan, low), np.where(is_nan, np.nan, high), nan)
+
+
+def finished_sum(
+    step: Step, exact: Interval, error: np.ndarray, magnitudes: np.ndarray
+) -> Interval:
+    result = step.rounded(exact, step.storage, error)
+    # Some order of the terms may overflow on the way, whatever their sum.
+    overflows = magnitudes > step.largest_sum
+    if overflows.any():
+        low, high = (
+            np.where(overflows, -np.inf, result.low),
+            np.where(overflows, np.inf, result.high),
+        )
+        return Interval(low, high, overflows)
+    return result
+
+
+def sum_bounds(step: Step, x: Interval, groups: Grouping) -> Interval:
+    part, total = finite_part(x), groups.sum
+    exact = Interval(total(part.low), total(part.high))
+    if not is_float(step.node.dtype):
+        return step.wrapped(exact)
+    magnitudes = total(part.magnitude)
+    terms = total(part.magnitude != 0)
+    # A sum that the reference leaves in a 16-bit type may be accumulated in it.
+    unit = max(step.accumulator, float_format(step.node.dtype).unit * step.tolerance.slack)
+    grid = groups.spread(finest_exact_grid(magnitudes, unit / step.tolerance.slack))
+    representable = ~groups.any(~_on_grid(part.low + part.high, 2 * grid))
+    radii = (exact.high - exact.low) / 2
+    # Where each term is a sum itself, one accumulator may take all of theirs in turn.
+    each = max(x.summed for x in step.node.operands) if step.other_formulas else 1
+    error = order_error(step, unit, terms * float(each), magnitudes, radii, representable)
+    result = finished_sum(step, exact, np.where(terms > 1, error, 0), magnitudes)
+    if x.finite and not x.nan.any():
+        return result
+    may = [x.low == -np.inf, x.high == np.inf, np.broadcast_to(x.nan, x.low.shape)]
+    must = [x.high == -np.inf, x.low == np.inf, x.must_be_nan]
+    return with_non_finite(result, [*map(groups.any, may)], [*map(groups.any, must)])
+
 
 Bounds = Callable[[Step, Interval, Grouping], Interval]
 

@@ -4,17 +4,15 @@ import math
 
 import numpy as np
 
-from oracle.dtypes import float_format
+from oracle.graph import Node
+from oracle.model.dtypes import float_format
 
-from ..graph import Node
 from ..interval import Interval, Value
 from ..precision import Step
-from .groupings import at_places, pooled
+from .indexing import Reach, joined, scattered
 from .logic import truth
-from .places import Reach, scattered
+from .reductions import at_places, pooled, sum_bounds
 from .rule import Rule, beside, never, on_integers, on_intervals, whole, widen
-from .scatter import joined
-from .sums import sum_bounds
 
 
 def _kink(step: Step, test: Interval, a: Interval, b: Interval, *cases: Interval) -> Value:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from oracle.dtypes import is_float
+from oracle.graph import Node
+from oracle.model.dtypes import is_float
 
-from ..graph import Node
 from ..interval import Interval, Value
 from ..precision import Step
 

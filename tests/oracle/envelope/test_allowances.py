@@ -8,12 +8,12 @@ import pytest
 from jax import lax
 
 from oracle import DeclarationError
-from oracle.declare.results import cotangent_key
 from oracle.declare.tolerances import Tolerance
+from oracle.envelope.compare import admits
 from oracle.envelope.evaluate import envelope, exact_values
 from oracle.envelope.interval import Interval
-from oracle.envelope.tracing import trace
-from oracle.judge.compare import admits
+from oracle.graph.tracing import trace
+from oracle.model.names import cotangent_key
 
 from .values import BF16, fuzzy
 

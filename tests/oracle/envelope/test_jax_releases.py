@@ -12,11 +12,11 @@ import scipy.special as scipy
 from jax import lax
 from jax.scipy import special
 
-from oracle.declare.results import cotangent_key
 from oracle.declare.tolerances import Tolerance
+from oracle.envelope.compare import admits
 from oracle.envelope.evaluate import envelope
-from oracle.envelope.tracing import trace
-from oracle.judge.compare import admits
+from oracle.graph.tracing import trace
+from oracle.model.names import cotangent_key
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

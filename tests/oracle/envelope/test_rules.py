@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from jax import lax
 
 from oracle import Array
-from oracle.declare.results import cotangent_key
+from oracle.cases.values import FAMILIES, make_values
 from oracle.declare.tolerances import Tolerance
+from oracle.envelope.compare import admits
 from oracle.envelope.evaluate import envelope
 from oracle.envelope.interval import Interval
 from oracle.envelope.rules import RULES
-from oracle.envelope.tracing import trace
-from oracle.generate.values import FAMILIES, make_values
-from oracle.judge.compare import admits
+from oracle.graph.tracing import trace
+from oracle.model.names import cotangent_key
 
 from .values import BF16, fuzzy
 

@@ -1,0 +1,336 @@
+"""Families of values, each aimed at a kind of fault."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from oracle.declare.inputs import Array
+from oracle.model.dtypes import DTYPES, float_format, is_float
+
+from .headroom import largest_input
+
+Shape = tuple[int, ...]
+MOSTLY = {"mostly_nan": "nan", "mostly_inf": "inf", "mostly_-inf": "-inf"}
+MINUS_INF = "-inf", "mostly_-inf"
+HUGE = "huge", "huge_negative", "huge_positive", "millions"
+MILLIONS = 21  # as an exponent: past the usual stand-ins for -inf, where exp can still be judged
+ORDINARY = 1024  # the other families fill a range that ends within this
+
+
+@dataclass(frozen=True)
+class Aim:
+    """What some families must know of the reference.
+
+    constants: its own float scalars.
+    exponent: huge values stay below 2 to this power.
+    minus_inf: for each input that holds a softmax's logits, where they are to be -inf.
+    """
+
+    constants: Sequence[float] = ()
+    exponent: int = 0
+    minus_inf: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One array to be filled, seen as rows of its last axis."""
+
+    rng: np.random.Generator
+    shape: tuple[int, int]
+    dtype: np.dtype
+    spec: Array
+    aim: Aim
+
+    def normal(self) -> np.ndarray:
+        return self.rng.standard_normal(self.shape)
+
+    def integers(self, low: int, high: int) -> np.ndarray:
+        return self.rng.integers(low, high, self.shape, endpoint=True).astype(np.float64)
+
+    def signs(self) -> np.ndarray:
+        return self.integers(0, 1) * 2 - 1
+
+    def some(self, share: float) -> np.ndarray:
+        """About this share of the elements, and at least one."""
+        chosen = self.rng.random(self.shape) < share
+        chosen.flat[self.rng.integers(chosen.size)] = True
+        return chosen
+
+    def runs(self) -> np.ndarray:
+        """In most rows, one run: the whole row, or an aligned block of it."""
+        rows, cols = self.shape
+        length = 2 ** self.rng.integers(0, cols.bit_length() + 1, (rows, 1))
+        length[self.rng.random(rows) < 0.25] = cols
+        block = self.rng.integers(0, cols, (rows, 1)) // length
+        touched = self.rng.random((rows, 1)) < 0.6
+        touched[self.rng.integers(rows)] = True
+        return touched & (np.arange(cols) // length == block)
+
+    def all_but_an_end(self) -> np.ndarray:
+        """As under a causal mask, or a grammar's: each row's first tiles, or else its last."""
+        rows, cols = self.shape
+        spared = self.rng.choice([1, 1, 3, cols // 3], (rows, 1)).clip(1, max(cols - 1, 1))
+        leading = np.arange(cols) < cols - spared
+        return np.where(np.arange(rows)[:, None] % 3 == 1, leading[:, ::-1], leading)
+
+    @property
+    def large(self) -> float:
+        """A mean that dwarfs a spread of 1, in a type that can still hold both."""
+        return min(1000.0, 0.4 / float_format(self.dtype).unit)
+
+
+def _spike(draw: Draw) -> np.ndarray:
+    """One in each row: first, last, or just past a tile's edge."""
+    rows, cols = draw.shape
+    places = [0, cols - 1, cols - 1, *[2**k for k in range((cols - 1).bit_length())][-3:]]
+    values = draw.normal()
+    values[np.arange(rows), draw.rng.choice(places, rows)] = draw.rng.choice([-100, 100, 100], rows)
+    return values
+
+
+def _trend(draw: Draw) -> np.ndarray:
+    """Rising or falling along each row, so that no two tiles have the same mean or maximum."""
+    rows, cols = draw.shape
+    slopes = draw.rng.choice([-10, 10, 10], (rows, 1))
+    return slopes * np.linspace(-1, 1, cols) + 0.3 * draw.normal()
+
+
+def _ties(draw: Draw) -> np.ndarray:
+    """Values half way between two of a narrower float, and their nearest neighbours."""
+    bits = draw.rng.choice([3, 4, 4, 8, 8, 11], draw.shape)  # E5M2, E4M3, bfloat16, float16
+    odd = 2 * np.floor(draw.rng.uniform(2.0 ** (bits - 1), 2.0**bits)) + 1
+    ties = draw.signs() * odd * 2.0 ** (draw.integers(-2, 2) - bits)
+    return _nudged(draw, ties, 0.3)
+
+
+def _constants(draw: Draw) -> np.ndarray:
+    """At and around the reference's constants, such as a clamp at 10, and the range's ends."""
+    marks = [c for c in draw.aim.constants if c == 0 or 1e-12 <= abs(c) <= 1e4]
+    marks += [end for end in draw.spec.range or () if np.isfinite(end)]
+    marks = marks or [1.0]
+    # Whole rows near one mark matter too: a floor on a row's maximum acts only then.
+    by_row = draw.rng.random((draw.shape[0], 1)) < 0.5
+    near = np.where(
+        by_row, draw.rng.choice(marks, by_row.shape), draw.rng.choice(marks, draw.shape)
+    )
+    factors = draw.rng.choice([1, 1, 1, 0.5, 0.9, 1.1, 2], draw.shape)
+    return _nudged(draw, near * factors * draw.signs(), 0.5)
+
+
+def _nudged(draw: Draw, values: np.ndarray, share: float) -> np.ndarray:
+    step = 1.5 * float_format(draw.dtype).unit  # rounds to the next value, in any binade
+    return np.where(draw.some(share), values * (1 + step * draw.signs()), values)
+
+
+def _extreme(draw: Draw) -> np.ndarray:
+    """Any exponent, with each row's values close enough together to matter to one another."""
+    format = float_format(draw.dtype)
+    least, most = int(np.log2(format.least)), int(np.log2(format.largest))
+    tops = draw.rng.integers(least, most + 1, (draw.shape[0], 1))
+    ends = draw.rng.choice([least + 4, int(np.log2(format.tiny)) + 6, most], tops.shape)
+    tops = np.where(draw.rng.random(tops.shape) < 0.6, ends, tops)
+    return draw.signs() * draw.rng.uniform(1, 2, draw.shape) * 2.0 ** (tops - draw.integers(0, 12))
+
+
+def _wide(draw: Draw) -> np.ndarray:
+    reach = min(12, int(np.log2(float_format(draw.dtype).largest)) // 3)
+    return draw.normal() * 2.0 ** draw.integers(-reach, reach)
+
+
+def _huge(draw: Draw, family: str) -> np.ndarray:
+    """Of both signs, or all of one sign and near the end. 61,440 is float16's."""
+    exponent = min(draw.aim.exponent, MILLIONS if family == "millions" else math.inf)
+    top = min(15 / 8 * 2.0 ** (min(exponent, largest_exponent(draw.dtype)) - 1), _largest(draw))
+    signs = {"huge": 0, "huge_negative": -1, "huge_positive": 1}.get(
+        family, np.arange(draw.shape[0])[:, None] % 3 - 1
+    )
+    mixed = draw.signs() * np.where(draw.some(0.1), 1, draw.rng.uniform(0.25, 1, draw.shape))
+    shares = np.where(signs == 0, mixed, signs * draw.rng.uniform(0.98, 1, draw.shape))
+    low, high = draw.spec.range or (-top, top)
+    return shares * np.minimum(top, np.abs(np.where(shares < 0, low, high)))
+
+
+def _largest(draw: Draw) -> float:
+    return float_format(draw.dtype).largest
+
+
+def largest_exponent(dtype: np.dtype) -> int:
+    """Huge values of this type stay below 2 to this power."""
+    if is_float(dtype):
+        return math.frexp(largest_input(dtype))[1]
+    return 0 if dtype == np.bool_ else int(np.iinfo(dtype).max).bit_length()
+
+
+FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
+    "normal": Draw.normal,
+    "large": lambda draw: 30 * draw.normal(),
+    "small": lambda draw: 1e-3 * draw.normal(),
+    "large_mean": lambda draw: draw.large + draw.normal(),
+    "negative": lambda draw: -20 + 0.1 * draw.normal(),
+    "positive": lambda draw: draw.rng.uniform(0.02, 0.06, draw.shape),
+    "constant": lambda draw: np.full(draw.shape, draw.rng.choice([0.7, 1.0, -0.3, 3.0])),
+    "zero": lambda draw: np.zeros(draw.shape),
+    "zero_runs": lambda draw: draw.normal() * ~draw.runs(),  # zeros of both signs
+    "integers": lambda draw: draw.integers(1, 3) * draw.signs(),
+    "large_integers": lambda draw: np.floor(draw.large) + draw.integers(-3, 3),
+    "spike": _spike,
+    "trend": _trend,
+    "wide": _wide,
+    "ties": _ties,
+    "constants": _constants,
+}
+
+
+def families_of(spec: Array, dtypes: Sequence[str], is_logits: bool = False) -> list[str]:
+    """Each special of an input is a family of its own. `dtypes` are those that it may have."""
+    specials = ("-inf",) if is_logits else spec.specials
+    mostly = [family for family, special in MOSTLY.items() if special in specials]
+    huge = HUGE if any(_may_be_huge(spec, DTYPES[name]) for name in dtypes) else ()
+    return [*FAMILIES, *huge, *specials, *mostly]
+
+
+def _may_be_huge(spec: Array, dtype: np.dtype) -> bool:
+    """The other families already span a byte, an integer's range and a float's short one."""
+    if not is_float(dtype):
+        return spec.range is None and dtype.itemsize > 1
+    return spec.range is None or any(not callable(x) and abs(x) > ORDINARY for x in spec.range)
+
+
+def make_values(
+    rng: np.random.Generator,
+    spec: Array,
+    shape: Shape,
+    dtype: np.dtype,
+    family: str,
+    aim: Aim | None = None,
+) -> np.ndarray:
+    aim = aim or Aim()
+    if 0 in shape:
+        return np.zeros(shape, dtype)
+    if not is_float(dtype):
+        if family in HUGE and _may_be_huge(spec, dtype):
+            return _huge_integers(rng, shape, dtype, family, aim.exponent)
+        return _whole_numbers(rng, spec, shape, dtype, family)
+    cols = shape[-1] if shape else 1
+    draw = Draw(rng, (int(np.prod(shape)) // cols, cols), dtype, spec, aim)
+    if family in HUGE:
+        values = _huge(draw, family)
+    else:
+        values = {**FAMILIES, "extreme": _extreme}.get(family, Draw.normal)(draw)
+    values = _into_range(draw, values)
+    if (special := MOSTLY.get(family, family)) in spec.specials and special != "extreme":
+        values = np.where(special_places(rng, draw.shape, family), float(special), values)
+    return values.astype(np.float32 if dtype.itemsize < 4 else dtype).astype(dtype).reshape(shape)
+
+
+def special_places(rng: np.random.Generator, shape: tuple[int, int], family: str) -> np.ndarray:
+    """Where a family such as "nan" or "mostly_-inf" puts its special value, in these rows."""
+    draw = Draw(rng, shape, DTYPES["float32"], Array(""), Aim())
+    if family in MOSTLY:
+        return draw.all_but_an_end()
+    return draw.runs() if rng.random() < 0.6 else draw.some(0.01)
+
+
+def _into_range(draw: Draw, values: np.ndarray) -> np.ndarray:
+    """Mirror what lies outside the declared range into it, or else draw it afresh."""
+    largest = _largest(draw)
+    if draw.spec.range is None:
+        return np.clip(values, -largest, largest)
+    low, high = np.clip(np.asarray(draw.spec.range, np.float64), -largest, largest)
+    near_zero = np.clip(0, low, high)
+    fresh = draw.rng.uniform(max(low, near_zero - 100), min(high, near_zero + 100), draw.shape)
+    for replacement in -values, fresh:
+        values = np.where((low <= values) & (values <= high), values, replacement)
+    # The cast must not round a value out of the range.
+    ends = np.array([low, high]).astype(draw.dtype)
+    outside = np.array([float(ends[0]) < low, float(ends[1]) > high])
+    inward = np.nextafter(ends, np.array([largest, -largest]).astype(draw.dtype))
+    return np.clip(values, *np.where(outside, inward, ends).astype(np.float64))
+
+
+def _whole_numbers(
+    rng: np.random.Generator, spec: Array, shape: Shape, dtype: np.dtype, family: str
+) -> np.ndarray:
+    """Any value of a byte, and small ones of a wider type, unless a range says otherwise."""
+    limits = (0, 1) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    wanted = spec.range or (-256, 256)
+    low, high = int(np.ceil(max(wanted[0], limits[0]))), int(min(wanted[1], limits[1]))
+    if family == "zero":
+        return np.full(shape, min(max(0, low), high), dtype)
+    if family in ("constants", "spike", "wide", "extreme"):
+        ends = [low, min(low + 1, high), max(high - 1, low), high]
+        return np.asarray(rng.choice(np.array(ends, dtype), shape))
+    return np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
+
+
+def _huge_integers(
+    rng: np.random.Generator, shape: Shape, dtype: np.dtype, family: str, exponent: int
+) -> np.ndarray:
+    exponent = min(exponent, largest_exponent(dtype), MILLIONS if family == "millions" else 64)
+    high = 2**exponent - 1
+    low = max(-high - 1, np.iinfo(dtype).min)
+    if family == "huge_negative" and low:
+        high = low // 2
+    elif family == "huge_positive":
+        low = high // 2
+    values = rng.integers(low, high, shape, dtype, endpoint=True)
+    # Neighbours at the ends are equal as floats.
+    ends = [n for step in (0, 0, 1, 2) for n in (low + step, high - step) if low <= n <= high]
+    return np.where(rng.random(shape) < 0.5, rng.choice(np.array(ends, dtype), shape), values)
+
+
+def make_offsets(rng: np.random.Generator, groups: int, total: int) -> np.ndarray:
+    """Sorted ends. Groups are ragged, empty, or a whole number of tiles long."""
+    ends = rng.integers(0, total, groups, endpoint=True)
+    ends -= ends % rng.choice([1, 1, 1, 16, 32], groups)
+    if groups > 1 and rng.random() < 0.5:
+        empty = rng.random(groups) < 0.3
+        ends = np.where(empty, rng.choice([0, total, *ends[:2]], groups), ends)
+    ends[-1:] = total
+    return np.sort(ends).astype(np.int32)
+
+
+def index_families(spec: Array) -> list[str]:
+    families = ["normal", "ends", "sorted", *["repeats"] * (not spec.unique)]
+    return families + ["no_sentinels", "all_sentinels"] * _scatters_sentinels(spec)
+
+
+def make_indices(
+    rng: np.random.Generator, spec: Array, shape: Shape, dtype: np.dtype, family: str, count: int
+) -> np.ndarray:
+    """Indices below `count`. Most families leave a sentinel in about one place in five."""
+    if 0 in shape or count == 0 or family == "all_sentinels":
+        return np.full(shape, spec.sentinel or 0, dtype)
+    width = spec.distinct(shape) if spec.unique else math.prod(shape)
+    rows = (math.prod(shape) // width, width)
+    indices = (_distinct if spec.unique else _any)(rng, rows, family, count)
+    if family == "sorted":
+        indices = np.sort(indices)
+    if _scatters_sentinels(spec) and family != "no_sentinels":
+        indices[rng.random(rows) < 0.2] = spec.sentinel
+    return indices.astype(dtype).reshape(shape)
+
+
+def _scatters_sentinels(spec: Array) -> bool:
+    return spec.sentinel is not None and not spec.used
+
+
+def _any(rng: np.random.Generator, shape: Shape, family: str, count: int) -> np.ndarray:
+    if family == "repeats":
+        return rng.choice(rng.integers(0, count, rng.integers(1, 3)), shape)
+    # Every family has some of the ends, since the last index is the one in a tile of its own.
+    at_an_end = rng.random(shape) < (1 if family == "ends" else 0.25)
+    ends = rng.choice([0, count - 1, count - 1], shape)
+    return np.where(at_an_end, ends, rng.integers(0, count, shape))
+
+
+def _distinct(rng: np.random.Generator, shape: Shape, family: str, count: int) -> np.ndarray:
+    rows, width = shape
+    if family == "ends":
+        ends = np.r_[: width // 2, count - (width + 1) // 2 : count]
+        return rng.permuted(np.tile(ends, (rows, 1)), axis=1)
+    # Sorted draws with repeats become distinct when each is moved up by its rank.
+    spread = np.sort(rng.integers(0, count - width + 1, shape)) + np.arange(width)
+    return rng.permuted(spread, axis=1)

@@ -1,0 +1,1 @@
+"""What each command does beyond the gate. Its options and its output are in `oracle.cli`."""

@@ -1,0 +1,130 @@
+"""Other programs, none of which outlives a bisection."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from oracle.errors import OracleError
+
+
+class Failed(OracleError):
+    """A program ended with an error. The message is the gist of what it printed."""
+
+    def __init__(self, output: str, status: int) -> None:
+        super().__init__(_gist(output) or f"exit status {status}")
+        self.output = output
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """While it lasts, a request to end unwinds the stack as Ctrl-C does."""
+    endings = signal.SIGTERM, signal.SIGHUP
+    heeded = [n for n in endings if signal.getsignal(n) == signal.SIG_DFL]
+    for number in heeded:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with tempfile.TemporaryDirectory(prefix="oracle-bisect-") as folder:
+            yield Path(folder).resolve()
+    finally:
+        for number in heeded:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
+def started(command: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[str]"]:
+    try:
+        process = subprocess.Popen(
+            command, start_new_session=True, text=True, errors="surrogateescape", **options
+        )
+    except OSError as error:
+        raise OracleError(f"cannot run {command[0]}: {error.strerror}") from None
+    with process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def run(
+    command: Sequence[str], folder: Path, environment: Mapping[str, str], given: str = ""
+) -> str:
+    """What it prints. Files take that, since a daemon that it starts would hold a pipe open."""
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
+        streams = {"stdin": subprocess.PIPE, "stdout": out, "stderr": errors}
+        with started(command, cwd=folder, env=environment, **streams) as process:
+            process.communicate(given)
+        out.seek(0), errors.seek(0)
+        printed, complaint = os.fsdecode(out.read()), errors.read().decode(errors="replace")
+    if process.returncode:
+        raise Failed(complaint.strip() or printed, process.returncode)
+    return printed
+
+
+def _gist(output: str) -> str:
+    """The first error of git, pip or a compiler, or else the last line."""
+    lines = output.strip().splitlines()
+    errors = [line for line in lines if line.startswith(("fatal:", "ERROR:"))]
+    errors += [line for line in lines if ": error" in line or ": fatal error" in line]
+    return next(iter(errors or lines[-1:]), "")[:300]
+
+
+def without_git_variables() -> dict[str, str]:
+    """A hook's GIT_DIR or GIT_INDEX_FILE would lead git back to the user's repository."""
+    kept = "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_EXEC_PATH", "GIT_SSH", "GIT_SSL"
+    return {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(kept)}
+
+
+@dataclass(frozen=True)
+class Git:
+    """The user's repository is only read. A scratch one has none of the user's configuration."""
+
+    folder: Path
+    is_scratch: bool = False
+
+    @classmethod
+    def new(cls, folder: Path, *options: str) -> Self:
+        folder.mkdir(parents=True, exist_ok=True)
+        git = cls(folder, is_scratch=True)
+        git("init", "--quiet", "--template=", *options)
+        return git
+
+    @property
+    def environment(self) -> dict[str, str]:
+        own = (
+            {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"} if self.is_scratch else {}
+        )
+        return {**without_git_variables(), "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **own}
+
+    def __call__(self, *words: str, given: str = "") -> str:
+        return run(["git", *words], self.folder, self.environment, given).removesuffix("\n")
+
+    def names(self, command: str, *words: str) -> list[str]:
+        return self(command, "-z", *words).split("\0")[:-1]
+
+    def answer(self, *words: str) -> str | None:
+        """None where git says no."""
+        try:
+            return self(*words)
+        except Failed:
+            return None
+
+    def clone(self, folder: Path) -> "Git":
+        """It borrows every object, also those that no branch reaches, and writes nothing here."""
+        clone = Git.new(folder, f"--object-format={self('rev-parse', '--show-object-format')}")
+        objects, shallow = (
+            self.folder / self("rev-parse", "--git-path", name) for name in ("objects", "shallow")
+        )
+        (folder / ".git/objects/info/alternates").write_bytes(bytes(objects) + b"\n")
+        if shallow.exists():
+            (folder / ".git/shallow").write_bytes(shallow.read_bytes())
+        # A build may take its version from the tags.
+        tags = self("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
+        (folder / ".git/packed-refs").write_bytes(os.fsencode(tags and f"{tags}\n"))
+        return clone

@@ -1,0 +1,79 @@
+"""What to look for, where the kind of a failure says so without any experiment."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from oracle.declare.inputs import Array
+from oracle.declare.op import Selection
+from oracle.envelope.compare import first_miss
+from oracle.envelope.expected import Expected
+from oracle.errors import DeclarationError
+from oracle.gate.runner import Attempt, Runner
+from oracle.model.problem import Kind, Problem
+
+from .experiments import Hint
+
+_BY_KIND = {
+    Kind.BATCH_DEPENDENT: (
+        "its values are right in this batch: look for a tile size, a split or a shift that is "
+        "chosen from the whole batch, and for a path that depends on where a row starts"
+    ),
+    Kind.AUTOTUNE_RERUN: (
+        "the autotuner runs a kernel many times on the same arguments: name what it updates in "
+        "restore_value=[...], and what it adds to from zero in reset_to_zero=[...]"
+    ),
+    Kind.SECOND_BACKWARD: (
+        "the first backward pass is right: look for a saved tensor that it overwrites, and for "
+        "sums that it does not clear. To refuse a second pass, use `raise` or `assert`."
+    ),
+    Kind.OVERWRITTEN: (
+        "look for a buffer that is kept from call to call, and is returned or saved; if callers "
+        "expect a result to be overwritten, name it in mutates=[...]"
+    ),
+    Kind.OTHER_STREAM: (
+        "launch on the caller's current stream; any other must wait for that one first, and be "
+        "waited for before the call returns"
+    ),
+    Kind.ALLOCATION: "look for a size that has wrapped, or is worked out from a value or a stride",
+}
+_NARROWING = (
+    "if the kernel is not meant to take this case, narrow its domain in subject(...): "
+    'dims={"name": oracle.Dim(max=..., multiple_of=...)}, dtypes=[...] or supports=lambda ...'
+)
+_REQUIRING = 'if the module is optional, declare it in subject(...): requires=["name"]'
+
+
+def advice_for(problem: Problem) -> Iterator[Hint]:
+    is_slip = problem.is_mistake or "parsing error" in problem.message  # the second in a shader
+    if problem.kind in _BY_KIND:
+        yield Hint(_BY_KIND[problem.kind])
+    elif problem.kind == Kind.EXCEPTION and "ModuleNotFoundError" in problem.message:
+        yield Hint(_REQUIRING)
+    elif problem.kind == Kind.EXCEPTION and not is_slip:
+        yield Hint(_NARROWING)
+
+
+def declaration_hints(runner: Runner, attempt: Attempt) -> Iterator[str]:
+    op, problem = runner.check.op, attempt.problem
+    assert problem is not None
+    if problem.kind == Kind.VALUE and not op.selections:
+        for name in filter(lambda name: _passes_as_selection(attempt, name), attempt.result):
+            yield (
+                "it breaks a tie otherwise than JAX does. If any choice is right, declare "
+                f"outputs={{{name!r}: oracle.Selection()}}"
+            )
+    if problem.kind in (Kind.EXCEPTION, Kind.CRASH, Kind.OUT_OF_BOUNDS, Kind.STRAY_READ):
+        for name, spec in op.arrays.items():
+            is_free = isinstance(spec, Array) and not (spec.index_of or spec.range)
+            if is_free and attempt.case.arrays[name].dtype.name in ("int32", "int64"):
+                yield f"{name} may hold any integer; if it holds indices, declare index_of="
+
+
+def _passes_as_selection(attempt: Attempt, name: str) -> bool:
+    with suppress(DeclarationError):  # it is no output that a kernel chooses
+        followed = replace(attempt.expected, selections={name: Selection()}).following(
+            attempt.result
+        )
+        return isinstance(followed, Expected) and not first_miss(followed, attempt.result)
+    return False

@@ -1,0 +1,207 @@
+"""From a failed attempt to the failure that is reported."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from oracle.declare.inputs import Scalar
+from oracle.envelope.compare import beside_true
+from oracle.gate.runner import Attempt, Runner
+from oracle.model.case import Recipe
+from oracle.model.problem import Kind, Problem
+from oracle.model.result import Failure
+
+from . import errors, inputs, precision, sizes, survey
+from .advice import advice_for, declaration_hints
+from .experiments import Experiments, Hint
+from .precision import measure_error
+from .steps import first_wrong, require_resumable, starts_right, wrong_call
+
+# Kinds of failure that a guard's own experiment has explained already.
+_CAUSES = {
+    Kind.UNWRITTEN: "never_written",
+    Kind.NONDETERMINISTIC: "varies",
+    Kind.RACE: "varies",
+    Kind.INPUT_MODIFIED: "wrote_to_input",
+}
+_RESUMING = (
+    "it passes in one call: look for state that it does not return, or holds in a wider type, "
+    "and for anything that counts from the start of a call"
+)
+# Faults that show in any case, so that other sizes, values and layouts tell nothing of them.
+_ACROSS_CALLS = Kind.AUTOTUNE_RERUN, Kind.SECOND_BACKWARD, Kind.OVERWRITTEN, Kind.OTHER_STREAM
+_ONCE = (
+    "it does not recur when this case is run alone in a new process: look for chance, or for "
+    "damage or state that earlier cases left. The saved case may pass."
+)
+_STALE = "it is right when called first, and wrong after the same buffers have held other values"
+
+
+def explain(
+    runner: Runner,
+    found: Attempt,
+    shrunk: Attempt,
+    recipe: Recipe | None,
+    shrink_seconds: float | None,
+    pictures: bool = False,
+) -> Failure:
+    """`recipe` is that of `shrunk`. A case from a file has none, and is its own shrunk case."""
+    problem = shrunk.problem
+    assert problem is not None
+    if shrunk.cuts:
+        require_resumable(runner, shrunk)
+    hints: list[Hint] = []
+    if problem.kind == Kind.VALUE and _is_stale(runner, shrunk):
+        problem, hints = replace(problem, kind=Kind.STALE), [Hint(_STALE, "stale")]
+    elif _may_be_chance(problem) and not _fails_afresh(runner, shrunk, warm_up=True):
+        hints = [Hint(_ONCE, "does_not_recur")]
+    experiments = Experiments(runner.hurried(4 * shrunk.steps), shrunk, recipe)
+    if not hints:
+        with np.errstate(all="ignore"), experiments.in_time():
+            hints.extend(_hints(experiments, found, problem))
+        hints += [*map(Hint, declaration_hints(experiments.runner, shrunk)), *advice_for(problem)]
+    causes = [_CAUSES.get(problem.kind), *(hint.cause for hint in hints)]
+    if problem.kind == Kind.UNWRITTEN and shrunk.case.layouts.keys() & shrunk.case.arrays.keys():
+        del causes[0]  # the poison may have been copied from between an input's elements
+    return replace(
+        as_seen(runner, shrunk),
+        maps=survey.maps(experiments.afresh(), found) if pictures else [],
+        survey=survey.survey(experiments.afresh()) if pictures else None,
+        kind=problem.kind,
+        hints=[hint.text for hint in hints],
+        causes=list(dict.fromkeys(filter(None, causes))),
+        shrink_seconds=shrink_seconds,
+        first_wrong=None if problem.kind == Kind.STALE else first_wrong(runner, shrunk),
+    )
+
+
+def as_seen(runner: Runner, attempt: Attempt) -> Failure:
+    """With no hints, which take more runs."""
+    problem, case = attempt.problem, attempt.case
+    assert problem is not None
+    shapes = runner.check.op.shapes({**case.full_dims, **case.scalars})
+    params = runner.check.subject.params[case.tuning.params]
+    also_wrong = [other.output for other in attempt.also_wrong if other.output]
+    places = [problem.output, *also_wrong, problem.input, *case.layouts, problem.line]
+    message = problem.message
+    if problem.output and problem.at is not None:
+        message += beside_true(attempt.expected, problem.output, problem.at)
+    return Failure(
+        kind=problem.kind,
+        message=message,
+        output=problem.output,
+        dims=case.full_dims,
+        arrays={n: f"{x.dtype}{list(shapes.get(n, x.shape))}" for n, x in case.arrays.items()},
+        scalars=dict(case.scalars),
+        layouts=dict(case.layouts),
+        hints=[],
+        shrink_seconds=None,
+        params={name: x if isinstance(x, Scalar) else repr(x) for name, x in params.items()},
+        configs={tuned.kernel: tuned.config for tuned in attempt.tuned},
+        values={name: str(x[()]) for name, x in case.arrays.items() if not x.ndim},
+        cuts=list(attempt.cuts),
+        also_wrong=also_wrong,
+        places=list(dict.fromkeys(filter(None, places))),
+    )
+
+
+def _hints(experiments: Experiments, found: Attempt, problem: Problem) -> Iterator[Hint]:
+    if problem.kind == Kind.VALUE and _is_untouched(experiments):
+        text = f"the input {problem.output} is unchanged: it must be written in place"
+        yield Hint(text, "never_written")
+        return
+    if problem.kind in _ACROSS_CALLS:
+        return
+    # A hang is too slow to repeat, and chance too fickle. But an offset that wraps finds garbage.
+    is_far = "far" in experiments.shrunk.case.layouts.values()
+    repeats = problem.kind != Kind.HANG and (problem.kind != Kind.NONDETERMINISTIC or is_far)
+    if problem.kind == Kind.CUT_DEPENDENT:  # other sizes are cut elsewhere, so they tell nothing
+        yield Hint(_resuming_hint(experiments))
+    elif repeats:
+        yield from next(filter(None, map(list, _experiments(experiments, found, problem))), ())
+    if problem.kind in (Kind.EXCEPTION, Kind.DTYPE):
+        yield from inputs.some_dtypes(experiments)
+    if repeats:
+        yield from inputs.some_tunings(experiments)
+
+
+def _experiments(
+    experiments: Experiments, found: Attempt, problem: Problem
+) -> Iterator[Iterator[Hint]]:
+    """From the most telling. The first that finds anything ends the search."""
+    yield sizes.rows_far_apart(experiments)
+    yield inputs.one_layout(experiments)
+    yield sizes.vast_array(experiments)
+    if problem.where is not None and problem.kind != Kind.RACE:
+        yield sizes.last_tile(experiments)
+    if problem.kind == Kind.VALUE:
+        given, experiments = experiments.shrunk, experiments.widest()
+        others = list(experiments.on_other_values())
+        ordinary = _with_output(problem, [experiments.roomy(values={}), *others[:1]])
+        witnesses = _with_output(problem, [experiments.shrunk, given, found, *ordinary, *others])
+        yield inputs.varies(experiments)
+        yield errors.constant_factor(witnesses, problem.output)
+        yield errors.truncated_output(witnesses, problem.output)
+        yield precision.other_casts(witnesses)
+        yield _lower_precision(experiments, ordinary, witnesses)
+    yield inputs.some_values(experiments)
+    if not problem.is_fatal and problem.kind not in (Kind.RACE, Kind.BATCH_DEPENDENT):
+        yield sizes.some_sizes(experiments)  # each fatal one would cost a new worker
+
+
+def _with_output(problem: Problem, attempts: list[Attempt | None]) -> list[Attempt]:
+    return list(dict.fromkeys(x for x in attempts if x and problem.output in x.result))
+
+
+def _lower_precision(
+    experiments: Experiments, ordinary: list[Attempt], witnesses: list[Attempt]
+) -> Iterator[Hint]:
+    """A kernel that is merely coarser is so on ordinary values too, and from the first step.
+
+    One that fails only on hard values has an unsteady formula, which no entry should excuse.
+    """
+    largest = [*ordinary, *witnesses][0]  # in a tiny case, ordinary values may be hard by chance
+    output = largest.problem.output if largest.problem else None
+    if (
+        not output
+        or experiments.is_late
+        or all(starts_right(experiments.runner, x) for x in witnesses)
+    ):
+        return
+    if error := measure_error(experiments, largest, output):
+        yield from precision.coarser(experiments.runner.check, [largest, *witnesses], error)
+
+
+def _resuming_hint(experiments: Experiments) -> str:
+    if length := wrong_call(experiments.runner, experiments.shrunk):
+        return (
+            f"a single call with steps={length} is wrong too: look for what depends on the count, "
+            "such as which of two buffers holds the last step"
+        )
+    return _RESUMING
+
+
+def _is_stale(runner: Runner, attempt: Attempt) -> bool:
+    return all(_fails_afresh(runner, attempt, warm_up) == warm_up for warm_up in (False, True))
+
+
+def _may_be_chance(problem: Problem) -> bool:
+    return (
+        problem.kind in (Kind.CRASH, Kind.EXCEPTION, Kind.OUT_OF_BOUNDS) and not problem.prevented
+    )
+
+
+def _fails_afresh(runner: Runner, attempt: Attempt, warm_up: bool) -> bool:
+    """In a new process. With `warm_up`, the kernel first runs on other values there."""
+    runner.start_afresh()
+    expected = attempt.expected.before_choice or attempt.expected
+    return runner.attempt(attempt.case, warm_up, expected=expected).failed
+
+
+def _is_untouched(experiments: Experiments) -> bool:
+    attempt = experiments.shrunk
+    name = attempt.problem.output if attempt.problem else None
+    if name is None or name not in experiments.runner.check.subject.writes:
+        return False
+    return attempt.result[name].period.tobytes() == attempt.case.arrays[name].tobytes()

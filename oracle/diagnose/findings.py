@@ -1,0 +1,203 @@
+"""The distinct faults among a subject's failing cases, each shrunk, explained and saved."""
+
+import os
+import shlex
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from oracle.cases.fill import recipe_like
+from oracle.declare.targets import Check
+from oracle.errors import OracleError, short_path
+from oracle.gate.runner import Attempt, Runner
+from oracle.gate.settings import Settings
+from oracle.model.case import Recipe
+from oracle.model.problem import Kind, Problem
+from oracle.model.result import Failure
+from oracle.storage import write_atomically
+from oracle.storage.case_files import encode_case, file_name
+
+from .explain import explain
+from .faults import Fault, avoiding, fault_in, fault_of, first_sight
+from .shrink import shrink
+
+FRUITLESS_SECONDS = 60.0  # in all, for shrinking cases that turn out to show a known fault
+# Each crash costs a new worker, and a hang as much as several.
+HANG_COST = 8
+SKIP_AFTER, STOP_AFTER = 4, 24  # crashes, for cases like those that crashed, and for all others
+_LIKE_A_CRASH = Problem(Kind.REPEAT, "it is like a case that has crashed or hung")
+_TOO_MANY_CRASHES = Problem(Kind.REPEAT, "too many cases before it have crashed or hung")
+
+
+@dataclass(frozen=True, eq=False)
+class _Finding:
+    """A shrunk case, or a stored one with a `recipe` for its sizes."""
+
+    runner: Runner
+    recipe: Recipe
+    attempt: Attempt
+    is_stored: bool
+    earlier: Sequence["_Finding"]  # those that its case avoids
+
+    @property
+    def problem(self) -> Problem:
+        assert self.attempt.problem is not None
+        return self.attempt.problem
+
+    @cached_property
+    def fault(self) -> Fault:
+        """Its experiments wait until another failure must be told from this one."""
+        if self.is_stored:
+            return fault_in(self.runner, self.recipe, self.problem)
+        return fault_of(self.runner, self.recipe, self.problem, [x.fault for x in self.earlier])
+
+    def may_account_for(self, problem: Problem) -> bool:
+        """A kernel that mishandles a layout reads astray in one case, and is wrong in the next."""
+        symptoms = [own.symptom for own in (self.problem, *self.attempt.also_wrong)]
+        if problem.symptom in symptoms:
+            return True
+        is_open = first_sight(problem).is_open and first_sight(self.problem).is_open
+        return is_open and bool(self.recipe.layouts) and self.fault.needs_a_layout
+
+
+class Findings:
+    def __init__(self, runner: Runner, settings: Settings) -> None:
+        self._runner, self._settings = runner, settings
+        self._found: dict[_Finding, Failure] = {}
+        self._examined: set[object] = set()  # sorts of case that have shown nothing new
+        self._fruitless_seconds = 0.0
+        self._crashes = 0
+        self.unexamined = 0  # failing cases for which no time was left
+
+    @property
+    def failures(self) -> list[Failure]:
+        """In the order found, but an offset past 2^31 last: many users never go so far."""
+        return sorted(self._found.values(), key=lambda failure: "past_2_31" in failure.causes)
+
+    def add(self, origin: Path | Recipe, attempt: Attempt, number: int) -> None:
+        """A case that failed, from a file or a recipe, and its place among all the cases."""
+        assert attempt.problem is not None
+        problems = attempt.problem, *attempt.others
+        self._crashes += sum(HANG_COST if x.kind == Kind.HANG else x.is_fatal for x in problems)
+        for problem in problems[:1] if self._settings.fail_fast else problems:
+            runner = self._runner.seeking(problem)
+            if isinstance(origin, Path):
+                self._add_stored(runner, origin, attempt.about(problem), number)
+            else:
+                recipe = replace(origin, tuning=attempt.case.tuning)
+                self._add_generated(runner, recipe, attempt.about(problem), number)
+
+    def reason_to_skip(self, recipe: Recipe) -> Problem | None:
+        """Why a case is not worth its likely crash or hang, if it is not."""
+        if self._crashes >= STOP_AFTER:
+            return _TOO_MANY_CRASHES
+        costly = (x for x in self._found if x.problem.is_fatal or x.problem.kind == Kind.HANG)
+        if self._crashes >= SKIP_AFTER and any(_has_all_of(x.recipe, recipe) for x in costly):
+            return _LIKE_A_CRASH
+        return None
+
+    def _add_stored(self, runner: Runner, path: Path, found: Attempt, number: int) -> None:
+        case = found.case
+        like = recipe_like(runner.check.op, case)
+        recipe = replace(like, dims=case.full_dims, layouts=case.layouts, tuning=case.tuning)
+        finding = _Finding(runner, recipe, found, True, ())
+        if not self._is_known(finding):
+            failure = explain(runner, found, found, None, None, self._settings.pictures)
+            self._record(finding, with_command(failure, path, runner.check, self._settings), number)
+
+    def _add_generated(self, runner: Runner, recipe: Recipe, found: Attempt, number: int) -> None:
+        """A case shows a new fault if it still fails without what each known one needs."""
+        assert found.problem is not None
+        earlier = [known for known in self._found if known.may_account_for(found.problem)]
+        avoid = partial(avoiding, [known.fault for known in earlier])
+        apart = avoid(recipe)
+        if apart is None:
+            self.unexamined += any(known.fault.is_unfinished for known in earlier)
+            return
+        if (sort := _sort_of(apart, found.problem)) in self._examined:
+            return
+        if apart != recipe:
+            again = runner.follow_if_possible(apart)
+            if not (again and again.problem and again.problem.symptom == found.problem.symptom):
+                return
+            found = again
+        if earlier and self._fruitless_seconds > FRUITLESS_SECONDS:
+            self.unexamined += 1
+            return
+        start = time.monotonic()
+        recipe, shrunk = shrink(runner, apart, found, lambda smaller: avoid(smaller) == smaller)
+        seconds, finding = (
+            time.monotonic() - start,
+            _Finding(runner, recipe, shrunk, False, earlier),
+        )
+        if self._is_known(finding):
+            self._examined.add(sort)
+            self._fruitless_seconds += time.monotonic() - start
+            return
+        failure = explain(runner, found, shrunk, recipe, round(seconds, 1), self._settings.pictures)
+        content = encode_case(runner.check.op.name, shrunk.case)
+        self._record(
+            finding, with_saved_case(failure, content, runner.check, self._settings), number
+        )
+
+    def _is_known(self, finding: _Finding) -> bool:
+        rivals = (known for known in self._found if known.may_account_for(finding.problem))
+        return any(known.fault.needs_the_same_as(finding.fault) for known in rivals)
+
+    def _record(self, finding: _Finding, failure: Failure, number: int) -> None:
+        self._found[finding] = replace(failure, case=number)
+        if not first_sight(finding.problem).is_open:
+            problems = finding.problem, *finding.attempt.also_wrong
+            self._runner.reported.update(problem.symptom for problem in problems)
+        self._runner.start_afresh()  # a wrong kernel may have damaged its worker
+
+
+def _sort_of(recipe: Recipe, problem: Problem) -> object:
+    """What cases share that are likely to shrink to the same fault."""
+    sizes = [size.bit_length() // 4 for size in recipe.dims.values()]
+    return problem.symptom, frozenset(recipe.layouts), max(sizes, default=0), repr(recipe.scalars)
+
+
+def _has_all_of(shrunk: Recipe, recipe: Recipe) -> bool:
+    return (
+        all(recipe.dims[name] >= size for name, size in shrunk.dims.items())
+        and {*shrunk.layouts.values()} <= {*recipe.layouts.values()}
+        and {*shrunk.values.values()} <= {*recipe.values.values()}
+    )
+
+
+def case_path(content: bytes, check: Check, settings: Settings) -> Path:
+    return settings.out / file_name(check, content, ".safetensors")
+
+
+def with_saved_case(failure: Failure, content: bytes, check: Check, settings: Settings) -> Failure:
+    """`content` is that of the case file."""
+    path = case_path(content, check, settings)
+    try:
+        write_atomically(path, content)
+    except OracleError as error:  # the failure stands all the same
+        return replace(failure, hints=[*failure.hints, f"the case is not saved: {error}"])
+    return with_command(failure, path, check, settings)
+
+
+def with_command(failure: Failure, path: Path, check: Check, settings: Settings) -> Failure:
+    target = short_path(check.source) if check.source.endswith(".py") else check.source
+    words = ["oracle", "check", target]
+    if len(check.op.subjects) > 1 and not check.subject.trusted:
+        words += ["--subject", check.subject.name]
+    if settings.tolerances:
+        words += ["--tolerances", short_path(settings.tolerances)]
+    if settings.timeout != Settings.timeout:
+        words += ["--timeout", f"{settings.timeout:g}"]
+    words += ["--sanitize"] * settings.sanitize
+    command = " ".join(map(_quoted, [*words, "--case", short_path(path)]))
+    return replace(failure, case_file=short_path(path), command=command)
+
+
+def _quoted(word: str) -> str:
+    """For a shell, on one line and with no control character."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"

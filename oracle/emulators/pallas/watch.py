@@ -1,0 +1,69 @@
+"""One call of a subject, and the problems found in it. No exception carries one out through XLA."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+from jax._src import dispatch, source_info_util
+from jax.experimental.pallas import tpu as pltpu
+
+from oracle.errors import short_path
+from oracle.model.problem import Kind, Problem, Stop
+
+
+@dataclass
+class Call:
+    poison: int = 0
+    elements: int = 0  # in its inputs
+    problems: list[Problem] = field(default_factory=list)
+    suspect: Problem | None = None  # a race that is a fault only if a result depends on it
+    awaited: set[Any] = field(default_factory=set)  # the semaphores of the DMAs in flight
+
+
+call = Call()
+
+
+@contextmanager
+def watched(poison: int) -> Iterator[None]:
+    call.poison, call.problems, call.suspect, call.awaited = poison, [], None, set()
+    try:
+        with chip():
+            yield
+        jax.effects_barrier()
+    except BaseException:
+        with suppress(Exception):
+            jax.effects_barrier()
+        dispatch.runtime_tokens.clear()  # or every later call would raise this one's error
+        pltpu.reset_tpu_interpret_mode_state()
+        if not call.problems:
+            raise
+    if call.problems:
+        raise Stop(call.problems[0].kind, call.problems[0].message)
+
+
+def give_up(kind: Kind, message: str) -> None:
+    call.problems.append(Problem(kind, message))
+    raise RuntimeError(message)  # only for an Exception does the simulator stop its other core
+
+
+def chip() -> AbstractContextManager[Any]:
+    """What a kernel that asks is told of."""
+    own = jax.sharding.AbstractDevice(device_kind="TPU v5p", num_cores=2, platform="tpu")
+    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=own))
+
+
+def cannot_model(error: Exception) -> bool:
+    """Whether the simulator has met something that it lacks. A fault it reports in other ways."""
+    where = traceback.extract_tb(error.__traceback__)[-1].filename
+    is_its_own = "/mosaic/interpret/" in where or "/oracle/emulators/pallas/" in where
+    lacks = isinstance(error, NotImplementedError | AssertionError | AttributeError | TypeError)
+    return (lacks and is_its_own) or "not found for platform cpu" in str(error)
+
+
+def place(source_info: Any) -> str:
+    """The copies that a BlockSpec asks for have no line."""
+    frame = source_info and source_info_util.user_frame(source_info.traceback)
+    return f"at {short_path(frame.file_name)}:{frame.start_line}" if frame else "for a BlockSpec"

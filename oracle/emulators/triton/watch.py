@@ -1,0 +1,69 @@
+"""What the guards tell the interpreter about a call, and what it finds. It imports no Triton."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_LABEL = "kernel_oracle_extent"
+
+
+@dataclass
+class Watch:
+    """With `interleaves`, a launch whose programs may race is run again as if all at once."""
+
+    interleaves: bool = False
+    may_race: bool = False
+    race: str | None = None  # the first access that then went otherwise
+    unchecked: str | None = None
+
+
+current: Watch | None = None  # outside the guard, nothing is checked
+
+
+@contextmanager
+def watching(interleaves: bool = False) -> Iterator[Watch]:
+    global current
+    outer, current = current, Watch(interleaves)
+    try:
+        yield current
+    finally:
+        current = outer
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Addresses from `start` up to `stop`. `axes` are (size, bytes a step), if there are gaps."""
+
+    name: str
+    start: int
+    stop: int
+    width: int
+    axes: tuple[tuple[int, int], ...] = ()
+
+    def in_gaps(self, addresses: np.ndarray) -> np.ndarray:
+        rest, outside = addresses - self.start, np.zeros(addresses.shape, bool)
+        for size, step in self.axes:
+            index, rest = np.divmod(rest, step)
+            outside |= index >= size
+        return outside | (rest >= self.width) if self.axes else outside
+
+
+def label(tensor: Any, name: str = "") -> None:
+    """Only this tensor's elements are the kernel's, of all its storage."""
+    width, start = tensor.element_size(), tensor.data_ptr()
+    axes = [
+        (n, step * width) for n, step in zip(tensor.shape, tensor.stride(), strict=True) if n > 1
+    ]
+    span = width + sum((n - 1) * step for n, step in axes) if tensor.numel() else 0
+    gaps = sorted(axes, key=lambda axis: -axis[1]) if span > tensor.nbytes else ()
+    setattr(tensor.untyped_storage(), _LABEL, Extent(name, start, start + span, width, tuple(gaps)))
+
+
+def extent_of(tensor: Any) -> Extent:
+    """A view may reach all of its base, as a kernel does that is passed one slice and a stride."""
+    storage = tensor.untyped_storage()
+    start, width = storage.data_ptr(), tensor.element_size()
+    return getattr(storage, _LABEL, None) or Extent("", start, start + storage.nbytes(), width)

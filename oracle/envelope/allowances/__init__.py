@@ -1,0 +1,1 @@
+"""Ways in which a right kernel may differ from its reference."""

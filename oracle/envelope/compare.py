@@ -1,0 +1,159 @@
+"""Comparing a kernel's result with what is allowed: its wrong elements, or how near it came."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from oracle.model.case import Sample
+from oracle.model.dtypes import as_bits, float_format, is_float
+
+from .expected import Expected, WrongChoice
+from .interval import Interval, Value
+from .signal import Levels, WrongLevel
+
+_HOW = {
+    "exact": "differ from the reference",
+    "sampled": "are outside the sampled bounds, which are statistical",
+}
+
+
+@dataclass(frozen=True)
+class Miss:
+    """The wrong elements of one output, and the worst of them."""
+
+    output: str
+    wrong: int
+    total: int
+    index: tuple[int, ...]
+    got: str
+    allowed: str
+    rule: str
+    where: np.ndarray = field(compare=False)
+    expected: Expected = field(compare=False)
+
+    def __str__(self) -> str:
+        what = "outputs" if self.output == "out" else f"elements of {self.output}"
+        how = _HOW.get(self.rule, "are outside the envelope")
+        return (
+            f"{self.wrong} of {self.total} {what} {how}; worst at {list(self.index)}\n"
+            f"  got {self.got}   allowed {self.allowed}"
+            f"{beside_true(self.expected, self.output, self.index)}"
+        )
+
+
+def first_miss(
+    expected: Expected, result: Mapping[str, Sample]
+) -> Miss | WrongChoice | WrongLevel | None:
+    return next(misses(expected, result), None)
+
+
+def misses(
+    expected: Expected, result: Mapping[str, Sample]
+) -> Iterator[Miss | WrongChoice | WrongLevel]:
+    """One for each wrong output. After a wrong selection, the others cannot be judged."""
+    followed = expected.following(result)
+    if isinstance(followed, WrongChoice):
+        yield followed
+        return
+    for name, sample in result.items():
+        with np.errstate(all="ignore"):
+            miss = _compare(followed, name, sample)
+        if miss:
+            yield miss
+
+
+def beside_true(expected: Expected, output: str, index: tuple[int, ...]) -> str:
+    """The end of a line that shows a wrong element: its value in float64. A signal has none."""
+    if output not in expected.bounded.outputs:
+        return ""
+    true = np.asarray(expected.true[output])
+    value = true[
+        tuple(i % size for i, size in zip(index, true.shape, strict=True))
+    ]  # it may repeat
+    return f"   true {_number(float(value), expected.graph.outputs[output].dtype)}"
+
+
+def overflowed(allowed: Interval) -> np.ndarray:
+    """Where the reference itself may overflow or divide by zero. Any sign of that passes there."""
+    return (allowed.low < allowed.high) & np.isinf(allowed.magnitude)
+
+
+def admits(allowed: Value, got: np.ndarray, signed_zeros: bool = False) -> np.ndarray:
+    """Any NaN stands for any other."""
+    if isinstance(allowed, np.ndarray) and not is_float(got.dtype):
+        return allowed == got
+    if isinstance(allowed, np.ndarray) and signed_zeros:
+        return (as_bits(allowed) == as_bits(got)) | np.isnan(allowed) & np.isnan(got)
+    interval, values = Interval.of(allowed), got.astype(np.float64)
+    largest = float_format(got.dtype).largest if is_float(got.dtype) else np.inf
+    overflows = overflowed(interval) & ~(np.abs(values) < largest)
+    return interval.contains(values) | interval.nan & np.isnan(values) | overflows
+
+
+def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongLevel | None:
+    allowed, counts, got = expected.allowed[name], expected.counts(name), sample.values
+    if isinstance(allowed, Levels):
+        return allowed.miss(name, sample, counts)
+    if sample.indices is not None:
+        allowed = _repeated(allowed, sample.indices, sample.axis)
+        counts = np.take(counts, sample.indices, sample.axis, mode="wrap")
+    wrong = counts & ~admits(allowed, got, expected.zeros_have_signs(name))
+    if not wrong.any():
+        return None
+
+    interval, values = Interval.of(allowed), got.astype(np.float64)
+    beyond = np.maximum(interval.low - values, values - interval.high)
+    # In widths of the envelope, where a single allowed value counts as one rounding wide.
+    unit = float_format(got.dtype).unit if is_float(got.dtype) else 1.0
+    width = np.maximum(interval.high - interval.low, unit * interval.magnitude + 1e-45)
+    badness = np.where(wrong, np.nan_to_num(beyond / width, nan=np.inf), -1)
+    at = np.unravel_index(np.argmax(badness), got.shape)
+    index = [int(i) for i in at]
+    if sample.indices is not None:
+        index[sample.axis] = int(sample.indices[index[sample.axis]])
+    low, high = (np.asarray(end)[at] for end in (interval.low, interval.high))
+    text = _number(low, got.dtype) + (f" .. {_number(high, got.dtype)}" if low < high else "")
+    if np.broadcast_to(interval.nan, got.shape)[at] and not np.isnan(low):
+        text += ", or nan"
+    return Miss(
+        name,
+        int(wrong.sum()),
+        int(counts.sum()),
+        tuple(index),
+        _number(values[at], got.dtype),
+        text,
+        expected.tolerances[name].rule,
+        wrong,
+        expected,
+    )
+
+
+def _repeated(allowed: Value, indices: np.ndarray, axis: int) -> Value:
+    def take(array: np.ndarray) -> np.ndarray:
+        return np.take(array, indices % array.shape[axis], axis)
+
+    return allowed.moved(take) if isinstance(allowed, Interval) else take(allowed)
+
+
+def _number(value: float, dtype: np.dtype) -> str:
+    return f"{value:.{17 if dtype.itemsize == 8 else 9 if is_float(dtype) else 12}g}"
+
+
+def envelope_used(expected: Expected, result: Mapping[str, Sample]) -> float:
+    """The greatest share, from 0 to 1, of the way from an element's true value to its bound.
+
+    One step of the output's type is free. Else any element that may round either way would use all.
+    """
+    shares = [0.0]
+    for name, sample in result.items():
+        allowed, got = expected.allowed[name], sample.period
+        if not isinstance(allowed, Interval) or not is_float(got.dtype):
+            continue
+        with np.errstate(all="ignore"):
+            true, format = expected.true[name].astype(np.float64), float_format(got.dtype)
+            error = got.astype(np.float64) - true
+            room = np.where(error > 0, allowed.high - true, true - allowed.low)
+            share = (np.abs(error) - 2 * format.unit * np.abs(true) - format.tiny) / room
+        shares.append(np.max(share, initial=0, where=expected.counts(name) & np.isfinite(share)))
+    return min(1.0, float(max(shares)))

@@ -1,0 +1,142 @@
+"""What each output may be, under its own tolerance."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from oracle.declare.op import Selection
+from oracle.declare.tolerances import Tolerance
+from oracle.graph import Graph
+from oracle.model.case import Sample
+from oracle.model.dtypes import is_float
+from oracle.model.names import cotangent_key
+
+from .evaluate import Recast, envelope, exact_values, true_values
+from .interval import Interval, Value
+from .sampled import sampled_bounds
+from .selection import chooser, follow
+from .signal import Levels, allowed_levels
+
+MOST_REMEMBERED = 2**18  # elements
+
+_last_sampled: WeakKeyDictionary[Graph, tuple[object, Mapping[str, Value]]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class WrongChoice:
+    """A selection that no rounding of the scores could lead to."""
+
+    output: str
+    reason: str
+    where = None
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+@dataclass(frozen=True, eq=False)
+class Expected:
+    """What the reference allows for one case.
+
+    `specified` holds a mask for each output of which only some elements count. `selections` are
+    the choices still open to the kernel. Once they are followed, `before_choice` is how it was.
+    """
+
+    graph: Graph
+    arrays: Mapping[str, np.ndarray]
+    cotangents: Mapping[str, np.ndarray]
+    tolerances: Mapping[str, Tolerance]
+    recast: Recast = field(default_factory=dict)
+    specified: Mapping[str, np.ndarray] = field(default_factory=dict)
+    selections: Mapping[str, Selection] = field(default_factory=dict)
+    before_choice: "Expected | None" = None
+
+    @cached_property
+    def allowed(self) -> dict[str, Value | Levels]:
+        by_tolerance = {t: self._under(t) for t in set(self.tolerances.values())}
+        return {name: by_tolerance[t][name] for name, t in self.tolerances.items()}
+
+    @cached_property
+    def bounded(self) -> Graph:
+        """The graph of the outputs that are judged element by element."""
+        return self.graph.without(self._decibels)
+
+    @cached_property
+    def true(self) -> dict[str, np.ndarray]:
+        return true_values(self.bounded, self._inputs)
+
+    def following(self, result: Mapping[str, Sample]) -> "Expected | WrongChoice":
+        """What is expected of a kernel that chose as in this result, if it may."""
+        if not self.selections:
+            return self
+        graph = self.graph
+        # One choice may be among what another has chosen, so they go in the reference's order.
+        for name in sorted(self.selections, key=lambda n: graph.nodes.index(chooser(graph, n))):
+            chosen, ordered = result[name].period, self.selections[name].ordered
+            with np.errstate(all="ignore"):
+                after = follow(graph, self._inputs, self.tolerances[name], name, chosen, ordered)
+            if isinstance(after, str):
+                return WrongChoice(name, after)
+            graph = after
+        return replace(self, graph=graph, selections={}, before_choice=self)
+
+    def counts(self, output: str) -> np.ndarray:
+        """Which of an output's elements are judged."""
+        return np.broadcast_to(self.specified.get(output, True), self.graph.outputs[output].shape)
+
+    def zeros_have_signs(self, output: str) -> bool:
+        """JAX builds a gradient by adding to +0, which loses a sign that the maths keeps."""
+        return self.tolerances[output].rule == "exact" and not output.startswith("grad:")
+
+    @property
+    def _inputs(self) -> dict[str, np.ndarray]:
+        return {**self.arrays, **{cotangent_key(n): x for n, x in self.cotangents.items()}}
+
+    @property
+    def _decibels(self) -> dict[str, float]:
+        return {n: t.decibels * t.slack for n, t in self.tolerances.items() if t.rule == "signal"}
+
+    @cached_property
+    def _levels(self) -> dict[str, Levels]:
+        assert self.graph.compiled
+        return allowed_levels(self.graph.compiled, self.arrays, self._decibels, self.counts)
+
+    def _sampled(self, tolerance: Tolerance) -> Mapping[str, Value]:
+        """It is costly, and an op's next subject meets the same cases."""
+        digest = hashlib.sha256(b"".join(x.tobytes() for x in self._inputs.values())).digest()
+        key = digest, tolerance, frozenset(self.recast.items()), tuple(self.bounded.outputs)
+        known, bounds = _last_sampled.get(self.graph, (None, {}))
+        if known != key:
+            bounds = sampled_bounds(self.bounded, self._inputs, tolerance, self.recast)
+        if self.graph.largest <= MOST_REMEMBERED and not self.recast:
+            _last_sampled[self.graph] = key, bounds
+        return bounds
+
+    def _under(self, tolerance: Tolerance) -> Mapping[str, Value | Levels]:
+        if tolerance.rule == "signal":
+            return self._levels
+        if tolerance.rule == "exact":
+            return exact_values(self.bounded, self._inputs)
+        if tolerance.rule == "sampled":
+            return self._sampled(tolerance)
+        if tolerance.rule == "allclose":
+            with np.errstate(all="ignore"):
+                return {
+                    name: Interval.of(x).widened(tolerance.rtol, tolerance.atol)
+                    if is_float(x.dtype)
+                    else x
+                    for name, x in self.true.items()
+                }
+        return envelope(self.bounded, self._inputs, tolerance, self.recast)
+
+
+def leading_dtype(arrays: Mapping[str, np.ndarray]) -> str:
+    """The dtype by which a tolerance entry is chosen: that of the first float input."""
+    dtypes = [array.dtype for array in arrays.values()]
+    return next(
+        (dtype.name for dtype in dtypes if is_float(dtype)), dtypes[0].name if dtypes else ""
+    )

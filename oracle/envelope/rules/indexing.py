@@ -1,0 +1,291 @@
+"""Reading and writing by index: gathers, scatters and dynamic slices."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+
+import numpy as np
+
+from oracle.graph import Node
+
+from ..interval import NOTHING, Interval, Value, choose, hull
+from ..precision import Step
+from .reductions import KINDS, Grouping, at_places, identity
+from .rule import Rule, Sources, always, never, on_integers, whole, widen
+
+
+@dataclass(frozen=True)
+class Access:
+    """The elements that are read or written form `shape`.
+
+    Its `window_axes` run along a window of the `operand`, of sizes `window`, less the `dropped`
+    axes. Its others pick the window's start, along the `indexed` axes, from the indices.
+    """
+
+    operand: tuple[int, ...]
+    shape: tuple[int, ...]
+    window: Sequence[int]
+    window_axes: Sequence[int]
+    dropped: Sequence[int]
+    indexed: Sequence[int]
+    batching: Mapping[int, int]
+    skips: bool = False  # a window that is not inside the operand; else it is moved inside
+
+    def places(self, indices: np.ndarray) -> np.ndarray:
+        """Each element's flat place in the operand, or one past its end if it is skipped."""
+        rank = len(self.shape)
+        picking_axes = [axis for axis in range(rank) if axis not in self.window_axes]
+        spanned = iter(self.window_axes)
+
+        def counting(axis: int) -> np.ndarray:
+            return np.arange(self.shape[axis]).reshape(
+                [-1 if i == axis else 1 for i in range(rank)]
+            )
+
+        starts = np.expand_dims(indices.astype(np.int64), tuple(self.window_axes))
+        flat, inside = np.zeros((), np.int64), np.ones((), bool)
+        for axis, size in enumerate(self.operand):
+            position = np.zeros((), np.int64)
+            if axis in self.indexed:
+                start = starts[..., list(self.indexed).index(axis)]
+                position = np.clip(start, 0, size - self.window[axis])
+                inside = inside & (position == start) if self.skips else inside
+            if axis in self.batching:
+                position = counting(picking_axes[self.batching[axis]])
+            elif axis not in self.dropped:
+                position = position + counting(next(spanned))
+            flat = flat * size + position
+        return np.broadcast_to(np.where(inside, flat, np.prod(self.operand, dtype=int)), self.shape)
+
+    def each(self, of_windows: np.ndarray) -> np.ndarray:
+        """Something that is known of each window, for each of its elements."""
+        return np.broadcast_to(np.expand_dims(of_windows, tuple(self.window_axes)), self.shape)
+
+
+class Reach:
+    """Indices that rounding may leave open.
+
+    One of two neighbours, as after a floor, is tried both ways. One that is less sure than that is
+    `astray`: it may be anywhere along the axes that are `open`.
+    """
+
+    def __init__(self, access: Access, indices: Value) -> None:
+        self.access, self.indices = access, Interval.of(indices)
+        spans = self.indices.high - self.indices.low
+        self._unsure = [i for i in range(spans.shape[-1]) if spans[..., i].any()]
+        self.open = tuple(access.indexed[i] for i in self._unsure)
+        self.sure = access.each(~spans.any(-1))
+        self.astray = access.each((spans > 1).any(-1))
+
+    def places(self) -> Iterator[np.ndarray]:
+        for highs in product((False, True), repeat=len(self._unsure)):
+            is_high = np.zeros(self.indices.low.shape[-1], bool)
+            is_high[self._unsure] = highs
+            yield self.access.places(np.where(is_high, self.indices.high, self.indices.low))
+
+    def lines(self) -> np.ndarray:
+        """Each element's place with its open indices at 0, to stand for all that they may be."""
+        first = self.indices.low.copy()
+        first[..., self._unsure] = 0
+        return self.access.places(first)
+
+
+def gathered(node: Node) -> Access:
+    dims = node.params["dimension_numbers"]
+    batching = dict(zip(dims.operand_batching_dims, dims.start_indices_batching_dims, strict=True))
+    return Access(
+        node.operands[0].shape, node.shape, node.params["slice_sizes"], dims.offset_dims,
+        dims.collapsed_slice_dims, dims.start_index_map, batching,
+        skips=node.params["mode"].name == "FILL_OR_DROP",
+    )  # fmt: skip
+
+
+def scattered(node: Node) -> Access:
+    dims, (operand, _, updates) = node.params["dimension_numbers"], (x.shape for x in node.operands)
+    batching = dict(
+        zip(dims.operand_batching_dims, dims.scatter_indices_batching_dims, strict=True)
+    )
+    sizes = (updates[axis] for axis in dims.update_window_dims)
+    single = {*dims.inserted_window_dims, *batching}
+    window = [1 if axis in single else next(sizes) for axis in range(len(operand))]
+    return Access(
+        operand, updates, window, dims.update_window_dims, dims.inserted_window_dims,
+        dims.scatter_dims_to_operand_dims, batching, skips=node.params["mode"].name != "CLIP",
+    )  # fmt: skip
+
+
+def sliced(operand: tuple[int, ...], window: tuple[int, ...]) -> Access:
+    axes = range(len(operand))
+    return Access(operand, window, window, axes, (), axes, {})
+
+
+def as_indices(starts: Sequence[Value]) -> Interval:
+    """A dynamic slice's starts, as a gather has them."""
+    ends = [Interval.of(start) for start in starts]
+    return Interval(np.array([x.low for x in ends]), np.array([x.high for x in ends]))
+
+
+def _take(x: np.ndarray, places: np.ndarray, fill: np.ndarray) -> np.ndarray:
+    if not x.size:
+        return np.full(places.shape, fill, x.dtype)
+    taken, skipped = np.take(x, places, mode="clip"), places == x.size
+    return np.where(skipped, np.asarray(fill).astype(x.dtype), taken) if skipped.any() else taken
+
+
+def _fill(node: Node) -> np.ndarray:
+    return np.asarray(node.params.get("fill_value") or 0).astype(node.dtype)
+
+
+def _read(node: Node, access: Access, value: Value, indices: Value) -> Value:
+    reach, fill = Reach(access, indices), Interval.of(_fill(node))
+    if isinstance(value, np.ndarray) and not reach.open:
+        return np.asarray(_take(value, next(reach.places()), _fill(node)))
+
+    def take(x: Interval, places: np.ndarray) -> Interval:
+        taken = x.moved(lambda end: _take(end, places, np.zeros(())))
+        return choose(places == x.low.size, fill, taken) if access.skips else taken
+
+    x = Interval.of(value)
+    result = reduce(hull, (take(x, places) for places in reach.places()))
+    if not reach.astray.any():
+        return result
+    ends = (np.fmin, x.low), (np.fmax, x.high), (np.logical_or, np.broadcast_to(x.nan, x.low.shape))
+    along = (
+        np.broadcast_to(f.reduce(end, reach.open, keepdims=True), end.shape) for f, end in ends
+    )
+    return choose(reach.astray, hull(result, take(Interval(*along), reach.lines())), result)
+
+
+def _gather_follows(node: Node, axis: int) -> Sources:
+    """The result's first axis runs with that of the indices, and of a batched operand."""
+    dims = node.params["dimension_numbers"]
+    if axis or 0 in dims.offset_dims:
+        return None
+    batching = dict(zip(dims.start_indices_batching_dims, dims.operand_batching_dims, strict=True))
+    return [batching.get(0), 0]
+
+
+def _window(node: Node) -> Access:
+    return sliced(node.operands[0].shape, node.shape)
+
+
+def joined(parts: Sequence[Interval]) -> Interval:
+    fields = ((x.low, x.high, np.broadcast_to(x.nan, x.low.shape)) for x in parts)
+    return Interval(*(np.concatenate(field, None) for field in zip(*fields, strict=True)))
+
+
+def _along_open_axes(reach: Reach, groups: Grouping) -> Grouping:
+    """Each group takes in all those that lie along the open axes with it."""
+
+    def fold(function: np.ufunc, terms: np.ndarray) -> np.ndarray:
+        folded = groups.fold(function, terms)
+        return np.broadcast_to(function.reduce(folded, reach.open, keepdims=True), folded.shape)
+
+    return Grouping(fold, lambda values: values.max(initial=0))
+
+
+def _combining(kind: str, sign: int = 1) -> Rule:
+    """A reduction in which each element has its own terms: itself, and the updates to it."""
+    function, reduce = KINDS[kind]
+
+    def point(node: Node, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
+        groups = at_places(scattered(node).places(indices).reshape(-1), node.shape)
+        terms = widen(updates).reshape(-1)
+        return function(widen(x), groups.fold(function, terms if sign > 0 else -terms))
+
+    def bounds(step: Step, x: Value, indices: Value, updates: Value) -> Interval:
+        shape, reach = step.node.shape, Reach(scattered(step.node), indices)
+        size = int(np.prod(shape))
+        sent = Interval.of(updates) if sign > 0 else -Interval.of(updates)
+        if not reach.open:  # of a padded list, most may be dropped
+            own = next(reach.places())
+            lands = own < size
+            sent = sent.moved(lambda end: np.broadcast_to(end, own.shape)[lands])
+            groups = at_places(np.concatenate([np.arange(size), own[lands]]), shape)
+            return reduce(step, joined([Interval.of(x), sent]), groups)
+        # An update that may land elsewhere may also leave this place as it is.
+        unsure = hull(sent, Interval.of(identity(function, np.dtype(float))))
+        terms, places = [Interval.of(x)], [np.arange(size)]
+        for turn, own in enumerate(reach.places()):
+            skipped = reach.astray | reach.sure & bool(turn)
+            terms.append(choose(reach.sure, sent, unsure))
+            places.append(np.where(skipped, size, own))
+        if reach.astray.any():
+            lines = at_places(np.where(reach.astray, reach.lines(), size).reshape(-1), shape)
+            terms.append(reduce(step, joined([unsure]), _along_open_axes(reach, lines)))
+            places.append(np.arange(size))
+        return reduce(step, joined(terms), at_places(np.concatenate(places, None), shape))
+
+    return Rule(point, bounds, always if kind in ("max", "min") else on_integers, whole)
+
+
+def _set_point(
+    access: Access, x: np.ndarray, indices: np.ndarray, updates: np.ndarray
+) -> np.ndarray:
+    x, updates = (x, updates) if x.dtype == updates.dtype else (widen(x), widen(updates))
+    result = np.append(x, np.zeros((), x.dtype))
+    result[access.places(indices)] = updates
+    return result[:-1].reshape(x.shape)
+
+
+def _set(access: Access, x: Value, indices: Value, updates: Value) -> Value:
+    """Of several updates to one place, any may be the last."""
+    reach, shape, size = Reach(access, indices), access.operand, int(np.prod(access.operand))
+    sent, tries = Interval.of(updates), list(reach.places())
+
+    def written(terms: Interval, groups: Grouping) -> Interval:
+        low = groups.fold(np.minimum, np.where(terms.must_be_nan, np.inf, terms.low))
+        high = groups.fold(np.maximum, np.where(terms.must_be_nan, -np.inf, terms.high))
+        low, high = (np.where(low > high, np.nan, end) for end in (low, high))
+        return Interval(low, high, groups.any(terms.nan))
+
+    groups = at_places(np.concatenate(tries, None), shape)
+    is_plain = not reach.open and groups.sum(np.ones(sent.low.size)).max(initial=0) <= 1
+    if is_plain and isinstance(x, np.ndarray) and isinstance(updates, np.ndarray):
+        return _set_point(access, x, reach.indices.low, updates)
+    result = written(joined([sent] * len(tries)), groups)
+    if reach.astray.any():
+        lines = at_places(np.where(reach.astray, reach.lines(), size).reshape(-1), shape)
+        result = hull(result, written(joined([sent]), _along_open_axes(reach, lines)))
+    replaced = at_places(tries[0].reshape(-1), shape).any(reach.sure.reshape(-1))
+    return hull(result, choose(replaced, NOTHING, Interval.of(x)))
+
+
+def _update_window(node: Node) -> Access:
+    return sliced(node.shape, node.operands[1].shape)
+
+
+RULES = {
+    "scatter": Rule(
+        lambda node, *operands: _set_point(scattered(node), *operands),
+        lambda step, *operands: _set(scattered(step.node), *operands),
+        never, whole, computes=False,
+    ),
+    "dynamic_update_slice": Rule(
+        lambda node, x, update, *starts: _set_point(_update_window(node), x, np.array(starts), update),
+        lambda step, x, update, *starts: _set(_update_window(step.node), x, as_indices(starts), update),
+        always, whole,
+    ),
+    "scatter-add": _combining("sum"),
+    "scatter-sub": _combining("sum", -1),
+    "scatter-mul": _combining("prod"),
+    "scatter-max": _combining("max"),
+    "scatter-min": _combining("min"),
+}  # fmt: skip
+
+
+RULES = {
+    "gather": Rule(
+        lambda node, x, indices: _take(x, gathered(node).places(indices), _fill(node)),
+        lambda step, x, indices: _read(step.node, gathered(step.node), x, indices),
+        always,
+        _gather_follows,
+    ),
+    "dynamic_slice": Rule(
+        lambda node, x, *starts: np.take(x, _window(node).places(np.array(starts))),
+        lambda step, x, *starts: _read(step.node, _window(step.node), x, as_indices(starts)),
+        always,
+        whole,
+    ),
+}

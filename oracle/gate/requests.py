@@ -1,0 +1,91 @@
+"""A case as the worker is told of it: full-sized arrays to set up, and no expected values."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from oracle.cases.fill import buffers, warm_up_values_for
+from oracle.cases.repeat import repeated_axes
+from oracle.declare.subject import Subject
+from oracle.declare.targets import Check
+from oracle.envelope.reference import graph_of
+from oracle.errors import DeclarationError
+from oracle.model.case import Case
+from oracle.model.dtypes import DTYPES
+from oracle.model.names import cotangent_key
+from oracle.worker.messages import ArraySpec, CaseRequest
+
+
+def request_for(check: Check, case: Case, warm_up: bool, budget: int | None) -> CaseRequest:
+    op, subject = check.op, check.subject
+    graph = graph_of(op, subject.grad, case)
+    axes = repeated_axes(op, subject.grad, case, case.repeat) if case.repeat else {}
+    if axes is None:
+        raise DeclarationError(f"{op.name}: this case cannot repeat as {case.repeat} says")
+
+    def spec(key: str, shape: tuple[int, ...], dtype: np.dtype, name: str | None) -> ArraySpec:
+        layout = case.layouts.get(name or "", "contiguous")
+        if key not in axes:
+            return ArraySpec(shape, dtype, layout)
+        axis, length = axes[key]
+        return ArraySpec(
+            (*shape[:axis], length, *shape[axis + 1 :]), dtype, layout, axis, shape[axis]
+        )
+
+    given = buffers(subject, graph)
+    parameter = {output: name for name, output in given.items()}
+    outputs = {
+        name: spec(f"out:{name}", node.shape, node.dtype, parameter.get(name))
+        for name, node in graph.outputs.items()
+        # A gradient that sums over a repeated dimension cannot be told from a sample.
+        if not (case.repeat and name.startswith("grad:") and f"out:{name}" not in axes)
+    }
+    inputs = {name: spec(name, x.shape, x.dtype, name) for name, x in case.arrays.items()}
+    for name, x in case.cotangents.items():
+        inputs[cotangent_key(name)] = spec(f"out:{name}", x.shape, x.dtype, cotangent_key(name))
+    return CaseRequest(
+        inputs=inputs,
+        values=case.arrays,
+        warm_up_values=warm_up_values_for(op, case) if warm_up else None,
+        scalars=case.scalars,
+        outputs=outputs,
+        buffers=given,
+        scratch=_scratch(subject, case),
+        cotangents=case.cotangents,
+        specified=case.specified,
+        tuning=case.tuning,
+        budget=budget,
+    )
+
+
+def request_for_window(check: Check, whole: CaseRequest, part: Case) -> CaseRequest:
+    """For some of a stepper's steps. Its shapes follow from the whole's, so nothing is traced."""
+    stepping = check.op.stepping
+    assert stepping is not None
+
+    def shortened(name: str, spec: ArraySpec) -> ArraySpec:
+        shape = part.scalars[stepping.steps], *spec.shape[1:]
+        is_signal = stepping.is_signal(name.removeprefix(cotangent_key("")))
+        return replace(spec, shape=shape) if is_signal else spec
+
+    results = {n: spec for n, spec in whole.outputs.items() if not n.startswith("grad:")}
+    return replace(
+        whole,
+        inputs={name: shortened(name, spec) for name, spec in whole.inputs.items()},
+        values=part.arrays,
+        scalars=part.scalars,
+        outputs={name: shortened(name, spec) for name, spec in results.items()},
+        scratch=_scratch(check.subject, part),
+        cotangents=part.cotangents,
+        specified=part.specified,
+    )
+
+
+def _scratch(subject: Subject, case: Case) -> dict[str, ArraySpec]:
+    sizes = {**case.full_dims, **case.scalars, **subject.params[case.tuning.params]}
+    return {
+        name: ArraySpec(
+            x.shape(sizes), case.arrays[x.dtype_of].dtype if x.dtype_of else DTYPES[x.dtypes[0]]
+        )
+        for name, x in subject.scratch.items()
+    }

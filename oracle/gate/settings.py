@@ -1,0 +1,78 @@
+"""What a caller may choose about a run, including the subjects and devices that it requires."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from oracle.declare.project import Project
+from oracle.declare.subject import DEVICES, device_type
+from oracle.declare.targets import Check
+from oracle.errors import OracleError, unknown
+from oracle.model.result import Result
+from oracle.storage.case_files import CaseFile
+from oracle.worker.messages import Ready
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one `name` asks of one subject."""
+
+    name: str
+    op: str
+    subject: str
+    is_device: bool
+
+
+def demands(names: Sequence[str], checks: Sequence[Check]) -> list[Demand]:
+    devices = [*DEVICES, *(device_type(c.subject.device) for c in checks if c.subject.device)]
+    found = []
+    for name in names:
+        if name in devices:
+            # Where none could use the device, a gate that asks for it must not pass either.
+            named = [check for check in checks if _could_use(check, name)] or checks
+        elif not (named := [check for check in checks if name in _names(check)]):
+            known = dict.fromkeys([*devices, *(own for check in checks for own in _names(check))])
+            raise OracleError(unknown("name to require:", name, known))
+        found += [Demand(name, c.op.name, c.subject.name, name in devices) for c in named]
+    return found
+
+
+def unmet(all_demands: Sequence[Demand], result: Result, framework: Ready | None) -> str | None:
+    """A device is there if the subject's framework has it, whatever else the subject lacks."""
+    for demand in all_demands:
+        if (demand.op, demand.subject) != (result.op, result.subject):
+            continue
+        if not demand.is_device and result.verdict == "not_run":
+            return f"--require {demand.name}: it did not run"
+        if demand.is_device and not (framework and framework.is_on(demand.name)):
+            return f"--require {demand.name}: it did not run on such a device"
+    return None
+
+
+def _names(check: Check) -> list[str]:
+    op, subject = check.op.name, check.subject
+    return ["all", op, subject.name, f"{op}/{subject.name}", subject.framework, *subject.requires]
+
+
+def _could_use(check: Check, device: str) -> bool:
+    if check.subject.framework == "wgpu" and device not in ("cpu", "gpu"):
+        return False
+    own = "cpu" if check.subject.framework == "numpy" else check.subject.device
+    return own is None or device_type(own) == device or (device == "gpu" and own != "cpu")
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    cases: int | None = None  # by default, the whole sweep
+    cpu_cases: Mapping[tuple[str, str], int] = field(default_factory=dict)  # by op and subject
+    timeout: float = 60.0  # seconds a case
+    examples: bool | None = None  # by default, only on an accelerator
+    files: Sequence[CaseFile] = ()  # run in place of generated cases
+    tolerances: Path | None = None
+    project: Project = field(default_factory=Project)
+    out: Path = Path(".oracle")
+    demands: Sequence[Demand] = ()
+    fail_fast: bool = False  # each subject stops at its first fault
+    sanitize: bool = False  # CUDA workers run under compute-sanitizer
+    pictures: bool = False  # results hold what the HTML report draws, which takes more runs

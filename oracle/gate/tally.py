@@ -1,0 +1,189 @@
+"""What a subject's cases add up to."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from oracle.declare.targets import Check
+from oracle.envelope.compare import envelope_used
+from oracle.envelope.evidence import Evidence
+from oracle.model.case import Case
+from oracle.model.problem import Kind
+from oracle.model.result import Coverage, Note, Result
+from oracle.worker.client import Worker
+from oracle.worker.messages import Ready
+
+from .runner import Attempt
+from .settings import Demand, unmet
+
+EMPTY_DOMAIN = "no case is in its domain"
+
+T = TypeVar("T")
+
+
+@dataclass
+class Tally:
+    result: Result
+    evidence: Evidence = field(default_factory=Evidence)
+    out_of_memory: int = 0  # cases, with those past another limit of the device
+    framework: Ready | None = None  # where the subject's started, if it did
+
+    @classmethod
+    def of(cls, check: Check, covers: bool = False) -> "Tally":
+        result = Result(check.op.name, check.subject.name, domain=list(check.subject.narrowing))
+        return cls(replace(result, coverage=Coverage() if covers else None))
+
+    @contextmanager
+    def timed(self, worker: Worker, what: str | None = None) -> Iterator[None]:
+        """With no name, the time is split between waiting for the kernel and the oracle's work."""
+        start, waited = time.monotonic(), worker.waited
+        yield
+        whole, waited = time.monotonic() - start, worker.waited - waited
+        self.spend(
+            {what: whole} if what else {"kernel": waited, "inputs and envelopes": whole - waited}
+        )
+
+    def timing(self, worker: Worker, items: Iterator[T]) -> Iterator[T]:
+        """The items, with the time that it takes to get each one counted as by `timed`."""
+        while True:
+            with self.timed(worker):
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
+
+    def spend(self, seconds: Mapping[str, float]) -> None:
+        self.result.spent = {n: round(x, 4) for n, x in _added(self.result.spent, seconds).items()}
+
+    def add(self, attempt: Attempt) -> None:
+        result, problem, case = self.result, attempt.problem, attempt.case
+        if problem is None:
+            result.cases += 1
+            result.largest = _larger(result.largest, case.full_dims)
+            self.evidence.add(attempt.expected, attempt.result)
+            result.sampled += [Note(case.full_dims, _sampling(attempt))] if case.repeat else []
+            if result.coverage:
+                used = round(envelope_used(attempt.expected, attempt.result), 4)
+                result.envelope_used = max(used, result.envelope_used or 0)
+                result.coverage = _merged(result.coverage, _covered(case, used))
+        elif attempt.failed:
+            result.cases += 1
+        elif problem.kind == Kind.REFUSED:
+            for layout in dict.fromkeys(case.layouts.values()):
+                result.refused[layout] = result.refused.get(layout, 0) + 1
+            result.refusals = _one_of_each([*result.refusals, problem.message])
+        else:
+            self.leave_out(case.full_dims, problem.message)
+            self.out_of_memory += problem.kind in (Kind.OUT_OF_MEMORY, Kind.DRIVER_LIMIT)
+
+    def leave_out(self, dims: Mapping[str, int], why: str) -> None:
+        self.result.left_out.append(Note(dict(dims), why))
+
+    def absorb(self, other: "Tally") -> None:
+        """Add more cases of the same subject. Notes that read alike become one, the smallest."""
+        ours, theirs = self.result, other.result
+        ours.cases += theirs.cases
+        ours.seconds = round(ours.seconds + theirs.seconds, 2)
+        ours.device = max(ours.device, theirs.device, key=lambda name: (name != "none", len(name)))
+        ours.reason = ours.reason or theirs.reason
+        ours.largest = _larger(ours.largest, theirs.largest)
+        shares = [
+            share for share in (ours.envelope_used, theirs.envelope_used) if share is not None
+        ]
+        ours.envelope_used = max(shares, default=None)
+        ours.refused = _added(ours.refused, theirs.refused)
+        ours.refusals = _one_of_each([*ours.refusals, *theirs.refusals])
+        ours.left_out = _gathered([*ours.left_out, *theirs.left_out])
+        ours.sampled = _gathered([*ours.sampled, *theirs.sampled])
+        ours.tried |= {n: max(x, ours.tried.get(n, x)) for n, x in theirs.tried.items()}
+        ours.unchecked = theirs.unchecked
+        ours.spent = _added(ours.spent, theirs.spent)
+        if theirs.coverage:
+            ours.coverage = _merged(ours.coverage or Coverage(), theirs.coverage)
+        ours.claims = theirs.claims or ours.claims
+        self.evidence.absorb(other.evidence)
+        self.out_of_memory += other.out_of_memory
+        self.framework = self.framework or other.framework
+
+    def concluded(self, demands: Sequence[Demand]) -> Result:
+        """A `reason` that is there already says why the subject cannot be judged here."""
+        result = replace(self.result, overflowed=self.evidence.overflowed)
+        result.rules = sorted(self.evidence.rules)
+        if result.failure:
+            result.verdict, result.reason = "fail", None
+        elif result.reason:
+            result.verdict = "not_run"
+        elif not result.cases and result.refused:
+            result.reason = "it refused every case"
+        elif not result.cases:
+            result.reason = "no case could run" if result.left_out else EMPTY_DOMAIN
+        elif self.out_of_memory >= result.cases or (result.left_out and not self.evidence.elements):
+            result.verdict, result.reason = "inconclusive", "too few of its cases could run"
+        elif self.evidence.unproven:
+            result.verdict, result.reason = "inconclusive", self.evidence.reason
+        else:
+            result.verdict = "pass"
+        result.unmet = unmet(demands, result, self.framework)
+        return result
+
+
+def _added(a: Mapping[Any, Any], b: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {key: a.get(key, 0) + b.get(key, 0) for key in {**a, **b}}
+
+
+def _covered(case: Case, used: float) -> Coverage:
+    return Coverage(
+        {name: {size: 1} for name, size in case.full_dims.items()},
+        {x.dtype.name: 1 for x in case.arrays.values()},
+        dict.fromkeys(case.layouts.values() or ["contiguous"], 1),
+        [int(tenth == min(int(10 * used), 9)) for tenth in range(10)],
+    )
+
+
+def _merged(a: Coverage, b: Coverage) -> Coverage:
+    return Coverage(
+        {name: _added(a.sizes.get(name, {}), b.sizes.get(name, {})) for name in a.sizes | b.sizes},
+        _added(a.dtypes, b.dtypes),
+        _added(a.layouts, b.layouts),
+        [x + y for x, y in zip(a.used, b.used, strict=True)],
+    )
+
+
+def _volume(dims: Mapping[str, int]) -> int:
+    return math.prod(dims.values())
+
+
+def _larger(*sizes: dict[str, int] | None) -> dict[str, int] | None:
+    return max((dims for dims in sizes if dims is not None), key=_volume, default=None)
+
+
+def _gathered(notes: list[Note]) -> list[Note]:
+    """One for each reason and longest dimension. Reasons that differ in a figure are alike."""
+    alike: dict[tuple[str, str], Note] = {}
+    for note in sorted(notes, key=lambda note: max(note.dims.values(), default=0)):
+        key = _letters(note.text), max(note.dims, key=note.dims.__getitem__, default="")
+        known = alike.get(key)
+        alike[key] = replace(known, cases=known.cases + note.cases) if known else note
+    return list(alike.values())
+
+
+def _one_of_each(messages: Sequence[str]) -> list[str]:
+    """The first of those that differ only in their figures."""
+    firsts = {_letters(message): message for message in reversed(messages)}
+    return [message for message in dict.fromkeys(messages) if message in firsts.values()]
+
+
+def _letters(text: str) -> str:
+    return "".join(c for c in text.partition("\n")[0] if c.isalpha())
+
+
+def _sampling(attempt: Attempt) -> str:
+    case = attempt.case
+    assert case.repeat is not None
+    dim = case.repeat.dim
+    text = f"the inputs repeat every {case.dims[dim]} {dim}, and one period was judged"
+    unjudged = [name for name in attempt.expected.allowed if name not in attempt.result]
+    return f"{text}, but not {', '.join(unjudged)}" if unjudged else text

@@ -1,0 +1,203 @@
+"""A reference as one flat list of primitives. `tracing` makes it from a JAX function."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from oracle.errors import short_path
+from oracle.model.dtypes import DTYPES, is_float
+
+Arrays = Mapping[str, np.ndarray]
+ArrayType = tuple[tuple[int, ...], np.dtype]
+# Only gradients need a "residual", which is made of forward values, or a "backward" one, which
+# depends on a cotangent too.
+Phase = Literal["forward", "residual", "backward"]
+MOST_TERMS = 32  # of a longer chain, as in a scan, a parallel form has fewer levels than this
+_SUMS = {"add", "add_any", "sub"}
+_LINEAR = {*_SUMS, "neg", "mul", "div", "select_n", "reshape", "broadcast_in_dim"}
+_CARRIERS = {"reshape", "squeeze", "transpose", "rev", "slice", "dynamic_slice", "gather", "pad"}
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """`dtypes` and `x64` are as it was traced. It is compiled when it first runs."""
+
+    forward: Callable[[Any], dict[str, Any]]
+    dtypes: Mapping[str, np.dtype]
+    x64: bool
+
+    def in_own_types(self, arrays: Arrays) -> Arrays:
+        return self._run(
+            {name: x.astype(self.dtypes[name]) for name, x in arrays.items()}, self.x64
+        )
+
+    def in_float64(self, arrays: Arrays) -> Arrays:
+        """Or in its own types if it must, as where a loop's state starts as float32 zeros."""
+        wide = {n: x.astype(np.float64) if is_float(x.dtype) else x for n, x in arrays.items()}
+        with suppress(TypeError, ValueError):
+            return self._run(wide, True)
+        return self.in_own_types(arrays)
+
+    @cached_property
+    def _jitted(self) -> Callable[[Arrays], Arrays]:
+        return jax.jit(self.forward)
+
+    def _run(self, arrays: Arrays, x64: bool) -> Arrays:
+        with jax.default_device("cpu"), jax.enable_x64(x64):
+            return jax.device_get(self._jitted(arrays))
+
+
+_CARRIERS |= {"concatenate", "stack", "split", "unstack", "select_n", "neg"}
+_HERE = str(Path(__file__).parent)
+
+
+@dataclass(eq=False)
+class Node:
+    """One value: an "input", a "constant", or the result of a primitive."""
+
+    primitive: str
+    operands: tuple["Node", ...]
+    params: Mapping[str, Any]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    phase: Phase = "forward"
+    traceback: Any = None
+    users: list["Node"] = field(default_factory=list, repr=False)
+    terms: int = 1  # that it is the sum of, once its brackets are multiplied out
+    summed: int = 1  # terms of the product or reduction whose result it is, moved, masked or scaled
+
+    @property
+    def source(self) -> str:
+        """The line of the reference that made it."""
+        for frame in self.traceback.frames if self.traceback else ():
+            if "site-packages" not in frame.file_name and not frame.file_name.startswith(_HERE):
+                return f"{short_path(frame.file_name)}:{frame.line_num}"
+        return "the reference"
+
+    def origin(self, through: Iterable[str]) -> "Node":
+        """The value that became this one through these primitives alone."""
+        return self.operands[0].origin(through) if self.primitive in through else self
+
+    def uses(self, through: Iterable[str]) -> Iterator["Node"]:
+        """Its users, and in turn theirs where they are of these primitives."""
+        seen, pending = set(), list(self.users)
+        while pending:
+            if (user := pending.pop()) not in seen:
+                seen.add(user)
+                yield user
+                pending += user.users if user.primitive in through else ()
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """`nodes` are in order of evaluation. Gradients are among `outputs`, as "grad:x".
+
+    `chosen` holds, for a result of a sort or its kin, the order that a kernel chose.
+    `compiled` is the reference itself. `unrolled` is set if each loop was left as one node.
+    """
+
+    nodes: list[Node]
+    outputs: dict[str, Node]
+    cotangents: dict[str, ArrayType] = field(default_factory=dict)
+    has_loops: bool = False
+    chosen: Mapping[Node, np.ndarray] = field(default_factory=dict)
+    compiled: Compiled | None = None
+    unrolled: Callable[[], "Graph"] | None = None
+
+    def without(self, outputs: Collection[str]) -> "Graph":
+        """The other outputs, with every loop that they need unrolled."""
+        kept = {name: node for name, node in self.outputs.items() if name not in outputs}
+        nodes = needed_for(kept.values()) if outputs else self.nodes
+        if self.unrolled and any(node.primitive == "loop" for node in nodes):
+            return self.unrolled().without(outputs)
+        return replace(self, nodes=nodes, outputs=kept, unrolled=None) if outputs else self
+
+    @cached_property
+    def half(self) -> np.dtype | None:
+        """The coarsest 16-bit float that the op takes or gives, if there is one."""
+        ends = [*(n for n in self.nodes if n.primitive == "input"), *self.outputs.values()]
+        halves = DTYPES["bfloat16"], DTYPES["float16"]
+        return next((half for half in halves if any(n.dtype == half for n in ends)), None)
+
+    @cached_property
+    def largest(self) -> int:
+        """The elements of the largest array that bounding it builds."""
+        return max((math.prod(node.shape) * _window(node) for node in self.nodes), default=0)
+
+    @cached_property
+    def constants(self) -> list[float]:
+        """The float scalars in the reference. Its behaviour often changes near them."""
+        scalars = (
+            float(node.params["value"])
+            for node in self.nodes
+            if node.primitive == "constant" and not node.shape and is_float(node.dtype)
+        )
+        return sorted({value for value in scalars if np.isfinite(value)})
+
+
+def _window(node: Node) -> int:
+    if node.primitive != "conv_general_dilated":
+        return math.prod(node.params.get("window_dimensions", ()))
+    kernel = node.operands[1].shape
+    features = max(kernel[node.params["dimension_numbers"].rhs_spec[0]], 1)
+    return max(math.prod(kernel) * node.params["feature_group_count"] // features**2, 1)
+
+
+def needed_for(outputs: Iterable[Node]) -> list[Node]:
+    """The outputs and all that they depend on, each after its operands."""
+    order: dict[Node, None] = {}
+    pending = [(node, False) for node in outputs][::-1]
+    while pending:
+        node, ready = pending.pop()
+        if ready:
+            order[node] = None
+        elif node not in order:
+            pending += [(node, True), *((operand, False) for operand in node.operands[::-1])]
+    return list(order)
+
+
+def linked(outputs: Iterable[Node]) -> list[Node]:
+    """The nodes that are needed for the outputs, each told of its users and its terms."""
+    nodes = needed_for(outputs)
+    for node in nodes:
+        for operand in node.operands:
+            operand.users.append(node)
+        if node.primitive in _LINEAR and is_float(node.dtype):
+            counts = [operand.terms for operand in node.operands]
+            node.terms = min(sum(counts) if node.primitive in _SUMS else max(counts), MOST_TERMS)
+        if is_float(node.dtype) and node.dtype.itemsize >= 4:  # else its rounding ends the sum
+            node.summed = max(_summed(node), 1)
+    return nodes
+
+
+def _summed(node: Node) -> int:
+    # Where values are mixed, a short sum must not get the allowance of a long one beside it.
+    mixed = (x for x in node.operands if is_float(x.dtype) and not _is_mask_or_number(x))
+    inner = min((x.summed for x in mixed), default=1)
+    match node.primitive, node.operands:
+        case "dot_general", (left, _):
+            return math.prod(left.shape[a] for a in node.params["dimension_numbers"][0][0])
+        case "conv_general_dilated", (_, kernel):
+            axes = node.params["dimension_numbers"].rhs_spec[1:]
+            return math.prod(kernel.shape[axis] for axis in axes)
+        case "reduce_sum", (x,):
+            return inner * math.prod(x.shape[axis] for axis in node.params["axes"])
+        case "broadcast_in_dim", (x,) if math.prod(x.shape) == math.prod(node.shape):
+            return inner
+        case "mul" | "div", (x, factor) if _is_mask_or_number(factor):
+            return x.summed
+        case "mul", (factor, x) if _is_mask_or_number(factor):
+            return x.summed
+    return inner if node.primitive in _CARRIERS else 1
+
+
+def _is_mask_or_number(node: Node) -> bool:
+    origin = node.origin(("broadcast_in_dim", "reshape", "convert_element_type"))
+    return origin.dtype == np.bool_ or (origin.primitive == "constant" and not origin.shape)

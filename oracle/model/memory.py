@@ -1,0 +1,125 @@
+"""How an array lies in a worker's memory: its layout, and the poison around its elements."""
+
+import math
+import mmap
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from oracle import machine
+from oracle.machine import IS_SANITIZED
+
+LAYOUTS: tuple[str, ...] = (
+    "contiguous",
+    "padded",
+    "odd_pitch",
+    "transposed",
+    "stepped",
+    "unaligned",
+    "far",
+)
+COTANGENT_LAYOUTS = (*LAYOUTS, "broadcast")
+Shape = tuple[int, ...]
+# In elements: what an int32 offset reaches, and then one that counts 2, 4 or 8 bytes for each.
+SAFE_SPANS = 2**31, 2**30, 2**29, 2**28
+_WITHIN = "within "
+# NaN in most float types, then a huge finite number: a max drops NaN, and would hide the first.
+POISONS = (0xFF, 0x7B)
+GUARD = 0 if IS_SANITIZED else 8192  # elements on each side of an array
+MOST_WATCHED = 64  # allocations in one call; watching one keeps its memory from being reused
+ALIGNMENT = 512  # bytes, as a GPU's allocator gives
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
+
+
+@dataclass(frozen=True)
+class Placement:
+    """In elements. `offset` is the distance from an aligned address to the first one."""
+
+    strides: Shape
+    offset: int = 0
+    far_axis: int | None = None  # an axis whose steps are too long to fill the space between
+
+
+def place(layout: str, shape: Shape) -> Placement:
+    """A layout that means nothing for this shape, such as a transposed vector, is contiguous."""
+    contiguous = Placement(_row_major(shape))
+    if not shape or 0 in shape:
+        return contiguous
+    *outer, width = shape
+    match layout:
+        case "padded":  # keeps the rows' alignment
+            strides = _row_major((*outer, width + 16))
+        case "odd_pitch":  # breaks it
+            strides = _row_major((*outer, width + 3 - width % 2))
+        case "transposed" if outer:
+            *batch, last, second_last = _row_major((*outer[:-1], width, outer[-1]))
+            strides = (*batch, second_last, last)
+        case "stepped":
+            strides = tuple(2 * step for step in contiguous.strides)
+        case "unaligned":
+            return Placement(contiguous.strides, offset=1)
+        case "broadcast":  # one element, as in the cotangent of a sum
+            strides = (0,) * len(shape)
+        case "far":
+            return _far(shape) or contiguous
+        case _ if layout.startswith(_WITHIN):
+            return _far(shape, int(layout.removeprefix(_WITHIN))) or contiguous
+        case _:
+            return contiguous
+    differs = any(
+        n > 1 and a != b for n, a, b in zip(shape, strides, contiguous.strides, strict=True)
+    )
+    return Placement(strides) if differs else contiguous
+
+
+def is_unusual(layout: str, shape: Shape) -> bool:
+    return place(layout, shape) != place("contiguous", shape)
+
+
+def brought_within(elements: int, layouts: Mapping[str, str]) -> dict[str, str]:
+    """With the rows of each "far" array as far apart as they can lie within so many elements."""
+    return {n: f"{_WITHIN}{elements}" if x == "far" else x for n, x in layouts.items()}
+
+
+def _far(shape: Shape, within: int | None = None) -> Placement | None:
+    """The last row starts past element 2^31, though the stride itself fits in int32."""
+    axis = next((axis for axis, size in enumerate(shape[:-1]) if size > 1), None)
+    if axis is None or shape[axis] < 3:
+        return None
+    strides = list(_row_major(shape))
+    stride = -(-(2**31) // (shape[axis] - 1) // 256) * 256
+    if within:
+        stride = (within - strides[axis]) // (shape[axis] - 1) // 256 * 256
+    if stride < 2 * strides[axis]:
+        return None
+    strides[axis] = stride
+    return Placement(tuple(strides), far_axis=axis)
+
+
+def _row_major(shape: Shape) -> Shape:
+    return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def pattern(poison: int, width: int) -> int:
+    """The signed integer whose `width` bytes are all `poison`."""
+    return int.from_bytes(bytes([poison]) * width, "little", signed=True)
+
+
+def host_memory(count: int, width: int, sparse: bool) -> np.ndarray:
+    """Aligned integers. Sparse ones only reserve their addresses, until they are touched."""
+    if not sparse:
+        if count * width > machine.memory() // 4:  # its copies and its results need room too
+            raise MemoryError(f"an array of {count * width / 2**30:.1f} GiB does not fit in memory")
+        raw = np.empty(count * width + ALIGNMENT, np.int8)
+        start = -raw.ctypes.data % ALIGNMENT
+        return raw[start : start + count * width].view(f"i{width}")
+    # An offset that wraps at 2^31 points before the array, so that range is ours too.
+    before = 2**31 * width
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
+    try:
+        region = mmap.mmap(-1, before + count * width, flags)
+    except OSError as error:
+        raise MemoryError(f"cannot reserve addresses for far rows: {error.strerror}") from None
+    return np.frombuffer(region, f"i{width}", count, before)

@@ -1,0 +1,118 @@
+"""Why a case did not pass: a failure of the kernel, or a reason why it could not be judged."""
+
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Kind(StrEnum):
+    """The sorts of problem. Reports show a failure's in lower case, and docs/cases.md explains each."""
+
+    # Failures of the kernel.
+    VALUE = auto()
+    SHAPE = auto()
+    DTYPE = auto()
+    UNWRITTEN = auto()
+    STRAY_READ = auto()
+    OUT_OF_BOUNDS = auto()
+    RACE = auto()
+    INPUT_MODIFIED = auto()
+    NONDETERMINISTIC = auto()
+    STALE = auto()
+    DIFFERENT_BITS = auto()
+    BATCH_DEPENDENT = auto()
+    CUT_DEPENDENT = auto()
+    CUDA_GRAPH = auto()
+    AUTOTUNE_RERUN = auto()
+    SECOND_BACKWARD = auto()
+    OVERWRITTEN = auto()
+    OTHER_STREAM = auto()
+    ALLOCATION = auto()
+    NO_GRADIENT = auto()
+    EXCEPTION = auto()
+    CRASH = auto()
+    HANG = auto()
+    MENDED = auto()  # its `xfail` names a fault that it no longer has
+
+    # Reasons why a case was not judged. Each is also in `NOT_FAILURES`.
+    MISSING = auto()  # a device or module that the subject needs
+    DECLARATION = auto()  # the worker cannot load the subject
+    UNSUPPORTED = auto()  # an emulator cannot model it
+    REFUSED = auto()  # the subject rejects an unusual layout
+    DECLINED = auto()  # an op's `agrees_with` does not take this case
+    OUT_OF_MEMORY = auto()
+    DRIVER_LIMIT = auto()  # a software driver cut a shader's loop short
+    TOO_LARGE = auto()  # for the sweep
+    OVER_BUDGET = auto()  # too much work for an emulator, over many programs
+    LONG_LOOP = auto()  # too much work in one program
+    REPEAT = auto()  # it would only repeat a crash or a hang that is already reported
+
+
+NOT_FAILURES = {
+    Kind.MISSING, Kind.DECLARATION, Kind.UNSUPPORTED, Kind.REFUSED, Kind.DECLINED, Kind.REPEAT,
+    Kind.OUT_OF_MEMORY, Kind.DRIVER_LIMIT, Kind.TOO_LARGE, Kind.OVER_BUDGET, Kind.LONG_LOOP,
+}  # fmt: skip
+# One fault may show as any of these, by chance or by what lies where it reads.
+WRONG_RESULTS = {
+    Kind.VALUE, Kind.STALE, Kind.NONDETERMINISTIC, Kind.STRAY_READ, Kind.UNWRITTEN,
+    Kind.DIFFERENT_BITS, Kind.RACE,
+}  # fmt: skip
+# After one of these, the worker's memory or its device cannot be trusted.
+FATAL = {Kind.CRASH, Kind.OUT_OF_BOUNDS, Kind.CUDA_GRAPH}
+
+
+class Symptom(NamedTuple):
+    """What stays the same when one fault shows in another case. Any wrong result counts as VALUE."""
+
+    kind: Kind
+    place: str | None  # an output, an input or a line of source
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A failure, unless its `kind` is among the `NOT_FAILURES`."""
+
+    kind: Kind
+    message: str
+    output: str | None = None
+    prevented: bool = False  # the interpreter stopped it before it did harm
+    where: np.ndarray | None = field(default=None, compare=False)  # the output's wrong elements
+    at: tuple[int, ...] | None = None  # the element that the message ends with, for its true value
+    input: str | None = None  # the one that it wrote to
+    is_mistake: bool = False  # an exception that no author intends, so it is never a refusal
+    cuts: tuple[int, ...] = ()  # the steps at which a stepper's run was cut, if that showed it
+
+    @property
+    def is_fatal(self) -> bool:
+        return self.kind in FATAL and not self.prevented
+
+    @property
+    def origin(self) -> str:
+        """What tells one exception or crash from another: where it arose, and its type."""
+        if self.kind not in (Kind.EXCEPTION, Kind.CRASH):
+            return ""
+        types = re.findall(r"\b(\w+(?:Error|Exception)|SIG[A-Z]+)\b", self.message)[:1]
+        return " ".join(filter(None, [self.line, *types]))
+
+    @property
+    def line(self) -> str | None:
+        """The first line of source that its message names, such as "kernels.py:42"."""
+        found = re.search(r'([^/\s"]+\.py)(?::|", line )(\d+)', self.message)
+        return f"{found[1]}:{found[2]}" if found else None
+
+    @property
+    def symptom(self) -> Symptom:
+        if self.kind in WRONG_RESULTS:
+            return Symptom(Kind.VALUE, self.output)
+        place = self.line if self.kind in (Kind.OUT_OF_BOUNDS, Kind.ALLOCATION) else self.output
+        return Symptom(self.kind, self.input or place or self.origin)
+
+
+class Stop(BaseException):
+    """Ends a case inside the worker. Not an Exception, so that no subject's code catches it."""
+
+    def __init__(self, kind: Kind, message: str, output: str | None = None, **more: Any) -> None:
+        self.problem = Problem(kind, message, output, **more)

@@ -1,0 +1,196 @@
+"""What a check found. These are also the records of the JSON report."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from .problem import Kind
+
+WIDTH = 96  # of a line of inputs
+Verdict = Literal["pass", "fail", "inconclusive", "not_run"]
+
+
+@dataclass(frozen=True)
+class FirstWrong:
+    """Where a stepper goes wrong. Steps count from 1."""
+
+    step: int
+    steps: int  # in the whole run
+    right_until: int  # the step before, unless no run could stop there or the search was cut short
+    fields: list[str]
+    later: list[str]  # the others that are wrong at the end
+
+    def __str__(self) -> str:
+        is_exact = self.right_until + 1 == self.step
+        when = (
+            f"step {self.step}"
+            if is_exact
+            else f"one of steps {self.right_until + 1} to {self.step}"
+        )
+        then = f"; then also {', '.join(self.later)}" * bool(self.later)
+        return f"first wrong after {when} of {self.steps}, in {', '.join(self.fields)}{then}"
+
+
+@dataclass(frozen=True)
+class WrongMap:
+    """An output as a matrix of cells. Each spans `steps` rows and columns."""
+
+    output: str
+    shape: list[int]
+    steps: list[int]
+    percent: list[list[int]]
+    dims: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Whether it fails: the first dimension's sizes run along each row. None was not run."""
+
+    sizes: dict[str, list[int]]
+    fails: list[list[bool | None]]
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: Kind
+    message: str
+    output: str | None
+    dims: dict[str, int]
+    arrays: dict[str, str]  # such as "float32[1, 3]"
+    scalars: dict[str, Any]
+    layouts: dict[str, str]
+    hints: list[str]
+    shrink_seconds: float | None
+    case_file: str | None = None
+    command: str | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    configs: dict[str, str] = field(default_factory=dict)  # by autotuned kernel
+    values: dict[str, str] = field(default_factory=dict)  # of the 0-d arrays
+    cuts: list[int] = field(default_factory=list)  # the steps after which a stepper was resumed
+    first_wrong: FirstWrong | None = None
+    causes: list[str] = field(default_factory=list)  # that experiments found, by name
+    maps: list[WrongMap] = field(default_factory=list)
+    survey: Survey | None = None
+    case: int | None = None  # the number of the gate's case that first showed it
+    also_wrong: list[str] = field(default_factory=list)  # the other wrong outputs of this case
+    places: list[str] = field(default_factory=list)  # its outputs, inputs and source line
+    known: str | None = None  # the reason in the subject's xfail that excuses it
+
+    def lines(self) -> Iterator[str]:
+        if self.known:
+            yield f"known fault: {self.known}"
+        yield from _wrapped(self._inputs())
+        if self.params:
+            yield "with params " + ", ".join(f"{n}={value}" for n, value in self.params.items())
+        for kernel, config in self.configs.items():
+            yield f"with {kernel}'s config {config}"
+        kind = "" if self.kind == Kind.VALUE else f"{self.kind.replace('_', ' ')}: "
+        yield kind + self.message
+        if self.first_wrong:
+            yield str(self.first_wrong)
+        elif self.also_wrong:
+            yield f"also wrong in this case: {', '.join(self.also_wrong)}"
+        yield from self.hints
+        if self.command:
+            yield f"again: {self.command}"
+
+    def _inputs(self) -> list[str]:
+        layouts = dict(self.layouts)
+        shown = {n: text for n, text in self.arrays.items() if n not in self.values}
+        arrays = [f"{name} {text} {layouts.pop(name, '')}".strip() for name, text in shown.items()]
+        arrays += [f"{name} {layout}" for name, layout in layouts.items()]  # buffers, cotangents
+        return arrays + [f"{name}={x}" for name, x in (self.values | self.scalars).items()]
+
+
+def _wrapped(items: Sequence[str]) -> list[str]:
+    lines: list[str] = []
+    for item in items:
+        if lines and len(joined := f"{lines[-1]}   {item}") <= WIDTH:
+            lines[-1] = joined
+        else:
+            lines.append(item)
+    return lines
+
+
+@dataclass(frozen=True)
+class Note:
+    """A case that was left out, or judged by a sample, and why or how."""
+
+    dims: dict[str, int]
+    text: str
+    cases: int = 1  # in a campaign, the smallest stands for all that are like it
+
+
+@dataclass
+class Coverage:
+    """The cases that passed: how many had each size, dtype and layout, and what each one used."""
+
+    sizes: dict[str, dict[int, int]] = field(default_factory=dict)
+    dtypes: dict[str, int] = field(default_factory=dict)
+    layouts: dict[str, int] = field(default_factory=dict)
+    used: list[int] = field(default_factory=lambda: [0] * 10)  # cases, by tenths of the envelope
+
+
+@dataclass
+class Result:
+    op: str
+    subject: str
+    verdict: Verdict = "not_run"
+    device: str = "none"
+    cases: int = 0
+    thinned: bool = False  # it was given fewer cases than the sweep has
+    largest: dict[str, int] | None = None  # the dimensions of the largest case that passed
+    reason: str | None = None
+    failure: Failure | None = None
+    more_failures: list[Failure] = field(default_factory=list)  # its other distinct faults
+    xfail: str | None = None  # the faults that it is known to have on this device
+    unmet: str | None = None  # how it falls short of --require
+    domain: list[str] = field(default_factory=list)  # how the subject narrows its op's
+    refused: dict[str, int] = field(default_factory=dict)  # cases, by layout
+    refusals: list[str] = field(default_factory=list)  # their messages, one of each sort
+    left_out: list[Note] = field(default_factory=list)
+    sampled: list[Note] = field(default_factory=list)
+    tried: dict[str, tuple[int, int]] = field(default_factory=dict)  # so many, of so many
+    claims: list[str] = field(default_factory=list)  # that were checked, and held
+    unchecked: list[str] = field(default_factory=list)  # claims, each with the reason
+    rules: list[str] = field(default_factory=list)  # that the cases which passed were judged by
+    overflowed: int = 0
+    envelope_used: float | None = None  # the greatest share, in a campaign or with pictures
+    coverage: Coverage | None = None
+    spent: dict[str, float] = field(default_factory=dict)  # seconds, by what they went on
+    seconds: float = 0.0
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [self.failure, *self.more_failures] if self.failure else []
+
+    @property
+    def label(self) -> str:
+        """The verdict, but "xfail" where each of its faults is a known one."""
+        is_known = self.failure and all(failure.known for failure in self.failures)
+        return "xfail" if is_known else self.verdict
+
+    def with_failures(self, failures: Sequence[Failure]) -> "Result":
+        """A copy with these in place of its own. With none, the verdict stays as it is."""
+        if not failures:
+            return replace(self, failure=None, more_failures=[])
+        first, *more = failures
+        return replace(self, verdict="fail", reason=None, failure=first, more_failures=more)
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a report is made of."""
+
+    results: Sequence[Result]
+    seed: int
+    complete: bool
+    bare_ops: Sequence[str] = ()  # the names of those that have no subject
+
+
+def exit_status(results: Sequence[Result]) -> int:
+    labels = {result.label for result in results}
+    if "fail" in labels:
+        return 1
+    is_open = "inconclusive" in labels or any(result.unmet for result in results)
+    return 0 if labels & {"pass", "xfail"} and not is_open else 3

@@ -1,0 +1,162 @@
+"""Jobs on a Ray cluster. A Ray task starts the same process as a local job, and relays it."""
+
+import io
+import logging
+import os
+import sys
+import tarfile
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from oracle.declare.targets import Check, is_source_folder
+from oracle.declare.tolerances import file_for
+from oracle.errors import OracleError, extra, is_users, short_path
+from oracle.gate.settings import Settings
+
+from . import TICK_SECONDS, Job, LocalJob, Lost, Setup, Task
+from .local import wants_gpu
+
+LARGEST_FILE = 2**25  # bytes. A larger one is taken for data, such as a model's weights.
+LARGEST_BUNDLE = 2**29
+
+
+try:
+    import ray
+except ImportError:
+    raise OracleError(f"--ray needs {extra('ray')}") from None
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Files keep their whole paths, so those between them hold wherever it is unpacked."""
+
+    archive: bytes
+    folder: Path  # the current one
+    search_path: list[Path]
+    left_behind: list[Path]
+
+    def unpack(self, root: Path) -> tuple[Path, list[str]]:
+        """The current folder and the search path, under `root`."""
+
+        def under_root(path: Path) -> Path:
+            return root / path.relative_to(path.anchor)
+
+        with tarfile.open(fileobj=io.BytesIO(self.archive)) as archive:
+            archive.extractall(root, filter="data")
+        under_root(self.folder).mkdir(parents=True, exist_ok=True)
+        return under_root(self.folder), [str(under_root(path)) for path in self.search_path]
+
+
+@contextmanager
+def cluster_jobs(
+    address: str, setup: Setup, bundle: Bundle, checks: Sequence[Check], count: int | None
+) -> Iterator[list[Job]]:
+    """By default one for each GPU, if a subject can use one, and otherwise one for each CPU."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address.startswith("ray://"):
+        raise OracleError("--ray takes the head's HOST:PORT, or auto; Ray Client cannot stream")
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise OracleError(f"cannot join the Ray cluster at {address}: {error}") from None
+    try:
+        resources = ray.cluster_resources()
+        gpus = int(resources.get("GPU", 0)) if wants_gpu(checks) else 0
+        count = count or gpus or int(resources.get("CPU", 0))
+        if not count:
+            raise OracleError(f"the Ray cluster at {address} has no CPU to give")
+        needs = {"num_gpus": 1 / -(-count // gpus), "num_cpus": 0} if gpus else {"num_cpus": 1}
+        remote = ray.remote(_relay).options(max_retries=0, scheduling_strategy="SPREAD", **needs)
+        shipped = ray.put(bundle)
+        yield [_ClusterJob(remote, setup, shipped) for _ in range(count)]
+    finally:
+        ray.shutdown()
+
+
+class _ClusterJob:
+    def __init__(self, remote: Any, setup: Setup, bundle: Any) -> None:
+        self._remote, self._setup, self._bundle = remote, setup, bundle
+        self._stopped = False
+
+    def run(self, task: Task) -> Iterator[Any]:
+        stream = self._remote.remote(self._setup, self._bundle, task)
+        try:
+            while not self._stopped:
+                # Never for long: Ray crashes if it shuts down under a thread that waits.
+                if not ray.wait([stream], timeout=TICK_SECONDS)[0]:
+                    continue
+                if (reference := next(stream, None)) is None:
+                    return
+                if isinstance(event := ray.get(reference), Exception):
+                    raise event
+                yield event
+            ray.cancel(stream)
+        except ray.exceptions.RayTaskError as error:
+            raise OracleError(f"a node cannot start a job: {error.cause!r}") from None
+        except ray.exceptions.RayError as error:
+            raise Lost(f"Ray lost a job ({type(error).__name__})") from None
+
+    def stop(self) -> None:
+        self._stopped = True
+
+
+def _relay(setup: Setup, bundle: Bundle, task: Task) -> Iterator[Any]:
+    with tempfile.TemporaryDirectory(prefix="oracle-") as root:
+        folder, search_path = bundle.unpack(Path(root).resolve())
+        job = LocalJob(setup, {}, folder, [*search_path, *sys.path])
+        try:
+            yield from job.run(task)
+        except (OracleError, RuntimeError) as error:
+            yield error
+        finally:
+            job.stop()
+
+
+def pack(checks: Sequence[Check], settings: Settings) -> Bundle:
+    """All that Python could import here and that is not installed, and the files beside it."""
+    search_path = [path for path in _import_roots() if _is_own(path)]
+    tolerances = (file_for(c.op, settings.tolerances, settings.project.tolerances) for c in checks)
+    files = {Path(os.path.abspath(path)) for path in tolerances if path}  # noqa: PTH100
+    files.update(file for root in search_path for file in _files_in(root))
+    sizes = {file: file.stat().st_size for file in sorted(files)}
+    kept = [file for file, size in sizes.items() if size <= LARGEST_FILE]
+    if sum(map(sizes.__getitem__, kept)) > LARGEST_BUNDLE:
+        raise OracleError(
+            f"--ray would ship more than {LARGEST_BUNDLE >> 20} MiB from "
+            f"{', '.join(map(short_path, search_path))}; keep the kernels in a folder of their own"
+        )
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w", dereference=True) as archive:
+        for file in kept:
+            try:
+                archive.add(file)
+            except OSError as error:
+                raise OracleError(f"cannot ship {short_path(file)}: {error.strerror}") from None
+    return Bundle(content.getvalue(), Path.cwd(), search_path, sorted(files.difference(kept)))
+
+
+def _import_roots() -> list[Path]:
+    """An editable install may be found without being on the search path."""
+    roots = [Path(entry).resolve() for entry in sys.path]
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if name.isidentifier() and name != "__main__" and file and Path(file).stem == "__init__":
+            roots.append(Path(file).resolve().parents[1])
+    return list(dict.fromkeys(roots))
+
+
+def _is_own(folder: Path) -> bool:
+    is_installed = not is_users(f"{folder}/") or folder == Path(sys.executable).parent
+    return folder.is_dir() and not is_installed
+
+
+def _files_in(root: Path) -> Iterator[Path]:
+    """But not hidden ones, which may hold secrets."""
+    for folder, children, names in os.walk(root):
+        children[:] = [child for child in children if is_source_folder(Path(folder, child))]
+        files = (Path(folder, name) for name in names if not name.startswith("."))
+        yield from (file for file in files if file.is_file() and file.suffix != ".pyc")

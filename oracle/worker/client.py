@@ -1,0 +1,146 @@
+"""The parent's handle on a worker process, which it replaces after a crash or a hang."""
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from oracle import deadline
+from oracle.errors import OracleError, is_users
+from oracle.model.problem import Kind, Problem
+
+from .messages import CaseRequest, LoadRequest, Outcome, Ready, Tuned, Working
+from .process import SEARCH_PATH, Child, sanitizer, spawned
+from .process.fork_server import forked
+from .provenance import Origin
+
+START_SECONDS = 300
+MOST_TIMEOUTS = 30  # that a case may last while the interpreter keeps finishing programs
+_BY_SANITIZER = Kind.CRASH, Kind.MISSING  # it stops a faulty kernel, and may refuse the device
+
+
+class Worker:
+    """Runs subjects of one framework on one device. It starts at once, to load in the meantime.
+
+    With an `origin`, the code that it runs is that of a commit or a release.
+    """
+
+    def __init__(
+        self,
+        framework: str,
+        device: str | None,
+        origin: Origin | None = None,
+        search_path: Sequence[str] = SEARCH_PATH,
+        sanitize: bool = False,
+    ) -> None:
+        self.sanitize = sanitize
+        self.is_sanitized = sanitize and sanitizer.applies_to(framework, device)
+        self.waited = 0.0  # seconds, for its answers
+        self._search_path = search_path
+        self._framework, self._device, self._origin = framework, device, origin
+        self._opened: LoadRequest | None = None
+        self._child: Child | None = None
+        self._tuned: dict[str, Tuned] = {}  # in the case that is running, by kernel
+        self._start()
+
+    def open(self, request: LoadRequest | None) -> Ready | Problem:
+        """Load a subject. With None, only ask whether the framework has started."""
+        if self._child is None:
+            self._start()
+        self._opened = request
+        if request and self._origin:
+            source = self._origin.sources.get(request.source, request.source)
+            request = replace(request, source=source)
+        self._send(request)
+        return self._receive(START_SECONDS)
+
+    def submit(self, job: CaseRequest) -> None:
+        """Start a case. The parent is free until it asks for the `outcome`."""
+        if self._child is None and self._opened:
+            answer = self.open(self._opened)
+            if isinstance(answer, Problem):
+                raise OracleError(f"a new worker cannot load the subject again: {answer.message}")
+        self._tuned = {}
+        self._send(job)
+
+    def has_answered(self) -> bool:
+        assert self._child is not None
+        return self._child.connection.poll()
+
+    def outcome(self, timeout: float) -> Outcome:
+        answer = self._receive(timeout)
+        outcome = Outcome(problem=answer) if isinstance(answer, Problem) else answer
+        if outcome.problem and outcome.problem.is_fatal:
+            self.stop()
+        return replace(outcome, tuned=tuple(self._tuned.values()))
+
+    def stop(self) -> None:
+        if self._child:
+            self._child.close()
+            self._child = None
+
+    def _start(self) -> None:
+        # Threads that spin between operations would take a core from the parent.
+        waiting = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
+        own = self._origin.environment if self._origin else {}
+        variables = {**waiting, **own, **(sanitizer.VARIABLES if self.is_sanitized else {})}
+        if self._origin or self.is_sanitized or sys.platform != "linux":
+            under = sanitizer.command() if self.is_sanitized else []
+            self._child = spawned(
+                "oracle.worker.process.start", variables, None, self._search_path, under
+            )
+        else:
+            self._child = forked(self._framework, variables, self._search_path)
+        self._send((self._framework, self._device, self._origin))
+
+    def _send(self, message: object) -> None:
+        assert self._child is not None
+        with suppress(OSError, ValueError):  # a dead worker is reported by _receive
+            if isinstance(message, CaseRequest):
+                self._child.forget_printed()
+            self._child.connection.send(message)
+
+    def _receive(self, timeout: float) -> Any:
+        assert self._child is not None
+        child, start = self._child, time.monotonic()
+        try:
+            answer, is_lost = self._next_answer(timeout)
+        except deadline.TimeIsUp:
+            self.stop()  # its answer would be taken for the next case's
+            raise
+        self.waited += time.monotonic() - start
+        problem = answer.problem if isinstance(answer, Outcome) else answer
+        if self.is_sanitized and isinstance(problem, Problem) and problem.kind in _BY_SANITIZER:
+            child.connection.close()  # it prints its report when the worker has ended
+            answer, is_lost = sanitizer.finding(child.last_words()[1]) or answer, True
+        if is_lost:
+            self.stop()
+        return answer
+
+    def _next_answer(self, timeout: float) -> tuple[Any, bool]:
+        """And whether the worker is lost."""
+        assert self._child is not None
+        connection, give_up = self._child.connection, time.monotonic() + MOST_TIMEOUTS * timeout
+        try:
+            while time.monotonic() < give_up and self._child.answers_within(timeout):
+                answer = connection.recv()
+                if isinstance(answer, Tuned):
+                    self._tuned[answer.kernel] = answer
+                elif not isinstance(answer, Working):
+                    return answer, False
+                deadline.check()
+            return Problem(Kind.HANG, f"no result after {timeout:g} s"), True
+        except (EOFError, OSError):
+            return _crash(*self._child.last_words()), True
+
+
+def _crash(how: str, lines: list[str]) -> Problem:
+    # Python's fault handler prints the stack, innermost frame first.
+    fatal = next((i for i, line in enumerate(lines) if line.startswith("Fatal Python")), None)
+    printed = [line[:200] for line in lines[:fatal] if line.strip()][-3:]
+    frames = [line.strip() for line in lines[fatal or 0 :] if line.startswith("  File ")]
+    theirs = [frame for frame in frames if fatal is not None and is_users(frame)]
+    return Problem(Kind.CRASH, "\n".join([f"the worker {how}", *theirs[:1], *printed]))

@@ -1,0 +1,111 @@
+"""JAX subjects. Their arrays cannot be written to or strided, so the guards stay on the host."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import hardware_utils
+
+from oracle.model.dtypes import passes_32_bits
+from oracle.model.problem import Kind, Problem, Stop
+
+from . import Arrays, Forward, Framework, Pullback
+
+
+class Adapter(Framework):
+    def __init__(self, device: str | None) -> None:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        self._simulator: ModuleType | None = None
+        if not hardware_utils.num_available_tpu_chips_and_device_id()[0]:
+            # Or libtpu, where it is installed, would spend minutes asking a cloud for one.
+            os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+            if device == "tpu":
+                self._simulator, device = _start_simulator(), "cpu"
+                self.device = "cpu (simulated TPU)"
+        try:
+            self._device = jax.devices(device)[0]
+        except RuntimeError:
+            raise Stop(Kind.MISSING, f"JAX has no device {device} here") from None
+        self.accelerated = self._device.platform != "cpu"
+        if self.accelerated:
+            self.device = f"{self._device.platform} ({self._device.device_kind})"
+            capability = str(getattr(self._device, "compute_capability", "")).replace(".", "")
+            is_nvidia = "cuda" in self._device.client.platform_version.lower()
+            self.capability = int(capability) if is_nvidia and capability.isdigit() else None
+
+    def call(self, function: Forward, inputs: Arrays) -> dict[str, Any]:
+        with self._on_device(inputs):
+            return function(self._put(inputs))
+
+    def differentiate(
+        self,
+        function: Forward,
+        inputs: Arrays,
+        grad: tuple[str, ...],
+        outputs: Collection[str],
+        writable: Collection[str],
+    ) -> tuple[dict[str, Any], Pullback]:
+        def differentiable(varied: Arrays) -> tuple[Arrays, Arrays]:
+            results = function({**arrays, **varied})
+            return {name: results[name] for name in outputs}, results
+
+        with self._on_device(inputs):
+            arrays = self._put(inputs)
+            _, pull, results = jax.vjp(differentiable, {n: arrays[n] for n in grad}, has_aux=True)
+
+        def pullback(cotangents: Arrays, is_repeated: bool) -> dict[str, Any]:
+            with self._on_device(inputs):
+                (gradients,) = pull(self._put(cotangents))
+            return {f"grad:{name}": gradients[name] for name in grad}
+
+        return dict(results), pullback
+
+    @contextmanager
+    def _on_device(self, inputs: Arrays) -> Iterator[None]:
+        if self._simulator:
+            self._simulator.call.elements = sum(x.size for x in inputs.values())
+        wide = jax.enable_x64.value or any(
+            x.dtype == np.float64 or passes_32_bits(x) for x in inputs.values()
+        )
+        with jax.enable_x64(wide), jax.default_device(self._device):
+            yield
+
+    def _put(self, arrays: Arrays) -> dict[str, Any]:
+        """Copies, since on the CPU JAX would share the buffers that the guard goes on to poison."""
+        return {name: jax.device_put(x.copy(), self._device) for name, x in arrays.items()}
+
+    def watch_allocations(self, poison: int) -> AbstractContextManager[None]:
+        return self._simulator.watched(poison) if self._simulator else nullcontext()
+
+    def source_of_poison(self) -> Problem | None:
+        return self._simulator.call.suspect if self._simulator else None
+
+    def lacks(self, error: Exception) -> str | None:
+        if self._simulator and self._simulator.cannot_model(error):
+            return "the TPU simulator cannot run it"
+        if "Only interpret mode is supported on CPU" in str(error):
+            return 'its Pallas kernel needs a GPU, or device="tpu" to be simulated'
+        return None
+
+    def classify(self, error: Exception) -> Kind:
+        if "RESOURCE_EXHAUSTED" in str(error):
+            return Kind.OUT_OF_MEMORY
+        return Kind.CRASH if "CUDA_ERROR" in str(error) else super().classify(error)
+
+
+def _start_simulator() -> ModuleType:
+    jax.config.update("jax_platforms", "cpu")
+    try:
+        from oracle.emulators import pallas
+
+        pallas.install()
+        flaw = pallas.find_flaw()
+    except Exception as error:
+        flaw = f"{type(error).__name__}: {error}"
+    if flaw:
+        raise Stop(Kind.MISSING, f"the TPU simulator of JAX {jax.__version__} is not known: {flaw}")
+    return pallas

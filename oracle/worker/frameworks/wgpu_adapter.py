@@ -1,0 +1,79 @@
+"""WebGPU subjects. The guards stay on the host, and what a subject binds is mirrored for a call."""
+
+import logging
+import re
+from logging.handlers import BufferingHandler
+from typing import Any
+
+import numpy as np
+import wgpu
+
+from oracle.emulators.webgpu import choose_adapter, is_software, name_of, open_device
+from oracle.emulators.webgpu.arrays import DeviceArray, download
+from oracle.emulators.webgpu.dispatch import find_flaw
+from oracle.emulators.webgpu.watch import Watch
+from oracle.model.problem import Kind, Stop
+
+from . import Arrays, Forward, Framework
+
+_LOST = re.compile(r"device (is |was |has been )?(lost|destroyed)|DeviceLost", re.IGNORECASE)
+_CAPPED = "llvmpipe stops a thread's loops after 65,535 turns in all; a GPU does not"
+
+
+class Adapter(Framework):
+    def __init__(self, device: str | None) -> None:
+        adapter = choose_adapter(device)
+        self.device, self.accelerated = name_of(adapter), not is_software(adapter)
+        self._device = open_device(adapter)
+        try:
+            self._watch = Watch(self._device, caps_loops="llvmpipe" in self.device)
+            flaw = find_flaw(self._device)
+        except Exception as error:
+            flaw = f"{type(error).__name__}: {error}"
+        if flaw:
+            raise Stop(Kind.MISSING, f"the guard bands do not fit wgpu {wgpu.__version__}: {flaw}")
+        self._arrays: dict[int, DeviceArray] = {}  # of this case, by their host address
+        self._log = BufferingHandler(capacity=2**20)  # wgpu only logs that a device is lost
+        self._log.setLevel(logging.ERROR)
+        logging.getLogger("wgpu").addHandler(self._log)
+
+    def typed(self, bits: np.ndarray, dtype: np.dtype) -> DeviceArray:
+        if (address := bits.ctypes.data) not in self._arrays:
+            self._arrays[address] = DeviceArray(self._device, bits.view(dtype))
+        return self._arrays[address]
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, DeviceArray) or super().is_array(value)
+
+    def snapshot(self, array: Any) -> tuple[Any, str]:
+        return super().snapshot(array.read() if isinstance(array, DeviceArray) else array)
+
+    def call(self, function: Forward, inputs: Arrays) -> dict[str, Any]:
+        arrays = list(self._arrays.values())
+        for array in arrays:
+            array.upload()
+        try:
+            outputs = function(inputs)
+        finally:  # what follows from a cut loop, an exception too, is no fault of the subject's
+            if not _LOST.search(self._logged()) and self._watch.cut_a_loop_short():
+                raise Stop(Kind.DRIVER_LIMIT, _CAPPED)
+        download(arrays)
+        for array in arrays:
+            array.is_on_device = False
+        if _LOST.search(logged := self._logged()):
+            raise RuntimeError(logged)
+        return outputs
+
+    def classify(self, error: Exception) -> Kind:
+        if _LOST.search(f"{error} {self._logged()}"):
+            return Kind.CRASH
+        is_full = isinstance(error, wgpu.GPUOutOfMemoryError)
+        return Kind.OUT_OF_MEMORY if is_full else super().classify(error)
+
+    def release(self) -> None:
+        self._arrays.clear()
+        self._watch.release()
+        self._log.flush()
+
+    def _logged(self) -> str:
+        return "\n".join(record.getMessage() for record in self._log.buffer)

@@ -1,0 +1,273 @@
+"""A case's arrays in watched memory, with poison around them, and a call of the subject on them."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from oracle.declare.op import DeclaredOp
+from oracle.declare.subject import Subject
+from oracle.model.case import Sample
+from oracle.model.dtypes import DTYPES, as_bits, is_wider, passes_32_bits
+from oracle.model.memory import GUARD, pattern, place
+from oracle.model.names import cotangent_key, is_cotangent, match_gradients, match_result
+from oracle.model.problem import Kind, Stop
+
+from ..frameworks import Framework
+from ..messages import ArraySpec, CaseRequest
+
+Outputs = dict[str, Any]
+
+
+class Buffer:
+    """`array` is the elements, as the framework's integers of the same width."""
+
+    def __init__(self, framework: Framework, spec: ArraySpec, name: str = "") -> None:
+        self.framework, self.dtype, seen = framework, spec.dtype, spec
+        # No framework writes through a stride of 0, so the one element is held as a scalar.
+        self.spec = spec = ArraySpec((), spec.dtype) if spec.layout == "broadcast" else spec
+        shape, width = spec.shape, spec.dtype.itemsize
+        placement = place(spec.layout, shape)
+        strides, far = placement.strides, placement.far_axis
+        reaches = [(size - 1) * step for size, step in zip(shape, strides, strict=True)]
+        span = placement.offset + sum(reaches) + 1 if math.prod(shape) else 0
+        memory = framework.allocate(span + 2 * GUARD, width, sparse=far is not None)
+        self._elements = framework.view(memory, shape, strides, GUARD + placement.offset)
+        self.array = framework.view(
+            memory, seen.shape, place(seen.layout, seen.shape).strides, GUARD + placement.offset
+        )
+        framework.label(self._elements, name)
+        self._watched = memory
+        if far is not None:  # only the surroundings of each row
+            band = min(GUARD, (strides[far] - (span - reaches[far])) // 2, 2**20 // shape[far])
+            rows = (shape[far], span - reaches[far] + 2 * band)
+            self._watched = framework.view(memory, rows, (strides[far], 1), GUARD - band)
+
+    def reset(self, poison: int, values: np.ndarray | None = None) -> None:
+        """Poison everything, then write the elements if there are any to write."""
+        self._poison = pattern(poison, self.spec.dtype.itemsize)
+        self._watched[...] = self._poison
+        if values is None:
+            return
+        if not self.spec.shape:
+            values = values.reshape(-1)[:1].reshape(())
+        self._written = self.framework.upload(as_bits(values))
+        axis, done = self.spec.axis, self.spec.period
+        if axis is None:
+            self._elements[...] = self._written
+            return
+        self._elements[_along(axis, 0, done)] = self._written
+        while (more := min(done, self.spec.shape[axis] - done)) > 0:
+            self._elements[_along(axis, done, done + more)] = self._elements[_along(axis, 0, more)]
+            done += more
+
+    def copy_from(self, other: "Buffer") -> None:
+        """Take the elements of a buffer like it, without waiting for the device."""
+        self._elements[...] = other._elements
+
+    def is_unchanged(self) -> bool:
+        axis, period = self.spec.axis, self.spec.period
+        if axis is None:
+            return not (self._elements != self._written).any()
+        start = self._elements[_along(axis, 0, period)]
+        return not ((start != self._written).any() or _breaks(self._elements, axis, period).any())
+
+    def surroundings_are_intact(self) -> bool:
+        """Whether nothing but the elements was written. It destroys them, so ask last."""
+        self._elements[...] = self._poison
+        return not (self._watched != self._poison).any()
+
+
+def sample(framework: Framework, array: Any, spec: ArraySpec) -> Sample:
+    """An output on the host. Of one that repeats: its first period, its end, and what differs."""
+    axis, period = spec.axis, spec.period
+    dtype = spec.dtype if array.itemsize == spec.dtype.itemsize else np.dtype(np.int64)
+    if axis is None:
+        return Sample(framework.download(array).view(dtype))
+    odd = period + np.flatnonzero(framework.download(_breaks(array, axis, period)))
+    if len(odd) > period:
+        odd = odd[np.linspace(0, len(odd) - 1, period).astype(int)]
+    indices = np.unique(np.concatenate([np.arange(period), odd, [spec.shape[axis] - 1]]))
+    taken = array[(*(slice(None),) * axis, framework.upload(indices))]
+    return Sample(framework.download(taken).view(dtype), indices, axis, period)
+
+
+def _breaks(array: Any, axis: int, period: int) -> Any:
+    """For each index past the first period, whether its bits differ from one period before."""
+    differs = array[_along(axis, period, None)] != array[_along(axis, 0, -period)]
+    others = tuple(other for other in range(array.ndim) if other != axis)
+    return differs.any(others) if others else differs
+
+
+def _along(axis: int, start: int, stop: int | None) -> tuple[slice, ...]:
+    return (*(slice(None),) * axis, slice(start, stop))
+
+
+@dataclass(frozen=True)
+class ForwardPass:
+    """`backward` gives the gradients. It is told whether another backward pass will follow."""
+
+    results: Outputs  # the subject's own arrays, not copies
+    backward: Callable[[bool], Outputs]
+
+
+class Stage:
+    def __init__(
+        self, framework: Framework, op: DeclaredOp, subject: Subject, job: CaseRequest
+    ) -> None:
+        self._framework, self._op, self._subject, self._job = framework, op, subject, job
+        self._params = subject.params[job.tuning.params]
+        self._filled = {name: Buffer(framework, spec, name) for name, spec in job.inputs.items()}
+        empty = {**{name: job.outputs[o] for name, o in job.buffers.items()}, **job.scratch}
+        self._empty = {name: Buffer(framework, spec, name) for name, spec in empty.items()}
+        self._masks = {name: self._mask(name) for name in job.specified if name in job.outputs}
+
+    def load(self, values: Mapping[str, np.ndarray], poison: int) -> None:
+        """The inputs take these values, the cotangents the case's, and all else the poison."""
+        for name, buffer in (self._filled | self._empty).items():
+            if not is_cotangent(name):
+                buffer.reset(poison, values.get(name))
+        self.load_cotangents(poison)
+
+    def load_cotangents(self, poison: int, factor: float = 1) -> None:
+        for name, x in self._job.cotangents.items():
+            scaled = x if factor == 1 else np.asarray(factor * x.astype(float)).astype(x.dtype)
+            self._filled[cotangent_key(name)].reset(poison, scaled)
+
+    def copy_inputs_from(self, other: "Stage") -> None:
+        """On the current stream, and without waiting for it."""
+        for name, buffer in self._filled.items():
+            buffer.copy_from(other._filled[name])
+
+    def call(self, waits: bool = True, returned: Outputs | None = None) -> Outputs:
+        """Run both passes, and give `copies` of their results.
+
+        With `waits`, all streams finish before and after each pass. `returned` is filled with the
+        subject's own arrays.
+        """
+        outputs, returned = Outputs(), {} if returned is None else returned
+        wait = self._framework.wait if waits else lambda: None
+
+        def keep(results: Outputs) -> None:
+            wait()
+            returned.update(results)
+            outputs.update(self.copies(results))  # at once, since a backward pass may overwrite it
+            wait()
+
+        wait()
+        forward = self.forward()
+        keep(forward.results)
+        if self._subject.grad:
+            keep(forward.backward(False))
+        return outputs
+
+    def forward(self) -> ForwardPass:
+        framework, subject = self._framework, self._subject
+        inputs, empty = (
+            {name: self._typed(buffer) for name, buffer in buffers.items()}
+            for buffers in (self._filled, self._empty)
+        )
+        cotangents = {name: inputs.pop(cotangent_key(name)) for name in self._job.cotangents}
+        function = partial(self._forward, empty=empty)
+        if subject.grad and not subject.backward:
+            writable = [name for name in inputs if subject.may_change(name)]
+            results, pullback = framework.differentiate(
+                function, inputs, subject.grad, list(cotangents), writable
+            )
+            return ForwardPass(results, partial(pullback, cotangents))
+        results = framework.call(function, inputs)
+
+        def backward(arrays: Mapping[str, Any]) -> Outputs:
+            written = {name: results[name] for name in self._op.writes}
+            return self._backward({**results, **arrays, **written, **empty})
+
+        given = inputs | {cotangent_key(name): x for name, x in cotangents.items()}
+        return ForwardPass(results, lambda is_repeated: framework.call(backward, given))
+
+    def copies(self, results: Outputs) -> Outputs:
+        """A copy of each output, as bits, with zeros for its unspecified elements."""
+        return {
+            name: self._copy(name, x) for name, x in results.items() if name in self._job.outputs
+        }
+
+    def contents(self) -> Outputs:
+        """A copy of each input and each other buffer, as bits."""
+        buffers = (self._filled | self._empty).items()
+        return {name: self._framework.snapshot(buffer.array)[0] for name, buffer in buffers}
+
+    def modified_inputs(self) -> list[str]:
+        """Those that have changed since they were loaded, and that the subject may not change."""
+        guarded = (name for name in self._filled if not self._subject.may_change(name))
+        return [name for name in guarded if not self._filled[name].is_unchanged()]
+
+    def require_intact(self) -> None:
+        """Raise if anything around the buffers was written to. It destroys what they hold."""
+        for name, buffer in (self._filled | self._empty).items():
+            if not buffer.surroundings_are_intact():
+                raise Stop(Kind.OUT_OF_BOUNDS, f"it wrote outside the elements of {name}")
+
+    def _forward(self, arrays: Mapping[str, Any], empty: Mapping[str, Any]) -> Outputs:
+        subject, job = self._subject, self._job
+        offered = {**arrays, **job.scalars, **empty, **self._params}
+        result = subject.forward(
+            {name: offered[name] for name in subject.forward.names},
+            **{name: offered[name] for name in subject.keywords(self._params)},
+        )
+        names = [name for name in job.outputs if not name.startswith("grad:")]
+        try:
+            found = (
+                {output: empty[name] for name, output in job.buffers.items()}
+                if subject.out
+                else match_result(result, names, subject.writes)
+            )
+        except ValueError as error:
+            raise Stop(Kind.SHAPE, str(error)) from None
+        # Autograd goes through a written input as the subject returns it, if it does.
+        return {name: found[name] if name in found else arrays[name] for name in names}
+
+    def _backward(self, arrays: Mapping[str, Any]) -> Outputs:
+        backward, offered = self._subject.backward, {**arrays, **self._job.scalars, **self._params}
+        assert backward is not None
+        sources = backward.sources(offered, list(self._job.cotangents))
+        result = backward({parameter: offered[name] for parameter, name in sources.items()})
+        try:
+            return match_gradients(result, self._subject.grad)
+        except ValueError as error:
+            raise Stop(Kind.SHAPE, f"backward: {error}") from None
+
+    def _copy(self, name: str, array: Any) -> Any:
+        framework, spec, trusted = self._framework, self._job.outputs[name], self._subject.trusted
+        if name in self._subject.writes and not trusted:
+            array = self._typed(self._filled[name])
+        if not framework.is_array(array):
+            raise Stop(Kind.SHAPE, f"{name} is {type(array).__name__}, not an array", name)
+        bits, dtype = framework.snapshot(array)
+        if tuple(bits.shape) != spec.shape:
+            raise Stop(
+                Kind.SHAPE, f"{name} has shape {list(bits.shape)}, not {list(spec.shape)}", name
+            )
+        # NumPy drifts into float64 unasked. A reference's int32 does into int64, on such inputs.
+        is_widened = (dtype, spec.dtype.name) in (("int32", "int64"), ("uint32", "uint64")) and any(
+            map(passes_32_bits, self._job.values.values())
+        )
+        if is_widened or (trusted and is_wider(dtype, spec.dtype)):
+            rounded = framework.download(bits).view(DTYPES[dtype]).astype(spec.dtype)
+            bits = framework.upload(as_bits(rounded))
+        elif not framework.stands_for(dtype, spec.dtype):
+            raise Stop(Kind.DTYPE, f"{name} is {dtype}, not {spec.dtype}", name)
+        if name in self._masks:
+            bits *= self._masks[name]
+        return bits
+
+    def _typed(self, buffer: Buffer) -> Any:
+        return self._framework.typed(buffer.array, buffer.dtype)
+
+    def _mask(self, name: str) -> Any:
+        """Ones and zeros, repeated as the output is."""
+        spec = replace(self._job.outputs[name], dtype=np.dtype(np.int8), layout="contiguous")
+        buffer = Buffer(self._framework, spec)
+        buffer.reset(0, self._job.specified[name].astype(np.int8))
+        return buffer.array

@@ -1,0 +1,109 @@
+"""What the guards share while they run one case: the watch on each call, and what they found."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from oracle.declare.op import DeclaredOp
+from oracle.declare.subject import Subject
+from oracle.emulators.triton import budget
+from oracle.emulators.triton.watch import Watch, watching
+from oracle.errors import describe
+from oracle.model.case import Sample
+from oracle.model.memory import place
+from oracle.model.problem import Kind, Problem, Stop, Symptom
+
+from ..frameworks import Framework
+from ..messages import ArraySpec, CaseRequest
+from ..mistakes import bytes_wanted, is_mistake
+from .buffers import Outputs, Stage, sample
+
+MOST_MAPPED = 2**22  # elements, of which the parent is told each one that is wrong
+# An allocation that fails is the kernel's fault if it passes both of these.
+WORKSPACE_BYTES, WORKSPACE_FACTOR = 2**33, 256  # the second, times the case's own bytes
+
+
+@dataclass
+class CaseRun:
+    framework: Framework
+    op: DeclaredOp
+    subject: Subject
+    job: CaseRequest
+    findings: dict[Symptom, Problem] = field(default_factory=dict)  # the first with each symptom
+    unchecked: set[str] = field(default_factory=set)
+
+    @property
+    def bytes(self) -> int:
+        """The memory that the case's arrays span."""
+        job = self.job
+        return sum(map(_span, [*job.inputs.values(), *job.outputs.values(), *job.scratch.values()]))
+
+    def new_stage(self) -> Stage:
+        return Stage(self.framework, self.op, self.subject, self.job)
+
+    @contextmanager
+    def watched(self, poison: int, work: int = 1, interleaves: bool = False) -> Iterator[Watch]:
+        """Around each call of the subject. It may take the budget `work` times over."""
+        budget.begin(self.job.budget and self.job.budget * work, self.job.is_patient)
+        with self.framework.watch_allocations(poison), watching(interleaves) as watch:
+            yield watch
+        self.unchecked.update(filter(None, [watch.unchecked]))
+
+    def report(self, finding: Problem) -> None:
+        self.findings.setdefault(finding.symptom, finding)
+
+    def problem_of(self, error: BaseException) -> Problem:
+        """What an exception that ended a call says of the subject."""
+        if isinstance(error, Stop):
+            return error.problem
+        if not isinstance(error, Exception):
+            return Problem(Kind.CRASH, f"it ends the process: {describe(error)}")
+        kind, message = self.framework.classify(error), describe(error)
+        if reason := self.framework.lacks(error):
+            return Problem(Kind.UNSUPPORTED, f"{reason}: {message}")
+        most = max(WORKSPACE_BYTES, WORKSPACE_FACTOR * self.bytes)
+        if kind == Kind.OUT_OF_MEMORY and bytes_wanted(error) > most:
+            size = f"its arrays hold only {self.bytes:,} bytes"
+            return Problem(Kind.ALLOCATION, f"{message}\nthat is out of all proportion: {size}")
+        return Problem(kind, message, is_mistake=kind == Kind.EXCEPTION and is_mistake(error))
+
+    def samples(self, outputs: Outputs) -> dict[str, Sample]:
+        """These outputs on the host, for the parent to judge."""
+        specs = self.job.outputs.items()
+        return {n: sample(self.framework, outputs[n], spec) for n, spec in specs if n in outputs}
+
+    def map(self, mask: Any) -> np.ndarray | None:
+        return self.framework.download(mask) if math.prod(mask.shape) <= MOST_MAPPED else None
+
+    def count(self, name: str, mask: Any) -> str:
+        """The start of a sentence about the elements of an output that the mask marks."""
+        found = self.framework.download(mask)
+        first = list(_first_in(found))
+        return f"{np.count_nonzero(found)} of {found.size} elements of {name}, from {first} on,"
+
+    def first_values(self, name: str, mask: Any, *calls: Outputs) -> tuple[tuple[int, ...], str]:
+        """The first element that the mask marks, and a line on what each call gave for it."""
+        at, spec = _first_in(self.framework.download(mask)), self.job.outputs[name]
+        elements = (
+            sample(self.framework, x[name][(*at, None)], ArraySpec((1,), spec.dtype)) for x in calls
+        )
+        return at, "\n  got " + ", and then ".join(f"{x.values[0].item():.9g}" for x in elements)
+
+
+def differing(ours: Outputs, theirs: Outputs) -> list[str]:
+    """The names of those among `ours` whose bits are not the same in `theirs`."""
+    return [name for name, bits in ours.items() if (bits != theirs[name]).any()]
+
+
+def _first_in(mask: np.ndarray) -> tuple[int, ...]:
+    return tuple(int(i) for i in np.unravel_index(mask.argmax(), mask.shape))
+
+
+def _span(spec: ArraySpec) -> int:
+    strides = place(spec.layout, spec.shape).strides
+    reach = sum(max(size - 1, 0) * step for size, step in zip(spec.shape, strides, strict=True))
+    return (reach + 1) * spec.dtype.itemsize

@@ -1,0 +1,116 @@
+"""What the parent and the worker say to each other."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from oracle.declare.subject import device_type
+from oracle.model.case import Sample, Tuning
+from oracle.model.problem import WRONG_RESULTS, Kind, Problem
+
+
+@dataclass(frozen=True)
+class LoadRequest:
+    """Load a subject. The answer is `Ready`, or a `Problem`."""
+
+    source: str
+    op: str
+    subject: str
+
+
+@dataclass(frozen=True)
+class Ready:
+    device: str
+    accelerated: bool
+    captures: bool  # CUDA graphs
+
+    def is_on(self, device: str) -> bool:
+        """One of the `DEVICES`, or a type of the framework's own. "" stands for any."""
+        own = device_type(self.device)
+        # As JAX puts it. wgpu names its back end after a comma, and that is never CUDA.
+        is_cuda = bool(re.fullmatch(r"gpu \(NVIDIA[^,]*\)", self.device))
+        return device in ("", own, "gpu" * self.accelerated, "cuda" * is_cuda)
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """An array as the kernel sees it. Along `axis`, its first `period` indices repeat."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    layout: str = "contiguous"
+    axis: int | None = None
+    period: int = 0
+
+
+@dataclass(frozen=True)
+class CaseRequest:
+    """One case. With `decoys`, the subject first runs on those, in the same buffers."""
+
+    inputs: Mapping[str, ArraySpec]  # and cotangents
+    values: Mapping[str, np.ndarray]
+    warm_up_values: Mapping[str, np.ndarray] | None
+    scalars: Mapping[str, Any]
+    outputs: Mapping[str, ArraySpec]
+    buffers: Mapping[str, str]  # the output for each `out` parameter
+    scratch: Mapping[str, ArraySpec]
+    cotangents: Mapping[str, np.ndarray]
+    specified: Mapping[str, np.ndarray]  # the masks of those outputs that have one
+    tuning: Tuning
+    budget: int | None  # the steps that Triton's interpreter may take in one call
+    is_patient: bool = False  # the budget stops a launch between programs, and never within one
+    across_calls: bool = False  # also look for faults that take several calls. It needs decoys.
+    later_calls: int = 0  # beyond the usual ones, which an earlier result must outlive
+
+
+@dataclass(frozen=True)
+class Working:
+    """The interpreter is still finishing programs, so a slow case is no hang."""
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """An autotuned kernel is about to run one of its `choices`. It is sent ahead of any crash."""
+
+    kernel: str
+    config: str
+    choices: int
+    key: str  # the arguments by which the real autotuner would choose
+    tiles: tuple[tuple[int, ...], ...] = ()  # the whole numbers in each of its configs
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """The outputs whose bits changed when the case was run in another way, which `how` describes.
+
+    If they are wrong, the failure is of this `kind`.
+    """
+
+    kind: Kind
+    how: str
+    result: Mapping[str, Sample]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`results` has more than one entry only for a subject whose bits may vary.
+
+    `problem` ended the case before it had results. `findings` are faults that did not.
+    """
+
+    results: list[Mapping[str, Sample]] = field(default_factory=list)
+    problem: Problem | None = None
+    steps: int = 0  # that Triton's interpreter took in one call
+    tuned: tuple[Tuned, ...] = ()
+    race: str | None = None  # that the last result came of
+    unchecked: tuple[str, ...] = ()  # what the guards had to pass over
+    findings: tuple[Problem, ...] = ()
+    reruns: tuple[Rerun, ...] = ()
+
+    @property
+    def obstacle(self) -> Problem | None:
+        """Why its results cannot be compared with another call's, if they cannot."""
+        return self.problem or next((x for x in self.findings if x.kind in WRONG_RESULTS), None)

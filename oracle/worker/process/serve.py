@@ -1,0 +1,117 @@
+"""The worker process. It isolates faults; it is no sandbox for hostile code."""
+
+import importlib.util
+import re
+import time
+from contextlib import nullcontext, suppress
+from multiprocessing.connection import Connection
+
+from oracle.declare.op import DeclaredOp
+from oracle.declare.subject import Subject, device_type
+from oracle.declare.targets import load
+from oracle.declare.without_gpu import imported_without_cuda
+from oracle.emulators.triton import budget
+from oracle.errors import OracleError, describe, no_module
+from oracle.model.problem import Kind, Problem, Stop
+
+from ..frameworks import Framework, autotune, start
+from ..guards import run_guarded
+from ..messages import CaseRequest, LoadRequest, Outcome, Ready, Working
+from ..provenance.audit import Audit
+
+BEAT_SECONDS = 0.25
+
+
+def serve(
+    connection: Connection, framework_name: str, device: str | None, audit: Audit | None
+) -> None:
+    with suppress(EOFError):  # the parent has gone
+        try:
+            framework = start(framework_name, device)
+        except Stop as stop:
+            while True:
+                connection.recv()
+                connection.send(stop.problem)
+        _answer(connection, framework, audit)
+
+
+def _answer(connection: Connection, framework: Framework, audit: Audit | None) -> None:
+    last_beat = 0.0
+
+    def beat() -> None:
+        nonlocal last_beat
+        if time.monotonic() - last_beat > BEAT_SECONDS:
+            last_beat = time.monotonic()
+            connection.send(Working())
+
+    budget.on_progress, autotune.on_choice = beat, connection.send
+    opened: tuple[str, DeclaredOp, Subject] | None = None
+    while True:
+        request = connection.recv()
+        if opened and isinstance(request, CaseRequest):
+            last_beat = time.monotonic()
+            connection.send(_run(framework, *opened, request, audit))
+            continue
+        try:
+            opened = (request.source, *_open(framework, request)) if request else None
+            connection.send(Ready(framework.device, framework.accelerated, framework.captures))
+        except Stop as stop:
+            connection.send(stop.problem)
+
+
+def _run(
+    framework: Framework,
+    source: str,
+    op: DeclaredOp,
+    subject: Subject,
+    job: CaseRequest,
+    audit: Audit | None,
+) -> Outcome:
+    try:
+        with audit.forbidding_borrowed(subject.function) if audit else nullcontext():
+            outcome = run_guarded(framework, op, subject, job)
+    except Stop as stop:
+        return Outcome(problem=stop.problem)
+    is_empty = any(0 in spec.shape for spec in job.inputs.values())
+    launched_nothing = not (outcome.steps or outcome.problem or is_empty or subject.trusted)
+    if launched_nothing and (error := imported_without_cuda.get(source)):
+        message = (
+            "it launched no Triton kernel, and may have fallen back to the CPU (to judge that, "
+            f'declare device="cpu"). With CUDA available, its file cannot be imported: {error}'
+        )
+        return Outcome(problem=Problem(Kind.UNSUPPORTED, message))
+    return outcome
+
+
+def _open(framework: Framework, request: LoadRequest) -> tuple[DeclaredOp, Subject]:
+    try:
+        op = next(op for op in load(request.source) if op.name == request.op)
+        subject = next(s for s in (*op.subjects, *op.trusted) if s.name == request.subject)
+    except StopIteration:
+        raise Stop(
+            Kind.DECLARATION, "its file declares other ops when it is loaded again"
+        ) from None
+    except OracleError as error:
+        raise Stop(Kind.DECLARATION, describe(error)) from None
+    for requirement in subject.requires:
+        if reason := _lacks(framework, requirement):
+            raise Stop(Kind.MISSING, reason)
+    return op, subject
+
+
+def _lacks(framework: Framework, requirement: str) -> str | None:
+    if requirement == "gpu":
+        return None if framework.accelerated else "it needs a GPU or another accelerator"
+    if requirement == "cuda":
+        is_cuda = framework.capability or device_type(framework.device) == "cuda"  # ROCm's too
+        return None if is_cuda else "it needs a CUDA device"
+    if architecture := re.fullmatch(r"sm_?(\d+)(a?)", requirement):
+        wanted, found = int(architecture[1]), framework.capability or 0
+        # Code for sm90a runs on that architecture alone.
+        fits = found == wanted if architecture[2] else found >= wanted
+        return None if fits else f"it needs an NVIDIA device of {requirement}"
+    try:
+        found_module = importlib.util.find_spec(requirement) is not None
+    except (ImportError, ValueError):
+        found_module = False
+    return None if found_module else no_module(requirement)

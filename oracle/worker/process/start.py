@@ -1,0 +1,35 @@
+"""A worker's first steps. Its origin may hold any library, so none is imported before it is set."""
+
+import os
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from oracle.machine import IS_SANITIZED
+
+from ..provenance import Origin
+from ..provenance.redirect import Redirect
+from . import end_with
+
+
+def main(connection: Connection) -> None:
+    if IS_SANITIZED:
+        end_with(connection)
+    framework, device, origin = connection.recv()
+    with ExitStack() as stack:
+        redirect = Redirect(origin) if origin else None
+        if redirect:
+            _enter(redirect.origin)
+            stack.enter_context(redirect.installed())
+        from ..provenance.audit import Audit
+        from .serve import serve
+
+        serve(connection, framework, device, Audit(redirect) if redirect else None)
+
+
+def _enter(origin: Origin) -> None:
+    """Relative paths, and any Python that the subject starts, lead to the copy as well."""
+    folder = Path(origin.to_copy(Path.cwd()))
+    folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)
+    os.environ["PYTHONPATH"] = origin.search_path

@@ -1,0 +1,179 @@
+"""What the gate makes of interpreted kernels."""
+
+
+def test_only_what_a_gpu_would_refuse_is_the_kernels_fault(gate):
+    results = gate(
+        """
+        import torch, triton, triton.language as tl
+
+        @triton.jit
+        def kernel(x, y, STEP: tl.constexpr):
+            value = tl.load(x)
+            if STEP == "assembly":
+                tl.inline_asm_elementwise("mov.u32 $0, %smid;", "=r", [], tl.int32, True, 1)
+            if STEP == "options":
+                tl.extra.cuda.num_warps()
+            if STEP == "numpy":
+                tl.full([2], 2**32 - 1, tl.int32)
+            if STEP == "typo":
+                tl.load(x, maks=True)
+            tl.store(y, value)
+
+        @op(inputs={"x": Array("1")})
+        def same(x):
+            return x
+
+        def declare(step):
+            @same.subject(framework="torch", device="cpu", out=["y"], name=step)
+            def launch(x, y):
+                compiled = kernel[(1,)](x, y, step)
+                if step == "binary":
+                    print(compiled.asm["ptx"])
+
+        for step in "none assembly options numpy binary typo".split():
+            declare(step)
+        """,
+        cases=1,
+    )
+    verdicts = [result.verdict for result in results.values()]
+    assert verdicts == ["pass"] + ["not_run"] * 4 + ["fail"], results
+    assert results["assembly"].device == "cpu (Triton interpreter)"
+    assert "%smid" in results["assembly"].reason
+    assert "checks.py:17: TypeError" in str(results["typo"].failure)
+
+
+def test_a_check_leaves_triton_alone_in_its_own_process(python, write):
+    write("""
+        import torch, triton, triton.language as tl
+
+        @triton.jit
+        def kernel(x, y):
+            tl.store(y, tl.load(x))
+
+        @op(inputs={"x": Array("1")})
+        def same(x):
+            return x
+
+        @same.subject(framework="torch", device="cpu", out=["y"])
+        def copy(x, y):
+            kernel[(1,)](x, y)
+    """)
+    script = """
+        import os, triton, triton.language as tl
+        from triton.language.extra import libdevice
+        from triton.runtime import autotuner, interpreter
+        from oracle.cli import app
+
+        owners = tl, tl.core, tl.tensor, libdevice, autotuner.Autotuner, triton.runtime.driver
+        owners += interpreter.InterpreterBuilder, interpreter.InterpretedFunction
+        before = [dict(vars(owner)) for owner in owners]
+        assert not app(["check", "checks.py", "--cases", "1"], standalone_mode=False)
+        for owner, members in zip(owners, before):
+            assert all(vars(owner)[name] is x for name, x in members.items()), owner
+        assert "TRITON_INTERPRET" not in os.environ
+    """
+    done = python(write(script, "script.py"))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "cpu (Triton interpreter)" in done.stdout
+
+
+def test_autotuned_slow_and_overrunning_kernels(gate):
+    results = gate(
+        """
+        import time, torch, triton, triton.language as tl
+
+        @triton.autotune([triton.Config({"BLOCK": 2}), triton.Config({"BLOCK": 4})], key=[])
+        @triton.jit
+        def kernel(x, y, n, stop, BLOCK: tl.constexpr):
+            i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+            tl.store(y + i, tl.load(x + i, i < n), i < stop)
+
+        @triton.jit
+        def dawdle():
+            time.sleep(0.1)
+
+        @op(inputs={"x": Array("5")})
+        def same(x):
+            return x
+
+        subject = same.subject(framework="torch", device="cpu", layouts=["contiguous"])
+
+        @subject
+        def autotuned(x, stop=5):
+            y = torch.zeros_like(x)
+            kernel[lambda meta: (triton.cdiv(5, meta["BLOCK"]),)](x, y, 5, stop)
+            return y
+
+        @subject
+        def slow(x):
+            dawdle[(10,)]()
+            return x
+
+        @subject
+        def overruns(x):
+            return autotuned(x, stop=6)
+        """,
+        cases=1,
+        timeout=2,
+    )
+    assert [result.verdict for result in results.values()] == ["pass", "pass", "fail"]
+    assert results["overruns"].failure.kind == "out_of_bounds"
+
+
+def test_a_long_loop_is_run_to_its_end_but_not_in_every_one_of_many_programs(gate):
+    result = gate(
+        """
+        import triton, triton.language as tl
+
+        @op(inputs={"x": Array("rows")}, dims={"rows": Dim(values=[1, 2, 200])})
+        def same(x):
+            return x
+
+        @triton.jit
+        def kernel(x, y, turns):
+            while turns > 0:
+                turns -= 1
+            tl.store(y + tl.program_id(0), tl.load(x + tl.program_id(0)))
+
+        @same.subject(framework="torch", device="cpu", out=["y"], layouts=["contiguous"])
+        def looping(x, y):
+            kernel[(len(x),)](x, y, 1000 * (len(x) != 2))
+        """,
+        cases=3,
+    )["looping"]
+    assert result.verdict == "pass" and result.cases == 2
+    assert [note.dims for note in result.left_out] == [{"rows": 200}]
+
+
+def test_a_slow_loop_that_must_end_is_no_hang(gate, unshrunk, monkeypatch):
+    monkeypatch.setattr("oracle.worker.client.MOST_TIMEOUTS", 10**6)
+    found = gate(
+        """
+        import time, torch, triton, triton.language as tl
+
+        @op(inputs={"x": Array("1")})
+        def same(x):
+            return x
+
+        @triton.constexpr_function
+        def pause():
+            time.sleep(0.1)
+
+        @triton.jit
+        def kernel(x, y, ENDS: tl.constexpr):
+            for _ in range(12):
+                pause()
+            while not ENDS:
+                for _ in range(2):
+                    pause()
+            tl.store(y, tl.load(x))
+
+        for name, ends in ("slow", True), ("endless", False):
+            same.subject(framework="torch", device="cpu", name=name, out=["y"])(
+                lambda x, y, ends=ends: kernel[(1,)](x, y, ends)
+            )
+        """,
+        cases=1,
+        timeout=3,
+    )
+    assert found.wrong == {"endless": "hang"}
