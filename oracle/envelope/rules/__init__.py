@@ -1,21 +1,14 @@
 """One rule for each JAX primitive. To support another, add its entry to the file of its kind."""
 
-from . import (
-    arithmetic,
-    bits,
-    casts,
-    functions,
-    indexing,
-    logic,
-    matmul,
-    moves,
-    reductions,
-    residuals,
-)
+from importlib import import_module
+
 from .rule import Rule
 
-_FILES = arithmetic, bits, casts, functions, indexing, logic, matmul, moves, reductions, residuals
+_FILES = ["arithmetic", "bits", "casts", "functions", "indexing", "logic", "matmul", "moves"]
+_FILES += ["reductions", "residuals", "scatters"]
 
-RULES: dict[str, Rule] = {name: rule for file in _FILES for name, rule in file.RULES.items()}
-
-__all__ = ["RULES", "Rule"]
+RULES: dict[str, Rule] = {
+    primitive: rule
+    for file in _FILES
+    for primitive, rule in import_module(f".{file}", __name__).RULES.items()
+}

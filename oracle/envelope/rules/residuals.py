@@ -9,10 +9,11 @@ from oracle.model.dtypes import float_format
 
 from ..interval import Interval, Value
 from ..precision import Step
-from .indexing import Reach, joined, scattered
+from .indexing import Reach, scattered
 from .logic import truth
 from .reductions import at_places, pooled, sum_bounds
 from .rule import Rule, beside, never, on_integers, on_intervals, whole, widen
+from .scatters import joined
 
 
 def _kink(step: Step, test: Interval, a: Interval, b: Interval, *cases: Interval) -> Value:
