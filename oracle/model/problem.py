@@ -1,8 +1,8 @@
 """Why a case did not pass: a failure of the kernel, or a reason why it could not be judged."""
 
-import re
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,6 +84,8 @@ class Problem:
     input: str | None = None  # the one that it wrote to
     is_mistake: bool = False  # an exception that no author intends, so it is never a refusal
     cuts: tuple[int, ...] = ()  # the steps at which a stepper's run was cut, if that showed it
+    line: str | None = None  # of the subject's source, where it arose, such as "kernels.py:42"
+    error_type: str | None = None  # of an exception or a crash, such as "ValueError" or "SIGSEGV"
 
     @property
     def is_fatal(self) -> bool:
@@ -94,14 +96,7 @@ class Problem:
         """What tells one exception or crash from another: where it arose, and its type."""
         if self.kind not in (Kind.EXCEPTION, Kind.CRASH):
             return ""
-        types = re.findall(r"\b(\w+(?:Error|Exception)|SIG[A-Z]+)\b", self.message)[:1]
-        return " ".join(filter(None, [self.line, *types]))
-
-    @property
-    def line(self) -> str | None:
-        """The first line of source that its message names, such as "kernels.py:42"."""
-        found = re.search(r'([^/\s"]+\.py)(?::|", line )(\d+)', self.message)
-        return f"{found[1]}:{found[2]}" if found else None
+        return " ".join(filter(None, [self.line, self.error_type]))
 
     @property
     def symptom(self) -> Symptom:
@@ -116,3 +111,12 @@ class Stop(BaseException):
 
     def __init__(self, kind: Kind, message: str, output: str | None = None, **more: Any) -> None:
         self.problem = Problem(kind, message, output, **more)
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Stop":
+        return cls(**vars(problem))
+
+
+def source_line(file: str, number: int | str | None) -> str | None:
+    """A place as `Problem.line` gives it. None unless the file is Python source."""
+    return f"{PurePath(file).name}:{number}" if file.endswith(".py") else None

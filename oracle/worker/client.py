@@ -1,6 +1,7 @@
 """The parent's handle on a worker process, which it replaces after a crash or a hang."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from oracle.errors import OracleError, is_users
 from oracle.model.problem import Kind, Problem
 
 from .messages import CaseRequest, LoadRequest, Outcome, Ready, Tuned, Working
+from .mistakes import line_named_in
 from .process import SEARCH_PATH, Child, sanitizer, spawned
 from .process.fork_server import forked
 from .provenance import Origin
@@ -134,13 +136,21 @@ class Worker:
                 deadline.check()
             return Problem(Kind.HANG, f"no result after {timeout:g} s"), True
         except (EOFError, OSError):
-            return _crash(*self._child.last_words()), True
+            return _crash(self._child), True
 
 
-def _crash(how: str, lines: list[str]) -> Problem:
+def _crash(child: Child) -> Problem:
+    how, lines = child.last_words()
     # Python's fault handler prints the stack, innermost frame first.
     fatal = next((i for i, line in enumerate(lines) if line.startswith("Fatal Python")), None)
     printed = [line[:200] for line in lines[:fatal] if line.strip()][-3:]
     frames = [line.strip() for line in lines[fatal or 0 :] if line.startswith("  File ")]
     theirs = [frame for frame in frames if fatal is not None and is_users(frame)]
-    return Problem(Kind.CRASH, "\n".join([f"the worker {how}", *theirs[:1], *printed]))
+    last_words = "".join(f"\n{line}" for line in [*theirs[:1], *printed])
+    named = re.search(r"\b(\w+(?:Error|Exception)|SIG[A-Z]+)\b", last_words)
+    return Problem(
+        Kind.CRASH,
+        f"the worker {how}{last_words}",
+        line=line_named_in(last_words),
+        error_type=child.fatal_signal or (named[1] if named else None),
+    )

@@ -64,6 +64,7 @@ class CaseRequest:
     is_patient: bool = False  # the budget stops a launch between programs, and never within one
     across_calls: bool = False  # also look for faults that take several calls. It needs decoys.
     later_calls: int = 0  # beyond the usual ones, which an earlier result must outlive
+    is_lenient: bool = False  # take results as returned, and round a wider dtype to the reference's
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,7 @@ class Outcome:
     steps: int = 0  # that Triton's interpreter took in one call
     tuned: tuple[Tuned, ...] = ()
     race: str | None = None  # that the last result came of
+    race_line: str | None = None  # the `Problem.line` of that race
     unchecked: tuple[str, ...] = ()  # what the guards had to pass over
     findings: tuple[Problem, ...] = ()
     reruns: tuple[Rerun, ...] = ()

@@ -3,7 +3,11 @@
 import dis
 import re
 import sys
+import traceback
 from types import TracebackType
+
+from oracle.errors import is_users
+from oracle.model.problem import source_line
 
 _NEVER_MEANT = NameError, AttributeError, SyntaxError, RecursionError
 _MEANT_IF_RAISED = TypeError, LookupError, ArithmeticError, ImportError
@@ -14,11 +18,12 @@ _ABOUT_LAYOUT = re.compile(
     r"(?<!\.)\b(contiguous|strided|strides in|aligned|descriptor last dim|in-place modification"
     r"|incompatible function arguments)\b(?![('\"])"
 )
-# How torch and NumPy word sizes or a device that make no sense, which no layout is the cause of.
+# How libraries word sizes, a device or WGSL that make no sense, which no layout is the cause of.
 _MALFORMED = re.compile(
     r"is invalid for input of size|must match the (existing )?size|match the broadcast shape"
     r"|shapes cannot be multiplied|Sizes of tensors must match|negative dimension|device string"
     r"|size calculation overflowed|could not (be )?broadcast|cannot reshape array|\) not aligned:"
+    r"|parsing error"
 )
 _ALLOCATION = re.compile(r"allocat(?:e|ing) (?:more than )?(\d[\d,]*\.?\d*) ?(bytes|[KMGTPE]i?B)")
 
@@ -47,6 +52,19 @@ def is_mistake(error: BaseException) -> bool:
     if instruction.startswith(("RAISE", "RERAISE")):
         return isinstance(error, _MEANT_IF_RAISED) and module.partition(".")[0] in _LIBRARIES
     return True  # an operator, an index or an unpacking has failed
+
+
+def line_of(error: BaseException) -> str | None:
+    """The innermost line of the user's in its traceback, or else the first that its text names."""
+    frames = [x for x in traceback.extract_tb(error.__traceback__) if is_users(x.filename)]
+    line = source_line(frames[-1].filename, frames[-1].lineno) if frames else None
+    return line or line_named_in(str(error))
+
+
+def line_named_in(text: str) -> str | None:
+    """The first line of source in what a library, a tool or a dying process has printed."""
+    found = re.search(r'([^/\s"]+\.py)(?::|", line )(\d+)', text)
+    return source_line(found[1], found[2]) if found else None
 
 
 def bytes_wanted(error: BaseException) -> float:

@@ -10,12 +10,11 @@ import numpy as np
 from jax._src.pallas.mosaic.interpret import interpret_pallas_call as simulator
 from jax._src.pallas.mosaic.interpret.utils import to_range
 
-from oracle.errors import short_path
 from oracle.model.memory import POISONS
 from oracle.model.problem import Kind, Problem
 
 from ..triton import budget
-from .watch import call, cannot_model, give_up, place
+from .watch import IN_BLOCK_SPEC, call, cannot_model, give_up, place, place_at
 
 MOST_ACCESSES = 10_000  # in any call: the race detector's time may grow as their square
 TINY = 256  # input elements. Such a case has no budget, so that an endless loop is a hang.
@@ -58,7 +57,7 @@ def access(original: Any, *args: Any, source_info: Any = None) -> None:
 
 def race(report: str) -> None:
     accesses = re.findall(r"^  (read|write) of \('(\w+)'(.*)$", report, re.MULTILINE)
-    later, earlier = (f"a {verb} {_place_in(rest)}" for verb, _, rest in accesses)
+    later, earlier = (f"a {verb} {_place_in(rest)[0]}" for verb, _, rest in accesses)
     if later == earlier == "a write for a BlockSpec":
         # A kernel may use an output as scratch, and drop it. So let it run on, with poison there.
         key, part = _accessed.part
@@ -66,20 +65,23 @@ def race(report: str) -> None:
         content[part], call.suspect = _poison(content.dtype), Problem(Kind.RACE, _SHARED_BLOCK)
         return
     message = f"{later} races with {earlier}, in {_space(accesses[0][1])}"
-    call.problems.append(Problem(Kind.RACE, f"{message}: no wait or barrier orders them"))
+    line = _place_in(accesses[0][2])[1] or _place_in(accesses[1][2])[1]
+    message += ": no wait or barrier orders them"
+    call.problems.append(Problem(Kind.RACE, message, line=line))
 
 
 def failed(original: Any, memory: Any, error: Exception, *args: Any, **kwargs: Any) -> None:
     frames = [frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__)]
-    where = place(next((own["source_info"] for own in frames[::-1] if "source_info" in own), None))
+    source_info = next((own["source_info"] for own in frames[::-1] if "source_info" in own), None)
+    (where, line), name = place(source_info), type(error).__name__
     if str(error).startswith("Out-of-bounds"):
-        problem = Problem(Kind.OUT_OF_BOUNDS, f"{where}: {_readable(str(error))}")
+        problem = Problem(Kind.OUT_OF_BOUNDS, f"{where}: {_readable(str(error))}", line=line)
     elif str(error).startswith("Revisited block"):
         problem = Problem(Kind.RACE, f"{_readable(str(error))} A TPU does not read it in again.")
     elif cannot_model(error):
         problem = Problem(Kind.UNSUPPORTED, f"the TPU simulator cannot run it: {where}: {error!r}")
     else:
-        problem = Problem(Kind.EXCEPTION, f"{where}: {type(error).__name__}: {error}")
+        problem = Problem(Kind.EXCEPTION, f"{where}: {name}: {error}", line=line, error_type=name)
     call.problems.append(problem)
     original(memory, error, *args, **kwargs)
 
@@ -88,9 +90,9 @@ def _poison(dtype: np.dtype) -> np.ndarray:
     return np.full(np.dtype(dtype).itemsize, call.poison, np.uint8).view(dtype).reshape(())
 
 
-def _place_in(line: str) -> str:
+def _place_in(line: str) -> tuple[str, str | None]:
     found = re.search(r"from \(?\d+, \d+\)?,? (.+?):(\d+)", line)
-    return f"at {short_path(found[1])}:{found[2]}" if found else "for a BlockSpec"
+    return place_at(found[1], found[2]) if found else IN_BLOCK_SPEC
 
 
 def _space(name: str) -> str:
@@ -120,8 +122,9 @@ def wait(original: Any, semaphore: Any, value: int, core: int, **options: Any) -
         while semaphore.read(core) < value and semaphore.tasks[core]:
             semaphore.tasks[core].pop()()
         if semaphore.read(core) < value:
-            where = place(options["logging_info"].source_info)
-            give_up(Kind.HANG, f"the wait {where} is for more than its semaphore will ever hold")
+            where, line = place(options["logging_info"].source_info)
+            message = f"the wait {where} is for more than its semaphore will ever hold"
+            give_up(Kind.HANG, message, line)
     if value:
         original(semaphore, value, core, **options)
     if semaphore.num_cores == 1 and not (semaphore.read(core) or semaphore.tasks[core]):
@@ -138,8 +141,9 @@ def at_exit(original: Any, *args: Any) -> Any:
     semaphores = [*memory.sem.values(), *memory.fixed_id_sem.values()]
     for copy in (task.__self__ for own in semaphores for tasks in own.tasks for task in tasks):
         if copy.state.name != "COMPLETED":
-            message = f"nothing waits for the DMA that starts {place(copy.source_info)}"
-            call.problems.append(Problem(Kind.RACE, message))
+            where, line = place(copy.source_info)
+            message = f"nothing waits for the DMA that starts {where}"
+            call.problems.append(Problem(Kind.RACE, message, line=line))
     if any(own.count_by_core.any() for own in semaphores):
         call.problems.append(Problem(Kind.RACE, "the kernel ends with a semaphore still signalled"))
     return original(*args)

@@ -11,7 +11,9 @@ from jax._src import dispatch, source_info_util
 from jax.experimental.pallas import tpu as pltpu
 
 from oracle.errors import short_path
-from oracle.model.problem import Kind, Problem, Stop
+from oracle.model.problem import Kind, Problem, Stop, source_line
+
+IN_BLOCK_SPEC = "for a BlockSpec", None  # the copies that one asks for have no line
 
 
 @dataclass
@@ -41,11 +43,11 @@ def watched(poison: int) -> Iterator[None]:
         if not call.problems:
             raise
     if call.problems:
-        raise Stop(call.problems[0].kind, call.problems[0].message)
+        raise Stop.of(call.problems[0])
 
 
-def give_up(kind: Kind, message: str) -> None:
-    call.problems.append(Problem(kind, message))
+def give_up(kind: Kind, message: str, line: str | None = None) -> None:
+    call.problems.append(Problem(kind, message, line=line))
     raise RuntimeError(message)  # only for an Exception does the simulator stop its other core
 
 
@@ -63,7 +65,11 @@ def cannot_model(error: Exception) -> bool:
     return (lacks and is_its_own) or "not found for platform cpu" in str(error)
 
 
-def place(source_info: Any) -> str:
-    """The copies that a BlockSpec asks for have no line."""
+def place(source_info: Any) -> tuple[str, str | None]:
+    """Where an operation is in the user's source: in words, and as a `Problem.line`."""
     frame = source_info and source_info_util.user_frame(source_info.traceback)
-    return f"at {short_path(frame.file_name)}:{frame.start_line}" if frame else "for a BlockSpec"
+    return place_at(frame.file_name, frame.start_line) if frame else IN_BLOCK_SPEC
+
+
+def place_at(file: str, number: int | str) -> tuple[str, str | None]:
+    return f"at {short_path(file)}:{number}", source_line(file, number)

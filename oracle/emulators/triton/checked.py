@@ -70,8 +70,8 @@ def run_checked(programs: Callable[[], None], grid: tuple[int, ...]) -> None:
             programs()
         except Stop as stop:
             if again.race and stop.problem.prevented:
-                message = f"{again.race}\nif they run at once, {stop.problem.message}"
-                raise Stop(Kind.RACE, message) from None
+                message = f"{again.race.message}\nif they run at once, {stop.problem.message}"
+                raise Stop(Kind.RACE, message, line=again.race.line) from None
             raise
         asked.race = asked.race or again.race
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -102,8 +103,9 @@ def require_inside(owners: tuple[Owner, ...], addresses: np.ndarray, width: int,
         first = int(addresses[outside][0])
         owner = min(owners, key=lambda owner: abs(first - owner.extent.start))
         lanes = f", the first of {outside.sum()} such lanes" * (int(outside.sum()) > 1)
-        message = f"{kernel_line()} {verb} outside {owner.name}: {_place(first, owner)}"
-        raise Stop(Kind.OUT_OF_BOUNDS, message + lanes, prevented=True)
+        where = kernel_line()
+        message = f"{where} {verb} outside {owner.name}: {_place(first, owner)}{lanes}"
+        raise Stop(Kind.OUT_OF_BOUNDS, message, prevented=True, line=Path(where).name)
 
 
 def _place(address: int, owner: Owner) -> str:

@@ -11,9 +11,12 @@ a flag, orders all that follows it.
 
 from dataclasses import dataclass, field
 from enum import IntEnum
+from pathlib import Path
 
 import numpy as np
 from triton._C.libtriton import interpreter as memory
+
+from oracle.model.problem import Kind, Problem
 
 from .pointers import Owner, kernel_line
 
@@ -140,7 +143,7 @@ class Interleaving:
         self._final = peek(cells, width)
         log.undo()
         self._initial = peek(cells, width)
-        self.race: str | None = None
+        self.race: Problem | None = None
 
     def seen(self, load: Access, values: np.ndarray) -> np.ndarray:
         """What the live lanes read, where they would have read `values` in order."""
@@ -197,6 +200,9 @@ class Interleaving:
             pieces[changed] = other[changed]
 
     def _note(self, access: Access, write: Access, address: int) -> None:
+        if self.race:
+            return
+
         def program(own: Access) -> str:
             place = np.unravel_index(own.program, self._grid)
             used = max((axis for axis, size in enumerate(self._grid) if size > 1), default=0)
@@ -206,10 +212,12 @@ class Interleaving:
         places = [
             f"{x.name} at offset {(address - x.extent.start) // x.extent.width}" for x in owners
         ]
-        self.race = self.race or (
-            f"at {kernel_line()}, {program(access)} {'writes' if access.kind else 'reads'} "
+        where = kernel_line()
+        message = (
+            f"at {where}, {program(access)} {'writes' if access.kind else 'reads'} "
             f"{[*places, 'an address'][0]}, which {program(write)} writes at {write.line}"
         )
+        self.race = Problem(Kind.RACE, message, line=Path(where).name)
 
 
 def _groups(indices: np.ndarray, among: np.ndarray) -> list[tuple[int, np.ndarray]]:

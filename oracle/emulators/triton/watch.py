@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from oracle.model.problem import Problem
+
 _LABEL = "kernel_oracle_extent"
 
 
@@ -16,7 +18,7 @@ class Watch:
 
     interleaves: bool = False
     may_race: bool = False
-    race: str | None = None  # the first access that then went otherwise
+    race: Problem | None = None  # the first access that then went otherwise
     unchecked: str | None = None
 
 

@@ -18,6 +18,7 @@ from oracle.model.problem import Kind, Problem, Stop
 
 from ..frameworks import Framework, autotune
 from ..messages import CaseRequest, Outcome
+from ..mistakes import line_of
 from .across_calls import AcrossCalls
 from .buffers import Outputs
 from .case_run import CaseRun, differing
@@ -48,7 +49,7 @@ class _Guards:
     def __init__(self, run: CaseRun) -> None:
         self.run, self.subject, self.job = run, run.subject, run.job
         self.stage, self.watch = run.new_stage(), Watch()
-        self.race: str | None = None
+        self.race: Problem | None = None
         self.unsound: set[str] = set()  # outputs that a guard has found fault with
 
     def outcome(self) -> Outcome:
@@ -62,15 +63,17 @@ class _Guards:
             results += self._replayed(first)
         reruns = across.reruns(self._sound(first)) if across else ()
         samples = [self.run.samples(self._sound(result)) for result in results]
-        return Outcome(list(samples), steps=steps, race=self.race, reruns=reruns)
+        race, race_line = (self.race.message, self.race.line) if self.race else (None, None)
+        return Outcome(list(samples), steps=steps, race=race, race_line=race_line, reruns=reruns)
 
     def _sound(self, outputs: Outputs) -> Outputs:
         return {name: bits for name, bits in outputs.items() if name not in self.unsound}
 
-    def _blame(self, kind: Kind, message: str, name: str, mask: Any, *calls: Outputs) -> None:
+    def _blame(self, fault: Problem, name: str, mask: Any, *calls: Outputs) -> None:
         """Report the elements of an output that the mask marks, with what these calls gave."""
         at, values = self.run.first_values(name, mask, *calls)
-        self.run.report(Problem(kind, message + values, name, where=self.run.map(mask), at=at))
+        message, where = fault.message + values, self.run.map(mask)
+        self.run.report(replace(fault, message=message, output=name, where=where, at=at))
         self.unsound.add(name)
 
     def _eager(self) -> list[Outputs]:
@@ -80,7 +83,7 @@ class _Guards:
         first, second = (self._once(self.job.values, poison) for poison in POISONS)
         names = differing(first, second)
         if names and (cause := self.run.framework.source_of_poison()):
-            raise Stop(cause.kind, cause.message, names[0])
+            raise Stop.of(replace(cause, output=names[0]))
         for name in names:
             self._look_for_poison(name, first, second)
         if not (names := [name for name in names if name not in self.unsound]):
@@ -95,9 +98,8 @@ class _Guards:
         for name in names:
             differs = first[name] != second[name]
             kind, how = _VARYING if name in varying else _STRAY
-            self._blame(
-                kind, f"{self.run.count(name, differs)} {how}", name, differs, first, second
-            )
+            fault = Problem(kind, f"{self.run.count(name, differs)} {how}")
+            self._blame(fault, name, differs, first, second)
         return [first]
 
     def _interleaved(self, in_order: Outputs) -> list[Outputs]:
@@ -107,9 +109,10 @@ class _Guards:
             return []
         differs = outputs[names[0]] != in_order[names[0]]
         what = self.run.count(names[0], differs)
-        race = f"{self.watch.race}\nif they run at once, {what} change"
+        message = f"{self.watch.race.message}\nif they run at once, {what} change"
+        race = replace(self.watch.race, message=message)
         if self.subject.deterministic:
-            self._blame(Kind.RACE, race, names[0], differs, in_order, outputs)
+            self._blame(race, names[0], differs, in_order, outputs)
             return []
         self.race = race
         return [outputs]
@@ -139,7 +142,8 @@ class _Guards:
         except Exception as error:
             if framework.classify(error) == Kind.OUT_OF_MEMORY:
                 raise
-            raise Stop(Kind.CUDA_GRAPH, f"it cannot be captured: {describe(error)}") from None
+            message = f"it cannot be captured: {describe(error)}"
+            raise Stop(Kind.CUDA_GRAPH, message, line=line_of(error)) from None
         for values, poison in (decoys, POISONS[1]), (self.job.values, POISONS[0]):
             self.stage.load(values, poison)
             replay()
@@ -159,4 +163,5 @@ class _Guards:
         if untouched.any():
             what = self.run.count(name, untouched)
             how = "never written, added to, or copied from outside an input"
-            self._blame(Kind.UNWRITTEN, f"{what} hold poison: {how}", name, untouched, first)
+            fault = Problem(Kind.UNWRITTEN, f"{what} hold poison: {how}")
+            self._blame(fault, name, untouched, first)

@@ -83,7 +83,7 @@ class AcrossCalls:
         except (Stop, Exception) as error:
             problem = self._run.problem_of(error)
         if problem.is_fatal:
-            raise Stop(problem.kind, f"{problem.message}\n  {how}")
+            raise Stop.of(replace(problem, message=f"{problem.message}\n  {how}"))
         if problem.kind in NOT_FAILURES:
             self._run.unchecked.add(f"some results {how} ({problem.kind.replace('_', ' ')})")
         else:

@@ -239,8 +239,8 @@ class Stage:
             raise Stop(Kind.SHAPE, f"backward: {error}") from None
 
     def _copy(self, name: str, array: Any) -> Any:
-        framework, spec, trusted = self._framework, self._job.outputs[name], self._subject.trusted
-        if name in self._subject.writes and not trusted:
+        framework, spec = self._framework, self._job.outputs[name]
+        if name in self._subject.writes and not self._job.is_lenient:
             array = self._typed(self._filled[name])
         if not framework.is_array(array):
             raise Stop(Kind.SHAPE, f"{name} is {type(array).__name__}, not an array", name)
@@ -253,7 +253,7 @@ class Stage:
         is_widened = (dtype, spec.dtype.name) in (("int32", "int64"), ("uint32", "uint64")) and any(
             map(passes_32_bits, self._job.values.values())
         )
-        if is_widened or (trusted and is_wider(dtype, spec.dtype)):
+        if is_widened or (self._job.is_lenient and is_wider(dtype, spec.dtype)):
             rounded = framework.download(bits).view(DTYPES[dtype]).astype(spec.dtype)
             bits = framework.upload(as_bits(rounded))
         elif not framework.stands_for(dtype, spec.dtype):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from oracle.model.problem import Kind, Problem, Stop, Symptom
 
 from ..frameworks import Framework
 from ..messages import ArraySpec, CaseRequest
-from ..mistakes import bytes_wanted, is_mistake
+from ..mistakes import bytes_wanted, is_mistake, line_of
 from .buffers import Outputs, Stage, sample
 
 MOST_MAPPED = 2**22  # elements, of which the parent is told each one that is wrong
@@ -60,16 +61,17 @@ class CaseRun:
         """What an exception that ended a call says of the subject."""
         if isinstance(error, Stop):
             return error.problem
+        problem = partial(Problem, line=line_of(error), error_type=type(error).__name__)
         if not isinstance(error, Exception):
-            return Problem(Kind.CRASH, f"it ends the process: {describe(error)}")
+            return problem(Kind.CRASH, f"it ends the process: {describe(error)}")
         kind, message = self.framework.classify(error), describe(error)
         if reason := self.framework.lacks(error):
-            return Problem(Kind.UNSUPPORTED, f"{reason}: {message}")
+            return problem(Kind.UNSUPPORTED, f"{reason}: {message}")
         most = max(WORKSPACE_BYTES, WORKSPACE_FACTOR * self.bytes)
         if kind == Kind.OUT_OF_MEMORY and bytes_wanted(error) > most:
             size = f"its arrays hold only {self.bytes:,} bytes"
-            return Problem(Kind.ALLOCATION, f"{message}\nthat is out of all proportion: {size}")
-        return Problem(kind, message, is_mistake=kind == Kind.EXCEPTION and is_mistake(error))
+            return problem(Kind.ALLOCATION, f"{message}\nthat is out of all proportion: {size}")
+        return problem(kind, message, is_mistake=kind == Kind.EXCEPTION and is_mistake(error))
 
     def samples(self, outputs: Outputs) -> dict[str, Sample]:
         """These outputs on the host, for the parent to judge."""

@@ -82,6 +82,7 @@ class Child:
         fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # or truncating would leave a hole
         self._is_killed = False
         self._killed_for: str | None = None
+        self.fatal_signal: str | None = None  # its name, once `last_words` has found one
         with theirs:
             self.process = start(theirs.fileno(), self._log.fileno())
 
@@ -112,7 +113,8 @@ class Child:
         elif status is None:
             how = "closed its connection"
         elif status < 0:
-            how = f"died of {_SIGNALS.get(-status, f'signal {-status}')}"
+            self.fatal_signal = _SIGNALS.get(-status)
+            how = f"died of {self.fatal_signal or f'signal {-status}'}"
         else:
             how = f"exited with {status}"
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 65536))

@@ -9,6 +9,8 @@ from oracle.errors import OracleError
 from oracle.machine import SANITIZED
 from oracle.model.problem import Kind, Problem
 
+from ..mistakes import line_named_in
+
 NEEDS = "needs compute-sanitizer, from the CUDA toolkit, on PATH or in CUDA_HOME"
 _PREFIX = "========= "
 
@@ -48,6 +50,5 @@ def finding(printed: Sequence[str]) -> Problem | None:
     what, where, details = report.groups()
     kind = Kind.OUT_OF_BOUNDS if "out of bounds" in details else Kind.CRASH
     details = re.sub(r"\n +", "\n  ", re.sub(r" (to|at) 0x\w+", "", details))
-    return Problem(
-        kind, f"compute-sanitizer: {what} {re.sub(r'[+]0x[0-9a-f]+', '', where)}{details}"
-    )
+    message = f"compute-sanitizer: {what} {re.sub(r'[+]0x[0-9a-f]+', '', where)}{details}"
+    return Problem(kind, message, line=line_named_in(report[0]))

@@ -73,7 +73,7 @@ def _run(
     except Stop as stop:
         return Outcome(problem=stop.problem)
     is_empty = any(0 in spec.shape for spec in job.inputs.values())
-    launched_nothing = not (outcome.steps or outcome.problem or is_empty or subject.trusted)
+    launched_nothing = not (outcome.steps or outcome.problem or is_empty or job.is_lenient)
     if launched_nothing and (error := imported_without_cuda.get(source)):
         message = (
             "it launched no Triton kernel, and may have fallen back to the CPU (to judge that, "
