@@ -29,13 +29,13 @@ from oracle.declare.tolerances import policy_for
 from oracle.envelope.evidence import Evidence
 from oracle.envelope.expected import Expected
 from oracle.errors import OracleError, TooLarge
+from oracle.gate.requests import load_request
 from oracle.gate.runner import Runner
 from oracle.gate.sweeper import MOST_ELEMENTS, MOST_STEPS
 from oracle.model.case import Case, Recipe
 from oracle.model.problem import Problem
 from oracle.storage.case_files import encode_case
 from oracle.worker.client import Worker
-from oracle.worker.messages import LoadRequest
 
 from .loading import KERNELS, checks_by_op
 
@@ -66,7 +66,7 @@ class Tally:
     def record(self) -> dict:
         return {
             "subject": self.runner.check.subject.name,
-            "device": self.device + " (Triton interpreter)" * bool(self.runner.steps),
+            "device": self.device + " (Triton interpreter)" * bool(self.runner.history.most_steps),
             "cases": self.cases,
             "left_out": self.left_out,
             "unproven": self.evidence.unproven,
@@ -83,16 +83,12 @@ def run(checks: list[Check], seed: int, plan: Plan, workers: dict) -> list[dict]
         cases = list(_cases(space, recipe, plan))
         envelopes: dict[tuple, Expected] = {}
         for tally in tallies:
-            tally.runner.worker.open(_request(tally.runner.check))
+            tally.runner.worker.open(load_request(tally.runner.check))
             for index, case in enumerate(cases):
-                if index > 1 and tally.runner.steps:  # the interpreter is too slow for more
+                if index > 1 and tally.runner.history.most_steps:  # interpreting is too slow
                     break
                 _judge(tally, case, envelopes, plan.out / f"{seed}")
     return [tally.record() for tally in tallies]
-
-
-def _request(check: Check) -> LoadRequest:
-    return LoadRequest(check.source, check.op.name, check.subject.name)
 
 
 def _open(check: Check, plan: Plan, workers: dict) -> Tally | None:
@@ -101,12 +97,13 @@ def _open(check: Check, plan: Plan, workers: dict) -> Tally | None:
         return None
     key = subject.framework, subject.device
     workers[key] = worker = workers.get(key) or Worker(*key)
-    ready = worker.open(_request(check))
+    ready = worker.open(load_request(check))
     if isinstance(ready, Problem) and ready.kind != "missing":
         raise OracleError(f"{check.op.name} / {subject.name}: {ready.message}")
     if isinstance(ready, Problem) or ready.accelerated != plan.gpu:
         return None
-    return Tally(Runner(check, policy_for(check.op, None), worker, 120, MOST_STEPS), ready.device)
+    runner = Runner.of(check, policy_for(check.op, None), worker, 120, budget=MOST_STEPS)
+    return Tally(runner, ready.device)
 
 
 def _cases(space: Space, recipe: Recipe, plan: Plan) -> Iterator[Case]:
@@ -136,6 +133,7 @@ def _judge(tally: Tally, case: Case, envelopes: dict[tuple, Expected], out: Path
     expected = runner.expect(case)
     expected = envelopes.setdefault((shared, *expected.tolerances.values()), expected)
     attempt = runner.attempt(case, warm_up=tally.cases % 8 == 0, expected=expected)
+    tally.runner = runner.after(attempt)
     if attempt.problem is None:
         tally.cases += 1
         tally.evidence.add(attempt.expected, attempt.result)

@@ -63,7 +63,7 @@ for name, out in OUTPUTS.items():
 
 def milliseconds(op: oracle.Op, worker: Worker) -> float:
     check = Check(__file__, op, op.subjects[-1])
-    runner = Runner(check, policy_for(op, None), worker, timeout=60)
+    runner = Runner.of(check, policy_for(op, None), worker, timeout=60)
     worker.open(LoadRequest(check.source, op.name, check.subject.name))
     (first,) = gate_recipes(runner.domain, seed=0, count=1)
     times = []

@@ -17,9 +17,9 @@ from oracle.cases.sweep import gate_recipes
 from oracle.declare.targets import Check
 from oracle.declare.tolerances import policy_for
 from oracle.envelope.compare import first_miss
-from oracle.gate.runner import Attempt, Runner
-from oracle.gate.sweeper import sweep
-from oracle.gate.tunings import Tunings
+from oracle.gate.attempt import Attempt
+from oracle.gate.runner import Runner
+from oracle.gate.sweeper import Sweeper
 from oracle.model.case import Sample
 from oracle.worker.client import Worker
 from oracle.worker.messages import LoadRequest
@@ -50,9 +50,9 @@ def _attempts(check: Check, dtype: str, worker: Worker) -> Iterator[Attempt]:
     dtypes = {n: (dtype,) if dtype in own else own for n, own in check.subject.dtypes.items()}
     check = replace(check, subject=replace(check.subject, dtypes=dtypes))
     worker.open(LoadRequest(check.source, check.op.name, check.subject.name))
-    runner = Runner(check, policy_for(check.op, None), worker, 120)
+    runner = Runner.of(check, policy_for(check.op, None), worker, 120)
     recipes = gate_recipes(runner.domain, 0)
-    for _, attempt in sweep(runner, Tunings(runner, len(recipes), 0), recipes):
+    for _, attempt in Sweeper(runner, recipes, 0).sweep(recipes):
         if isinstance(attempt, Attempt) and attempt.problem is None:
             yield attempt
 

@@ -1,19 +1,17 @@
-"""Running several checks, on workers that they share."""
+"""The engine that every command drives: the gate and its diagnosis, on shared workers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Self
 
-from oracle.errors import about, require_known
-
 from .declare.op import DeclaredOp
 from .declare.subject import Subject
 from .declare.targets import Check
 from .declare.tolerances import Policy, policy_for
+from .diagnose.findings import Findings
 from .errors import OracleError
-from .gate.agreement import require_agreement
-from .gate.properties.same_bits import Twin
+from .gate.agreement import AgreementRunner, require_agreement
 from .gate.runner import Runner
 from .gate.settings import Settings
 from .gate.subject_run import OnFault, Progress, SubjectRun, silently
@@ -26,7 +24,7 @@ NewWorker = Callable[[str, str | None], Worker]  # for a framework and a device
 
 
 class Engine:
-    """Its workers are shared by all checks. `new_worker` decides whose code they run."""
+    """Takes checks to their results. Give `new_worker` to run another version's code."""
 
     def __init__(self, settings: Settings, new_worker: NewWorker | None = None) -> None:
         self.settings = settings
@@ -46,45 +44,44 @@ class Engine:
         for worker in self._workers.values():
             worker.stop()
 
-    def runner(self, check: Check) -> Runner:
-        settings = self.settings
-        runner = Runner(
-            check, policy_of(check.op, settings), self._worker_for(check.subject), settings.timeout
-        )
-        if other := _twin_of(check):
-            runner.twin = Twin(replace(check, subject=other), self._worker_for(other, is_twin=True))
-        return runner
-
     def run(
         self,
         checks: Sequence[Check],
         progress: Progress = silently,
         on_fault: OnFault = lambda *_: None,
     ) -> Iterator[Result]:
-        """A result for each. Most wrong declarations and files raise before a kernel has run."""
-        runs = [(check, self._prepare(check, self.settings)) for check in checks]
+        """Yield each check's result. Most wrong declarations and files raise before the first."""
+        runs = [(check, self._prepare(self.runner(check), self.settings)) for check in checks]
         for check, run in runs:
             not_compared = self.test_reference(check, progress)
             result = run.to_verdict(progress, on_fault)
             result.unchecked += not_compared
             yield result
 
+    def runner(self, check: Check, sort: type[Runner] = Runner) -> Runner:
+        """A runner for a check's first case, on this engine's workers."""
+        policy, worker = policy_of(check.op, self.settings), self._worker_for(check.subject)
+        second_worker = partial(self._worker_for, is_second=True)
+        return sort.of(check, policy, worker, self.settings.timeout, second_worker)
+
     def test_reference(self, check: Check, progress: Progress = silently) -> list[str]:
-        """Against its op's `agrees_with`, once. It returns what was not compared."""
+        """Test an op's reference against its `agrees_with`, once. Return what was not compared."""
         if check.op not in self._not_compared:
             settings = replace(self.settings, examples=False, fail_fast=True)
             ways = (replace(check, subject=way) for way in check.op.trusted)
-            results = (self._prepare(way, settings).to_verdict(progress) for way in ways)
+            runs = (self._prepare(self.runner(way, AgreementRunner), settings) for way in ways)
+            results = (run.to_verdict(progress) for run in runs)
             self._not_compared[check.op] = require_agreement(results, not settings.files)
         return self._not_compared[check.op]
 
-    def _prepare(self, check: Check, settings: Settings) -> SubjectRun:
-        given = [file for file in settings.files if is_for(check.op, file)]
-        files = given if settings.files else self._regressions.of(check.op)
-        return SubjectRun(self.runner(check), settings, files)
+    def _prepare(self, runner: Runner, settings: Settings) -> SubjectRun:
+        op = runner.check.op
+        given = [file for file in settings.files if is_for(op, file)]
+        files = given if settings.files else self._regressions.of(op)
+        return SubjectRun(runner, settings, files, Findings(settings))
 
-    def _worker_for(self, subject: Subject, is_twin: bool = False) -> Worker:
-        key = subject.framework, subject.device, is_twin
+    def _worker_for(self, subject: Subject, is_second: bool = False) -> Worker:
+        key = subject.framework, subject.device, is_second
         if key not in self._workers:
             self._workers[key] = self._new_worker(subject.framework, subject.device)
         return self._workers[key]
@@ -94,17 +91,8 @@ def policy_of(op: DeclaredOp, settings: Settings) -> Policy:
     return policy_for(op, settings.tolerances, settings.project.tolerances)
 
 
-def _twin_of(check: Check) -> Subject | None:
-    if (name := check.subject.same_bits_as) is None:
-        return None
-    others = {other.name: other for other in check.op.subjects if other is not check.subject}
-    with about(f"{check.op.name} / {check.subject.name}"):
-        require_known("subject in same_bits_as:", [name], others)
-    return others[name]
-
-
 def concerned(checks: Sequence[Check], files: Sequence[CaseFile]) -> list[Check]:
-    """With case files, only the checks that one of them is for."""
+    """The checks that one of the case files is for, or all of them if there are no files."""
     for file in files:
         if checks and not any(is_for(check.op, file) for check in checks):
             held = (

@@ -89,7 +89,7 @@ def gate(tmp_path, write, monkeypatch):
 @pytest.fixture
 def lasting_workers(monkeypatch):
     """Replace a worker only after a crash. A new one takes seconds, and only `stale` needs it."""
-    monkeypatch.setattr(Runner, "start_afresh", lambda runner: None)
+    monkeypatch.setattr(Runner, "restart_worker", lambda runner: None)
 
 
 @pytest.fixture

@@ -75,7 +75,7 @@ def key_of(case: Case) -> bytes:
     return hashlib.sha1(outline.encode() + b"".join(x.tobytes() for x in arrays)).digest()
 
 
-@dataclass
+@dataclass(frozen=True)
 class SharingRunner(Runner):
     """The mutants of one kernel meet the same cases, so they share the `known` envelopes."""
 

@@ -22,9 +22,9 @@ from oracle.declare.tolerances import policy_for
 from oracle.diagnose.shrink import shrink
 from oracle.emulators.triton import source, statements
 from oracle.emulators.triton.faults import IN_KERNEL
-from oracle.gate.runner import Attempt
-from oracle.gate.sweeper import sweep
-from oracle.gate.tunings import Tunings
+from oracle.gate.attempt import Attempt
+from oracle.gate.runner import Runner
+from oracle.gate.sweeper import Sweeper
 from oracle.model.case import Recipe
 
 from . import baselines
@@ -101,8 +101,7 @@ class Subject:
         """None for one that would not compile."""
         originals = self._originals(0)
         with mutant.planted():
-            runner = self._runner()
-            attempts = list(self._gate(runner, 0))
+            attempts, runner = self._gate(0)
             recipe, last = attempts[-1]
             if last.failed and last.problem.kind in ("exception", "unsupported"):
                 return None
@@ -117,20 +116,24 @@ class Subject:
     def _runner(self) -> SharingRunner:
         check = self._check
         policy = policy_for(check.op, None)
-        return SharingRunner(check, policy, NoWorker(check), SECONDS, known=self._known)
+        return SharingRunner.of(check, policy, NoWorker(check), SECONDS, known=self._known)
 
-    def _gate(self, runner: SharingRunner, seed: int) -> Iterator[tuple[Recipe, Attempt]]:
+    def _gate(self, seed: int) -> tuple[list[tuple[Recipe, Attempt]], Runner]:
+        """The cases that were judged, up to the first failure, and the runner after them."""
         count = self._cases or (SECOND_LOOK if seed else self._check.subject.gate_cases)
+        runner = self._runner()
         recipes = gate_recipes(runner.domain, seed, count)
-        for recipe, attempt in sweep(runner, Tunings(runner, len(recipes), seed), recipes):
+        sweeper, judged = Sweeper(runner, recipes, seed), []
+        for recipe, attempt in sweeper.sweep(recipes):
             if isinstance(attempt, Attempt) and (attempt.failed or not attempt.problem):
-                yield recipe, attempt
+                judged.append((recipe, attempt))
                 if attempt.failed:
-                    return
+                    break
+        return judged, sweeper.runner
 
     def _originals(self, seed: int) -> dict[bytes, Attempt]:
         if seed not in self._right:
-            self._right[seed] = {key_of(x.case): x for _, x in self._gate(self._runner(), seed)}
+            self._right[seed] = {key_of(x.case): x for _, x in self._gate(seed)[0]}
             for key, attempt in self._right[seed].items():
                 assert not attempt.failed, f"a false alarm on {self._check}: {attempt.problem}"
                 self._known[key] = attempt.expected
@@ -175,7 +178,7 @@ class Subject:
                 caught |= open_ones & baselines.alarms(right.expected, result)
         return sorted(caught)
 
-    def _shrunk(self, runner: SharingRunner, recipe: Recipe, found: Attempt) -> dict[str, Any]:
+    def _shrunk(self, runner: Runner, recipe: Recipe, found: Attempt) -> dict[str, Any]:
         start = time.monotonic()
         recipe, _ = shrink(runner, replace(recipe, tuning=found.case.tuning), found)
         record = {"shrink_seconds": time.monotonic() - start, "dims": dict(recipe.dims)}
@@ -183,8 +186,8 @@ class Subject:
             below = [n for n in runner.domain.sizes(name, recipe.scalars, size) if n < size]
             for other in below[:: len(below) // SMALLER + 1]:
                 dims = {**recipe.dims, name: other}
-                admitted = runner.domain.admits(dims, recipe.scalars)
-                if admitted and runner.follow(replace(recipe, dims=dims)).failed:
+                attempt = runner.try_recipe(replace(recipe, dims=dims))
+                if attempt and attempt.failed:
                     return record | {"could_be": dims}
         return record
 
@@ -192,7 +195,7 @@ class Subject:
         """How a survivor differs from the kernel, on the gate's cases and on another seed's."""
         originals = self._originals(0) | self._originals(1)
         with mutant.planted():
-            attempts = [*attempts, *self._gate(self._runner(), 1)]
+            attempts = [*attempts, *self._gate(1)[0]]
         most = 0.0
         for attempt in (x for _, x in attempts if key_of(x.case) in originals and not x.failed):
             for name, right in originals[key_of(attempt.case)].result.items():

@@ -9,7 +9,8 @@ from oracle.declare.op import Selection
 from oracle.envelope.compare import first_miss
 from oracle.envelope.expected import Expected
 from oracle.errors import DeclarationError
-from oracle.gate.runner import Attempt, Runner
+from oracle.gate.attempt import Attempt
+from oracle.gate.runner import Runner
 from oracle.model.problem import Kind, Problem
 
 from .experiments import Hint

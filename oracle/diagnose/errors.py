@@ -7,7 +7,7 @@ import numpy as np
 from oracle.envelope.compare import admits
 from oracle.envelope.interval import Interval
 from oracle.envelope.signal import Levels
-from oracle.gate.runner import Attempt
+from oracle.gate.attempt import Attempt
 from oracle.model.dtypes import as_bits, float_format, is_float
 
 from .experiments import Hint

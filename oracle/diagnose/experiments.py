@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from oracle import deadline
 from oracle.cases.space import Space
-from oracle.gate.runner import Attempt, Runner
+from oracle.gate.attempt import Attempt
+from oracle.gate.runner import Runner
 from oracle.model.case import Recipe
 from oracle.model.dtypes import DTYPES
 
@@ -63,9 +64,7 @@ class Experiments:
         if recipe == self.recipe:
             return self.shrunk
         if repr(recipe) not in self._runs:
-            self._runs[repr(recipe)] = (
-                None if self.is_late else self.runner.follow_if_possible(recipe)
-            )
+            self._runs[repr(recipe)] = None if self.is_late else self.runner.try_recipe(recipe)
         return self._runs[repr(recipe)]
 
     def fails(self, dims: Mapping[str, int] = {}, **changes: Any) -> bool | None:

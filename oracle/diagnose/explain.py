@@ -7,7 +7,8 @@ import numpy as np
 
 from oracle.declare.inputs import Scalar
 from oracle.envelope.compare import beside_true
-from oracle.gate.runner import Attempt, Runner
+from oracle.gate.attempt import Attempt
+from oracle.gate.runner import Runner
 from oracle.model.case import Recipe
 from oracle.model.problem import Kind, Problem
 from oracle.model.result import Failure
@@ -56,7 +57,9 @@ def explain(
         problem, hints = replace(problem, kind=Kind.STALE), [Hint(_STALE, "stale")]
     elif _may_be_chance(problem) and not _fails_afresh(runner, shrunk, warm_up=True):
         hints = [Hint(_ONCE, "does_not_recur")]
-    experiments = Experiments(runner.hurried(4 * shrunk.steps), shrunk, recipe)
+    # Experiments get room for cases somewhat larger than this one, and run no long loop to its end.
+    roomier = replace(runner, budget=runner.budget and max(runner.budget, 4 * shrunk.steps))
+    experiments = Experiments(roomier.with_history(long_loops_left=0), shrunk, recipe)
     if not hints:
         with np.errstate(all="ignore"), experiments.in_time():
             hints.extend(_hints(experiments, found, problem))
@@ -65,7 +68,7 @@ def explain(
     if problem.kind == Kind.UNWRITTEN and shrunk.case.layouts.keys() & shrunk.case.arrays.keys():
         del causes[0]  # the poison may have been copied from between an input's elements
     return replace(
-        as_seen(runner, shrunk),
+        unexplained_failure(runner, shrunk),
         maps=survey.maps(experiments.afresh(), found) if pictures else [],
         survey=survey.survey(experiments.afresh()) if pictures else None,
         kind=problem.kind,
@@ -76,7 +79,7 @@ def explain(
     )
 
 
-def as_seen(runner: Runner, attempt: Attempt) -> Failure:
+def unexplained_failure(runner: Runner, attempt: Attempt) -> Failure:
     """With no hints, which take more runs."""
     problem, case = attempt.problem, attempt.case
     assert problem is not None
@@ -194,7 +197,7 @@ def _may_be_chance(problem: Problem) -> bool:
 
 def _fails_afresh(runner: Runner, attempt: Attempt, warm_up: bool) -> bool:
     """In a new process. With `warm_up`, the kernel first runs on other values there."""
-    runner.start_afresh()
+    runner.restart_worker()
     expected = attempt.expected.before_choice or attempt.expected
     return runner.attempt(attempt.case, warm_up, expected=expected).failed
 

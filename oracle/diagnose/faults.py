@@ -12,7 +12,8 @@ from typing import Any
 from oracle import deadline
 from oracle.cases.values import MOSTLY
 from oracle.declare.inputs import SPECIALS
-from oracle.gate.runner import Attempt, Runner
+from oracle.gate.attempt import Attempt
+from oracle.gate.runner import Runner
 from oracle.model.case import Recipe, Tuning
 from oracle.model.memory import SAFE_SPANS, brought_within
 from oracle.model.problem import Kind, Problem, Symptom
@@ -112,7 +113,7 @@ def fault_in(runner: Runner, like: Recipe, problem: Problem) -> Fault:
     fault = first_sight(problem)
     if not fault.is_open:
         return fault
-    attempt = runner.follow_if_possible(like)
+    attempt = runner.try_recipe(like)
     if attempt and attempt.failed:
         return fault_of(runner, shrink(runner, like, attempt)[0], problem)
     return replace(fault, needs=(Need(_VALUES, partial(_without_values, None)),))
@@ -261,7 +262,7 @@ class _Experiments:
         for step in range(seeds):
             changed = replace(self.recipe, seed=self.recipe.seed + step, **changes)
             recipe = avoiding(self.known, changed)
-            attempt = self.runner.follow_if_possible(recipe) if recipe else None
+            attempt = self.runner.try_recipe(recipe) if recipe else None
             yield attempt is None or attempt.failed
 
 

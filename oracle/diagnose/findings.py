@@ -11,10 +11,11 @@ from pathlib import Path
 from oracle.cases.fill import recipe_like
 from oracle.declare.targets import Check
 from oracle.errors import OracleError, short_path
-from oracle.gate.runner import Attempt, Runner
+from oracle.gate.attempt import Attempt
+from oracle.gate.runner import Runner
 from oracle.gate.settings import Settings
 from oracle.model.case import Recipe
-from oracle.model.problem import Kind, Problem
+from oracle.model.problem import Kind, Problem, Symptom
 from oracle.model.result import Failure
 from oracle.storage import write_atomically
 from oracle.storage.case_files import encode_case, file_name
@@ -63,8 +64,9 @@ class _Finding:
 
 
 class Findings:
-    def __init__(self, runner: Runner, settings: Settings) -> None:
-        self._runner, self._settings = runner, settings
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.reported: set[Symptom] = set()  # that need not fail a case again
         self._found: dict[_Finding, Failure] = {}
         self._examined: set[object] = set()  # sorts of case that have shown nothing new
         self._fruitless_seconds = 0.0
@@ -76,18 +78,18 @@ class Findings:
         """In the order found, but an offset past 2^31 last: many users never go so far."""
         return sorted(self._found.values(), key=lambda failure: "past_2_31" in failure.causes)
 
-    def add(self, origin: Path | Recipe, attempt: Attempt, number: int) -> None:
+    def add(self, runner: Runner, origin: Path | Recipe, attempt: Attempt, number: int) -> None:
         """A case that failed, from a file or a recipe, and its place among all the cases."""
         assert attempt.problem is not None
         problems = attempt.problem, *attempt.others
         self._crashes += sum(HANG_COST if x.kind == Kind.HANG else x.is_fatal for x in problems)
         for problem in problems[:1] if self._settings.fail_fast else problems:
-            runner = self._runner.seeking(problem)
+            own = runner.looking_for(problem)
             if isinstance(origin, Path):
-                self._add_stored(runner, origin, attempt.about(problem), number)
+                self._add_stored(own, origin, attempt.about(problem), number)
             else:
                 recipe = replace(origin, tuning=attempt.case.tuning)
-                self._add_generated(runner, recipe, attempt.about(problem), number)
+                self._add_generated(own, recipe, attempt.about(problem), number)
 
     def reason_to_skip(self, recipe: Recipe) -> Problem | None:
         """Why a case is not worth its likely crash or hang, if it is not."""
@@ -119,7 +121,7 @@ class Findings:
         if (sort := _sort_of(apart, found.problem)) in self._examined:
             return
         if apart != recipe:
-            again = runner.follow_if_possible(apart)
+            again = runner.try_recipe(apart)
             if not (again and again.problem and again.problem.symptom == found.problem.symptom):
                 return
             found = again
@@ -150,8 +152,8 @@ class Findings:
         self._found[finding] = replace(failure, case=number)
         if not first_sight(finding.problem).is_open:
             problems = finding.problem, *finding.attempt.also_wrong
-            self._runner.reported.update(problem.symptom for problem in problems)
-        self._runner.start_afresh()  # a wrong kernel may have damaged its worker
+            self.reported.update(problem.symptom for problem in problems)
+        finding.runner.restart_worker()  # a wrong kernel may have damaged it
 
 
 def _sort_of(recipe: Recipe, problem: Problem) -> object:

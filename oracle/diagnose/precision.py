@@ -17,7 +17,7 @@ from oracle.envelope.compare import first_miss
 from oracle.envelope.evidence import Evidence
 from oracle.envelope.expected import Expected, leading_dtype
 from oracle.envelope.rules.casts import narrows, rounds
-from oracle.gate.runner import Attempt
+from oracle.gate.attempt import Attempt
 from oracle.graph import Graph, Node
 from oracle.model.case import Case
 from oracle.model.dtypes import DTYPES, float_format, is_float

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from oracle import deadline
-from oracle.gate.runner import Attempt, Runner
+from oracle.gate.attempt import Attempt
+from oracle.gate.runner import Runner
 from oracle.model.case import Recipe
 from oracle.model.problem import Kind
 
@@ -54,17 +55,19 @@ class _Shrinker:
                 self.lower(name)
             self.drop("values")
             for name, choices in op.choices.items():
-                self.takes(replace(self.recipe, scalars={**self.recipe.scalars, name: choices[0]}))
+                self.admits_steps(
+                    replace(self.recipe, scalars={**self.recipe.scalars, name: choices[0]})
+                )
             if self.recipe == before and op.builder:
                 self.rebuild()
 
-    def takes(self, candidate: Recipe) -> bool:
+    def admits_steps(self, candidate: Recipe) -> bool:
         """Move to the candidate if it fails as well."""
         deadline.check()
         if repr(candidate) in self.tried:
             return False
         self.tried.add(repr(candidate))
-        attempt = self.runner.follow_if_possible(candidate)
+        attempt = self.runner.try_recipe(candidate)
         if attempt and attempt.failed_as(self.attempt) and self.keeps(candidate):
             self.recipe, self.attempt = candidate, attempt
         return self.recipe is candidate
@@ -77,9 +80,9 @@ class _Shrinker:
             return replace(self.recipe, **{field: kept})
 
         names = list(getattr(self.recipe, field))
-        if not self.takes(without(*names)):
+        if not self.admits_steps(without(*names)):
             for name in names:
-                self.takes(without(name))
+                self.admits_steps(without(name))
 
     def rebuild(self) -> None:
         """What `build` makes of one seed may hold the fault only when large, and another's not."""
@@ -87,7 +90,7 @@ class _Shrinker:
         for name in sorted(recipe.dims, key=lambda name: -recipe.dims[name]):
             size = domain.sizes(name, recipe.scalars)[: FEW + 1][-1]
             for seed in range(REBUILDS) if size < recipe.dims[name] else ():
-                if self.takes(replace(recipe, dims={**recipe.dims, name: size}, seed=seed)):
+                if self.admits_steps(replace(recipe, dims={**recipe.dims, name: size}, seed=seed)):
                     return
 
     def lower(self, name: str) -> None:
@@ -100,7 +103,7 @@ class _Shrinker:
         tails = [start % 2**k + more for k in range(3, start.bit_length()) for more in (0, 2**k)]
         likely = {*domain.edges(name, scalars, start), *range(SMALL), *tails}
         for size in sorted(size for size in likely if size < start):
-            if self.takes(with_size(size)):
+            if self.admits_steps(with_size(size)):
                 break
             passed = size
         # The fault may begin anywhere between the last edge that passed and this size.
@@ -109,5 +112,5 @@ class _Shrinker:
         while low < high:
             middle = (low + high) // 2
             low, high = (
-                (low, middle) if self.takes(with_size(sizes[middle])) else (middle + 1, high)
+                (low, middle) if self.admits_steps(with_size(sizes[middle])) else (middle + 1, high)
             )

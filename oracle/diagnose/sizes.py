@@ -8,7 +8,7 @@ import numpy as np
 
 from oracle.declare.inputs import Array
 from oracle.declare.subject import Subject
-from oracle.gate.runner import Attempt
+from oracle.gate.attempt import Attempt
 from oracle.model.memory import SAFE_SPANS, brought_within
 from oracle.model.names import is_cotangent
 

@@ -10,16 +10,18 @@ from oracle.envelope.evaluate import exact_values
 from oracle.envelope.expected import WrongChoice
 from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError
-from oracle.gate.properties.same_bits import differences
-from oracle.gate.runner import Attempt, Runner
+from oracle.gate.attempt import Attempt
+from oracle.gate.properties.base import differences
+from oracle.gate.runner import Runner
 from oracle.gate.stepping import (
     Results,
+    admits_steps,
     check_results,
-    described,
+    describe_cuts,
     in_calls,
     judged_part,
+    run_in_calls,
     steps_of,
-    takes,
     window,
 )
 from oracle.model.case import Case, Sample
@@ -63,7 +65,9 @@ def wrong_call(runner: Runner, attempt: Attempt) -> int | None:
 
 def starts_right(runner: Runner, attempt: Attempt) -> bool:
     """Whether a run is right after one step, as a kernel that is merely coarser would not be."""
-    if steps_of(runner.check.op, attempt.case) < 2 or not takes(runner.domain, attempt.case, 1):
+    if steps_of(runner.check.op, attempt.case) < 2 or not admits_steps(
+        runner.domain, attempt.case, 1
+    ):
         return False
     if attempt.problem and (attempt.problem.output or "").startswith("grad:"):
         return False
@@ -74,8 +78,8 @@ def require_resumable(runner: Runner, attempt: Attempt) -> None:
     """No kernel is blamed for a cut that changes what the reference means."""
     op, case, cuts = runner.check.op, attempt.case, attempt.cuts
     if steps_of(op, case) > SHORT:
-        pairs = (n for n in range(SHORT // 2, 0, -1) if takes(runner.domain, case, 2 * n))
-        if not (half := next((n for n in pairs if takes(runner.domain, case, n)), 0)):
+        pairs = (n for n in range(SHORT // 2, 0, -1) if admits_steps(runner.domain, case, 2 * n))
+        if not (half := next((n for n in pairs if admits_steps(runner.domain, case, n)), 0)):
             return
         case, cuts = window(op, case, 0, 2 * half), (half,)
 
@@ -89,19 +93,19 @@ def require_resumable(runner: Runner, attempt: Attempt) -> None:
     for name, _ in differences(judged_part(expected, joined), whole, "one call"):
         if first_miss(expected, judged_part(expected, {**whole, name: joined[name]})):
             raise DeclarationError(
-                f"{op.name}: the reference's own {name} changes {described(op, case, cuts)}. "
+                f"{op.name}: the reference's own {name} changes {describe_cuts(op, case, cuts)}. "
                 "All that one step hands to the next, the time too, must be an input and a "
                 "result of one name; an input with one entry a step belongs in per_step=[...]."
             )
 
 
 def _uncut(attempt: Attempt) -> Attempt:
-    return replace(attempt, cuts=(), problem=Problem(Kind.VALUE, ""))
+    return replace(attempt, problem=Problem(Kind.VALUE, ""))
 
 
 def _can_stop_at(runner: Runner, attempt: Attempt, steps: int) -> bool:
     start = max((cut for cut in attempt.cuts if cut < steps), default=0)
-    return all(takes(runner.domain, attempt.case, n) for n in {steps, steps - start})
+    return all(admits_steps(runner.domain, attempt.case, n) for n in {steps, steps - start})
 
 
 def _wrong_after(runner: Runner, attempt: Attempt, steps: int) -> list[str] | None:
@@ -115,11 +119,11 @@ def _wrong_after(runner: Runner, attempt: Attempt, steps: int) -> list[str] | No
     if is_same_run and attempt.problem.kind == Kind.VALUE:
         result: Results | Problem = attempt.result
     else:
-        result = runner.run_in_calls(attempt.case, case, cuts)
+        result = run_in_calls(runner.check, runner.worker, runner.timeout, attempt.case, case, cuts)
     if isinstance(result, Problem):
         return [result.output] if result.kind in _KINDS and result.output else None
     if attempt.problem.kind == Kind.CUT_DEPENDENT and runner.check.subject.deterministic:
-        whole = runner.run_in_calls(attempt.case, case, ())
+        whole = run_in_calls(runner.check, runner.worker, runner.timeout, attempt.case, case, ())
         if isinstance(whole, Problem):
             return None
         return [name for name, _ in differences(result, whole, "one call")]

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from oracle.gate.runner import Attempt
+from oracle.gate.attempt import Attempt
 from oracle.model.problem import Kind
 from oracle.model.result import Survey, WrongMap
 

@@ -1,23 +1,77 @@
-"""Testing a reference against the function that its author trusts, before any kernel is blamed."""
+"""`agrees_with`: testing a reference against a function that its author trusts.
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+The function goes through the gate as a subject would. But what is on trial is the reference, so
+the function is judged for what it means, and not as a kernel would be.
+"""
 
-from oracle.declare.op import DeclaredOp
-from oracle.declare.tolerances import Tolerance
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from oracle.envelope.expected import Expected
 from oracle.errors import DeclarationError
-from oracle.graph import Graph
 from oracle.model.case import Case
-from oracle.model.problem import Kind, Problem
+from oracle.model.problem import Kind
 from oracle.model.result import Result
+from oracle.worker.messages import CaseRequest
+
+from .attempt import Attempt
+from .runner import Runner
 
 _WIDE = {"float32", "float64"}
 
 
-def require_agreement(results: Iterable[Result], must_run: bool) -> list[str]:
-    """`results` are those of each way to call the function, and are taken until one has run.
+@dataclass(frozen=True)
+class AgreementRunner(Runner):
+    """Judges the trusted function's values alone, and lets it decline cases."""
 
-    It returns what was not compared.
+    @classmethod
+    def of(cls, *args: Any, **fields: Any) -> Self:
+        return super().of(*args, **fields).with_history(properties=())
+
+    def expect(self, case: Case) -> Expected:
+        """The envelope of eager code, which on 16-bit arrays rounds after every step."""
+        expected = super().expect(case)
+        if (half := expected.graph.half) is None:
+            return expected
+        tolerances = {
+            name: replace(own, compute=str(half)) if own.rule in ("envelope", "sampled") else own
+            for name, own in expected.tolerances.items()
+        }
+        return replace(expected, tolerances=tolerances)
+
+    def attempt(
+        self,
+        case: Case,
+        warm_up: bool = True,
+        meanwhile: Callable[[], object] = lambda: None,
+        expected: Expected | None = None,
+    ) -> Attempt:
+        attempt = super().attempt(case, warm_up, meanwhile, expected)
+        is_declined = attempt.kind in (Kind.EXCEPTION, Kind.NO_GRADIENT, Kind.REFUSED) or (
+            attempt.kind == Kind.VALUE and self._has_a_wider_dtype(case)
+        )
+        if attempt.problem and is_declined:
+            return replace(attempt, problem=replace(attempt.problem, kind=Kind.DECLINED))
+        return attempt
+
+    def _request(self, case: Case, warm_up: bool) -> CaseRequest:
+        return replace(
+            super()._request(case, warm_up), across_calls=False, later_calls=0, is_lenient=True
+        )
+
+    def _has_a_wider_dtype(self, case: Case) -> bool:
+        """Whether the op also takes float32 or float64, in which values are better compared."""
+        return any(
+            _WIDE & set(own) and case.arrays[name].dtype.name not in _WIDE
+            for name, own in self.check.op.dtype_choices.items()
+        )
+
+
+def require_agreement(results: Iterable[Result], must_run: bool) -> list[str]:
+    """Raise if the reference and the function differ. Return what could not be compared.
+
+    `results` has one for each way to call the function, and is read until one of them has run.
     """
     reasons = []
     for result in results:
@@ -48,20 +102,3 @@ def _not_compared(result: Result) -> Iterator[str]:
 
 def _indented(texts: Iterable[str]) -> str:
     return "\n".join(f"  {line}" for text in texts for line in text.splitlines())
-
-
-def loosened(tolerance: Tolerance, graph: Graph) -> Tolerance:
-    """Eager code on 16-bit arrays rounds after every step."""
-    is_half = graph.half is not None and tolerance.rule in ("envelope", "sampled")
-    return replace(tolerance, compute=str(graph.half)) if is_half else tolerance
-
-
-def allowed_to_differ(op: DeclaredOp, case: Case, problem: Problem) -> bool:
-    """It need not take every case. Nor do its values count in a dtype that has a wide rival."""
-    narrow = any(
-        _WIDE & set(own) and case.arrays[name].dtype.name not in _WIDE
-        for name, own in op.dtype_choices.items()
-    )
-    return problem.kind in (Kind.EXCEPTION, Kind.NO_GRADIENT) or (
-        problem.kind == Kind.VALUE and narrow
-    )

@@ -13,7 +13,7 @@ from oracle.errors import DeclarationError
 from oracle.model.case import Case
 from oracle.model.dtypes import DTYPES
 from oracle.model.names import cotangent_key
-from oracle.worker.messages import ArraySpec, CaseRequest
+from oracle.worker.messages import ArraySpec, CaseRequest, LoadRequest
 
 
 def request_for(check: Check, case: Case, warm_up: bool, budget: int | None) -> CaseRequest:
@@ -55,7 +55,6 @@ def request_for(check: Check, case: Case, warm_up: bool, budget: int | None) -> 
         specified=case.specified,
         tuning=case.tuning,
         budget=budget,
-        is_lenient=subject.trusted,
     )
 
 
@@ -90,3 +89,7 @@ def _scratch(subject: Subject, case: Case) -> dict[str, ArraySpec]:
         )
         for name, x in subject.scratch.items()
     }
+
+
+def load_request(check: Check) -> LoadRequest:
+    return LoadRequest(check.source, check.op.name, check.subject.name)

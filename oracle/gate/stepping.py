@@ -1,15 +1,14 @@
 """Taking a stepper's run apart: some of its steps as a case, and the whole in several calls."""
 
-import random
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
 
 from oracle.cases import Domain
 from oracle.declare.op import DeclaredOp, Output
+from oracle.declare.targets import Check
 from oracle.declare.tolerances import Tolerance
 from oracle.envelope.expected import Expected
 from oracle.errors import DeclarationError
@@ -17,12 +16,15 @@ from oracle.graph import Graph
 from oracle.model.case import Case, Sample
 from oracle.model.dtypes import stands_for
 from oracle.model.problem import Problem
+from oracle.worker.client import Worker
+
+from .requests import request_for, request_for_window
 
 Results = Mapping[str, Sample]
 
 
 def steps_of(op: DeclaredOp, case: Case) -> int:
-    """0 where there are no steps to take apart: it is no stepper, or only a sample is at hand."""
+    """A case's number of steps. 0 if the op is no stepper, or the case is a repeated sample."""
     return case.scalars[op.stepping.steps] if op.stepping and not case.repeat else 0
 
 
@@ -56,7 +58,7 @@ def check_results(op: DeclaredOp, case: Case, graph: Graph) -> None:
 
 
 def unjudged_state(op: DeclaredOp, tolerances: Mapping[str, Tolerance]) -> list[str]:
-    """State has no axis of time, so `rule: signal` leaves it to the cuts and to short windows."""
+    """The results that `rule: signal` cannot judge: a stepper's state has no axis of time."""
     if not (stepping := op.stepping):
         return []
     state = [n for n, own in tolerances.items() if own.rule == "signal" and stepping.is_state(n)]
@@ -65,8 +67,8 @@ def unjudged_state(op: DeclaredOp, tolerances: Mapping[str, Tolerance]) -> list[
     return state
 
 
-def takes(domain: Domain, case: Case, steps: int) -> bool:
-    """Whether one call may take so many. The counts that an op lists are those of whole runs."""
+def admits_steps(domain: Domain, case: Case, steps: int) -> bool:
+    """Whether one call may take so many steps. A dimension's `values` limit only whole runs."""
     op, stepping = domain.op, domain.op.stepping
     assert stepping is not None
     sizes = {**case.dims, **case.scalars, stepping.steps: steps}
@@ -81,7 +83,7 @@ def takes(domain: Domain, case: Case, steps: int) -> bool:
 def window(
     op: DeclaredOp, case: Case, start: int, stop: int, state: Mapping[str, np.ndarray] = {}
 ) -> Case:
-    """`state` is that after `start` steps."""
+    """The case for the steps from `start` to `stop`, given the state after `start` steps."""
     stepping = op.stepping
     assert stepping is not None
 
@@ -107,31 +109,24 @@ def window(
     )
 
 
-def cuts_for(domain: Domain, case: Case) -> tuple[int, ...]:
-    """The steps after which to stop: one or two, if any can be. The inputs alone decide."""
-    steps = steps_of(domain.op, case)
-    if steps < 2:
-        return ()
-    seed = steps
-    for name in sorted(case.arrays):
-        seed = zlib.crc32(case.arrays[name].tobytes(), seed)
-    rng, cuts = random.Random(seed), [0]
-    for _ in range(rng.choice([1, 2])):
-        if (left := steps - cuts[-1]) < 2:
-            break
-        power = 2 ** rng.randrange((left - 1).bit_length())
-        wish = rng.choice([1, left - 1, power, rng.randrange(1, left), rng.randrange(1, left)])
-        for length in chain(range(wish, left), range(wish - 1, 0, -1)):
-            if takes(domain, case, length) and takes(domain, case, left - length):
-                cuts.append(cuts[-1] + length)
-                break
-    return tuple(cuts[1:])
+def run_in_calls(
+    check: Check, worker: Worker, timeout: float, whole: Case, case: Case, cuts: Sequence[int]
+) -> Results | Problem:
+    """Run the subject on `case`, which is `whole` or its first steps, stopping at each cut."""
+    request = request_for(check, whole, warm_up=False, budget=None)
+
+    def call(part: Case) -> Results | Problem:
+        worker.submit(request_for_window(check, request, part))
+        outcome = worker.outcome(timeout)
+        return outcome.obstacle or outcome.results[0]
+
+    return in_calls(check.op, case, cuts, call)
 
 
 def in_calls(
     op: DeclaredOp, case: Case, cuts: Sequence[int], call: Callable[[Case], Results | Problem]
 ) -> Results | Problem:
-    """The last state, and the signals joined."""
+    """Call a stepper for each stretch between cuts. Return its last state and whole signals."""
     stepping = op.stepping
     assert stepping is not None
     state: dict[str, np.ndarray] = {}
@@ -139,7 +134,7 @@ def in_calls(
     for start, stop in pairwise([0, *cuts, steps_of(op, case)]):
         part = call(window(op, case, start, stop, state))
         if isinstance(part, Problem):
-            where = f"in the call for steps {start + 1} to {stop}, {described(op, case, cuts)}"
+            where = f"in the call for steps {start + 1} to {stop}, {describe_cuts(op, case, cuts)}"
             return replace(part, message=f"{part.message}\n  {where}")
         state = {name: x.values for name, x in part.items() if stepping.is_state(name)}
         parts.append(part)
@@ -152,12 +147,12 @@ def in_calls(
     return {name: Sample(values) for name, values in joined.items()}
 
 
-def described(op: DeclaredOp, case: Case, cuts: Sequence[int]) -> str:
+def describe_cuts(op: DeclaredOp, case: Case, cuts: Sequence[int]) -> str:
     steps = steps_of(op, case)
     lengths = (str(stop - start) for start, stop in pairwise([0, *cuts, steps]))
     return f"when {steps} steps are run as {' + '.join(lengths)}"
 
 
 def judged_part(expected: Expected, result: Results) -> Results:
-    """Without the state that its rule leaves out."""
+    """A result without the state that its rule cannot judge."""
     return {name: sample for name, sample in result.items() if name in expected.tolerances}

@@ -16,7 +16,8 @@ from oracle.model.result import Coverage, Note, Result
 from oracle.worker.client import Worker
 from oracle.worker.messages import Ready
 
-from .runner import Attempt
+from .attempt import Attempt
+from .runner import Runner
 from .settings import Demand, unmet
 
 EMPTY_DOMAIN = "no case is in its domain"
@@ -26,19 +27,21 @@ T = TypeVar("T")
 
 @dataclass
 class Tally:
+    """A result that is being counted up, with what is needed to reach its verdict."""
+
     result: Result
     evidence: Evidence = field(default_factory=Evidence)
     out_of_memory: int = 0  # cases, with those past another limit of the device
-    framework: Ready | None = None  # where the subject's started, if it did
+    framework: Ready | None = None  # where the subject's framework started, if it did
 
     @classmethod
-    def of(cls, check: Check, covers: bool = False) -> "Tally":
+    def of(cls, check: Check, with_coverage: bool = False) -> "Tally":
         result = Result(check.op.name, check.subject.name, domain=list(check.subject.narrowing))
-        return cls(replace(result, coverage=Coverage() if covers else None))
+        return cls(replace(result, coverage=Coverage() if with_coverage else None))
 
     @contextmanager
     def timed(self, worker: Worker, what: str | None = None) -> Iterator[None]:
-        """With no name, the time is split between waiting for the kernel and the oracle's work."""
+        """Count a block's time as `what`, or else split it between the kernel and the oracle."""
         start, waited = time.monotonic(), worker.waited
         yield
         whole, waited = time.monotonic() - start, worker.waited - waited
@@ -47,7 +50,7 @@ class Tally:
         )
 
     def timing(self, worker: Worker, items: Iterator[T]) -> Iterator[T]:
-        """The items, with the time that it takes to get each one counted as by `timed`."""
+        """Yield the items, and count the time that it takes to get each one as `timed` does."""
         while True:
             with self.timed(worker):
                 item = next(items, None)
@@ -64,7 +67,8 @@ class Tally:
             result.cases += 1
             result.largest = _larger(result.largest, case.full_dims)
             self.evidence.add(attempt.expected, attempt.result)
-            result.sampled += [Note(case.full_dims, _sampling(attempt))] if case.repeat else []
+            if case.repeat:
+                result.sampled.append(Note(case.full_dims, _sampling(attempt)))
             if result.coverage:
                 used = round(envelope_used(attempt.expected, attempt.result), 4)
                 result.envelope_used = max(used, result.envelope_used or 0)
@@ -109,7 +113,7 @@ class Tally:
         self.framework = self.framework or other.framework
 
     def concluded(self, demands: Sequence[Demand]) -> Result:
-        """A `reason` that is there already says why the subject cannot be judged here."""
+        """The result with its verdict. One that has a `reason` already could not be judged here."""
         result = replace(self.result, overflowed=self.evidence.overflowed)
         result.rules = sorted(self.evidence.rules)
         if result.failure:
@@ -128,6 +132,26 @@ class Tally:
             result.verdict = "pass"
         result.unmet = unmet(demands, result, self.framework)
         return result
+
+
+def record_conditions(result: Result, runner: Runner, ready: Ready) -> None:
+    """Fill in the device on which cases ran, the claims that held, and what was not checked."""
+    subject, worker, history = runner.check.subject, runner.worker, runner.history
+    is_sanitized = worker.is_sanitized and ready.is_on("cuda")
+    result.device, result.unchecked = ready.device, sorted(history.unchecked)
+    if history.most_steps and subject.framework == "torch":
+        result.device += " (Triton interpreter)"
+    if is_sanitized:
+        result.device += ", under compute-sanitizer"
+    if "cuda_graph" in subject.claims and not ready.captures:
+        needs = "a torch or CuPy subject on a CUDA device"
+        needs += ", and no --sanitize" if worker.sanitize else ""
+        result.unchecked.append(f"the claim cuda_graph, which needs {needs}")
+    if worker.sanitize and not is_sanitized:
+        result.unchecked.append("with compute-sanitizer, which sees only CUDA devices")
+    properties = () if result.failure else history.properties
+    result.claims = [line for own in properties for line in own.held()]
+    result.unchecked += [line for own in properties for line in own.unchecked()]
 
 
 def _added(a: Mapping[Any, Any], b: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -161,7 +185,7 @@ def _larger(*sizes: dict[str, int] | None) -> dict[str, int] | None:
 
 
 def _gathered(notes: list[Note]) -> list[Note]:
-    """One for each reason and longest dimension. Reasons that differ in a figure are alike."""
+    """Merge notes that have the same longest dimension, and the same text but for its figures."""
     alike: dict[tuple[str, str], Note] = {}
     for note in sorted(notes, key=lambda note: max(note.dims.values(), default=0)):
         key = _letters(note.text), max(note.dims, key=note.dims.__getitem__, default="")
@@ -171,7 +195,7 @@ def _gathered(notes: list[Note]) -> list[Note]:
 
 
 def _one_of_each(messages: Sequence[str]) -> list[str]:
-    """The first of those that differ only in their figures."""
+    """The messages, without those that differ from an earlier one only in their figures."""
     firsts = {_letters(message): message for message in reversed(messages)}
     return [message for message in dict.fromkeys(messages) if message in firsts.values()]
 

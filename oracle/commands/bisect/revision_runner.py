@@ -10,14 +10,14 @@ from functools import partial
 from oracle.cases.fill import adapt
 from oracle.declare.targets import Check
 from oracle.engine import Engine
+from oracle.gate.properties.same_bits import SameBits
 from oracle.gate.runner import Runner
 from oracle.gate.settings import Settings
-from oracle.gate.tunings import Tunings
+from oracle.gate.sweeper import Sweeper
 from oracle.model.problem import NOT_FAILURES, WRONG_RESULTS, Kind, Problem
 from oracle.storage.captured import cases_in
 from oracle.storage.case_files import CaseFile
 from oracle.worker.client import Worker
-from oracle.worker.messages import LoadRequest
 from oracle.worker.provenance import Origin
 
 from . import History, Unusable
@@ -75,8 +75,7 @@ class RevisionRunner:
     def round(self, commit: str, fault: Fault, runs: int, seconds: float = float("inf")) -> Round:
         """It raises `Unusable` where the version gives no verdict."""
         with self.engine(commit, [fault.check], fault.own) as (engine, origin):
-            runner = engine.runner(fault.check)
-            load(runner, origin)
+            runner = load(engine.runner(fault.check), origin)
             done = self._repeat(runner, fault, runs, time.monotonic() + seconds)
         problem = done.problem and replace(
             done.problem, message=plain(done.problem.message, origin)
@@ -91,32 +90,29 @@ class RevisionRunner:
         cases = [adapt(op, subject, case) for case in cases_in(op, fault.file)]
         if not (cases := [case for case in cases if runner.domain.holds(case)]):
             raise Unusable("the case is outside the subject's domain")
-        tunings = Tunings(runner, len(cases), self.settings.seed)
+        sweeper = Sweeper(runner, [], self.settings.seed, len(cases))
         for run in range(1, runs + 1):
             for case in cases:
-                if problem := tunings.attempt(case, every=True).problem:
+                if problem := sweeper.run_unlimited(case).problem:
                     return Round(run, problem)
-            if (
-                runner.twin
-                and not runner.twin.compared
-                and fault.problem
-                and fault.problem.kind == Kind.DIFFERENT_BITS
-            ):
-                raise Unusable(
-                    f"{runner.twin.check.subject.name} does not run: {runner.twin.obstacle}"
-                )
+            if fault.problem and fault.problem.kind == Kind.DIFFERENT_BITS:
+                _require_compared(sweeper.runner)
             if run >= LEAST_RUNS and time.monotonic() > deadline:
                 break
         return Round(run, None)
 
 
-def load(runner: Runner, origin: Origin) -> None:
-    check = runner.check
-    answer = runner.worker.open(LoadRequest(check.source, check.op.name, check.subject.name))
+def load(runner: Runner, origin: Origin) -> Runner:
+    runner, answer = runner.load()
     if isinstance(answer, Problem):
         raise Unusable(plain(answer.message, origin))
-    if runner.twin:
-        runner.twin.open()
+    return runner
+
+
+def _require_compared(runner: Runner) -> None:
+    for claim in runner.history.properties:
+        if isinstance(claim, SameBits) and not claim.has_compared:
+            raise Unusable(f"{claim.other.subject.name} does not run: {claim.obstacle}")
 
 
 def plain(message: str, origin: Origin) -> str:

@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 
 from oracle.cases.space import Space
 from oracle.cases.sweep import gate_recipes
-from oracle.diagnose.explain import as_seen, explain
+from oracle.diagnose.explain import explain, unexplained_failure
 from oracle.diagnose.faults import Fault, first_sight, identify
 from oracle.envelope.compare import envelope_used
-from oracle.gate.runner import Attempt, Runner
-from oracle.gate.subject_run import open_subject, record_setting
-from oracle.gate.sweeper import Limits
-from oracle.gate.tally import EMPTY_DOMAIN, Tally
+from oracle.gate.attempt import Attempt
+from oracle.gate.runner import Runner
+from oracle.gate.subject_run import load_subject
+from oracle.gate.sweeper import Sweeper
+from oracle.gate.tally import EMPTY_DOMAIN, Tally, record_conditions
 from oracle.gate.traced import check_traced_at
-from oracle.gate.tunings import LEAST_SHARE, Tunings
+from oracle.gate.tunings import LEAST_SHARE
 from oracle.model.case import Recipe
 from oracle.model.problem import Kind, Problem
 from oracle.model.result import Failure
@@ -70,14 +71,13 @@ class SubjectFuzzer:
         pictures: bool,
     ) -> None:
         self._pictures = pictures
-        self.index, self.runner, self.space, self._tell = index, runner, Space(runner.domain), tell
+        self.index, self.space, self._tell = index, Space(runner.domain), tell
         self.waiting = gate_recipes(runner.domain, seed, 1)
         self.is_over = not self.waiting
         for recipe in self.waiting:
             check_traced_at(runner, recipe)
             self.space.add_cotangents(recipe)
-        self._tunings = Tunings(runner, LEAST_SHARE, seed)
-        self._limits = Limits(runner, self._tunings, self.waiting)
+        self._sweeper = Sweeper(runner, self.waiting, seed, LEAST_SHARE)
         self.corpus = Corpus(entry for entry in corpus.entries if self.space.holds(entry.recipe))
         self.waiting += [entry.recipe for entry in self.corpus.entries]
         self.frontier = Frontier()
@@ -92,34 +92,37 @@ class SubjectFuzzer:
         self.not_compared: list[str] = []  # of its reference, with `agrees_with`
 
     @property
+    def runner(self) -> Runner:
+        return self._sweeper.runner
+
+    @property
     def has_begun(self) -> bool:
         """However short the time, it runs one case, and those that failed in the last campaign."""
         return self.cases > len(self._failed_before)
 
     def begin(self) -> None:
         """A turn with the worker, which subjects share."""
-        with self._news.tally.timed(self.runner.worker, "starting"):
-            self._ready = open_subject(self.runner, self._news.tally)
+        self._ready = load_subject(self._sweeper, self._news.tally)
         self.is_over |= self._ready is None
         self._reported = time.monotonic()
 
     def end(self) -> None:
         if self._is_tainted:  # a wrong kernel may have damaged its worker
-            self.runner.start_afresh()
+            self.runner.restart_worker()
         self._is_tainted = False
         self._report()
 
     def follow(self, recipe: Recipe) -> float:
         """The share of the envelope that its case uses, and 0 unless it passes."""
         self.cases += 1
-        tally, case, used = self._news.tally, self._limits.make(recipe), 0.0
+        tally, case, used = self._news.tally, self._sweeper.make(recipe), 0.0
         if isinstance(case, Problem):
             tally.leave_out(recipe.dims, case.message)
             return used
         # An old failure is forgotten once it passes, so it must meet all that made it fail.
         in_full = recipe in self._failed_before
         with tally.timed(self.runner.worker):
-            attempt = self._limits.attempt(recipe, case, self.cases - 1, in_full=in_full)
+            attempt = self._sweeper.run(recipe, case, self.cases - 1, in_full=in_full)
         tally.add(attempt)
         self.frontier.learn(recipe, attempt.problem)
         if attempt.failed:
@@ -150,10 +153,10 @@ class SubjectFuzzer:
 
     def _examine(self, recipe: Recipe, found: Attempt) -> None:
         assert found.problem is not None
-        runner, seen = self.runner.seeking(found.problem), first_sight(found.problem)
+        runner, seen = self.runner.looking_for(found.problem), first_sight(found.problem)
         start = time.monotonic()
         if not any(map(seen.is_like, self._faults)):
-            self._found(seen, as_seen(runner, found), recipe, found)
+            self._found(seen, unexplained_failure(runner, found), recipe, found)
         elif not seen.is_open or (self._is_foreseen(recipe, seen) and not self._has_time_to_spare):
             return
         fault, recipe, shrunk = identify(runner, recipe, found, self._faults)
@@ -185,9 +188,9 @@ class SubjectFuzzer:
     def _report(self) -> None:
         news, now = self._news, time.monotonic()
         result = news.tally.result
-        result.seconds, result.tried = now - self._reported, self._tunings.tried
+        result.seconds, result.tried = now - self._reported, self._sweeper.tunings.tried
         if self._ready:
-            record_setting(result, self.runner, self._ready)
+            record_conditions(result, self.runner, self._ready)
         result.unchecked += self.not_compared
         self.seconds += result.seconds
         self._news, self._reported = self._blank(), now

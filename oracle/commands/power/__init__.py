@@ -86,7 +86,7 @@ def power_of(
         with suppress(TooLarge), np.errstate(all="ignore"):
             if domain.elements(recipe.dims, recipe.scalars) <= MOST_ELEMENTS:
                 case = make_case(domain, recipe, 4 * MOST_ELEMENTS)
-                expected, _ = expectation(check, policy, case)
+                expected = expectation(check, policy, case)
                 cases += 1
                 for fault, result in _results(case, expected, caught):
                     changed[fault] = changed.get(fault, 0) + (result is not None)

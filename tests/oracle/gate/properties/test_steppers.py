@@ -8,7 +8,7 @@ import oracle
 from oracle import Array, DeclarationError, Dim, OneOf, Size, Stepper
 from oracle.cases import Domain
 from oracle.cases.sweep import gate_recipes
-from oracle.gate.stepping import cuts_for
+from oracle.gate.properties.resume import choose_cuts
 from oracle.model.case import Case
 from oracle.model.result import WIDTH, Failure
 from oracle.storage.case_files import encode_case, read_case_file
@@ -179,7 +179,7 @@ def test_a_long_run_is_cut_at_many_places():
     inputs = {"x": Array("n"), "steps": OneOf(44100)}
     domain = domain_of(oracle.op(inputs=inputs, stepper=Stepper("steps"))(lambda x, steps: x))
     cases = (Case({"x": np.float32([x])}, {"steps": 44100}, {"n": 1}) for x in range(40))
-    cuts = {cuts_for(domain, case) for case in cases}
+    cuts = {choose_cuts(domain, case) for case in cases}
     assert len(cuts) > 20 and {len(own) for own in cuts} == {1, 2}
     assert {1, 44099} <= {own[0] for own in cuts}
 
