@@ -1,1 +1,5 @@
-"""Hints at a failure's cause. Each comes from an experiment; where none fits, there is none."""
+"""Shrinks a failing case, tells its fault from others, and explains it.
+
+`findings` drives the rest. `explain` lists the experiments, each of which may give a hint at the
+cause. Where none fits, the report gives none.
+"""

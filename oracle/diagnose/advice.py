@@ -1,4 +1,4 @@
-"""What to look for, where the kind of a failure says so without any experiment."""
+"""Advice that takes no run of the kernel: from a failure's kind, or an option left undeclared."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -46,16 +46,16 @@ _REQUIRING = 'if the module is optional, declare it in subject(...): requires=["
 
 
 def advice_for(problem: Problem) -> Iterator[Hint]:
-    is_slip = problem.is_mistake or "parsing error" in problem.message  # the second in a shader
     if problem.kind in _BY_KIND:
         yield Hint(_BY_KIND[problem.kind])
-    elif problem.kind == Kind.EXCEPTION and "ModuleNotFoundError" in problem.message:
+    elif problem.kind == Kind.EXCEPTION and problem.error_type == "ModuleNotFoundError":
         yield Hint(_REQUIRING)
-    elif problem.kind == Kind.EXCEPTION and not is_slip:
+    elif problem.kind == Kind.EXCEPTION and not problem.is_mistake:
         yield Hint(_NARROWING)
 
 
 def declaration_hints(runner: Runner, attempt: Attempt) -> Iterator[str]:
+    """Name any option, left out of the op's declaration, that would account for the failure."""
     op, problem = runner.check.op, attempt.problem
     assert problem is not None
     if problem.kind == Kind.VALUE and not op.selections:

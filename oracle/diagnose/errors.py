@@ -17,7 +17,7 @@ KNOWN_FACTORS = {"ln 2": np.log(2), "log2(e)": 1 / np.log(2), "ln 2 squared": np
 
 
 class JudgedOutput:
-    """The judged elements of one output of one attempt, in a row."""
+    """The judged elements of one output of one attempt, as flat arrays."""
 
     def __init__(self, attempt: Attempt, name: str) -> None:
         allowed, counts = attempt.expected.allowed[name], attempt.expected.counts(name)
@@ -29,17 +29,18 @@ class JudgedOutput:
         self.wrong = ~admits(self.allowed, self.values)
 
 
-def judged_outputs(witnesses: Sequence[Attempt], name: str | None) -> list[JudgedOutput]:
-    """There are none where elements have no bounds of their own: in a signal or a selection."""
-    first = witnesses[0].expected
+def judged_outputs(attempts: Sequence[Attempt], name: str | None) -> list[JudgedOutput]:
+    """One output of each attempt. None for a signal or a selection, whose elements lack bounds."""
+    first = attempts[0].expected
     if name is None or first.selections or first.before_choice:
         return []
     has_bounds = first.tolerances[name].rule != "signal"
-    return [JudgedOutput(attempt, name) for attempt in witnesses if has_bounds]
+    return [JudgedOutput(attempt, name) for attempt in attempts if has_bounds]
 
 
-def constant_factor(witnesses: Sequence[Attempt], name: str | None) -> Iterator[Hint]:
-    outputs = [x for x in judged_outputs(witnesses, name) if is_float(x.values.dtype)]
+def constant_factor(attempts: Sequence[Attempt], name: str | None) -> Iterator[Hint]:
+    """Give a hint if every attempt passes once its output is divided by the same number."""
+    outputs = [x for x in judged_outputs(attempts, name) if is_float(x.values.dtype)]
     if sum(x.wrong.sum() for x in outputs) < ENOUGH:
         return
     finest = [x for x in outputs if x.values.dtype == outputs[0].values.dtype]
@@ -62,8 +63,9 @@ def constant_factor(witnesses: Sequence[Attempt], name: str | None) -> Iterator[
     yield Hint(text + "".join(known), "constant_factor")
 
 
-def truncated_output(witnesses: Sequence[Attempt], name: str | None) -> Iterator[Hint]:
-    outputs = judged_outputs(witnesses, name)
+def truncated_output(attempts: Sequence[Attempt], name: str | None) -> Iterator[Hint]:
+    """Give a hint if every wrong element passes once it is moved one step away from zero."""
+    outputs = judged_outputs(attempts, name)
     if sum(x.wrong.sum() for x in outputs) < ENOUGH or not is_float(outputs[0].values.dtype):
         return
     for x in outputs:

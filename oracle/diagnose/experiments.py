@@ -1,4 +1,4 @@
-"""What the experiments share: the shrunk case, and runs of the kernel on cases near it."""
+"""What all explanations share: the shrunk case, and runs of the kernel on cases near it."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -11,16 +11,16 @@ from oracle.cases.space import Space
 from oracle.gate.attempt import Attempt
 from oracle.gate.runner import Runner
 from oracle.model.case import Recipe
-from oracle.model.dtypes import DTYPES
+from oracle.model.dtypes import DTYPES, bit_width
 
 SECONDS = 20.0  # for the experiments on one failure, after which they are broken off
 RUNS_SHARE = 0.75  # of that, in which new cases may start. The rest is for weighing their results.
-ROOMY = 3, 37  # sizes at which a fit is no chance: for the first dimensions, and for the last
+LARGER = 3, 37  # sizes at which a fit is no chance: for the first dimensions, and for the last
 OTHER_VALUES = "normal", "small", "large", "large_mean", "spike"
 
 
 class Hint(NamedTuple):
-    """`cause` is its name in the JSON report. Mere advice has none."""
+    """A line of explanation. `cause` is its name in the JSON report; mere advice has none."""
 
     text: str
     cause: str | None = None
@@ -28,7 +28,7 @@ class Hint(NamedTuple):
 
 @dataclass
 class Experiments:
-    """A case from a file has no `recipe`, so nothing near it can be run."""
+    """Runs and remembers variations of a shrunk case. A stored one has no `recipe`, and so none."""
 
     runner: Runner
     shrunk: Attempt
@@ -52,12 +52,12 @@ class Experiments:
         """A block that is left when its time is up, even in the middle of a case."""
         return deadline.until(self._start + SECONDS)
 
-    def afresh(self) -> "Experiments":
-        """With the runs so far, and all its time again."""
+    def with_new_time(self) -> "Experiments":
+        """A copy that keeps the runs so far, and whose time limit starts again."""
         return Experiments(self.runner, self.shrunk, self.recipe, self._runs)
 
     def run(self, dims: Mapping[str, int] = {}, **changes: Any) -> Attempt | None:
-        """The shrunk recipe with these changes. None if that is outside the domain, or costly."""
+        """Run the shrunk recipe with these changes. None if it cannot be run, or time is up."""
         if self.recipe is None:
             return None
         recipe = replace(self.recipe, dims={**self.dims, **dims}, **changes)
@@ -72,18 +72,18 @@ class Experiments:
         return attempt.failed if attempt else None
 
     def on_other_values(self, dims: Mapping[str, int] = {}) -> Iterator[Attempt | None]:
-        """The first is on unit normal ones."""
+        """Run the case on each of a few families of values, unit normal ones first."""
         names = self.shrunk.case.arrays if self.runner.check.op.filled else ()
         return (self.run(dims, values=dict.fromkeys(names, own)) for own in OTHER_VALUES if names)
 
-    def roomy(self, **changes: Any) -> Attempt | None:
-        """With some hundred elements, where the shrunk case may have one."""
+    def run_larger(self, **changes: Any) -> Attempt | None:
+        """Run a case of some hundred elements, since a tiny one may fit a theory by chance."""
         return next(filter(None, (self.run(dims, **changes) for dims in self._larger())), None)
 
-    def widest(self) -> "Experiments":
-        """In the finest dtypes, if it fails in those too. A coarse one blurs an error's shape."""
+    def in_widest_dtypes(self) -> "Experiments":
+        """Move to the widest dtypes, which show an error most clearly, if it fails there too."""
         choices = self.runner.check.subject.dtypes.items()
-        dtypes = {name: max(own, key=lambda x: DTYPES[x].itemsize) for name, own in choices}
+        dtypes = {name: max(own, key=lambda x: bit_width(DTYPES[x])) for name, own in choices}
         finer = self.run(dtypes=dtypes)
         if not (self.recipe and finer and finer.failed_as(self.shrunk)):
             return self
@@ -94,7 +94,7 @@ class Experiments:
             space, scalars = Space(self.runner.domain), self.recipe.scalars
             few, many = (
                 {name: max(space.size(name, scalars, steps), n) for name, n in self.dims.items()}
-                for steps in ROOMY
+                for steps in LARGER
             )
             last = list(self.dims)[-1]
             yield from (few | {last: many[last]}, {last: many[last]}, few)

@@ -47,7 +47,11 @@ def explain(
     shrink_seconds: float | None,
     pictures: bool = False,
 ) -> Failure:
-    """`recipe` is that of `shrunk`. A case from a file has none, and is its own shrunk case."""
+    """Run the experiments on a shrunk case, and return the failure with its hints.
+
+    `found` is the case that first failed, and `recipe` is that of `shrunk`. A stored case has no
+    recipe, and is both.
+    """
     problem = shrunk.problem
     assert problem is not None
     if shrunk.cuts:
@@ -69,8 +73,8 @@ def explain(
         del causes[0]  # the poison may have been copied from between an input's elements
     return replace(
         unexplained_failure(runner, shrunk),
-        maps=survey.maps(experiments.afresh(), found) if pictures else [],
-        survey=survey.survey(experiments.afresh()) if pictures else None,
+        maps=survey.maps(experiments.with_new_time(), found) if pictures else [],
+        survey=survey.survey(experiments.with_new_time()) if pictures else None,
         kind=problem.kind,
         hints=[hint.text for hint in hints],
         causes=list(dict.fromkeys(filter(None, causes))),
@@ -80,7 +84,7 @@ def explain(
 
 
 def unexplained_failure(runner: Runner, attempt: Attempt) -> Failure:
-    """With no hints, which take more runs."""
+    """A failed attempt as a `Failure` with no hints, which would take more runs."""
     problem, case = attempt.problem, attempt.case
     assert problem is not None
     shapes = runner.check.op.shapes({**case.full_dims, **case.scalars})
@@ -116,7 +120,7 @@ def _hints(experiments: Experiments, found: Attempt, problem: Problem) -> Iterat
         return
     if problem.kind in _ACROSS_CALLS:
         return
-    # A hang is too slow to repeat, and chance too fickle. But an offset that wraps finds garbage.
+    # A hang is too slow to repeat, and chance misleads. But an offset that wraps finds garbage.
     is_far = "far" in experiments.shrunk.case.layouts.values()
     repeats = problem.kind != Kind.HANG and (problem.kind != Kind.NONDETERMINISTIC or is_far)
     if problem.kind == Kind.CUT_DEPENDENT:  # other sizes are cut elsewhere, so they tell nothing
@@ -132,22 +136,22 @@ def _hints(experiments: Experiments, found: Attempt, problem: Problem) -> Iterat
 def _experiments(
     experiments: Experiments, found: Attempt, problem: Problem
 ) -> Iterator[Iterator[Hint]]:
-    """From the most telling. The first that finds anything ends the search."""
+    """The explanations to try, from the most telling. The first that fits ends the search."""
     yield sizes.rows_far_apart(experiments)
     yield inputs.one_layout(experiments)
     yield sizes.vast_array(experiments)
     if problem.where is not None and problem.kind != Kind.RACE:
         yield sizes.last_tile(experiments)
     if problem.kind == Kind.VALUE:
-        given, experiments = experiments.shrunk, experiments.widest()
+        given, experiments = experiments.shrunk, experiments.in_widest_dtypes()
         others = list(experiments.on_other_values())
-        ordinary = _with_output(problem, [experiments.roomy(values={}), *others[:1]])
-        witnesses = _with_output(problem, [experiments.shrunk, given, found, *ordinary, *others])
+        ordinary = _with_output(problem, [experiments.run_larger(values={}), *others[:1]])
+        attempts = _with_output(problem, [experiments.shrunk, given, found, *ordinary, *others])
         yield inputs.varies(experiments)
-        yield errors.constant_factor(witnesses, problem.output)
-        yield errors.truncated_output(witnesses, problem.output)
-        yield precision.other_casts(witnesses)
-        yield _lower_precision(experiments, ordinary, witnesses)
+        yield errors.constant_factor(attempts, problem.output)
+        yield errors.truncated_output(attempts, problem.output)
+        yield precision.other_casts(attempts)
+        yield _lower_precision(experiments, ordinary, attempts)
     yield inputs.some_values(experiments)
     if not problem.is_fatal and problem.kind not in (Kind.RACE, Kind.BATCH_DEPENDENT):
         yield sizes.some_sizes(experiments)  # each fatal one would cost a new worker
@@ -158,22 +162,22 @@ def _with_output(problem: Problem, attempts: list[Attempt | None]) -> list[Attem
 
 
 def _lower_precision(
-    experiments: Experiments, ordinary: list[Attempt], witnesses: list[Attempt]
+    experiments: Experiments, ordinary: list[Attempt], attempts: list[Attempt]
 ) -> Iterator[Hint]:
-    """A kernel that is merely coarser is so on ordinary values too, and from the first step.
+    """Suggest a tolerance entry, if the kernel is imprecise on ordinary values from the start.
 
     One that fails only on hard values has an unsteady formula, which no entry should excuse.
     """
-    largest = [*ordinary, *witnesses][0]  # in a tiny case, ordinary values may be hard by chance
+    largest = [*ordinary, *attempts][0]  # in a tiny case, ordinary values may be hard by chance
     output = largest.problem.output if largest.problem else None
     if (
         not output
         or experiments.is_late
-        or all(starts_right(experiments.runner, x) for x in witnesses)
+        or all(starts_right(experiments.runner, x) for x in attempts)
     ):
         return
     if error := measure_error(experiments, largest, output):
-        yield from precision.coarser(experiments.runner.check, [largest, *witnesses], error)
+        yield from precision.coarser(experiments.runner.check, [largest, *attempts], error)
 
 
 def _resuming_hint(experiments: Experiments) -> str:
@@ -196,7 +200,7 @@ def _may_be_chance(problem: Problem) -> bool:
 
 
 def _fails_afresh(runner: Runner, attempt: Attempt, warm_up: bool) -> bool:
-    """In a new process. With `warm_up`, the kernel first runs on other values there."""
+    """Whether a case fails in a new process, with or without a first run on other values."""
     runner.restart_worker()
     expected = attempt.expected.before_choice or attempt.expected
     return runner.attempt(attempt.case, warm_up, expected=expected).failed

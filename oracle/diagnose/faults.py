@@ -23,7 +23,7 @@ from .shrink import shrink
 SECONDS = 30.0  # for the experiments on one fault
 SEEDS = 8  # that tell whether it fails on ordinary values
 NEIGHBOURS = 4  # larger sizes that must fail too, for a fault to begin at a size
-ROUND_SIZES = 32, 256, 2048  # at which a fault in a last, partial tile may not show
+ROUND_SIZES = 32, 256, 2048  # whole tiles, where a fault in a partial last one does not show
 
 _SPECIALS = frozenset({*SPECIALS, *MOSTLY})
 _FAR, _VALUES = "an offset past 2^31", "certain values"
@@ -35,20 +35,25 @@ class Need:
 
     what: str
     remove: Callable[[Recipe], Recipe] = field(compare=False)
-    least: int = field(default=1, compare=False)  # where it is enough of a size, how much
+    least: int = field(default=1, compare=False)  # the size, if the need is for enough of one
 
 
 @dataclass(frozen=True)
 class Fault:
-    """`needs` is None until its case is shrunk, and for good where the symptom says it all."""
+    """A symptom, and what a case needs to show it.
+
+    `needs` is None before the experiments, and stays so where the symptom alone names the fault.
+    """
 
     symptom: Symptom
     needs: tuple[Need, ...] | None = None
-    is_fickle: bool = field(default=False, compare=False)  # some ordinary values do not show it
+    depends_on_values: bool = field(
+        default=False, compare=False
+    )  # some ordinary values do not show it
     is_unfinished: bool = field(default=False, compare=False)  # its experiments ran out of time
 
     @property
-    def is_open(self) -> bool:
+    def is_ambiguous(self) -> bool:
         """Whether different faults may have this symptom, so that experiments must tell."""
         return self.needs is None and self.symptom.kind in (
             (Kind.VALUE, Kind.OUT_OF_BOUNDS, Kind.CRASH)
@@ -66,9 +71,9 @@ class Fault:
         return is_comparable and self.needs_the_same_as(other)
 
     def needs_the_same_as(self, other: "Fault") -> bool:
-        """Or less, or more: an experiment may miss a need by chance."""
+        """Whether one's needs are among the other's, since an experiment may miss one."""
         pair = self, other
-        if all(x.is_fickle for x in pair) and any(x.needs_only(_VALUES) for x in pair):
+        if all(x.depends_on_values for x in pair) and any(x.needs_only(_VALUES) for x in pair):
             return True
         fewer, more = sorted((set(self.needs or ()), set(other.needs or ())), key=len)
         # A limit on a product of sizes may be passed by one of them, or by several together.
@@ -77,6 +82,7 @@ class Fault:
 
 
 def first_sight(problem: Problem) -> Fault:
+    """The fault that a problem shows, as far as that is known without any experiment."""
     return Fault(problem.symptom)
 
 
@@ -97,21 +103,21 @@ def avoiding(faults: Sequence[Fault], recipe: Recipe) -> Recipe | None:
 def fault_of(
     runner: Runner, shrunk: Recipe, problem: Problem, known: Sequence[Fault] = ()
 ) -> Fault:
-    """The fault that a shrunk case shows. Its experiments keep clear of the `known` ones."""
+    """Find what a shrunk case needs in order to fail, keeping clear of the `known` faults."""
     fault, needs = first_sight(problem), list[Need]()
-    if not fault.is_open:
+    if not fault.is_ambiguous:
         return fault
     with deadline.until(time.monotonic() + SECONDS):
-        experiments = _Experiments(runner, shrunk, known)
+        experiments = _NeedSearch(runner, shrunk, known)
         needs.extend(experiments.needs())
-        return replace(fault, needs=tuple(needs), is_fickle=experiments.is_fickle)
+        return replace(fault, needs=tuple(needs), depends_on_values=experiments.depends_on_values)
     return replace(fault, needs=tuple(needs), is_unfinished=True)
 
 
 def fault_in(runner: Runner, like: Recipe, problem: Problem) -> Fault:
     """The fault that a stored case shows. `like` has its sizes and layouts, but other values."""
     fault = first_sight(problem)
-    if not fault.is_open:
+    if not fault.is_ambiguous:
         return fault
     attempt = runner.try_recipe(like)
     if attempt and attempt.failed:
@@ -122,7 +128,7 @@ def fault_in(runner: Runner, like: Recipe, problem: Problem) -> Fault:
 def identify(
     runner: Runner, recipe: Recipe, found: Attempt, known: Collection[Fault]
 ) -> tuple[Fault, Recipe, Attempt]:
-    """The fault that a case shows, with its shrunk recipe and that one's attempt."""
+    """Shrink a failing case. Return its fault, the shrunk recipe, and that recipe's attempt."""
 
     def shrunk_to(keeps: Callable[[Recipe], bool]) -> tuple[Fault, Recipe, Attempt]:
         small, attempt = shrink(runner, recipe, found, keeps)
@@ -133,29 +139,31 @@ def identify(
     if not any(map(fault.is_like, known)):
         return fault, small, attempt
     # On its way down, the case may have met a known fault and left its own behind.
-    traits = _Experiments(runner, recipe).traits()
+    traits = _NeedSearch(runner, recipe).traits()
 
     def keeps(candidate: Recipe) -> bool:
-        return all(trait(_Experiments(runner, candidate)) for trait in traits)
+        return all(trait(_NeedSearch(runner, candidate)) for trait in traits)
 
     return (fault, small, attempt) if keeps(small) else shrunk_to(keeps)
 
 
 @dataclass
-class _Experiments:
+class _NeedSearch:
+    """Changes one part of a failing recipe at a time, to see which parts its fault needs."""
+
     runner: Runner
     recipe: Recipe
     known: Sequence[Fault] = ()
-    is_fickle: bool = False  # as `needs` has found it
+    depends_on_values: bool = False  # as `needs` has found it
 
-    def traits(self) -> list[Callable[["_Experiments"], bool]]:
-        """Those that this case has: it needs its layouts, its values, or only enough of a size."""
-        traits = [_Experiments._needs_layouts, _Experiments._needs_values]
-        traits += [partial(_Experiments._goes_on, name=name, count=2) for name in self.recipe.dims]
+    def traits(self) -> list[Callable[["_NeedSearch"], bool]]:
+        """Tests that hold of this case: it needs its layouts, its values, or only enough size."""
+        traits = [_NeedSearch._needs_layouts, _NeedSearch._needs_values]
+        traits += [partial(_NeedSearch._goes_on, name=name, count=2) for name in self.recipe.dims]
         return [trait for trait in traits if trait(self)]
 
     def needs(self) -> Iterator[Need]:
-        """Those that disturb a case least when they are removed come first."""
+        """Yield what the fault needs, starting with what disturbs a case least when removed."""
         recipe, check = self.recipe, self.runner.check
         if self._needs_layouts():
             if not self._fails(layouts=_brought_near(recipe).layouts):
@@ -171,7 +179,7 @@ class _Experiments:
             ((sum(self._outcomes(SEEDS, values={}, dtypes=own)), own) for own in rivals),
             key=lambda pair: pair[0],
         )
-        self.is_fickle = ordinary < SEEDS
+        self.depends_on_values = ordinary < SEEDS
         if 2 * ordinary <= SEEDS:
             # Such a case shrinks to wherever luck takes it, so its other parts tell nothing.
             is_special = not ordinary and bool(_SPECIALS & set(recipe.values.values()))
@@ -187,7 +195,7 @@ class _Experiments:
         yield from filter(None, sizes.values())
         # More rows are more chances, which may have hidden that it is a matter of chance.
         dims = {n: recipe.dims[n] if need else self._least(n) for n, need in sizes.items()}
-        self.is_fickle |= dims != recipe.dims and not all(self._outcomes(SEEDS, dims=dims))
+        self.depends_on_values |= dims != recipe.dims and not all(self._outcomes(SEEDS, dims=dims))
 
     def _least(self, name: str) -> int:
         size = self.recipe.dims[name]
@@ -195,7 +203,7 @@ class _Experiments:
         return next((n for n in sizes if n), 0) if size else 0
 
     def _layout_removal(self, name: str) -> Callable[[Recipe], Recipe]:
-        """Where rows that are only far apart pass, their failure is another fault."""
+        """How to take away an array's layout. "far" stays if it shows another fault than this."""
         near = _brought_near(replace(self.recipe, layouts={name: "far"})).layouts
         takes_far = "far" in self.runner.check.subject.layouts_of(name)
         dims = {dim: self._at_least_3(dim) for dim in self.recipe.dims}  # or no rows lie far
@@ -258,7 +266,7 @@ class _Experiments:
         return any(self._outcomes(3, **changes))
 
     def _outcomes(self, seeds: int, **changes: Any) -> Iterator[bool]:
-        """A change that cannot be run shows no need, so it counts as failing."""
+        """Whether the changed recipe fails, by seed. One that cannot run counts as failing."""
         for step in range(seeds):
             changed = replace(self.recipe, seed=self.recipe.seed + step, **changes)
             recipe = avoiding(self.known, changed)
@@ -276,7 +284,7 @@ def _without_layout(name: str, spared: Collection[str], recipe: Recipe) -> Recip
 
 
 def _without_values(special: bool | None, recipe: Recipe) -> Recipe:
-    """Without its special values, or its other hard ones, or with None without either."""
+    """Drop a recipe's special values (True), its other hard values (False), or both (None)."""
     kept = {n: x for n, x in recipe.values.items() if special not in (None, x in _SPECIALS)}
     return replace(recipe, values=kept)
 
@@ -297,5 +305,5 @@ def _below(name: str, most: int, recipe: Recipe) -> Recipe:
 
 
 def _rounded_up(name: str, least: int, recipe: Recipe) -> Recipe:
-    """To a power of two."""
+    """Raise a dimension to a power of two that is at least `least`."""
     return _at_least(name, max(least, 1 << (recipe.dims[name] - 1).bit_length()), recipe)

@@ -34,7 +34,7 @@ _TOO_MANY_CRASHES = Problem(Kind.REPEAT, "too many cases before it have crashed 
 
 @dataclass(frozen=True, eq=False)
 class _Finding:
-    """A shrunk case, or a stored one with a `recipe` for its sizes."""
+    """A failing case that stands for one fault: a shrunk one, or a stored one and its sizes."""
 
     runner: Runner
     recipe: Recipe
@@ -49,21 +49,23 @@ class _Finding:
 
     @cached_property
     def fault(self) -> Fault:
-        """Its experiments wait until another failure must be told from this one."""
+        """Its fault. The experiments run only once another failure must be told from this one."""
         if self.is_stored:
             return fault_in(self.runner, self.recipe, self.problem)
         return fault_of(self.runner, self.recipe, self.problem, [x.fault for x in self.earlier])
 
     def may_account_for(self, problem: Problem) -> bool:
-        """A kernel that mishandles a layout reads astray in one case, and is wrong in the next."""
+        """Whether a problem may be this fault again. A mishandled layout has several symptoms."""
         symptoms = [own.symptom for own in (self.problem, *self.attempt.also_wrong)]
         if problem.symptom in symptoms:
             return True
-        is_open = first_sight(problem).is_open and first_sight(self.problem).is_open
-        return is_open and bool(self.recipe.layouts) and self.fault.needs_a_layout
+        are_ambiguous = first_sight(problem).is_ambiguous and first_sight(self.problem).is_ambiguous
+        return are_ambiguous and bool(self.recipe.layouts) and self.fault.needs_a_layout
 
 
 class Findings:
+    """One subject's faults so far. It is the `Diagnosis` that the engine gives to the gate."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.reported: set[Symptom] = set()  # that need not fail a case again
@@ -79,7 +81,7 @@ class Findings:
         return sorted(self._found.values(), key=lambda failure: "past_2_31" in failure.causes)
 
     def add(self, runner: Runner, origin: Path | Recipe, attempt: Attempt, number: int) -> None:
-        """A case that failed, from a file or a recipe, and its place among all the cases."""
+        """Examine failing case number `number`, and record each new fault that it shows."""
         assert attempt.problem is not None
         problems = attempt.problem, *attempt.others
         self._crashes += sum(HANG_COST if x.kind == Kind.HANG else x.is_fatal for x in problems)
@@ -92,7 +94,7 @@ class Findings:
                 self._add_generated(own, recipe, attempt.about(problem), number)
 
     def reason_to_skip(self, recipe: Recipe) -> Problem | None:
-        """Why a case is not worth its likely crash or hang, if it is not."""
+        """Why a case should be left out, if it would likely only crash or hang once more."""
         if self._crashes >= STOP_AFTER:
             return _TOO_MANY_CRASHES
         costly = (x for x in self._found if x.problem.is_fatal or x.problem.kind == Kind.HANG)
@@ -110,7 +112,7 @@ class Findings:
             self._record(finding, with_command(failure, path, runner.check, self._settings), number)
 
     def _add_generated(self, runner: Runner, recipe: Recipe, found: Attempt, number: int) -> None:
-        """A case shows a new fault if it still fails without what each known one needs."""
+        """Record a case's fault if it still fails without what each known fault needs."""
         assert found.problem is not None
         earlier = [known for known in self._found if known.may_account_for(found.problem)]
         avoid = partial(avoiding, [known.fault for known in earlier])
@@ -150,14 +152,14 @@ class Findings:
 
     def _record(self, finding: _Finding, failure: Failure, number: int) -> None:
         self._found[finding] = replace(failure, case=number)
-        if not first_sight(finding.problem).is_open:
+        if not first_sight(finding.problem).is_ambiguous:
             problems = finding.problem, *finding.attempt.also_wrong
             self.reported.update(problem.symptom for problem in problems)
         finding.runner.restart_worker()  # a wrong kernel may have damaged it
 
 
 def _sort_of(recipe: Recipe, problem: Problem) -> object:
-    """What cases share that are likely to shrink to the same fault."""
+    """A key that is the same for cases which are likely to shrink to the same fault."""
     sizes = [size.bit_length() // 4 for size in recipe.dims.values()]
     return problem.symptom, frozenset(recipe.layouts), max(sizes, default=0), repr(recipe.scalars)
 
@@ -175,7 +177,7 @@ def case_path(content: bytes, check: Check, settings: Settings) -> Path:
 
 
 def with_saved_case(failure: Failure, content: bytes, check: Check, settings: Settings) -> Failure:
-    """`content` is that of the case file."""
+    """Write `content` as the failure's case file, and add the command that runs it again."""
     path = case_path(content, check, settings)
     try:
         write_atomically(path, content)
@@ -193,13 +195,14 @@ def with_command(failure: Failure, path: Path, check: Check, settings: Settings)
         words += ["--tolerances", short_path(settings.tolerances)]
     if settings.timeout != Settings.timeout:
         words += ["--timeout", f"{settings.timeout:g}"]
-    words += ["--sanitize"] * settings.sanitize
+    if settings.sanitize:
+        words.append("--sanitize")
     command = " ".join(map(_quoted, [*words, "--case", short_path(path)]))
     return replace(failure, case_file=short_path(path), command=command)
 
 
 def _quoted(word: str) -> str:
-    """For a shell, on one line and with no control character."""
+    """Quote a word for a shell, on one line and with no control character."""
     if word.isprintable():
         return shlex.quote(word)
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"

@@ -20,15 +20,15 @@ def one_layout(experiments: Experiments) -> Iterator[Hint]:
 
 
 def varies(experiments: Experiments) -> Iterator[Hint]:
-    """In a small case of a coarse type, two runs may agree by chance."""
+    """Give a hint if a nearby case varied between runs. This one's may have agreed by chance."""
     if any(x.problem and x.problem.kind == Kind.NONDETERMINISTIC for x in experiments.attempts):
         yield Hint("on a case near this one, its result varies from run to run", "varies")
 
 
 def some_values(experiments: Experiments) -> Iterator[Hint]:
     if experiments.recipe and experiments.recipe.values and experiments.fails(values={}) is False:
-        roomy = experiments.roomy(values={})
-        if not (roomy and roomy.failed):
+        larger = experiments.run_larger(values={})
+        if not (larger and larger.failed):
             families = ", ".join(
                 f"{name}: {own}" for name, own in experiments.recipe.values.items()
             )
@@ -39,10 +39,9 @@ def some_values(experiments: Experiments) -> Iterator[Hint]:
 
 
 def some_dtypes(experiments: Experiments) -> Iterator[Hint]:
-    for name, dtypes in (
-        experiments.runner.check.subject.dtypes.items() if experiments.recipe else ()
-    ):
-        assert experiments.recipe is not None
+    if experiments.recipe is None:
+        return
+    for name, dtypes in experiments.runner.check.subject.dtypes.items():
         fails = {
             own: experiments.fails(dtypes={**experiments.recipe.dtypes, name: own})
             for own in dtypes

@@ -20,32 +20,32 @@ from oracle.envelope.rules.casts import narrows, rounds
 from oracle.gate.attempt import Attempt
 from oracle.graph import Graph, Node
 from oracle.model.case import Case
-from oracle.model.dtypes import DTYPES, float_format, is_float
+from oracle.model.dtypes import DTYPES, bit_width, float_format, is_float
 
 from .errors import judged_outputs
 from .experiments import Experiments, Hint
 
 MOST_ROUNDINGS = 8  # that an error may amount to, and still be put down to rounding
-MOST_LEANING = 0.25
+MOST_BIAS = 0.25
 RUNS = 5  # on inputs that are moved a little
 FEW_ELEMENTS = 128  # an output with fewer gets three times the runs
 MOST_MOVED = 0.25  # of each value. It takes several 16-bit steps to change how a long sum rounds.
 
 
 @dataclass(frozen=True)
-class Error:
+class ErrorProfile:
     """What the wrong elements of an output are off by.
 
     size: its root mean square, relative to their true values, or to the usual one if that is more.
     steadiness: when the inputs move a little, how much of it stays, over how much changes.
         Rounding to nearest gives less than 1, and a term that is missing or extra gives several.
-    leaning: how far each element keeps to one side of its true value as the inputs move. Rounding
+    bias: how far each element keeps to one side of its true value as the inputs move. Rounding
         to nearest gives about 0, and a factor that is off gives 1, however little it is off.
     """
 
     size: float
     steadiness: float
-    leaning: float
+    bias: float
 
 
 class _Coarsening(NamedTuple):
@@ -55,17 +55,15 @@ class _Coarsening(NamedTuple):
     entry: str
     settings: dict[str, Any]  # the entry, as fields of a Tolerance
     unit: float  # the error of one rounding
-    half: str | None = (
-        None  # the 16-bit type that it rounds to nearest in. Without one it truncates.
-    )
+    half: str | None = None  # the 16-bit type that it rounds to. Without one it truncates.
     is_for_sums: bool = False
 
-    def accounts_for(self, error: Error, graph: Graph) -> bool:
-        """Truncation always errs toward zero, so more of its error stays than of rounding's."""
+    def accounts_for(self, error: ErrorProfile, graph: Graph) -> bool:
+        """Whether an error is of this size and kind. Truncation's is steadier than rounding's."""
         terms = max(node.summed for node in graph.nodes) if self.is_for_sums else 1
         is_small = error.size <= MOST_ROUNDINGS * self.unit * math.sqrt(terms)
         if self.half:
-            return is_small and error.steadiness <= 1 and error.leaning <= MOST_LEANING
+            return is_small and error.steadiness <= 1 and error.bias <= MOST_BIAS
         return is_small and error.steadiness <= 4
 
 
@@ -92,17 +90,17 @@ _COARSENINGS = [
 ]
 
 
-def other_casts(witnesses: Sequence[Attempt]) -> Iterator[Hint]:
-    """The kernel leaves out one of the reference's roundings, or rounds toward zero there."""
-    first = witnesses[0].expected
+def other_casts(attempts: Sequence[Attempt]) -> Iterator[Hint]:
+    """Give a hint if all pass once one of the reference's roundings is left out, or truncates."""
+    first = attempts[0].expected
     places = list(dict.fromkeys(map(_place, filter(rounds, first.graph.nodes))))
     everywhere = [[p for p in places if p[0] == kind] for kind in dict.fromkeys(dict(places))]
     choices = [[place] for place in places] + [own for own in everywhere if len(own) > 1]
     rules = {tolerance.rule for tolerance in first.tolerances.values()}
-    ways = ["skipped"] * (rules <= {"envelope", "sampled"})
-    ways += ["truncated"] * (rules == {"envelope"})
+    needs = {"skipped": {"envelope", "sampled"}, "truncated": {"envelope"}}
+    ways = [how for how, fitting in needs.items() if rules <= fitting]
     for how, chosen in product(ways, choices):
-        if _all_pass(witnesses, partial(_recast, how=how, places=chosen)):
+        if _all_pass(attempts, partial(_recast, how=how, places=chosen)):
             where = f"{chosen[0][0]} at {', '.join(source for _, source in chosen)}"
             if how == "skipped":
                 text = f"passes if the reference does not round to {where}"
@@ -113,20 +111,21 @@ def other_casts(witnesses: Sequence[Attempt]) -> Iterator[Hint]:
             return
 
 
-def coarser(check: Check, witnesses: Sequence[Attempt], error: Error) -> Iterator[Hint]:
-    """An entry would excuse small faults in the logic too, so passing under it is not enough.
+def coarser(check: Check, attempts: Sequence[Attempt], error: ErrorProfile) -> Iterator[Hint]:
+    """Suggest the tolerance entry that accounts for the error, if there is one.
 
-    The error must be of that rounding's size and kind, and a 16-bit type must be the case's own.
+    Passing under it is not enough, since it would excuse small faults in the logic too. The error
+    must be of that rounding's size and kind, and a 16-bit type must be the case's own.
     """
-    first = witnesses[0].expected
+    first = attempts[0].expected
     if any(tolerance.rule != "envelope" for tolerance in first.tolerances.values()):
         return
     for way in _COARSENINGS:
         if (
             _applies(first, way.settings)
             and way.accounts_for(error, first.graph)
-            and _all_pass(witnesses, partial(_loosened, settings=way.settings))
-            and not _overflows(witnesses[0], way.settings)
+            and _all_pass(attempts, partial(_loosened, settings=way.settings))
+            and not _overflows(attempts[0], way.settings)
         ):
             text = f"the error here is that of a kernel that {way.meaning}"
             if way.half in (None, str(first.graph.half)):
@@ -152,9 +151,9 @@ def _entry_for(check: Check, way: _Coarsening, dtype: str) -> str:
     return f"  version: 1\n  ops: {{{key(check.op.name)}: {own}}}"
 
 
-def _all_pass(witnesses: Sequence[Attempt], change: Callable[[Expected], Expected]) -> bool:
-    """A hint must account for every one, since a small case may fit by chance."""
-    return not any(first_miss(change(x.expected), x.result) for x in witnesses)
+def _all_pass(attempts: Sequence[Attempt], change: Callable[[Expected], Expected]) -> bool:
+    """Whether every attempt passes after the change. One small case may do so by chance."""
+    return not any(first_miss(change(x.expected), x.result) for x in attempts)
 
 
 def _place(node: Node) -> tuple[str, str]:
@@ -162,15 +161,15 @@ def _place(node: Node) -> tuple[str, str]:
 
 
 def _applies(expected: Expected, settings: dict) -> bool:
-    """A precision that the op never uses is an unlikely cause, even if its error is as large."""
-    dtypes = {node.dtype.name for node in expected.graph.nodes}
+    """Whether the op uses such a precision. If not, it is an unlikely cause of the error."""
+    dtypes = {node.dtype for node in expected.graph.nodes}
     if "accumulate_bits" in settings:
-        return any(name.startswith("float8") for name in dtypes)
-    return not ("float16" in settings.values() and "bfloat16" in dtypes)
+        return any(is_float(dtype) and bit_width(dtype) == 8 for dtype in dtypes)
+    return not ("float16" in settings.values() and DTYPES["bfloat16"] in dtypes)
 
 
 def _overflows(attempt: Attempt, settings: dict) -> bool:
-    """Where the narrower type cannot hold the values, any result would pass."""
+    """Whether the narrower type cannot hold the values, so that any result would pass."""
     strict, loose = Evidence(), Evidence()
     strict.add(attempt.expected, attempt.result)
     loose.add(_loosened(attempt.expected, settings), attempt.result)
@@ -189,8 +188,8 @@ def _loosened(expected: Expected, settings: dict) -> Expected:
     return replace(expected, tolerances=tolerances)
 
 
-def measure_error(experiments: Experiments, attempt: Attempt, name: str) -> Error | None:
-    """None if it cannot be measured."""
+def measure_error(experiments: Experiments, attempt: Attempt, name: str) -> ErrorProfile | None:
+    """Profile an output's error by running the case on slightly moved inputs, if it can be."""
     if not (outputs := judged_outputs([attempt], name)) or not outputs[0].wrong.any():
         return None
     first, errors = outputs[0], []
@@ -203,14 +202,14 @@ def measure_error(experiments: Experiments, attempt: Attempt, name: str) -> Erro
         errors.append(moved[0].got - moved[0].true)
     scale = np.maximum(np.abs(first.true), _rms(first.true[np.isfinite(first.true)]))[first.wrong]
     relative = np.array(errors)[:, first.wrong] / scale
-    return Error(
+    return ErrorProfile(
         size=_rms((first.got - first.true)[first.wrong] / scale),
         steadiness=_rms(relative.mean(0)) / _rms(relative.std(0, ddof=1)),
-        leaning=_leaning(np.nan_to_num(np.sign(errors))),
+        bias=_bias(np.nan_to_num(np.sign(errors))),
     )
 
 
-def _leaning(signs: np.ndarray) -> float:
+def _bias(signs: np.ndarray) -> float:
     """Among pairs of runs in which one element errs: the share that agree, less the rest."""
     counts = np.abs(signs).sum(0)
     agreeing, pairs = (signs.sum(0) ** 2 - counts).sum(), (counts * (counts - 1)).sum()
@@ -218,7 +217,7 @@ def _leaning(signs: np.ndarray) -> float:
 
 
 def _moved(experiments: Experiments, case: Case, rng: np.random.Generator) -> Case:
-    """Each float moves toward zero, and stays in its declared range."""
+    """The case with each float moved a little toward zero, within its declared range."""
 
     def moved(x: np.ndarray, spec: object = None) -> np.ndarray:
         if not is_float(x.dtype):

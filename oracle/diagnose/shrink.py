@@ -14,7 +14,7 @@ from oracle.model.problem import Kind
 
 SHRINK_SECONDS = 30.0
 SMALL = 16  # every size below this is tried
-FEW, REBUILDS = 4, 12  # a built case is tried at so many steps above a least size, with new seeds
+NEAR_LEAST, REBUILDS = 4, 12  # a built case is tried so many sizes up, with so many new seeds
 
 
 def shrink(
@@ -23,19 +23,16 @@ def shrink(
     attempt: Attempt,
     keeps: Callable[[Recipe], bool] = lambda _: True,
 ) -> tuple[Recipe, Attempt]:
-    """Small candidates go first: a failure may cost a new worker, and a pass costs little.
+    """Return the smallest recipe found that fails as this one does, and its attempt.
 
-    `keeps` is what else must hold of a candidate that fails.
+    Small candidates go first, since a failure may cost a new worker and a pass costs little.
+    A candidate is taken only if `keeps` holds of it too.
     """
-    seconds = max(SHRINK_SECONDS, 2 * runner.timeout if _hung(attempt) else 0)
+    seconds = max(SHRINK_SECONDS, 2 * runner.timeout if attempt.kind == Kind.HANG else 0)
     state = _Shrinker(runner, recipe, attempt, keeps, {repr(recipe)})
     with deadline.until(time.monotonic() + seconds):
-        state.to_least()
+        state.shrink_all()
     return state.recipe, state.attempt
-
-
-def _hung(attempt: Attempt) -> bool:
-    return attempt.problem is not None and attempt.problem.kind == Kind.HANG
 
 
 @dataclass
@@ -46,7 +43,7 @@ class _Shrinker:
     keeps: Callable[[Recipe], bool]
     tried: set[str]
 
-    def to_least(self) -> None:
+    def shrink_all(self) -> None:
         op, before = self.runner.check.op, None
         while self.recipe != before:
             before = self.recipe
@@ -55,14 +52,14 @@ class _Shrinker:
                 self.lower(name)
             self.drop("values")
             for name, choices in op.choices.items():
-                self.admits_steps(
+                self.move_to(
                     replace(self.recipe, scalars={**self.recipe.scalars, name: choices[0]})
                 )
             if self.recipe == before and op.builder:
                 self.rebuild()
 
-    def admits_steps(self, candidate: Recipe) -> bool:
-        """Move to the candidate if it fails as well."""
+    def move_to(self, candidate: Recipe) -> bool:
+        """Move to the candidate if it fails in the same way, and say whether it did."""
         deadline.check()
         if repr(candidate) in self.tried:
             return False
@@ -80,20 +77,24 @@ class _Shrinker:
             return replace(self.recipe, **{field: kept})
 
         names = list(getattr(self.recipe, field))
-        if not self.admits_steps(without(*names)):
+        if not self.move_to(without(*names)):
             for name in names:
-                self.admits_steps(without(name))
+                self.move_to(without(name))
 
     def rebuild(self) -> None:
-        """What `build` makes of one seed may hold the fault only when large, and another's not."""
+        """Try small sizes under other seeds: what `build` makes of this one may not shrink."""
         domain, recipe = self.runner.domain, self.recipe
         for name in sorted(recipe.dims, key=lambda name: -recipe.dims[name]):
-            size = domain.sizes(name, recipe.scalars)[: FEW + 1][-1]
-            for seed in range(REBUILDS) if size < recipe.dims[name] else ():
-                if self.admits_steps(replace(recipe, dims={**recipe.dims, name: size}, seed=seed)):
+            size = domain.sizes(name, recipe.scalars)[: NEAR_LEAST + 1][-1]
+            if size >= recipe.dims[name]:
+                continue
+            for seed in range(REBUILDS):
+                if self.move_to(replace(recipe, dims={**recipe.dims, name: size}, seed=seed)):
                     return
 
     def lower(self, name: str) -> None:
+        """Bring one dimension down to the least size at which the case still fails."""
+
         def with_size(size: int) -> Recipe:
             return replace(self.recipe, dims={**self.recipe.dims, name: size})
 
@@ -103,7 +104,7 @@ class _Shrinker:
         tails = [start % 2**k + more for k in range(3, start.bit_length()) for more in (0, 2**k)]
         likely = {*domain.edges(name, scalars, start), *range(SMALL), *tails}
         for size in sorted(size for size in likely if size < start):
-            if self.admits_steps(with_size(size)):
+            if self.move_to(with_size(size)):
                 break
             passed = size
         # The fault may begin anywhere between the last edge that passed and this size.
@@ -112,5 +113,5 @@ class _Shrinker:
         while low < high:
             middle = (low + high) // 2
             low, high = (
-                (low, middle) if self.admits_steps(with_size(sizes[middle])) else (middle + 1, high)
+                (low, middle) if self.move_to(with_size(sizes[middle])) else (middle + 1, high)
             )

@@ -1,4 +1,4 @@
-"""Experiments that run the kernel at other sizes."""
+"""Experiments that run the kernel at other sizes: tiles' edges, and offsets past 2^31."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -20,7 +20,7 @@ TAIL = 3  # steps of the dimension
 
 
 def last_tile(experiments: Experiments) -> Iterator[Hint]:
-    """At two sizes that lie just past whole tiles, nothing is wrong but what lies past them."""
+    """Give a hint if, at two sizes just past whole tiles, only what lies past them is wrong."""
     for name in experiments.dims:
         for whole in ROUND_SIZES:
             if (longer := _past(experiments, name, whole)) is None:
@@ -38,6 +38,7 @@ def last_tile(experiments: Experiments) -> Iterator[Hint]:
 
 
 def _past(experiments: Experiments, name: str, whole: int) -> Attempt | None:
+    """Run the case with one dimension a few sizes past `whole`, if the domain has such a size."""
     assert experiments.recipe is not None
     sizes = experiments.runner.domain.sizes(name, experiments.recipe.scalars)
     place = bisect_left(sizes, whole)
@@ -47,6 +48,7 @@ def _past(experiments: Experiments, name: str, whole: int) -> Attempt | None:
 
 
 def _is_confined(name: str, longer: Attempt, whole: int, shorter: Attempt) -> bool:
+    """Whether both are right up to their last whole tile: `whole`, and half of it."""
     assert longer.problem is not None
     output, wrong = longer.problem.output, longer.problem.where
     if wrong is None or output not in shorter.expected.graph.outputs:
@@ -97,22 +99,24 @@ def _by_size(experiments: Experiments, name: str) -> str | None:
     failing, passing = (", ".join(map(str, own)) for own in (fails, passes))
     text = f"fails at {name} = {failing}; passes at {passing}"
     only_powers = all(n.bit_count() <= 1 for n in passes) and all(n.bit_count() > 1 for n in fails)
-    return text + ": look at how padding lanes are masked" * (only_powers and len(fails) > 1)
+    if only_powers and len(fails) > 1:
+        return f"{text}: look at how padding lanes are masked"
+    return text
 
 
 def rows_far_apart(experiments: Experiments) -> Iterator[Hint]:
-    """A small case, whose rows lie so far apart that the last starts past element 2^31."""
+    """Give a hint if a case with rows past element 2^31 passes once they lie closer."""
     layouts = experiments.shrunk.case.layouts
     if not (names := [name for name, own in layouts.items() if own == "far"]):
         return
     for span in SAFE_SPANS:
         if experiments.fails(layouts=brought_within(span, layouts)) is False:
-            yield _hint(experiments, names, span)
+            yield _offset_hint(experiments, names, span)
             return
 
 
 def vast_array(experiments: Experiments) -> Iterator[Hint]:
-    """A case with an array of more than 2^31 elements or bytes."""
+    """Give a hint if a case with over 2^31 elements or bytes passes once it has fewer."""
     if not (experiments.recipe and experiments.dims):
         return
     op, scalars = experiments.runner.check.op, experiments.recipe.scalars
@@ -129,11 +133,13 @@ def vast_array(experiments: Experiments) -> Iterator[Hint]:
         ]
         fitting = bisect_right(sizes, span, key=lambda n: max(elements(n).values(), default=0))
         if names and fitting and experiments.fails({longest: sizes[fitting - 1]}) is False:
-            yield _hint(experiments, names, span, f", here up to {longest} = {sizes[fitting - 1]}")
+            yield _offset_hint(
+                experiments, names, span, f", here up to {longest} = {sizes[fitting - 1]}"
+            )
             return
 
 
-def _hint(experiments: Experiments, names: list[str], span: int, here: str = "") -> Hint:
+def _offset_hint(experiments: Experiments, names: list[str], span: int, here: str = "") -> Hint:
     power, subject = span.bit_length() - 1, experiments.runner.check.subject
     keywords = [_size_limit(experiments, names[0], power)]
     if any("far" in own for own in subject.layouts.values()):

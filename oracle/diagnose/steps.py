@@ -36,6 +36,7 @@ _KINDS = (Kind.VALUE, Kind.CUT_DEPENDENT, Kind.UNWRITTEN, Kind.STRAY_READ)
 
 
 def first_wrong(runner: Runner, attempt: Attempt) -> FirstWrong | None:
+    """Search for the first step after which a stepper is wrong."""
     op, case, problem = runner.check.op, attempt.case, attempt.problem
     assert problem is not None
     steps, output = steps_of(op, case), problem.output or ""
@@ -75,7 +76,7 @@ def starts_right(runner: Runner, attempt: Attempt) -> bool:
 
 
 def require_resumable(runner: Runner, attempt: Attempt) -> None:
-    """No kernel is blamed for a cut that changes what the reference means."""
+    """Raise if cutting the run changes the reference's own results: no kernel is to blame."""
     op, case, cuts = runner.check.op, attempt.case, attempt.cuts
     if steps_of(op, case) > SHORT:
         pairs = (n for n in range(SHORT // 2, 0, -1) if admits_steps(runner.domain, case, 2 * n))

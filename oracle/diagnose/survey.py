@@ -16,7 +16,7 @@ SIZES = 16, 6  # along a survey's first dimension, and its second
 
 
 def wrong_map(attempt: Attempt) -> WrongMap | None:
-    """The last axis runs across, and the others down."""
+    """Map an output's wrong elements, with its last axis across and the others down."""
     problem = attempt.problem
     if problem is None or problem.where is None or not problem.where.size or attempt.case.repeat:
         return None
@@ -33,11 +33,11 @@ def wrong_map(attempt: Attempt) -> WrongMap | None:
 
 
 def maps(experiments: Experiments, found: Attempt) -> list[WrongMap]:
-    """Of the shrunk case, and of a larger one, which may show a pattern."""
+    """Map the shrunk case's wrong elements, and a larger case's, which may show a pattern."""
     if (first := wrong_map(experiments.shrunk)) is None:
         return []
     with experiments.in_time():
-        experiments.roomy()
+        experiments.run_larger()
     others = (
         wrong_map(x) for x in (found, *experiments.attempts) if x.failed_as(experiments.shrunk)
     )
@@ -46,11 +46,11 @@ def maps(experiments: Experiments, found: Attempt) -> list[WrongMap]:
         return not np.all(own.percent), int(np.prod(own.shape))
 
     best = max(filter(None, others), key=merit, default=first)
-    return [first] + [best] * (best.shape != first.shape)
+    return [first] if best.shape == first.shape else [first, best]
 
 
 def survey(experiments: Experiments) -> Survey | None:
-    """Over the two dimensions that shrank least, with the others as in the shrunk case."""
+    """Try a grid of sizes of the two longest dimensions, with the others as in the shrunk case."""
     problem = experiments.shrunk.problem
     if (
         not (experiments.recipe and experiments.dims and problem)

@@ -1,4 +1,4 @@
-"""A case as the worker is told of it: full-sized arrays to set up, and no expected values."""
+"""What a worker is asked to do. A case goes with its full-sized arrays, and no expected values."""
 
 from dataclasses import replace
 
@@ -59,7 +59,7 @@ def request_for(check: Check, case: Case, warm_up: bool, budget: int | None) -> 
 
 
 def request_for_window(check: Check, whole: CaseRequest, part: Case) -> CaseRequest:
-    """For some of a stepper's steps. Its shapes follow from the whole's, so nothing is traced."""
+    """The request for some of a stepper's steps. Its shapes follow from the whole run's."""
     stepping = check.op.stepping
     assert stepping is not None
 

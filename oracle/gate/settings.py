@@ -15,7 +15,7 @@ from oracle.worker.messages import Ready
 
 @dataclass(frozen=True)
 class Demand:
-    """What one `name` asks of one subject."""
+    """What one `--require NAME` asks of one subject: that it runs, or runs on such a device."""
 
     name: str
     op: str
@@ -24,6 +24,7 @@ class Demand:
 
 
 def demands(names: Sequence[str], checks: Sequence[Check]) -> list[Demand]:
+    """What the names given to `--require` ask of each of these checks."""
     devices = [*DEVICES, *(device_type(c.subject.device) for c in checks if c.subject.device)]
     found = []
     for name in names:
@@ -38,7 +39,7 @@ def demands(names: Sequence[str], checks: Sequence[Check]) -> list[Demand]:
 
 
 def unmet(all_demands: Sequence[Demand], result: Result, framework: Ready | None) -> str | None:
-    """A device is there if the subject's framework has it, whatever else the subject lacks."""
+    """How a result falls short of its demands. A device counts if the framework has it."""
     for demand in all_demands:
         if (demand.op, demand.subject) != (result.op, result.subject):
             continue

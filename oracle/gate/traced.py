@@ -22,6 +22,7 @@ def check_traced_at(runner: Runner, recipe: Recipe) -> None:
 
 
 def check_traced(runner: Runner, case: Case) -> None:
+    """Raise if the op, the subject or their tolerances do not fit the reference's graph."""
     op, subject = runner.check.op, runner.check.subject
     graph, whole = runner.graph(case), graph_of(op, op.grad, case)
     require_rules(runner.expect(case).bounded)

@@ -14,7 +14,7 @@ from oracle.worker.messages import Ready
 def with_known_faults(
     result: Result, subject: Subject, device: Ready | None, is_whole: bool = False
 ) -> Result:
-    """Each mark excuses one failure. After a whole gate, a mark that excuses none is a failure."""
+    """Mark the failures that `xfail` excuses. After a whole gate, an unused mark is a failure."""
     on_device = (own for name, own in subject.xfail.items() if device and device.is_on(name))
     marks = [mark for own in on_device for mark in own]
     if not marks:
@@ -35,7 +35,7 @@ def with_known_faults(
 
 
 def _paired(marks: Sequence[KnownFault], failures: Sequence[Failure]) -> dict[int, KnownFault]:
-    """As many pairs as there can be, whatever the order of the marks. By each failure's index."""
+    """Match as many marks to failures as can be, one to one. The keys index the failures."""
     from scipy.optimize import linear_sum_assignment  # slow to import, and seldom needed
 
     fits = np.reshape([[_fits(x, y) for y in failures] for x in marks], (len(marks), len(failures)))
@@ -55,6 +55,7 @@ def _fits(mark: KnownFault, failure: Failure) -> bool:
 
 
 def _mark_for(failure: Failure) -> str:
+    """A hint with the mark that would excuse this failure."""
     if "past_2_31" in failure.causes:
         fields = "cause='past_2_31'"
     else:

@@ -157,7 +157,9 @@ class SubjectFuzzer:
         start = time.monotonic()
         if not any(map(seen.is_like, self._faults)):
             self._found(seen, unexplained_failure(runner, found), recipe, found)
-        elif not seen.is_open or (self._is_foreseen(recipe, seen) and not self._has_time_to_spare):
+        elif not seen.is_ambiguous or (
+            self._is_foreseen(recipe, seen) and not self._has_time_to_spare
+        ):
             return
         fault, recipe, shrunk = identify(runner, recipe, found, self._faults)
         seconds = time.monotonic() - start
