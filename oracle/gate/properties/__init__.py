@@ -4,7 +4,6 @@ To add a property, add a file here with a subclass of `base.Property`. It is fou
 """
 
 import pkgutil
-from functools import cache
 from importlib import import_module
 
 from oracle.declare.targets import Check
@@ -14,11 +13,7 @@ from .base import Property, SecondWorker
 
 def properties_of(check: Check, second_worker: SecondWorker | None) -> tuple[Property, ...]:
     """Those that apply to a subject, in the order in which they are tested."""
-    return tuple(own for sort in _sorts() for own in sort.of(check, second_worker))
-
-
-@cache
-def _sorts() -> list[type[Property]]:
     for module in pkgutil.iter_modules(__path__):
         import_module(f".{module.name}", __name__)
-    return sorted(Property.__subclasses__(), key=lambda sort: (sort.rank, sort.__name__))
+    sorts = sorted(Property.__subclasses__(), key=lambda sort: (sort.rank, sort.__name__))
+    return tuple(own for sort in sorts for own in sort.of(check, second_worker))
