@@ -10,7 +10,7 @@ IS_SANITIZED = SANITIZED in os.environ
 
 
 def cores() -> int:
-    """A container may see more than its quota lets it use."""
+    """The cores that this process may use. A container may see more than its quota allows."""
     affinity = getattr(os, "sched_getaffinity", None)  # which macOS lacks
     seen = len(affinity(0)) if affinity else os.cpu_count() or 1
     with suppress(OSError, ValueError):
@@ -20,7 +20,7 @@ def cores() -> int:
 
 
 def memory() -> int:
-    """In bytes."""
+    """The bytes of RAM that this process may use."""
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with suppress(OSError, ValueError):
         return min(total, int((_CGROUP / "memory.max").read_text()))
@@ -28,7 +28,7 @@ def memory() -> int:
 
 
 def memory_of(process: int) -> int:
-    """The bytes that it holds in RAM, and no file backs. 0 where the system does not tell."""
+    """The bytes of RAM that a process holds and no file backs. 0 if the system does not tell."""
     with suppress(OSError, ValueError):
         _, resident, shared, *_ = map(int, Path(f"/proc/{process}/statm").read_text().split())
         return (resident - shared) * os.sysconf("SC_PAGE_SIZE")

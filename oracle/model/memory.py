@@ -9,25 +9,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from oracle import machine
-from oracle.machine import IS_SANITIZED
 
-LAYOUTS: tuple[str, ...] = (
-    "contiguous",
-    "padded",
-    "odd_pitch",
-    "transposed",
-    "stepped",
-    "unaligned",
-    "far",
-)
-COTANGENT_LAYOUTS = (*LAYOUTS, "broadcast")
 Shape = tuple[int, ...]
-# In elements: what an int32 offset reaches, and then one that counts 2, 4 or 8 bytes for each.
+
+LAYOUTS: tuple[str, ...]
+LAYOUTS = "contiguous", "padded", "odd_pitch", "transposed", "stepped", "unaligned", "far"
+COTANGENT_LAYOUTS = (*LAYOUTS, "broadcast")
+# How many elements an int32 offset reaches: if it counts elements, or bytes at 2, 4 or 8 each.
 SAFE_SPANS = 2**31, 2**30, 2**29, 2**28
-_WITHIN = "within "
-# NaN in most float types, then a huge finite number: a max drops NaN, and would hide the first.
+_WITHIN = "within "  # starts the name of a "far" layout that spans at most so many elements
+
+# The bytes that fill memory which a kernel must neither rely on nor touch. The first is NaN in most
+# float types. A max drops NaN and would hide it, so the second is a huge finite number.
 POISONS = (0xFF, 0x7B)
-GUARD = 0 if IS_SANITIZED else 8192  # elements on each side of an array
+GUARD = 0 if machine.IS_SANITIZED else 8192  # elements in the band on each side of an array
 MOST_WATCHED = 64  # allocations in one call; watching one keeps its memory from being reused
 ALIGNMENT = 512  # bytes, as a GPU's allocator gives
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
@@ -35,7 +30,7 @@ _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 
 @dataclass(frozen=True)
 class Placement:
-    """In elements. `offset` is the distance from an aligned address to the first one."""
+    """Where an array's elements lie, counted in elements. `offset` is from an aligned address."""
 
     strides: Shape
     offset: int = 0
@@ -43,7 +38,7 @@ class Placement:
 
 
 def place(layout: str, shape: Shape) -> Placement:
-    """A layout that means nothing for this shape, such as a transposed vector, is contiguous."""
+    """Lay a shape out. A layout that cannot apply, as to transpose a vector, is contiguous."""
     contiguous = Placement(_row_major(shape))
     if not shape or 0 in shape:
         return contiguous
@@ -79,12 +74,12 @@ def is_unusual(layout: str, shape: Shape) -> bool:
 
 
 def brought_within(elements: int, layouts: Mapping[str, str]) -> dict[str, str]:
-    """With the rows of each "far" array as far apart as they can lie within so many elements."""
+    """Change each "far" layout to one whose rows lie as far apart as `elements` allows."""
     return {n: f"{_WITHIN}{elements}" if x == "far" else x for n, x in layouts.items()}
 
 
 def _far(shape: Shape, within: int | None = None) -> Placement | None:
-    """The last row starts past element 2^31, though the stride itself fits in int32."""
+    """Spread rows so that the last starts past element 2^31, though the stride fits in int32."""
     axis = next((axis for axis, size in enumerate(shape[:-1]) if size > 1), None)
     if axis is None or shape[axis] < 3:
         return None
@@ -108,7 +103,7 @@ def pattern(poison: int, width: int) -> int:
 
 
 def host_memory(count: int, width: int, sparse: bool) -> np.ndarray:
-    """Aligned integers. Sparse ones only reserve their addresses, until they are touched."""
+    """Allocate aligned integers of `width` bytes. Sparse ones take memory only once touched."""
     if not sparse:
         if count * width > machine.memory() // 4:  # its copies and its results need room too
             raise MemoryError(f"an array of {count * width / 2**30:.1f} GiB does not fit in memory")

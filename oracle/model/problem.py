@@ -9,7 +9,7 @@ import numpy as np
 
 
 class Kind(StrEnum):
-    """The sorts of problem. Reports show a failure's in lower case, and docs/cases.md explains each."""
+    """What sort of problem it is. Reports show it in lower case, and docs/cases.md explains it."""
 
     # Failures of the kernel.
     VALUE = auto()
@@ -65,7 +65,7 @@ FATAL = {Kind.CRASH, Kind.OUT_OF_BOUNDS, Kind.CUDA_GRAPH}
 
 
 class Symptom(NamedTuple):
-    """What stays the same when one fault shows in another case. Any wrong result counts as VALUE."""
+    """What stays the same when one fault shows in another case. Any wrong result is a VALUE."""
 
     kind: Kind
     place: str | None  # an output, an input or a line of source
@@ -73,15 +73,15 @@ class Symptom(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """A failure, unless its `kind` is among the `NOT_FAILURES`."""
+    """Why one case did not pass. It is a failure, unless its `kind` is in `NOT_FAILURES`."""
 
     kind: Kind
     message: str
     output: str | None = None
-    prevented: bool = False  # the interpreter stopped it before it did harm
+    prevented: bool = False  # the interpreter stopped the access before it did harm
     where: np.ndarray | None = field(default=None, compare=False)  # the output's wrong elements
-    at: tuple[int, ...] | None = None  # the element that the message ends with, for its true value
-    input: str | None = None  # the one that it wrote to
+    at: tuple[int, ...] | None = None  # the element whose true value is to follow the message
+    input: str | None = None  # the input that the subject wrote to
     is_mistake: bool = False  # an exception that no author intends, so it is never a refusal
     cuts: tuple[int, ...] = ()  # the steps at which a stepper's run was cut, if that showed it
     line: str | None = None  # of the subject's source, where it arose, such as "kernels.py:42"
@@ -118,5 +118,5 @@ class Stop(BaseException):
 
 
 def source_line(file: str, number: int | str | None) -> str | None:
-    """A place as `Problem.line` gives it. None unless the file is Python source."""
+    """Format a place as a `Problem.line`. None unless the file is Python source."""
     return f"{PurePath(file).name}:{number}" if file.endswith(".py") else None

@@ -21,13 +21,14 @@ from .provenance import Origin
 
 START_SECONDS = 300
 MOST_TIMEOUTS = 30  # that a case may last while the interpreter keeps finishing programs
-_BY_SANITIZER = Kind.CRASH, Kind.MISSING  # it stops a faulty kernel, and may refuse the device
+_MAIN_MODULE = "oracle.worker.process.start"
+_BY_SANITIZER = Kind.CRASH, Kind.MISSING  # how it looks when the sanitizer stops the worker
 
 
 class Worker:
-    """Runs subjects of one framework on one device. It starts at once, to load in the meantime.
+    """Runs subjects of one framework on one device. Its process starts at once, unawaited.
 
-    With an `origin`, the code that it runs is that of a commit or a release.
+    With an `origin`, it runs the code of a commit or a release.
     """
 
     def __init__(
@@ -40,9 +41,9 @@ class Worker:
     ) -> None:
         self.sanitize = sanitize
         self.is_sanitized = sanitize and sanitizer.applies_to(framework, device)
-        self.waited = 0.0  # seconds, for its answers
-        self._search_path = search_path
+        self.waited = 0.0  # seconds that the parent has spent waiting for answers
         self._framework, self._device, self._origin = framework, device, origin
+        self._search_path = search_path
         self._opened: LoadRequest | None = None
         self._child: Child | None = None
         self._tuned: dict[str, Tuned] = {}  # in the case that is running, by kernel
@@ -59,14 +60,14 @@ class Worker:
         self._send(request)
         return self._receive(START_SECONDS)
 
-    def submit(self, job: CaseRequest) -> None:
+    def submit(self, request: CaseRequest) -> None:
         """Start a case. The parent is free until it asks for the `outcome`."""
         if self._child is None and self._opened:
             answer = self.open(self._opened)
             if isinstance(answer, Problem):
                 raise OracleError(f"a new worker cannot load the subject again: {answer.message}")
         self._tuned = {}
-        self._send(job)
+        self._send(request)
 
     def has_answered(self) -> bool:
         assert self._child is not None
@@ -91,9 +92,7 @@ class Worker:
         variables = {**waiting, **own, **(sanitizer.VARIABLES if self.is_sanitized else {})}
         if self._origin or self.is_sanitized or sys.platform != "linux":
             under = sanitizer.command() if self.is_sanitized else []
-            self._child = spawned(
-                "oracle.worker.process.start", variables, None, self._search_path, under
-            )
+            self._child = spawned(_MAIN_MODULE, variables, None, self._search_path, under)
         else:
             self._child = forked(self._framework, variables, self._search_path)
         self._send((self._framework, self._device, self._origin))
@@ -117,13 +116,13 @@ class Worker:
         problem = answer.problem if isinstance(answer, Outcome) else answer
         if self.is_sanitized and isinstance(problem, Problem) and problem.kind in _BY_SANITIZER:
             child.connection.close()  # it prints its report when the worker has ended
-            answer, is_lost = sanitizer.finding(child.last_words()[1]) or answer, True
+            answer, is_lost = sanitizer.first_error(child.last_words()[1]) or answer, True
         if is_lost:
             self.stop()
         return answer
 
     def _next_answer(self, timeout: float) -> tuple[Any, bool]:
-        """And whether the worker is lost."""
+        """Wait for an answer, past any heartbeats. Return it, and whether the worker is lost."""
         assert self._child is not None
         connection, give_up = self._child.connection, time.monotonic() + MOST_TIMEOUTS * timeout
         try:
@@ -146,11 +145,7 @@ def _crash(child: Child) -> Problem:
     printed = [line[:200] for line in lines[:fatal] if line.strip()][-3:]
     frames = [line.strip() for line in lines[fatal or 0 :] if line.startswith("  File ")]
     theirs = [frame for frame in frames if fatal is not None and is_users(frame)]
-    last_words = "".join(f"\n{line}" for line in [*theirs[:1], *printed])
-    named = re.search(r"\b(\w+(?:Error|Exception)|SIG[A-Z]+)\b", last_words)
-    return Problem(
-        Kind.CRASH,
-        f"the worker {how}{last_words}",
-        line=line_named_in(last_words),
-        error_type=child.fatal_signal or (named[1] if named else None),
-    )
+    quoted = "".join(f"\n{line}" for line in [*theirs[:1], *printed])
+    named = re.search(r"\b(\w+(?:Error|Exception)|SIG[A-Z]+)\b", quoted)
+    error_type, line = child.fatal_signal or (named[1] if named else None), line_named_in(quoted)
+    return Problem(Kind.CRASH, f"the worker {how}{quoted}", line=line, error_type=error_type)

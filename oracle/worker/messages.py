@@ -23,7 +23,9 @@ class LoadRequest:
 
 @dataclass(frozen=True)
 class Ready:
-    device: str
+    """The worker has started its framework, and loaded the subject if it was asked to."""
+
+    device: str  # as reports show it
     accelerated: bool
     captures: bool  # CUDA graphs
 
@@ -48,11 +50,11 @@ class ArraySpec:
 
 @dataclass(frozen=True)
 class CaseRequest:
-    """One case. With `decoys`, the subject first runs on those, in the same buffers."""
+    """Run one case. The answer is an `Outcome`."""
 
     inputs: Mapping[str, ArraySpec]  # and cotangents
     values: Mapping[str, np.ndarray]
-    warm_up_values: Mapping[str, np.ndarray] | None
+    warm_up_values: Mapping[str, np.ndarray] | None  # run first, to expose stale state
     scalars: Mapping[str, Any]
     outputs: Mapping[str, ArraySpec]
     buffers: Mapping[str, str]  # the output for each `out` parameter
@@ -62,14 +64,14 @@ class CaseRequest:
     tuning: Tuning
     budget: int | None  # the steps that Triton's interpreter may take in one call
     is_patient: bool = False  # the budget stops a launch between programs, and never within one
-    across_calls: bool = False  # also look for faults that take several calls. It needs decoys.
-    later_calls: int = 0  # beyond the usual ones, which an earlier result must outlive
+    across_calls: bool = False  # also look for faults over several calls; needs `warm_up_values`
+    later_calls: int = 0  # extra calls that an earlier result must outlive
     is_lenient: bool = False  # take results as returned, and round a wider dtype to the reference's
 
 
 @dataclass(frozen=True)
 class Working:
-    """The interpreter is still finishing programs, so a slow case is no hang."""
+    """A heartbeat: the interpreter is still finishing programs, so a slow case is no hang."""
 
 
 @dataclass(frozen=True)
@@ -85,31 +87,25 @@ class Tuned:
 
 @dataclass(frozen=True)
 class Rerun:
-    """The outputs whose bits changed when the case was run in another way, which `how` describes.
+    """The outputs whose bits changed when the case was run in another way."""
 
-    If they are wrong, the failure is of this `kind`.
-    """
-
-    kind: Kind
-    how: str
+    kind: Kind  # of the failure, if they are wrong
+    how: str  # that way, in words
     result: Mapping[str, Sample]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`results` has more than one entry only for a subject whose bits may vary.
+    """What came of one case: the subject's results, and the faults that the guards found."""
 
-    `problem` ended the case before it had results. `findings` are faults that did not.
-    """
-
-    results: list[Mapping[str, Sample]] = field(default_factory=list)
-    problem: Problem | None = None
+    results: list[Mapping[str, Sample]] = field(default_factory=list)  # several if its bits vary
+    problem: Problem | None = None  # what ended the case before it had results
     steps: int = 0  # that Triton's interpreter took in one call
     tuned: tuple[Tuned, ...] = ()
-    race: str | None = None  # that the last result came of
+    race: str | None = None  # the race that gave the last result, in words
     race_line: str | None = None  # the `Problem.line` of that race
     unchecked: tuple[str, ...] = ()  # what the guards had to pass over
-    findings: tuple[Problem, ...] = ()
+    findings: tuple[Problem, ...] = ()  # faults that did not end the case
     reruns: tuple[Rerun, ...] = ()
 
     @property

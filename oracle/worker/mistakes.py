@@ -1,4 +1,4 @@
-"""Telling a mistake in a subject's code from a refusal of a case, and from a full machine."""
+"""Reading an exception: where it arose, and whether it is a mistake, a refusal or full memory."""
 
 import dis
 import re
@@ -29,13 +29,14 @@ _ALLOCATION = re.compile(r"allocat(?:e|ing) (?:more than )?(\d[\d,]*\.?\d*) ?(by
 
 
 def is_mistake(error: BaseException) -> bool:
-    """Whether it is a NameError, an AttributeError or the like, which no author intends.
+    """Whether an exception is one that no author intends, such as a NameError.
 
-    The others come from a `raise` or an `assert`, or from a library that rejects its arguments,
-    as torch's `view` does for a strided tensor.
+    The others may be refusals. They come from a `raise` or an `assert`, or from a library that
+    rejects its arguments, as torch's `view` does for a strided tensor.
     """
-    while type(error).__name__ == "CompilationError" and (inner := _cause_of(error)):
-        error = inner  # Triton wraps what a kernel's code raises
+    inner = error.__cause__ or error.__context__
+    if inner and type(error).__name__ == "CompilationError":  # Triton wraps what a kernel raises
+        return is_mistake(inner)
     if _MALFORMED.search(str(error)):
         return True
     if _ABOUT_LAYOUT.search(str(error)):
@@ -52,6 +53,12 @@ def is_mistake(error: BaseException) -> bool:
     if instruction.startswith(("RAISE", "RERAISE")):
         return isinstance(error, _MEANT_IF_RAISED) and module.partition(".")[0] in _LIBRARIES
     return True  # an operator, an index or an unpacking has failed
+
+
+def is_raised(error: BaseException) -> bool:
+    """Whether it comes from a `raise` or an `assert` in Python, and not from a failed call."""
+    last = _innermost(error)
+    return last is not None and "RAISE" in _instruction_at(last)
 
 
 def line_of(error: BaseException) -> str | None:
@@ -72,8 +79,7 @@ def bytes_wanted(error: BaseException) -> float:
     if found := _ALLOCATION.search(str(error)):
         return float(found[1].replace(",", "")) * 1024.0 ** "BKMGTPE".index(found[2][0].upper())
     # Python gives no size for a list or a bytearray that it cannot make, and that takes a vast one.
-    last = _innermost(error)
-    is_pythons = last is not None and not error.args and "RAISE" not in _instruction_at(last)
+    is_pythons = _innermost(error) and not error.args and not is_raised(error)
     return float("inf") if is_pythons else 0
 
 
@@ -92,17 +98,7 @@ def _reworded(error: BaseException) -> BaseException | None:
     return error.__cause__ or (earlier if earlier and str(earlier) in str(error) else None)
 
 
-def _cause_of(error: BaseException) -> BaseException | None:
-    return error.__cause__ or error.__context__
-
-
 def _instruction_at(place: TracebackType) -> str:
     steps = dis.get_instructions(place.tb_frame.f_code)
     done = [x.opname for x in steps if x.offset <= place.tb_lasti and x.opname != "RESUME"]
     return done[-1] if done else ""
-
-
-def is_raised(error: BaseException) -> bool:
-    """Whether it comes from a `raise` or an `assert` in Python, and not from a failed call."""
-    last = _innermost(error)
-    return last is not None and "RAISE" in _instruction_at(last)

@@ -25,7 +25,7 @@ def is_on() -> bool:
 
 @contextmanager
 def simulated_cuda(is_available: bool = True) -> Iterator[None]:
-    """Within it, wrappers find a CUDA device. `torch.cuda.is_available()` answers as it is told."""
+    """Let wrappers find a CUDA device. `torch.cuda.is_available()` gives `is_available`."""
     with ExitStack() as stack:
         stack.enter_context(runtime.availability(is_available))
         if not is_on():
@@ -42,8 +42,25 @@ def simulated_cuda(is_available: bool = True) -> Iterator[None]:
 
 
 @contextmanager
+def importing_again(is_available: bool) -> Iterator[None]:
+    """`simulated_cuda` for a file's second import, which may define its custom ops again."""
+    define = torch.library.Library.define
+
+    def define_once(library: Any, schema: str, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return define(library, schema, *args, **kwargs)
+        except RuntimeError as error:
+            if "multiple times" not in str(error):
+                raise
+            return schema.partition("(")[0]
+
+    with simulated_cuda(is_available), patch.object(torch.library.Library, "define", define_once):
+        yield
+
+
+@contextmanager
 def _showing_wrappers(module: ModuleType, members: dict[str, Any]) -> Iterator[None]:
-    """Wrappers get `members` in place of the module's own, except where they have put their own."""
+    """Show wrappers `members` in place of the module's own, unless they have replaced one."""
     own = vars(module)
     originals = {name: own.get(name) for name in members}
 
@@ -62,25 +79,8 @@ def _showing_wrappers(module: ModuleType, members: dict[str, Any]) -> Iterator[N
 
 
 @contextmanager
-def importing_again(is_available: bool) -> Iterator[None]:
-    """`simulated_cuda`, for a file whose last import failed part of the way through."""
-    define = torch.library.Library.define
-
-    def define_once(library: Any, schema: str, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return define(library, schema, *args, **kwargs)
-        except RuntimeError as error:
-            if "multiple times" not in str(error):
-                raise
-            return schema.partition("(")[0]
-
-    with simulated_cuda(is_available), patch.object(torch.library.Library, "define", define_once):
-        yield
-
-
-@contextmanager
 def _triton() -> Iterator[None]:
-    """Only a worker has the interpreter on. Elsewhere a launch does nothing."""
+    """Give Triton a simulated driver. Outside a worker's interpreter, a launch does nothing."""
     from triton import knobs
     from triton.runtime import Autotuner, JITFunction, driver
 

@@ -46,7 +46,7 @@ class Event:
 
 
 class Stream(torch.Stream):
-    """It is one of torch's streams, so that `Tensor.record_stream` takes it."""
+    """A simulated stream. It is one of torch's, so that `Tensor.record_stream` takes it."""
 
     device: Any = DEVICE
     device_index: Any = 0
@@ -146,10 +146,6 @@ def _nothing(device: Any = None) -> None:
     """Selecting the one device, waiting for it and resetting its counters all do nothing."""
 
 
-def _no_bytes(device: Any = None) -> int:
-    return 0
-
-
 def _all_free(device: Any = None) -> tuple[int, int]:
     return PROPERTIES.total_memory, PROPERTIES.total_memory
 
@@ -176,15 +172,13 @@ _COMMON: dict[str, Any] = {
     "set_stream": _set_stream,
     "synchronize": _nothing,
     "reset_peak_memory_stats": _nothing,
-    "memory_allocated": _no_bytes,
-    "memory_reserved": _no_bytes,
-    "max_memory_allocated": _no_bytes,
-    "max_memory_reserved": _no_bytes,
+    **dict.fromkeys(["memory_allocated", "max_memory_allocated"], lambda device=None: 0),
+    **dict.fromkeys(["memory_reserved", "max_memory_reserved"], lambda device=None: 0),
 }
 
 _TENSOR_TYPES = [name for name in torch.cuda.__all__ if name.endswith("Tensor")]
 
-# By module. For any other name, a wrapper gets what the module really has.
+# What wrappers get in place of each module's members. For any other name, they get the real one.
 STAND_INS: dict[ModuleType, dict[str, Any]] = {
     torch: {
         "Event": _AnyEvent,

@@ -1,4 +1,8 @@
-"""Tensors that are on the CPU, and that tell wrappers that they are on "cuda"."""
+"""Tensors that are on the CPU, and that tell wrappers that they are on "cuda".
+
+torch, Triton and the oracle must be told the truth, or they would take their own paths for CUDA.
+No hook of torch's says who is asking, so `is_wrapper` reads the caller's stack frame.
+"""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -13,7 +17,7 @@ from torch.utils import _device
 
 from .hardware import DEVICE
 
-Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+TorchCall = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 _CPU = torch.device("cpu")
 _ON_HOST = "kernel_oracle_on_host"  # marks a tensor that would be on the CPU even with a GPU
 FACTORIES = _device._device_constructors()
@@ -32,8 +36,29 @@ _AUTOCAST_TO_FLOAT32 = {
     *("cosine_similarity", "dist", "pdist"),
 }
 Function = TypeVar("Function", bound=Callable[..., Any])
-_TOLD_THE_TRUTH = "torch", "triton", "oracle"
+_NOT_WRAPPERS = "torch", "triton", "oracle"
 _forwarders: set[CodeType] = set()
+
+
+def forwards(function: Function) -> Function:
+    """Mark a function that calls torch on behalf of its own caller."""
+    _forwarders.add(function.__code__)
+    return function
+
+
+def is_wrapper(frame: FrameType) -> bool:
+    """Whether the frame runs code of the user's, or of a library of kernels."""
+    while frame.f_code in _forwarders and frame.f_back:
+        frame = frame.f_back
+    return is_wrapper_module(module_of(frame))
+
+
+def is_wrapper_module(name: str) -> bool:
+    return name.partition(".")[0] not in _NOT_WRAPPERS
+
+
+def module_of(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__", "")
 
 
 def is_cuda(device: object) -> bool:
@@ -44,18 +69,18 @@ def is_cuda(device: object) -> bool:
 
 
 def passes_for_cuda(tensor: Tensor) -> bool:
-    """`Tensor.is_cuda`. As a property, it answers even where torch has set the mode aside."""
+    """Answer `Tensor.is_cuda`. As a property, it works even where torch sets the mode aside."""
     pretends = is_wrapper(sys._getframe(1)) and _is_simulated(tensor)
     return pretends or tensor.device.type == "cuda"
 
 
 def simulated() -> AbstractContextManager[Any]:
     """Enter the mode, unless it is active. torch leaves it while it runs a call that it saw."""
-    is_active = any(isinstance(mode, Mode) for mode in _get_current_function_mode_stack())
-    return nullcontext() if is_active else Mode()
+    is_active = any(isinstance(mode, SimulatedCuda) for mode in _get_current_function_mode_stack())
+    return nullcontext() if is_active else SimulatedCuda()
 
 
-class Mode(TorchFunctionMode):
+class SimulatedCuda(TorchFunctionMode):
     """Runs each call of torch's on the CPU, and tracks which tensors a GPU would not hold."""
 
     def __torch_function__(
@@ -129,7 +154,7 @@ def _named_device(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> o
     return _device.CURRENT_DEVICE if func in FACTORIES else None
 
 
-def _on_the_cpu(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+def _on_the_cpu(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TorchCall:
     """The same call, with the CPU in place of each CUDA device. torch.compile traces this."""
     if func is Tensor.cuda:
         layout = kwargs.get("memory_format", torch.preserve_format)
@@ -154,7 +179,7 @@ def _on_the_cpu(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Cal
     return func, args, kwargs
 
 
-def _as_cuda_computes(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+def _as_cuda_computes(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TorchCall:
     """The same call, on float32 operands where CUDA would compute in float32 and the CPU not."""
     name = getattr(func, "__name__", "")
     if name in _PRODUCTS and kwargs.get("out_dtype") == torch.float32:
@@ -176,24 +201,3 @@ def _widened(value: Any) -> Any:
 
 def _nothing() -> None:
     """Memory is never in use by a stream that has yet to run."""
-
-
-def forwards(function: Function) -> Function:
-    """Mark a function that calls torch on behalf of its own caller."""
-    _forwarders.add(function.__code__)
-    return function
-
-
-def is_wrapper(frame: FrameType) -> bool:
-    """Whether the frame runs code of the user's, or of a library of kernels."""
-    while frame.f_code in _forwarders and frame.f_back:
-        frame = frame.f_back
-    return is_wrapper_module(module_of(frame))
-
-
-def is_wrapper_module(name: str) -> bool:
-    return name.partition(".")[0] not in _TOLD_THE_TRUTH
-
-
-def module_of(frame: FrameType) -> str:
-    return frame.f_globals.get("__name__", "")

@@ -1,4 +1,7 @@
-"""The simulator's accesses to memory, by cores and by DMAs: poison, bounds, races and the budget."""
+"""Checks on the simulator's accesses to memory: poison, bounds, races and the budget.
+
+Cores and DMAs make them. A DMA happens only when something waits on its semaphore.
+"""
 
 import re
 import threading
@@ -26,7 +29,7 @@ _accessed = threading.local()  # `.part` is a buffer's key and a range of it
 
 
 def poisoned(original: Any, shape: tuple[int, ...], dtype: np.dtype, mode: str) -> Any:
-    """Filled when it runs, so that one compiled kernel serves for both poisons."""
+    """Poison a new buffer as the kernel runs, so that one compilation serves both poisons."""
     if jax.dtypes.itemsize_bits(dtype) < 8 or dtype == np.bool_:
         return original(shape, dtype, mode)
     element = jax.pure_callback(lambda: _poison(dtype), jax.ShapeDtypeStruct((), dtype))
@@ -34,7 +37,7 @@ def poisoned(original: Any, shape: tuple[int, ...], dtype: np.dtype, mode: str) 
 
 
 def within_views(original: Any, transforms: Any) -> Any:
-    """The simulator checks only a whole buffer's end, and counts a negative index back from it."""
+    """Refuse an index that is negative or past a view. JAX checks only the buffer's end."""
     for depth, transform in enumerate(transforms):
         for index, length in zip(transform.indices, transform.shape, strict=True):
             start, size = int(getattr(index, "start", index)), int(getattr(index, "size", 1))
@@ -45,7 +48,7 @@ def within_views(original: Any, transforms: Any) -> Any:
     return original(transforms)
 
 
-def access(original: Any, *args: Any, source_info: Any = None) -> None:
+def on_access(original: Any, *args: Any, source_info: Any = None) -> None:
     is_allowed = budget.allows_a_step(MOST_ACCESSES)
     if call.elements > TINY:
         if not is_allowed:
@@ -55,7 +58,7 @@ def access(original: Any, *args: Any, source_info: Any = None) -> None:
     original(*args, source_info=source_info)
 
 
-def race(report: str) -> None:
+def on_race(report: str) -> None:
     accesses = re.findall(r"^  (read|write) of \('(\w+)'(.*)$", report, re.MULTILINE)
     later, earlier = (f"a {verb} {_place_in(rest)[0]}" for verb, _, rest in accesses)
     if later == earlier == "a write for a BlockSpec":
@@ -70,7 +73,7 @@ def race(report: str) -> None:
     call.problems.append(Problem(Kind.RACE, message, line=line))
 
 
-def failed(original: Any, memory: Any, error: Exception, *args: Any, **kwargs: Any) -> None:
+def on_failed(original: Any, memory: Any, error: Exception, *args: Any, **kwargs: Any) -> None:
     frames = [frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__)]
     source_info = next((own["source_info"] for own in frames[::-1] if "source_info" in own), None)
     (where, line), name = place(source_info), type(error).__name__
@@ -86,27 +89,8 @@ def failed(original: Any, memory: Any, error: Exception, *args: Any, **kwargs: A
     original(memory, error, *args, **kwargs)
 
 
-def _poison(dtype: np.dtype) -> np.ndarray:
-    return np.full(np.dtype(dtype).itemsize, call.poison, np.uint8).view(dtype).reshape(())
-
-
-def _place_in(line: str) -> tuple[str, str | None]:
-    found = re.search(r"from \(?\d+, \d+\)?,? (.+?):(\d+)", line)
-    return place_at(found[1], found[2]) if found else IN_BLOCK_SPEC
-
-
-def _space(name: str) -> str:
-    return name.upper().replace("ANY", "HBM")
-
-
-def _readable(message: str) -> str:
-    message = re.sub(r"slice\((-?\d+), (-?\d+), \w+\)", r"\1:\2", message)
-    message = re.sub(r"\[\((.*?),?\)\]", r"[\1]", message).replace(" .", ".")
-    return re.sub(r"\(\d+ \d+ (\w+) \d+\)", lambda found: _space(found[1]), message)
-
-
-def start(original: Any, semaphore: Any, task: Any, core: int) -> None:
-    """DMAs that share a semaphore may end in any order: here one way under each poison."""
+def start_dma(original: Any, semaphore: Any, task: Any, core: int) -> None:
+    """Queue a DMA. Those that share a semaphore may end in any order: one for each poison."""
     source = to_range(task.__self__.src_transforms)
     if any(isinstance(index, slice) and index.start == index.stop for index in source):
         return
@@ -136,7 +120,7 @@ def wait(original: Any, semaphore: Any, value: int, core: int, **options: Any) -
 
 
 def at_exit(original: Any, *args: Any) -> Any:
-    """A kernel must leave every semaphore at zero."""
+    """Check that the kernel has waited for each DMA, and left every semaphore at zero."""
     memory: Any = simulator._get_shared_memory()
     semaphores = [*memory.sem.values(), *memory.fixed_id_sem.values()]
     for copy in (task.__self__ for own in semaphores for tasks in own.tasks for task in tasks):
@@ -147,3 +131,22 @@ def at_exit(original: Any, *args: Any) -> Any:
     if any(own.count_by_core.any() for own in semaphores):
         call.problems.append(Problem(Kind.RACE, "the kernel ends with a semaphore still signalled"))
     return original(*args)
+
+
+def _poison(dtype: np.dtype) -> np.ndarray:
+    return np.full(np.dtype(dtype).itemsize, call.poison, np.uint8).view(dtype).reshape(())
+
+
+def _place_in(line: str) -> tuple[str, str | None]:
+    found = re.search(r"from \(?\d+, \d+\)?,? (.+?):(\d+)", line)
+    return place_at(found[1], found[2]) if found else IN_BLOCK_SPEC
+
+
+def _space(name: str) -> str:
+    return name.upper().replace("ANY", "HBM")
+
+
+def _readable(message: str) -> str:
+    message = re.sub(r"slice\((-?\d+), (-?\d+), \w+\)", r"\1:\2", message)
+    message = re.sub(r"\[\((.*?),?\)\]", r"[\1]", message).replace(" .", ".")
+    return re.sub(r"\(\d+ \d+ (\w+) \d+\)", lambda found: _space(found[1]), message)

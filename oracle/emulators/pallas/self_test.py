@@ -43,7 +43,7 @@ def find_flaw() -> str | None:
 
 
 def _kernel(part: Any, rows: Any, out: Any, row: Any, done: Any) -> None:
-    """The part is chosen as it runs, so that one compilation serves for all."""
+    """Do one of the `_PARTS`, chosen as it runs so that one compilation serves for all."""
     _, unwritten, early, unawaited, before, past = (part[0] == n for n in range(len(_PARTS)))
     copy = pltpu.make_async_copy(rows.at[1 - 2 * before + past], row, done)
     pl.when(~unwritten)(copy.start)

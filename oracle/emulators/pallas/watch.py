@@ -1,4 +1,4 @@
-"""One call of a subject, and the problems found in it. No exception carries one out through XLA."""
+"""The problems found in one call. They are kept here, since XLA lets no exception through."""
 
 import traceback
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ IN_BLOCK_SPEC = "for a BlockSpec", None  # the copies that one asks for have no 
 
 
 @dataclass
-class Call:
+class CallState:
     poison: int = 0
     elements: int = 0  # in its inputs
     problems: list[Problem] = field(default_factory=list)
@@ -25,7 +25,7 @@ class Call:
     awaited: set[Any] = field(default_factory=set)  # the semaphores of the DMAs in flight
 
 
-call = Call()
+call = CallState()
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def give_up(kind: Kind, message: str, line: str | None = None) -> None:
 
 
 def chip() -> AbstractContextManager[Any]:
-    """What a kernel that asks is told of."""
+    """Describe a TPU v5p to any kernel that asks what it runs on."""
     own = jax.sharding.AbstractDevice(device_kind="TPU v5p", num_cores=2, platform="tpu")
     return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=own))
 

@@ -11,7 +11,7 @@ from oracle.model.problem import Kind, Stop
 
 from . import watch
 
-_CORRECTIONS = "shortcuts accesses arithmetic floats launch libdevice replay"
+_CORRECTIONS = "shortcuts accesses arithmetic floats host launch libdevice replay"
 
 
 def interpret_triton() -> None:
@@ -38,14 +38,14 @@ def _install() -> None:
             errors.append(f"{type(error).__name__}: {error}")
 
     # Both ways to launch a kernel are public, so they can be held even where no correction fits.
-    gate, kernels = _Gate(triton.__version__, errors), type(triton.jit(_install.__wrapped__))
+    permit, kernels = _Permit(triton.__version__, errors), type(triton.jit(_install.__wrapped__))
     run, with_grid = getattr(kernels, "run", None), kernels.__getitem__
-    kernels.run = lambda *args, **kwargs: gate.launch(run, *args, **kwargs)
-    kernels.__getitem__ = lambda kernel, grid: partial(gate.launch, with_grid(kernel, grid))
+    kernels.run = lambda *args, **kwargs: permit.launch(run, *args, **kwargs)
+    kernels.__getitem__ = lambda kernel, grid: partial(permit.launch, with_grid(kernel, grid))
 
 
-class _Gate:
-    """It lets kernels be launched only if the corrections and the guards work with this Triton."""
+class _Permit:
+    """Lets kernels be launched only if the corrections and the guards work with this Triton."""
 
     def __init__(self, version: str, errors: list[str]) -> None:
         self._version, self._flaw = version, next(iter(errors), None)

@@ -1,4 +1,8 @@
-"""Loads, stores and atomics, and false promises of their alignment."""
+"""Loads, stores and atomics, and false promises of their alignment.
+
+`tl.multiple_of` lets the compiler use vector loads, which fault on a GPU if the promise is false.
+The interpreter loads one element at a time, so it would never notice.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +19,7 @@ from .floats import held, is_packed
 from .patching import HAS_BLOCK_POINTERS, replaces
 
 VECTOR_BYTES = 16
-_broken: tuple[int, bool] | None = None  # a false promise in this launch, and if it was in bytes
+_false_promise: tuple[int, bool] | None = None  # in this launch, and whether it was in bytes
 Original = Callable[..., Any]
 _REDUCTIONS: dict[str, np.ufunc] = {
     "ADD": np.add,
@@ -27,27 +31,27 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 }
 
 
-def forget() -> None:
-    global _broken
-    _broken = None
+def forget_promises() -> None:
+    global _false_promise
+    _false_promise = None
 
 
 def multiple_of(x: Any, values: Any, **ignored: Any) -> Any:
     """The promise is about the first of each run of consecutive values."""
-    global _broken
+    global _false_promise
     multiple = int(values[-1] if isinstance(values, list | tuple | tl.tuple) else values)
     if isinstance(x, tl.tensor) and multiple > 1:
         is_address = x.dtype.is_ptr()
         step = _width(x.handle) if is_address else 1
         if (x.handle.data[_run_starts(x.handle.data, step)] % multiple).any():
-            _broken = multiple, is_address
+            _false_promise = multiple, is_address
     return x
 
 
-def check_access(addresses: Any, mask: Any) -> None:
-    if _broken is None or addresses.data.shape[-1:] in ((), (1,)):
+def _require_aligned(addresses: Any, mask: Any) -> None:
+    if _false_promise is None or addresses.data.shape[-1:] in ((), (1,)):
         return
-    (multiple, in_bytes), width = _broken, _width(addresses)
+    (multiple, in_bytes), width = _false_promise, _width(addresses)
     vector = min(VECTOR_BYTES, multiple if in_bytes else multiple * width)
     starts = _run_starts(addresses.data, width)
     live = np.broadcast_to(mask.data, starts.shape)
@@ -75,7 +79,7 @@ def _width(addresses: Any) -> int:
 def create_masked_load(
     original: Original, self: Any, addresses: Any, mask: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    check_access(addresses, mask)
+    _require_aligned(addresses, mask)
     return original(self, addresses, mask, *args, **kwargs)
 
 
@@ -83,7 +87,7 @@ def create_masked_load(
 def create_masked_store(
     original: Original, self: Any, addresses: Any, values: Any, mask: Any, *args: Any
 ) -> Any:
-    check_access(addresses, mask)
+    _require_aligned(addresses, mask)
     return original(self, addresses, values, mask, *args)
 
 

@@ -15,10 +15,11 @@ from oracle.model.dtypes import DTYPES
 
 from . import budget
 from .faults import unsupported
-from .floats import fused, held, is_packed, nearest_tf32, truncated_tf32, values
+from .floats import fused_multiply_add, held, is_packed, nearest_tf32, truncated_tf32, values
 from .patching import replaces
 
-_INSTRUCTIONS: dict[str, Callable[..., np.ndarray]] = {
+# Inline PTX can be run if it is one of these instructions, on float32.
+_PTX_INSTRUCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "cos.approx": np.cos,
     "cvt.rna.tf32": nearest_tf32,
     "div.full": np.divide,
@@ -30,12 +31,13 @@ _INSTRUCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "sqrt.approx": np.sqrt,
     "tanh.approx": np.tanh,
 }
-_FORM = re.compile(r"\{?([\w.]+?)(\.ftz)?\.f32\$0,\$1(,\$2)?;\}?")  # with no white space
+_PTX_FORM = re.compile(r"\{?([\w.]+?)(\.ftz)?\.f32\$0,\$1(,\$2)?;\}?")  # with no white space
 _E2M1 = np.array([sign * x for sign in (1, -1) for x in (0.0, 0.5, 1, 1.5, 2, 3, 4, 6)], np.float32)
 
 
 @replaces(InterpreterBuilder)
 def binary_op(original: Any, self: Any, a: Any, b: Any, op: Callable[..., np.ndarray]) -> Any:
+    """Compute by a GPU's rules for narrow floats and integers."""
     budget.step()
     if a.data.dtype == bool and op in (np.add, np.subtract):  # of integers of one bit
         op = np.bitwise_xor
@@ -77,7 +79,7 @@ def create_clampf(original: Any, self: Any, x: Any, low: Any, high: Any, nan_rul
 
 @replaces(InterpreterBuilder)
 def create_fma(original: Any, self: Any, x: Any, y: Any, z: Any) -> Any:
-    return held(fused(values(x), values(y), values(z)), z.dtype.scalar)
+    return held(fused_multiply_add(values(x), values(y), values(z)), z.dtype.scalar)
 
 
 @replaces(InterpreterBuilder)
@@ -116,13 +118,13 @@ def _flushed(x: np.ndarray) -> np.ndarray:
 def create_inline_asm(
     original: Any, self: Any, text: str, _: str, operands: Any, types: Any, pure: bool, pack: int
 ) -> Any:
-    match = _FORM.fullmatch("".join(text.split()))
+    match = _PTX_FORM.fullmatch("".join(text.split()))
     on_float32 = all(type.scalar == tl.float32 for type in (*types, *(x.dtype for x in operands)))
-    if not (match and match[1] in _INSTRUCTIONS and on_float32 and pack == len(types) == 1):
+    if not (match and match[1] in _PTX_INSTRUCTIONS and on_float32 and pack == len(types) == 1):
         raise unsupported(f"the inline assembly {' '.join(text.split())[:60]!r}")
     flush = _flushed if match[2] else np.asarray
     inputs = [flush(x.data) for x in operands[: 2 if match[3] else 1]]
-    result = held(flush(_INSTRUCTIONS[match[1]](*inputs)), tl.float32)
+    result = held(flush(_PTX_INSTRUCTIONS[match[1]](*inputs)), tl.float32)
     return SimpleNamespace(get_result=lambda index: result)
 
 
@@ -147,6 +149,7 @@ def _parts(x: np.ndarray, precision: str) -> list[np.ndarray]:
 
 
 def _float32_product(a: np.ndarray, b: np.ndarray, precision: str) -> np.ndarray:
+    """Multiply, with the operands as a GPU's matrix units read them."""
     if precision == "TF32":
         return truncated_tf32(a) @ truncated_tf32(b)
     if precision not in _SPLITS:

@@ -15,10 +15,7 @@ from triton.runtime.interpreter import InterpreterBuilder
 
 from oracle.model.problem import Kind, Stop
 
-from . import (
-    accesses,  # noqa: F401 - its corrections lie beneath these checks
-    watch,
-)
+from . import accesses, watch  # noqa: F401 - the corrections in `accesses` lie beneath these checks
 from .faults import unsupported
 from .patching import put, replaces
 from .pointers import require_inside

@@ -25,7 +25,7 @@ def unsupported(what: str) -> Stop:
     return Stop(Kind.UNSUPPORTED, f"Triton's interpreter cannot run {what}")
 
 
-def excuse(error: Exception) -> None:
+def stop_if_unsupported(error: Exception) -> None:
     """Stop, if a running kernel's error is one that only the interpreter would raise."""
     if isinstance(error, KernelError | triton.CompilationError | MemoryError):
         return

@@ -1,4 +1,7 @@
-"""Casts and roundings as a GPU does them. The interpreter holds bfloat16 and FP8 as integers."""
+"""Casts as a GPU does them, and the roundings that NumPy lacks: fused, directed and to integers.
+
+The interpreter holds bfloat16 and FP8 as unsigned integers.
+"""
 
 import math
 from collections.abc import Callable
@@ -27,7 +30,7 @@ _HELD_AS_BITS = {
 }
 
 
-def fused(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
+def fused_multiply_add(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
     """x * y + z in float64, such that a cast to the operands' type is the only rounding."""
     if z.dtype == np.float64:
         return np.vectorize(_fused_doubles, [float])(x, y, z)
@@ -48,12 +51,12 @@ def _fused_doubles(x: float, y: float, z: float) -> float:
         return x * y + z
 
 
-def root(x: Fraction) -> Fraction:
+def square_root(x: Fraction) -> Fraction:
     scaled = x.numerator * x.denominator << 4 * _ROOT_BITS
     return Fraction(math.isqrt(scaled), x.denominator << 2 * _ROOT_BITS)
 
 
-def directed(
+def round_directed(
     nearest: np.ndarray, mode: str, exact: Callable[..., Fraction], *operands: np.ndarray
 ) -> np.ndarray:
     """A result rounded to nearest, moved to its neighbour where `mode` (rz, rd, ru) says so."""

@@ -1,4 +1,8 @@
-"""Launching a kernel: its arguments' types, its programs' turns, and what its wrapper gets back."""
+"""Launching a kernel, with its arguments typed as a compiled kernel would have them.
+
+Programs run one after another, until one waits for a later one, as at a grid-wide barrier. Then it
+keeps its place in a thread of its own. Only one thread runs at a time, in a fixed order.
+"""
 
 import contextvars
 import dataclasses
@@ -8,25 +12,20 @@ from collections import deque
 from collections.abc import Callable
 from functools import cache
 from threading import Semaphore, Thread
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import torch
 import triton
 import triton.language as tl
 from triton.backends.nvidia.compiler import CUDAOptions, min_dot_size
-from triton.runtime import driver, interpreter
-from triton.runtime.autotuner import Autotuner
+from triton.runtime import interpreter
 from triton.runtime.interpreter import GridExecutor, InterpretedFunction, TensorHandle
 from triton.runtime.jit import mangle_type
 
-from oracle.model.problem import Stop
-
-from ..cuda.hardware import PROPERTIES, triton_driver
 from . import accesses, budget, checked
-from .faults import KernelError, excuse, unsupported
+from .faults import KernelError, stop_if_unsupported
 from .floats import held
+from .host import TARGET, CompiledKernel
 from .patching import replaces
 from .source import as_compiled, runnable
 from .statements import constant, map_tuple
@@ -34,13 +33,14 @@ from .statements import constant, map_tuple
 MOST_WAITING = 2048  # a GPU holds about so many programs at once, and with more would hang too
 _LARGEST_GRID = 2**31 - 1, 65535, 65535
 _builder = interpreter.interpreter_builder
+_builder.codegen_fns["min_dot_size"] = min_dot_size(TARGET)
 
 
-def passed(value: Any, parameter: Any) -> Any:
+def _as_argument(value: Any, parameter: Any) -> Any:
     if parameter.is_constexpr or type(value) is tl.constexpr:
         return constant(value)
     if isinstance(value, tuple):
-        return map_tuple(lambda item: passed(item, parameter), value)
+        return map_tuple(lambda item: _as_argument(item, parameter), value)
     if not isinstance(value, int | float):
         converted = interpreter._implicit_cvt(value)  # a tensor, a descriptor, or such as None
         handle = getattr(converted, "handle", None)
@@ -58,67 +58,7 @@ def passed(value: Any, parameter: Any) -> Any:
     return tl.tensor(TensorHandle(data, kind), kind)
 
 
-def _lacking(name: str) -> Stop:
-    return unsupported(f"a wrapper that needs a real device's or compiled kernel's `{name}`")
-
-
-driver.set_active(triton_driver(torch.device("cpu"), _lacking))
-TARGET = driver.active.get_current_target()
-
-
-class _StandIn(SimpleNamespace):
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        raise _lacking(name)
-
-
-class Compiled(_StandIn):
-    """What a launch or `warmup` returns. Wrappers size their grids by it."""
-
-    def __init__(self, kernel: Any, num_warps: int) -> None:
-        metadata = _StandIn(shared=1024, num_warps=num_warps, target=TARGET)
-        super().__init__(_kernel=kernel, name=kernel.__name__, metadata=metadata)
-        self.n_regs, self.n_spills = 32, 0
-
-    def _init_handles(self) -> None:
-        """There is no binary to load."""
-
-    def __getitem__(self, grid: Any) -> Any:
-        return self._kernel[grid]
-
-
-@replaces(Autotuner)
-def _bench(original: Any, *args: Any, **kwargs: Any) -> list[float]:
-    """There is nothing to time, so all configs tie and the first is run."""
-    return [0.0] * 3
-
-
-def _is_simulated(device: Any) -> bool:
-    """Whether it stands for the CPU: a CPU tensor's `device`, or anything where there is no GPU."""
-    is_cpu = isinstance(device, torch.device) and device.type == "cpu"
-    return is_cpu or not torch.cuda.is_available()
-
-
-@replaces(torch.cuda.device, "__init__")
-def _select_device(original: Callable[..., None], self: Any, device: Any) -> None:
-    """For `with torch.cuda.device(x.device)`. A negative index selects nothing."""
-    original(self, -1 if _is_simulated(device) else device)
-
-
-@replaces(torch.cuda)
-def get_device_properties(original: Callable[..., Any], device: Any = None) -> Any:
-    """torch's `get_device_capability` and `get_device_name` read this too."""
-    return PROPERTIES if _is_simulated(device) else original(device)
-
-
-@replaces(torch.library)
-def wrap_triton(original: Callable[..., Any], kernel: Any) -> Any:
-    """Some versions of torch turn down an interpreted kernel."""
-    return kernel
-
-
-class Turns:
+class _Turns:
     def __init__(self, count: int, run: Callable[[int], None]) -> None:
         self._run, self._count, self._started = run, count, 0
         self._waiting: deque[Semaphore] = deque()
@@ -163,9 +103,6 @@ class _Abandoned(BaseException):
     """Another program has failed."""
 
 
-_builder.codegen_fns["min_dot_size"] = min_dot_size(TARGET)
-
-
 @cache
 def _options(debug: bool) -> Any:
     return dataclasses.replace(
@@ -185,7 +122,7 @@ def run(original: Any, self: Any, *args: Any, grid: Any, warmup: bool, **kwargs:
         _builder.options = _options(bool(debug))
         # The other keywords are options for the compiler.
         _launch(self, grid, args, {name: kwargs[name] for name in kwargs if name in self.arg_names})
-    return Compiled(self, kwargs.get("num_warps", 4))
+    return CompiledKernel(self, kwargs.get("num_warps", 4))
 
 
 def _launch(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -193,17 +130,17 @@ def _launch(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     bound = compiled.signature.bind(*args, **kwargs)
     bound.apply_defaults()
     given = bound.arguments
-    grid = _checked(grid(dict(given)) if callable(grid) else grid)
+    grid = _valid_grid(grid(dict(given)) if callable(grid) else grid)
 
     copier = GridExecutor(kernel.fn, kernel.arg_names, grid)  # for tensors that are on a device
     _, on_host = copier._init_args_hst((), given)
     with np.errstate(all="ignore"):  # a GPU overflows in silence
-        bound.arguments = {p.name: passed(on_host[p.name], p) for p in compiled.params}
+        bound.arguments = {p.name: _as_argument(on_host[p.name], p) for p in compiled.params}
         checked.run_checked(lambda: _run_programs(function, grid, bound.args, bound.kwargs), grid)
     copier._restore_args_dev((), (), given, on_host)
 
 
-def _checked(grid: Any) -> tuple[int, ...]:
+def _valid_grid(grid: Any) -> tuple[int, ...]:
     sizes = (*map(operator.index, grid), 1, 1)[:3]
     if any(map(operator.gt, sizes, _LARGEST_GRID)):
         raise KernelError(f"the grid {sizes} passes a GPU's limits, {_LARGEST_GRID}")
@@ -213,7 +150,7 @@ def _checked(grid: Any) -> tuple[int, ...]:
 def _run_programs(
     function: Callable[..., Any], grid: tuple[int, ...], args: Any, kwargs: Any
 ) -> None:
-    accesses.forget()
+    accesses.forget_promises()
     budget.launch(math.prod(grid))
     _builder.set_grid_dim(*grid)
 
@@ -232,7 +169,7 @@ def _run_programs(
         function(*args, **kwargs)
 
     try:
-        (turns := Turns(math.prod(grid), run_program)).run_all()
+        (turns := _Turns(math.prod(grid), run_program)).run_all()
     except Exception as error:
-        excuse(error)
+        stop_if_unsupported(error)
         raise

@@ -12,7 +12,7 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from .faults import unsupported
-from .floats import TO_WHOLE, directed, fused, root, to_integer
+from .floats import TO_WHOLE, fused_multiply_add, round_directed, square_root, to_integer
 from .patching import replaces
 
 Function = Callable[..., Any]
@@ -114,7 +114,7 @@ _INTEGER: dict[str, Function] = {
 _EXACT: dict[str, Function] = {
     "double2hiint": lambda x: x.view(np.int64) >> 32,
     "double2loint": lambda x: x.view(np.int64),
-    "fma": fused,
+    "fma": fused_multiply_add,
     "hiloint2double": lambda high, low: (high.astype("i8") << 32 | low.view("u4")).view("f8"),
     "nextafter": np.nextafter,
 }
@@ -123,10 +123,10 @@ _EXACT: dict[str, Function] = {
 _ROUNDED: dict[str, tuple[Function, Function]] = {
     "add": (np.add, operator.add),
     "div": (np.divide, operator.truediv),
-    "fma": (fused, lambda x, y, z: x * y + z),
+    "fma": (fused_multiply_add, lambda x, y, z: x * y + z),
     "mul": (np.multiply, operator.mul),
     "rcp": (np.reciprocal, lambda x: 1 / x),
-    "sqrt": (np.sqrt, root),
+    "sqrt": (np.sqrt, square_root),
     "sub": (np.subtract, operator.sub),
 }
 
@@ -143,12 +143,12 @@ def _integer(function: Function, dtype: np.dtype, *operands: np.ndarray) -> np.n
 
 def _rounded(name: str, mode: str, dtype: np.dtype, *operands: np.ndarray) -> np.ndarray:
     nearest, exact = _ROUNDED[name]
-    return directed(nearest(*operands).astype(dtype), mode, exact, *operands)
+    return round_directed(nearest(*operands).astype(dtype), mode, exact, *operands)
 
 
 def _converted(mode: str, dtype: np.dtype, x: np.ndarray) -> np.ndarray:
     if dtype.kind == "f":
-        return directed(x.astype(dtype), mode, operator.pos, x)
+        return round_directed(x.astype(dtype), mode, operator.pos, x)
     return to_integer(TO_WHOLE[mode](x), dtype)
 
 

@@ -1,4 +1,4 @@
-"""Which of a launch's tensors each pointer was made from. Every access must stay within that one."""
+"""Which of a launch's tensors each pointer was made from. Each access must stay in that one."""
 
 import sys
 from collections.abc import Callable
@@ -13,11 +13,7 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from oracle.errors import short_path
 from oracle.model.problem import Kind, Stop
 
-from . import (
-    arithmetic,  # noqa: F401 - they replace what is wrapped here
-    floats,  # noqa: F401 - they replace what is wrapped here
-    shortcuts,  # noqa: F401 - they replace what is wrapped here
-)
+from . import arithmetic, floats, shortcuts  # noqa: F401 - they replace what is wrapped here
 from .faults import IN_KERNEL
 from .patching import HAS_BLOCK_POINTERS, replaces
 from .watch import Extent, extent_of
@@ -102,7 +98,7 @@ def require_inside(owners: tuple[Owner, ...], addresses: np.ndarray, width: int,
     if owners and outside.any():
         first = int(addresses[outside][0])
         owner = min(owners, key=lambda owner: abs(first - owner.extent.start))
-        lanes = f", the first of {outside.sum()} such lanes" * (int(outside.sum()) > 1)
+        lanes = f", the first of {outside.sum()} such lanes" if outside.sum() > 1 else ""
         where = kernel_line()
         message = f"{where} {verb} outside {owner.name}: {_place(first, owner)}{lanes}"
         raise Stop(Kind.OUT_OF_BOUNDS, message, prevented=True, line=Path(where).name)
@@ -113,5 +109,5 @@ def _place(address: int, owner: Owner) -> str:
     offset, size = ((x - extent.start) // extent.width for x in (address, extent.stop))
     if 0 <= offset < size and extent.axes:
         return f"offset {offset} lies between its elements"
-    wrapped = ", as if it had wrapped in int32" * (-WRAP <= offset < 0 and size > WRAP)
+    wrapped = ", as if it had wrapped in int32" if -WRAP <= offset < 0 and size > WRAP else ""
     return f"offset {offset} of {size}{wrapped}"

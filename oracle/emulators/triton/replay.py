@@ -31,7 +31,7 @@ class _Slot(int):
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _ReplayPlan:
     calls: list[tuple[str, list[Any]]]
     result: Any  # a slot, or a constant handle
     fields: dict[str, Any]  # of the resulting tensor, but for its handle
@@ -67,7 +67,7 @@ def _signature(value: Any, tensors: list[Any]) -> Any:
     raise _Unfit
 
 
-def _record(run: Callable[[], Any], tensors: list[Any]) -> tuple[Any, _Plan | None]:
+def _record(run: Callable[[], Any], tensors: list[Any]) -> tuple[Any, _ReplayPlan | None]:
     values = [tensor.handle for tensor in tensors]
     calls: list[tuple[str, list[Any]]] = []
     fit = len({id(handle) for handle in values}) == len(values)  # x * x is no plan for x * y
@@ -112,12 +112,12 @@ def _record(run: Callable[[], Any], tensors: list[Any]) -> tuple[Any, _Plan | No
         _builder.__class__ = InterpreterBuilder
     if type(result) is not tl.tensor:
         return result, None
-    plan = _Plan(calls, slot(result.handle), dict(vars(result)))
+    plan = _ReplayPlan(calls, slot(result.handle), dict(vars(result)))
     return result, plan if fit else None
 
 
 def _replayed(operation: Callable[..., Any]) -> Callable[..., Any]:
-    plans: dict[Hashable, _Plan] = {}
+    plans: dict[Hashable, _ReplayPlan] = {}
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if type(_builder) is not InterpreterBuilder:  # inside another operation's recording

@@ -13,22 +13,22 @@ _LABEL = "kernel_oracle_extent"
 
 
 @dataclass
-class Watch:
-    """With `interleaves`, a launch whose programs may race is run again as if all at once."""
+class LaunchWatch:
+    """What the guards ask of the launches in one call, and what those found."""
 
-    interleaves: bool = False
+    interleaves: bool = False  # run a launch whose programs may race again, as if all at once
     may_race: bool = False
     race: Problem | None = None  # the first access that then went otherwise
     unchecked: str | None = None
 
 
-current: Watch | None = None  # outside the guard, nothing is checked
+current: LaunchWatch | None = None  # outside the guard, nothing is checked
 
 
 @contextmanager
-def watching(interleaves: bool = False) -> Iterator[Watch]:
+def watching(interleaves: bool = False) -> Iterator[LaunchWatch]:
     global current
-    outer, current = current, Watch(interleaves)
+    outer, current = current, LaunchWatch(interleaves)
     try:
         yield current
     finally:
@@ -37,13 +37,13 @@ def watching(interleaves: bool = False) -> Iterator[Watch]:
 
 @dataclass(frozen=True)
 class Extent:
-    """Addresses from `start` up to `stop`. `axes` are (size, bytes a step), if there are gaps."""
+    """The memory that a torch tensor may reach, where its storage also holds guard bands."""
 
     name: str
     start: int
     stop: int
     width: int
-    axes: tuple[tuple[int, int], ...] = ()
+    axes: tuple[tuple[int, int], ...] = ()  # each a size and a step in bytes, if there are gaps
 
     def in_gaps(self, addresses: np.ndarray) -> np.ndarray:
         rest, outside = addresses - self.start, np.zeros(addresses.shape, bool)

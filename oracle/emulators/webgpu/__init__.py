@@ -1,13 +1,11 @@
-"""What a `wgpu` subject runs on: a `device`, the `arrays` that it is given, and `dispatch`.
+"""Choosing and opening the device of a `wgpu` subject.
 
-`watch` stands between the subject and its device. At each dispatch it runs a `twin` of the
-pipeline, whose `shader` can reach the guard bands and reports a loop that the driver cut short.
+The subject gets `arrays`, and may use `dispatch`. The `interceptor` rewrites each `shader` that it
+runs. wgpu is imported late, since `from oracle import dispatch_wgsl` must work without it.
 """
 
 import re
 from typing import Any
-
-import wgpu
 
 from oracle.model.problem import Kind, Stop
 
@@ -15,10 +13,12 @@ _GET_A_DRIVER = "for a software one, run `sudo apt-get install mesa-vulkan-drive
 
 
 def choose_adapter(device: str | None) -> Any:
-    """The best of all, or of those that "cpu" or "gpu" names. "gpu:1" is the second best."""
+    """The best adapter, or the best that "cpu" or "gpu" names. "gpu:1" is the second best."""
+    import wgpu
+
     kind, _, index = (device or "").partition(":")
     adapters = sorted(wgpu.gpu.enumerate_adapters_sync(), key=_rank)
-    fitting = [adapter for adapter in adapters if kind in ("", _kind(adapter))]
+    fitting = [adapter for adapter in adapters if kind in ("", kind_of(adapter))]
     # OpenGL shows the same hardware once more, with lower limits.
     fitting = [adapter for adapter in fitting if _rank(adapter)[:2] == _rank(fitting[0])[:2]]
     try:
@@ -30,6 +30,8 @@ def choose_adapter(device: str | None) -> Any:
 
 
 def open_device(adapter: Any) -> Any:
+    import wgpu
+
     try:
         return adapter.request_device_sync(
             required_features=sorted({"shader-f16"} & adapter.features),
@@ -39,23 +41,19 @@ def open_device(adapter: Any) -> Any:
         raise Stop(Kind.MISSING, f"wgpu cannot open {name_of(adapter)}: {error}") from None
 
 
-def is_software(adapter: Any) -> bool:
-    """OpenGL does not always say so."""
+def kind_of(adapter: Any) -> str:
+    """Whether it is a "gpu", or software on the "cpu". OpenGL does not always tell."""
     known = re.search("llvmpipe|softpipe|swiftshader", adapter.info["device"], re.IGNORECASE)
-    return adapter.info["adapter_type"] == "CPU" or bool(known)
+    return "cpu" if adapter.info["adapter_type"] == "CPU" or known else "gpu"
 
 
 def name_of(adapter: Any) -> str:
     name, backend = adapter.info["device"], adapter.info["backend_type"]
-    if is_software(adapter):
+    if kind_of(adapter) == "cpu":
         return f"cpu ({name.partition(' (')[0]}, software {backend})"
     return f"gpu ({name}, {backend})"
 
 
-def _kind(adapter: Any) -> str:
-    return "cpu" if is_software(adapter) else "gpu"
-
-
 def _rank(adapter: Any) -> tuple[bool, bool, bool]:
-    info = adapter.info
-    return is_software(adapter), "GL" in info["backend_type"], info["adapter_type"] != "DiscreteGPU"
+    info, is_software = adapter.info, kind_of(adapter) == "cpu"
+    return is_software, "GL" in info["backend_type"], info["adapter_type"] != "DiscreteGPU"

@@ -14,7 +14,7 @@ _LEAST = 16  # bytes, since no binding may be empty
 
 
 class DeviceArray:
-    """`strides` and `offset` are in elements, from the start of its `binding`."""
+    """A subject's array. `strides` and `offset` are in elements, from its `binding`'s start."""
 
     def __init__(self, device: Any, host: np.ndarray) -> None:
         self.device, self.shape, self.dtype = device, host.shape, host.dtype
@@ -65,7 +65,7 @@ class DeviceArray:
             self.is_on_device = True
 
     def _take(self, image: np.ndarray) -> None:
-        """All but the padding, which a shader cannot always help writing."""
+        """Copy the device's bytes to the host, but for padding that a shader may have to write."""
         memory = self._memory()
         memory[: self._used], memory[self._bound :] = image[: self._used], image[self._bound :]
 
@@ -77,7 +77,7 @@ class DeviceArray:
 
 
 def download(arrays: Sequence[DeviceArray]) -> None:
-    """Bring back those that are on the device, with their bands, in one round trip."""
+    """Bring back the arrays that are on the device, with their bands, in one round trip."""
     if not (arrays := [array for array in arrays if array.is_on_device]):
         return
     device = arrays[0].device

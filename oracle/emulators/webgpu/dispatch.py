@@ -1,4 +1,4 @@
-"""The usual way to run a shader, in one call."""
+"""Running a shader in one call, and a self-test that a write past an array shows in its band."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -10,7 +10,7 @@ from oracle.model.memory import host_memory
 
 from .arrays import BAND, USAGE, DeviceArray, download
 
-_SOURCE = """
+_WRITES_PAST_THE_END = """
 @group(0) @binding(0) var<storage, read_write> y: array<i32>;
 @compute @workgroup_size(1) fn main() { y[arrayLength(&y)] = 1; }
 """
@@ -51,6 +51,16 @@ def dispatch_wgsl(
     device.queue.submit([encoder.finish()])
 
 
+def find_flaw(device: Any) -> str | None:
+    """Why shaders cannot be judged on this intercepted device, if they cannot."""
+    memory = host_memory(1 + BAND // 4, 4, sparse=False)
+    memory[:] = 0
+    array = DeviceArray(device, memory[:1])
+    dispatch_wgsl(_WRITES_PAST_THE_END, [array], 1)
+    download([array])
+    return None if memory.nonzero()[0].tolist() == [1] else "a write out of bounds does not show"
+
+
 @cache
 def _pipeline(
     device: Any, source: str, entry_point: str | None, constants: tuple[tuple[str, float], ...]
@@ -67,13 +77,3 @@ def _resource(device: Any, value: object) -> dict[str, Any]:
         raise TypeError(f"a binding needs a dtype, as in np.uint32(...); {value!r} has none")
     data = value.tobytes() or bytes(16)
     return {"buffer": device.create_buffer_with_data(data=data, usage=USAGE)}
-
-
-def find_flaw(device: Any) -> str | None:
-    """Why shaders cannot be judged on this watched device, if they cannot."""
-    memory = host_memory(1 + BAND // 4, 4, sparse=False)
-    memory[:] = 0
-    array = DeviceArray(device, memory[:1])
-    dispatch_wgsl(_SOURCE, [array], 1)
-    download([array])
-    return None if memory.nonzero()[0].tolist() == [1] else "a write out of bounds does not show"

@@ -24,10 +24,7 @@ fn oracle_probe() {
 
 
 class Shader:
-    """`guardable` are the slots whose bindings may grow by a band without its knowing.
-
-    `is_guardable` says whether those are all of its storage.
-    """
+    """A WGSL source. Its `guardable` slots may grow by a band without its knowing."""
 
     def __init__(self, source: str) -> None:
         self._text = text = _without_comments(source)
@@ -50,10 +47,11 @@ class Shader:
             if name in measured and not stride:
                 self.guardable.discard(slot)
         guarded = sum(slot in self.guardable for slot, _ in self._variables.values())
+        # Whether all of its storage is guardable.
         self.is_guardable = guarded == len(re.findall(r"\bvar\s*<\s*storage\b", text))
 
     def rewritten(self, guarded: Collection[Slot], probe_group: int | None) -> str | None:
-        """`arrayLength` leaves out the bands, and threads end with a probe. None for no change."""
+        """Hide the bands from `arrayLength`, and end threads with a probe. None if unchanged."""
 
         def shortened(call: re.Match[str]) -> str:
             slot, stride = self._variables.get(call[1], (None, None))
@@ -73,9 +71,9 @@ def _without_comments(source: str) -> str:
     kept, at = [], 0
     while opening := re.compile(r"//.*|/\*").search(source, at):
         kept.append(source[at : opening.start()])
-        at = (
-            _closing(source, opening.end(), "/*", "*/") + 2 if opening[0] == "/*" else opening.end()
-        )
+        at = opening.end()
+        if opening[0] == "/*":
+            at = _closing(source, at, "/*", "*/") + 2
     return " ".join([*kept, source[at:]])
 
 
@@ -90,7 +88,7 @@ def _closing(text: str, start: int, left: str, right: str) -> int:
 
 
 def _slot(attributes: str, constants: Mapping[str, str]) -> Slot | None:
-    """None unless each number is a literal, or the name of one."""
+    """A variable's slot. None unless each number is a literal, or the name of one."""
     words = dict(re.findall(r"@(group|binding)\s*\(\s*(\w+)[\s,]*\)", attributes))
     try:
         numbers = {key: int(constants.get(x, x).rstrip("iu"), 0) for key, x in words.items()}
@@ -100,14 +98,14 @@ def _slot(attributes: str, constants: Mapping[str, str]) -> Slot | None:
 
 
 def _stride(kind: str) -> int | None:
-    """In bytes, for an array of scalars, atomics or vectors."""
+    """The bytes of an element, for an array of scalars, atomics or vectors."""
     if not (element := _ELEMENT.fullmatch("".join(kind.split()))):
         return None
     return {None: 1, "2": 2}.get(element[1], 4) * (2 if element[2] else 4)
 
 
 def _probed(text: str) -> str:
-    """With a call of the probe wherever an entry point ends."""
+    """Add a call of the probe wherever an entry point ends."""
     for entry in reversed(list(re.finditer(r"@compute\b[^{]*\{", text))):
         start, end = entry.end(), _closing(text, entry.end(), "{", "}")
         body = re.sub(r"\breturn\s*;", "{ oracle_probe(); return; }", text[start:end])

@@ -1,7 +1,7 @@
-"""What the guards need of an array library. Each `NAME_adapter` is imported only by its own worker."""
+"""What the guards need of an array library. Only its own worker imports a `NAME_adapter`."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any, Protocol
@@ -10,50 +10,58 @@ import numpy as np
 
 from oracle.errors import extra
 from oracle.model.dtypes import as_bits, stands_for
-from oracle.model.memory import host_memory
+from oracle.model.memory import Shape, host_memory
 from oracle.model.problem import Kind, Problem, Stop
 
 Arrays = Mapping[str, Any]
+Names = Sequence[str]
 Forward = Callable[[Arrays], dict[str, Any]]
 # From cotangents to gradients. It is told whether another backward pass will follow.
 Pullback = Callable[[Arrays, bool], dict[str, Any]]
-Captured = tuple[dict[str, Any], Callable[[], None]]
-__all__ = ["Framework", "keep_jax_off_the_accelerator", "start"]
+Captured = tuple[dict[str, Any], Callable[[], None]]  # a CUDA graph's outputs, and its replay
 
 
 class Streams(Protocol):
     """A GPU's streams. Delays make work that is on the wrong one run out of order every time."""
 
-    def as_caller(self) -> AbstractContextManager[None]:
+    def as_caller(self) -> AbstractContextManager[Any]:
         """Make a stream current that neither waits for the default one, nor is waited for by it."""
 
     def delay(self, seconds: float) -> None:
         """Keep the current stream busy for about so long."""
 
     def on_other_streams(self, action: Callable[[], None]) -> AbstractContextManager[None]:
-        """Whenever the subject turns to another stream, call `action` with that one current."""
+        """Call `action` on each other stream that the subject makes current or makes wait."""
 
 
 class Framework:
-    """The guard holds every array as signed integers of its width: its "bits"."""
+    """An array library on one device. The defaults keep arrays on the host, in NumPy.
 
-    device = "cpu"
+    The guards hold every array as signed integers of its width: its "bits".
+    """
+
+    device = "cpu"  # as reports show it
+    device_type = "cpu"  # the library's own word for it
     accelerated = False
     capability: int | None = None  # of an NVIDIA device, such as 90
     captures = False  # whether it can capture a CUDA graph here
     streams: Streams | None = None  # where a subject can choose among them
 
+    @property
+    def device_kinds(self) -> frozenset[str]:
+        """The names of devices that this one satisfies, as in `requires` and `--require`."""
+        kinds = {"gpu": self.accelerated, "cuda": self.capability, self.device_type: True}
+        return frozenset(kind for kind, is_met in kinds.items() if is_met)
+
     def allocate(self, count: int, width: int, sparse: bool) -> Any:
         return host_memory(count, width, sparse)
 
-    def view(
-        self, memory: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
-    ) -> Any:
+    def view(self, memory: Any, shape: Shape, strides: Shape, offset: int) -> Any:
         width = memory.itemsize
         return np.ndarray(shape, memory.dtype, memory, offset * width, [s * width for s in strides])
 
     def label(self, elements: Any, name: str) -> None:
-        """Tell whatever checks accesses that only these are the kernel's, of all their memory."""
+        """Tell an emulator that the kernel may access only these elements of their memory."""
 
     def upload(self, array: np.ndarray) -> Any:
         return array
@@ -78,25 +86,20 @@ class Framework:
         return (as_bits(copy) if copy.itemsize <= 8 else copy), copy.dtype.name
 
     def call(self, function: Forward, inputs: Arrays) -> dict[str, Any]:
-        """Its outputs by name."""
+        """Run the subject, and return its outputs by name."""
         return function(inputs)
 
     def differentiate(
-        self,
-        function: Forward,
-        inputs: Arrays,
-        grad: tuple[str, ...],
-        outputs: Collection[str],
-        writable: Collection[str],
+        self, function: Forward, inputs: Arrays, grad: Names, outputs: Names, writable: Names
     ) -> tuple[dict[str, Any], Pullback]:
-        """A call under autograd, and its backward pass from `outputs` to the inputs in `grad`.
+        """Call under autograd. Return the results, and a pullback from `outputs` to `grad`.
 
         The `writable` inputs may be changed in place.
         """
         raise NotImplementedError
 
     def wait(self) -> None:
-        """Until all the work on the device is done, whichever stream it is on."""
+        """Wait until all the work on the device is done, whichever stream it is on."""
 
     def capture(self, call: Callable[[], dict[str, Any]]) -> Captured:
         """Record a call in a CUDA graph. Each replay refreshes the arrays that it returned."""
@@ -107,11 +110,11 @@ class Framework:
         return nullcontext()
 
     def source_of_poison(self) -> Problem | None:
-        """What in the last call is to blame, should its results depend on the poison."""
+        """The fault in the last call that explains results which depend on the poison, if any."""
         return None
 
     def lacks(self, error: Exception) -> str | None:
-        """Why it cannot run here, if the exception shows that and no fault."""
+        """What this machine lacks, if that and not a fault caused the exception."""
         return None
 
     def classify(self, error: Exception) -> Kind:
@@ -123,17 +126,17 @@ class Framework:
 
 
 def keep_jax_off_the_accelerator(name: str) -> None:
-    """The check file imports JAX, whichever framework its subject uses."""
+    """Hold JAX to the CPU in another framework's worker, where the check file imports it too."""
     if name != "jax":
         os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 def start(name: str, device: str | None) -> Framework:
-    """The framework on the given device, or on its best one."""
+    """Start a framework on the given device, or on its best one."""
     keep_jax_off_the_accelerator(name)
     try:
         module = import_module(f".{name}_adapter", __name__)
     except ImportError as error:
-        needs = f"{'a CUDA device, and ' * (name == 'cupy')}{extra(name)}"
+        needs = f"a CUDA device, and {extra(name)}" if name == "cupy" else extra(name)
         raise Stop(Kind.MISSING, f"it needs {needs} ({error})") from None
     return module.Adapter(device)

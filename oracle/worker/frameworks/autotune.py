@@ -18,7 +18,7 @@ _timed: set[tuple[Any, str]] | None = None  # within `as_if_timing`, the kernels
 
 
 def begin(config: int) -> None:
-    """For one case, each autotuned kernel takes the config at this place in its list."""
+    """Start a case, in which each autotuned kernel takes the config at this index."""
     global _wanted
     _wanted = config
     _last.clear()
@@ -50,13 +50,12 @@ def install() -> None:
 
 
 def _give_up(part: str) -> NoReturn:
-    raise Stop(
-        Kind.UNSUPPORTED, f"its configs cannot be tried: this Triton's Autotuner has no {part}"
-    )
+    message = f"its configs cannot be tried: this Triton's Autotuner has no {part}"
+    raise Stop(Kind.UNSUPPORTED, message)
 
 
 def _run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-    """Where the wanted config is pruned, or cannot be built, the next one stands in for it."""
+    """Launch with the wanted config, or with the next if that is pruned or cannot be built."""
     if lacking := [part for part in _PARTS if not hasattr(tuner, part)]:
         _give_up(lacking[0])
     named = tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
@@ -96,7 +95,7 @@ def _run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _timing_run(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Between the hooks that `reset_to_zero` and `restore_value` stand for."""
+    """Launch as the autotuner does to time a config: between its reset and restore hooks."""
     settings, failure = config.all_kwargs(), None
     arguments = tuner.nargs | kwargs | settings
     if config.pre_hook:
@@ -111,11 +110,10 @@ def _timing_run(tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str
 
 
 def _cannot_be_built(error: BaseException | None) -> bool:
-    """The errors for which the autotuner passes a config over."""
+    """Whether it is an error for which the real autotuner would pass a config over."""
     from triton.compiler.errors import CompileTimeAssertionFailure
     from triton.runtime.errors import OutOfResources, PTXASError
 
-    if error is None:
-        return False
-    skipped = isinstance(error, OutOfResources | CompileTimeAssertionFailure | PTXASError)
-    return skipped or _cannot_be_built(error.__cause__)  # as raised in a function that it calls
+    if isinstance(error, OutOfResources | CompileTimeAssertionFailure | PTXASError):
+        return True
+    return error is not None and _cannot_be_built(error.__cause__)  # from a function that it calls

@@ -1,7 +1,7 @@
 """CuPy subjects, and through them raw CUDA. CuPy has no FP8, so those arrays go as uint8."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
 
@@ -9,7 +9,8 @@ import cupy
 import numpy as np
 
 from oracle.machine import IS_SANITIZED
-from oracle.model.memory import GUARD, MOST_WATCHED
+from oracle.model.dtypes import bit_width, is_float
+from oracle.model.memory import GUARD, MOST_WATCHED, Shape
 from oracle.model.problem import Kind, Stop
 
 from . import Captured, Framework
@@ -37,7 +38,7 @@ class Adapter(Framework):
             name = cupy.cuda.runtime.getDeviceProperties(self._device.id)["name"].decode()
         except (RuntimeError, ValueError):
             raise Stop(Kind.MISSING, f"CuPy has no device {device or 'cuda'} here") from None
-        self.device = f"cuda ({name})"
+        self.device, self.device_type = f"cuda ({name})", "cuda"
         if not cupy.cuda.runtime.is_hip:  # ROCm has numbers of its own
             self.capability = int(self._device.compute_capability)
         self._side_stream, self.streams = cupy.cuda.Stream(non_blocking=True), CupyStreams()
@@ -47,9 +48,7 @@ class Adapter(Framework):
     def allocate(self, count: int, width: int, sparse: bool) -> Any:
         return cupy.empty(count, f"i{width}")
 
-    def view(
-        self, memory: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
-    ) -> Any:
+    def view(self, memory: Any, shape: Shape, strides: Shape, offset: int) -> Any:
         width = memory.itemsize
         steps = tuple(step * width for step in strides)
         return cupy.ndarray(shape, memory.dtype, memory.data + offset * width, steps)
@@ -98,7 +97,7 @@ class Adapter(Framework):
 
     @contextmanager
     def watch_allocations(self, poison: int) -> Iterator[None]:
-        """Every allocation passes through here, whichever function of CuPy's asks for it."""
+        """Poison and guard each allocation, through the hook that all of CuPy's functions use."""
         allocate, bands = cupy.cuda.get_allocator(), list[Any]()
 
         def guarded(size: int) -> Any:
@@ -130,26 +129,19 @@ class Adapter(Framework):
                 pool.free_all_blocks()
 
 
-def _is_fp8(dtype: np.dtype) -> bool:
-    return dtype.name.startswith("float8")
-
-
 class CupyStreams:
     def __init__(self) -> None:
         self._caller = cupy.cuda.Stream(non_blocking=True)
         self._spin = cupy.RawKernel(_SPIN, "spin")
 
-    @contextmanager
-    def as_caller(self) -> Iterator[None]:
-        with self._caller:
-            yield
+    def as_caller(self) -> AbstractContextManager[Any]:
+        return self._caller
 
     def delay(self, seconds: float) -> None:
         self._spin((1,), (1,), (np.int64(seconds * CYCLES_A_SECOND),))
 
     @contextmanager
     def on_other_streams(self, action: Callable[[], None]) -> Iterator[None]:
-        """A subject turns to a stream when it makes it current, or makes it wait for an event."""
         streams = cupy.cuda.Stream
         enter, leave = streams.__enter__, streams.__exit__
 
@@ -168,3 +160,7 @@ class CupyStreams:
             for name in "__enter__", "use", "wait_event":
                 stack.enter_context(patch.object(streams, name, visiting(getattr(streams, name))))
             yield
+
+
+def _is_fp8(dtype: np.dtype) -> bool:
+    return is_float(dtype) and bit_width(dtype) == 8

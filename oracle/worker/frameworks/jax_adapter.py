@@ -1,7 +1,7 @@
 """JAX subjects. Their arrays cannot be written to or strided, so the guards stay on the host."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ModuleType
 from typing import Any
@@ -13,7 +13,7 @@ from jax._src import hardware_utils
 from oracle.model.dtypes import passes_32_bits
 from oracle.model.problem import Kind, Problem, Stop
 
-from . import Arrays, Forward, Framework, Pullback
+from . import Arrays, Forward, Framework, Names, Pullback
 
 
 class Adapter(Framework):
@@ -30,7 +30,7 @@ class Adapter(Framework):
             self._device = jax.devices(device)[0]
         except RuntimeError:
             raise Stop(Kind.MISSING, f"JAX has no device {device} here") from None
-        self.accelerated = self._device.platform != "cpu"
+        self.device_type, self.accelerated = self._device.platform, self._device.platform != "cpu"
         if self.accelerated:
             self.device = f"{self._device.platform} ({self._device.device_kind})"
             capability = str(getattr(self._device, "compute_capability", "")).replace(".", "")
@@ -42,12 +42,7 @@ class Adapter(Framework):
             return function(self._put(inputs))
 
     def differentiate(
-        self,
-        function: Forward,
-        inputs: Arrays,
-        grad: tuple[str, ...],
-        outputs: Collection[str],
-        writable: Collection[str],
+        self, function: Forward, inputs: Arrays, grad: Names, outputs: Names, writable: Names
     ) -> tuple[dict[str, Any], Pullback]:
         def differentiable(varied: Arrays) -> tuple[Arrays, Arrays]:
             results = function({**arrays, **varied})
@@ -75,7 +70,7 @@ class Adapter(Framework):
             yield
 
     def _put(self, arrays: Arrays) -> dict[str, Any]:
-        """Copies, since on the CPU JAX would share the buffers that the guard goes on to poison."""
+        """Copy to the device. On the CPU, JAX would share buffers that are later poisoned."""
         return {name: jax.device_put(x.copy(), self._device) for name, x in arrays.items()}
 
     def watch_allocations(self, poison: int) -> AbstractContextManager[None]:

@@ -63,6 +63,5 @@ def _compiled_empty() -> Any:
 
 
 def _cannot_poison(why: str) -> Stop:
-    return Stop(
-        Kind.UNSUPPORTED, f"the arrays of Numba {numba.__version__} cannot be poisoned: {why}"
-    )
+    message = f"the arrays of Numba {numba.__version__} cannot be poisoned: {why}"
+    return Stop(Kind.UNSUPPORTED, message)

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
@@ -15,10 +15,10 @@ from torch import Tensor
 
 from oracle.emulators.triton import watch
 from oracle.machine import IS_SANITIZED
-from oracle.model.memory import host_memory
+from oracle.model.memory import Shape, host_memory
 from oracle.model.problem import Kind, Stop
 
-from . import Arrays, Captured, Forward, Framework, Pullback, autotune, torch_stand_in
+from . import Arrays, Captured, Forward, Framework, Names, Pullback, autotune, torch_stand_in
 from .torch_allocations import Allocations
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -27,7 +27,7 @@ CYCLES_A_SECOND = 1.5e9
 
 
 def _make_current(device: torch.device) -> str:
-    """Through its own module, such as torch.cuda or a plug-in's torch.npu. It returns its name."""
+    """Select a device through its module, such as a plug-in's torch.npu, and return its name."""
     module: Any = getattr(torch, device.type, None)
     if hasattr(module, "set_device"):
         module.set_device(device)
@@ -55,12 +55,11 @@ class Adapter(Framework):
         try:
             self._device = torch.zeros(1, device=device).device
         except (RuntimeError, AssertionError, ImportError) as error:
-            why = (
-                re.split(r"\n|\. |Expected one of", str(error))[0]
-                or "no plug-in has added that type"
-            )
+            why = re.split(r"\n|\. |Expected one of", str(error))[0]
+            why = why or "no plug-in has added that type"
             raise Stop(Kind.MISSING, f"torch has no device {device} here: {why}") from None
-        self.device, self.accelerated = self._device.type, self._device.type != "cpu"
+        self.device = self.device_type = self._device.type
+        self.accelerated = self.device_type != "cpu"
         if self.accelerated:
             self.device += _make_current(self._device)
         if self._device.type == "cuda":
@@ -84,9 +83,7 @@ class Adapter(Framework):
             return torch.empty(count, dtype=_BITS[width], device=self._device)
         return torch.from_numpy(host_memory(count, width, sparse))
 
-    def view(
-        self, memory: Tensor, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
-    ) -> Tensor:
+    def view(self, memory: Tensor, shape: Shape, strides: Shape, offset: int) -> Tensor:
         return memory.as_strided(shape, strides, offset)
 
     def label(self, elements: Tensor, name: str) -> None:
@@ -115,12 +112,7 @@ class Adapter(Framework):
         return function(inputs)
 
     def differentiate(
-        self,
-        function: Forward,
-        inputs: Arrays,
-        grad: tuple[str, ...],
-        outputs: Collection[str],
-        writable: Collection[str],
+        self, function: Forward, inputs: Arrays, grad: Names, outputs: Names, writable: Names
     ) -> tuple[dict[str, Any], Pullback]:
         varied = [inputs[name].detach().requires_grad_() for name in grad]
         tracking = {
@@ -193,17 +185,14 @@ class TorchStreams:
             raise Stop(Kind.MISSING, f"the guard on streams does not fit torch {torch.__version__}")
         self._caller = torch.cuda.Stream(priority=-1)  # apart from the pool that subjects draw on
 
-    @contextmanager
-    def as_caller(self) -> Iterator[None]:
-        with torch.cuda.stream(self._caller):
-            yield
+    def as_caller(self) -> AbstractContextManager[Any]:
+        return torch.cuda.stream(self._caller)
 
     def delay(self, seconds: float) -> None:
         torch.cuda._sleep(int(seconds * CYCLES_A_SECOND))
 
     @contextmanager
     def on_other_streams(self, action: Callable[[], None]) -> Iterator[None]:
-        """A subject turns to a stream when it makes it current, or makes it wait for an event."""
         set_stream, wait = torch.cuda.set_stream, torch.cuda.Event.wait
 
         def visit(stream: Any) -> None:

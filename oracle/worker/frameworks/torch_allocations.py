@@ -2,6 +2,11 @@
 
 Each tensor's storage covers only the memory between its bands, so the subject finds its offset
 and its size as they would be without them.
+
+The allocators are replaced as attributes, which misses a name bound earlier by `from torch import
+empty`. torch's own hooks see that one, but serve worse (measured with torch 2.13). Neither mode is
+active in a custom op or a new thread, nor a `TorchFunctionMode` in a backward pass. Under a
+`TorchDispatchMode`, torch.compile runs eager code. They slow a small `a + b` 2 to 5 times.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,8 +30,9 @@ _MEMORY = "kernel_oracle_memory"  # on a storage: the allocation that holds it a
 
 
 class Allocations:
+    """Guards the tensors that are allocated on one device while it is `watched`."""
+
     def __init__(self, device: torch.device) -> None:
-        """Only tensors on `device` are guarded."""
         self._device, self._poison, self._full = device, 0, torch.full
         self._bands: list[Tensor] = []
         # Made once, so that torch.compile sees the same functions at every call.
@@ -119,7 +125,7 @@ class Allocations:
 
 
 def _recording(record: Callable[[Tensor, Any], None]) -> Callable[..., None]:
-    """CUDA's allocator keeps memory for a stream only if it is told of the whole allocation."""
+    """Wrap `record_stream` to name the whole allocation, the only one that CUDA's pool knows."""
 
     def wrapper(tensor: Tensor, s: Any) -> None:
         if not torch.compiler.is_compiling():
@@ -130,7 +136,7 @@ def _recording(record: Callable[[Tensor, Any], None]) -> Callable[..., None]:
 
 
 def _moving(resize: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """A storage between bands cannot grow, so a tensor that outgrows it gets a new one."""
+    """Wrap a resize to give a growing tensor a new storage: one between bands cannot grow."""
 
     def wrapper(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if not torch.compiler.is_compiling() and hasattr(old := tensor.untyped_storage(), _MEMORY):
@@ -144,7 +150,7 @@ def _moving(resize: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _keeping(resize: Callable[[UntypedStorage, int], Any]) -> Callable[..., Any]:
-    """A storage between bands cannot shrink either, so it keeps the memory that it would free."""
+    """Wrap a storage's resize to keep what it would free: one between bands cannot shrink."""
 
     def wrapper(storage: UntypedStorage, size: int) -> Any:
         fits = hasattr(storage, _MEMORY) and size <= storage.nbytes()

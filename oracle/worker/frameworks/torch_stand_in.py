@@ -1,4 +1,7 @@
-"""Running a torch subject on the simulated CUDA device, and telling its gaps from mistakes."""
+"""Running a torch subject on the simulated CUDA device, and telling its gaps from mistakes.
+
+It extends the simulation to threads, backward passes, custom ops, autocast and torch.compile.
+"""
 
 import re
 import sys
@@ -14,13 +17,14 @@ from typing import Any
 import torch
 from torch.amp import autocast_mode
 
+from oracle.emulators import wrap
 from oracle.emulators.cuda import simulated_cuda, tensors
 from oracle.emulators.cuda.hardware import DEVICE, Gap
 from oracle.emulators.cuda.tensors import is_wrapper, is_wrapper_module, module_of, simulated
 
 from ..mistakes import is_mistake, is_raised
 
-_for_good = ExitStack()
+_until_exit = ExitStack()
 _DEVICE_MODULES = "torch.cuda", "torch.accelerator"
 _NO_CUDA_HERE = re.compile(
     r"not compiled with CUDA|torch\._C'.* '_cuda|'_cuda\w+' from 'torch\._C'|"
@@ -33,15 +37,15 @@ _UNTRACEABLE = "only with a CUDA device can a Triton kernel be part of a graph"
 
 def install() -> None:
     """For the rest of the process, wrappers find a CUDA device."""
-    _for_good.enter_context(simulated_cuda())
-    _wrap(torch.autograd, "_engine_run_backward", _run_simulated)
-    _wrap(threading.Thread, "_bootstrap_inner", _run_simulated)
-    _wrap(torch, "compile", _compile)
-    _wrap(torch.library.Library, "impl", _register)
-    _wrap(torch.autocast, "__init__", _start_autocast)
-    _wrap(autocast_mode, "_cast", _cast)
+    _until_exit.enter_context(simulated_cuda())
+    wrap(torch.autograd, "_engine_run_backward", _run_simulated)
+    wrap(threading.Thread, "_bootstrap_inner", _run_simulated)
+    wrap(torch, "compile", _compile)
+    wrap(torch.library.Library, "impl", _register)
+    wrap(torch.autocast, "__init__", _start_autocast)
+    wrap(autocast_mode, "_cast", _cast)
     for question in "is_autocast_enabled", "get_autocast_dtype":
-        _wrap(torch, question, _ask_autocast)
+        wrap(torch, question, _ask_autocast)
     torch.get_autocast_gpu_dtype = lambda: torch.get_autocast_dtype("cuda")
 
 
@@ -61,12 +65,6 @@ def is_gap(error: Exception) -> bool:
     return "device string" not in str(error) and bool(_WANTS_A_DEVICE.search(str(error)))
 
 
-def _wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-    """Replace an attribute with a function that gets the original as its first argument."""
-    original = getattr(owner, name)
-    setattr(owner, name, lambda *args, **kwargs: replacement(original, *args, **kwargs))
-
-
 def _run_simulated(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Run what would start outside the simulation: a thread, a backward pass or a custom op."""
     with simulated():
@@ -74,19 +72,14 @@ def _run_simulated(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -
 
 
 def _compile(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    prepare_compiler()
+    _prepare_compiler()
     return original(*args, **kwargs)
 
 
 def _register(
-    original: Callable[..., None],
-    library: Any,
-    op_name: Any,
-    fn: Callable[..., Any],
-    dispatch_key: str = "",
-    **options: Any,
+    original: Any, library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any
 ) -> None:
-    """A wrapper's kernels for CUDA and for the CPU trade places, so that the first is judged."""
+    """Register a custom op's kernel, with CUDA and the CPU swapped so that CUDA's is judged."""
     frame: FrameType = sys._getframe(2)
     while frame.f_back and module_of(frame).startswith(("torch.library", "torch._library")):
         frame = frame.f_back
@@ -99,21 +92,16 @@ def _register(
 
 
 def _start_autocast(
-    original: Callable[..., None],
-    self: Any,
-    device_type: str,
-    dtype: torch.dtype | None = None,
-    *args: Any,
-    **kwargs: Any,
+    original: Any, self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any
 ) -> None:
-    """CUDA's autocast acts only on tensors that are really there, so the CPU's is used."""
+    """Start the CPU's autocast in place of CUDA's, which acts only on real CUDA tensors."""
     if device_type == "cuda":
         device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
     original(self, device_type, dtype, *args, **kwargs)
 
 
 def _cast(original: Callable[..., Any], value: Any, device_type: str, dtype: torch.dtype) -> Any:
-    """For `custom_fwd(cast_inputs=...)`."""
+    """Cast tensors on the CPU where `custom_fwd(cast_inputs=...)` asks for those on CUDA."""
     return original(value, "cpu" if device_type == "cuda" else device_type, dtype)
 
 
@@ -123,8 +111,8 @@ def _ask_autocast(original: Callable[..., Any], device_type: str = "cuda") -> An
 
 
 @cache
-def prepare_compiler() -> None:
-    """For the rest of the process, traced wrappers find the device, and may launch kernels."""
+def _prepare_compiler() -> None:
+    """Let wrappers that torch.compile traces find the device, and launch kernels."""
     from torch._dynamo import eval_frame
     from torch._dynamo.types import FrameAction, FrameExecStrategy
     from torch._dynamo.variables import TensorVariable
@@ -135,7 +123,7 @@ def prepare_compiler() -> None:
     get_overridable_functions().update(tensors.FACTORIES)  # or `device=` would bypass the mode
     # Between graphs, the simulation runs as it does without the compiler.
     never_compiled = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
-    for function in tensors.Mode.__torch_function__, tensors.passes_for_cuda:
+    for function in tensors.SimulatedCuda.__torch_function__, tensors.passes_for_cuda:
         eval_frame.set_code_exec_strategy(function.__code__, never_compiled)
     if find_spec("triton"):
         from triton.runtime import KernelInterface
@@ -146,7 +134,7 @@ def prepare_compiler() -> None:
 
 
 def _answering(original: Callable[[Any, Any], Any], answer: object) -> Callable[[Any, Any], Any]:
-    """The tracer answers for an attribute of a tensor itself, without asking the tensor."""
+    """Make the tracer, which never asks a tensor, give wrappers `answer` for an attribute."""
     from torch._dynamo.variables import ConstantVariable
 
     def attribute(tensor: Any, tracer: Any) -> Any:

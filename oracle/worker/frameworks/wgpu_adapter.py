@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import wgpu
 
-from oracle.emulators.webgpu import choose_adapter, is_software, name_of, open_device
+from oracle.emulators.webgpu import choose_adapter, kind_of, name_of, open_device
 from oracle.emulators.webgpu.arrays import DeviceArray, download
 from oracle.emulators.webgpu.dispatch import find_flaw
-from oracle.emulators.webgpu.watch import Watch
+from oracle.emulators.webgpu.interceptor import Interceptor
 from oracle.model.problem import Kind, Stop
 
 from . import Arrays, Forward, Framework
@@ -23,10 +23,10 @@ _CAPPED = "llvmpipe stops a thread's loops after 65,535 turns in all; a GPU does
 class Adapter(Framework):
     def __init__(self, device: str | None) -> None:
         adapter = choose_adapter(device)
-        self.device, self.accelerated = name_of(adapter), not is_software(adapter)
-        self._device = open_device(adapter)
+        self.device, self.device_type = name_of(adapter), kind_of(adapter)
+        self._device, self.accelerated = open_device(adapter), self.device_type == "gpu"
         try:
-            self._watch = Watch(self._device, caps_loops="llvmpipe" in self.device)
+            self._interceptor = Interceptor(self._device, caps_loops="llvmpipe" in self.device)
             flaw = find_flaw(self._device)
         except Exception as error:
             flaw = f"{type(error).__name__}: {error}"
@@ -55,7 +55,7 @@ class Adapter(Framework):
         try:
             outputs = function(inputs)
         finally:  # what follows from a cut loop, an exception too, is no fault of the subject's
-            if not _LOST.search(self._logged()) and self._watch.cut_a_loop_short():
+            if not _LOST.search(self._logged()) and self._interceptor.cut_a_loop_short():
                 raise Stop(Kind.DRIVER_LIMIT, _CAPPED)
         download(arrays)
         for array in arrays:
@@ -72,7 +72,7 @@ class Adapter(Framework):
 
     def release(self) -> None:
         self._arrays.clear()
-        self._watch.release()
+        self._interceptor.release()
         self._log.flush()
 
     def _logged(self) -> str:

@@ -16,14 +16,14 @@ from oracle.model.memory import GUARD, pattern, place
 from oracle.model.names import cotangent_key, is_cotangent, match_gradients, match_result
 from oracle.model.problem import Kind, Stop
 
-from ..frameworks import Framework
+from ..frameworks import Arrays, Framework
 from ..messages import ArraySpec, CaseRequest
 
 Outputs = dict[str, Any]
 
 
 class Buffer:
-    """`array` is the elements, as the framework's integers of the same width."""
+    """One array, with poison around it and in every gap. `array` is its elements, as bits."""
 
     def __init__(self, framework: Framework, spec: ArraySpec, name: str = "") -> None:
         self.framework, self.dtype, seen = framework, spec.dtype, spec
@@ -35,10 +35,9 @@ class Buffer:
         reaches = [(size - 1) * step for size, step in zip(shape, strides, strict=True)]
         span = placement.offset + sum(reaches) + 1 if math.prod(shape) else 0
         memory = framework.allocate(span + 2 * GUARD, width, sparse=far is not None)
-        self._elements = framework.view(memory, shape, strides, GUARD + placement.offset)
-        self.array = framework.view(
-            memory, seen.shape, place(seen.layout, seen.shape).strides, GUARD + placement.offset
-        )
+        at = GUARD + placement.offset
+        self._elements = framework.view(memory, shape, strides, at)
+        self.array = framework.view(memory, seen.shape, place(seen.layout, seen.shape).strides, at)
         framework.label(self._elements, name)
         self._watched = memory
         if far is not None:  # only the surroundings of each row
@@ -73,7 +72,9 @@ class Buffer:
         if axis is None:
             return not (self._elements != self._written).any()
         start = self._elements[_along(axis, 0, period)]
-        return not ((start != self._written).any() or _breaks(self._elements, axis, period).any())
+        return not (
+            (start != self._written).any() or _breaks_period(self._elements, axis, period).any()
+        )
 
     def surroundings_are_intact(self) -> bool:
         """Whether nothing but the elements was written. It destroys them, so ask last."""
@@ -82,12 +83,12 @@ class Buffer:
 
 
 def sample(framework: Framework, array: Any, spec: ArraySpec) -> Sample:
-    """An output on the host. Of one that repeats: its first period, its end, and what differs."""
+    """Bring an output to the host. If it repeats: its first period, its end and what differs."""
     axis, period = spec.axis, spec.period
     dtype = spec.dtype if array.itemsize == spec.dtype.itemsize else np.dtype(np.int64)
     if axis is None:
         return Sample(framework.download(array).view(dtype))
-    odd = period + np.flatnonzero(framework.download(_breaks(array, axis, period)))
+    odd = period + np.flatnonzero(framework.download(_breaks_period(array, axis, period)))
     if len(odd) > period:
         odd = odd[np.linspace(0, len(odd) - 1, period).astype(int)]
     indices = np.unique(np.concatenate([np.arange(period), odd, [spec.shape[axis] - 1]]))
@@ -95,7 +96,7 @@ def sample(framework: Framework, array: Any, spec: ArraySpec) -> Sample:
     return Sample(framework.download(taken).view(dtype), indices, axis, period)
 
 
-def _breaks(array: Any, axis: int, period: int) -> Any:
+def _breaks_period(array: Any, axis: int, period: int) -> Any:
     """For each index past the first period, whether its bits differ from one period before."""
     differs = array[_along(axis, period, None)] != array[_along(axis, 0, -period)]
     others = tuple(other for other in range(array.ndim) if other != axis)
@@ -108,37 +109,39 @@ def _along(axis: int, start: int, stop: int | None) -> tuple[slice, ...]:
 
 @dataclass(frozen=True)
 class ForwardPass:
-    """`backward` gives the gradients. It is told whether another backward pass will follow."""
+    """The results of a forward pass, and the way to run its backward pass."""
 
     results: Outputs  # the subject's own arrays, not copies
-    backward: Callable[[bool], Outputs]
+    backward: Callable[[bool], Outputs]  # it is told whether another backward pass will follow
 
 
 class Stage:
+    """All of one case's buffers, and the calls of the subject on them."""
+
     def __init__(
-        self, framework: Framework, op: DeclaredOp, subject: Subject, job: CaseRequest
+        self, framework: Framework, op: DeclaredOp, subject: Subject, request: CaseRequest
     ) -> None:
-        self._framework, self._op, self._subject, self._job = framework, op, subject, job
-        self._params = subject.params[job.tuning.params]
-        self._filled = {name: Buffer(framework, spec, name) for name, spec in job.inputs.items()}
-        empty = {**{name: job.outputs[o] for name, o in job.buffers.items()}, **job.scratch}
-        self._empty = {name: Buffer(framework, spec, name) for name, spec in empty.items()}
-        self._masks = {name: self._mask(name) for name in job.specified if name in job.outputs}
+        self._framework, self._op, self._subject, self._request = framework, op, subject, request
+        self._params = subject.params[request.tuning.params]
+        self._filled = {n: Buffer(framework, spec, n) for n, spec in request.inputs.items()}
+        empty = {**{n: request.outputs[o] for n, o in request.buffers.items()}, **request.scratch}
+        self._empty = {n: Buffer(framework, spec, n) for n, spec in empty.items()}
+        self._masks = {n: self._mask(n) for n in request.specified if n in request.outputs}
 
     def load(self, values: Mapping[str, np.ndarray], poison: int) -> None:
-        """The inputs take these values, the cotangents the case's, and all else the poison."""
+        """Put `values` in the inputs, the case's cotangents in theirs, and poison elsewhere."""
         for name, buffer in (self._filled | self._empty).items():
             if not is_cotangent(name):
                 buffer.reset(poison, values.get(name))
         self.load_cotangents(poison)
 
     def load_cotangents(self, poison: int, factor: float = 1) -> None:
-        for name, x in self._job.cotangents.items():
+        for name, x in self._request.cotangents.items():
             scaled = x if factor == 1 else np.asarray(factor * x.astype(float)).astype(x.dtype)
             self._filled[cotangent_key(name)].reset(poison, scaled)
 
     def copy_inputs_from(self, other: "Stage") -> None:
-        """On the current stream, and without waiting for it."""
+        """Take another set's inputs, on the current stream and without waiting for it."""
         for name, buffer in self._filled.items():
             buffer.copy_from(other._filled[name])
 
@@ -166,11 +169,9 @@ class Stage:
 
     def forward(self) -> ForwardPass:
         framework, subject = self._framework, self._subject
-        inputs, empty = (
-            {name: self._typed(buffer) for name, buffer in buffers.items()}
-            for buffers in (self._filled, self._empty)
-        )
-        cotangents = {name: inputs.pop(cotangent_key(name)) for name in self._job.cotangents}
+        inputs = {name: self._typed(buffer) for name, buffer in self._filled.items()}
+        empty = {name: self._typed(buffer) for name, buffer in self._empty.items()}
+        cotangents = {name: inputs.pop(cotangent_key(name)) for name in self._request.cotangents}
         function = partial(self._forward, empty=empty)
         if subject.grad and not subject.backward:
             writable = [name for name in inputs if subject.may_change(name)]
@@ -180,7 +181,7 @@ class Stage:
             return ForwardPass(results, partial(pullback, cotangents))
         results = framework.call(function, inputs)
 
-        def backward(arrays: Mapping[str, Any]) -> Outputs:
+        def backward(arrays: Arrays) -> Outputs:
             written = {name: results[name] for name in self._op.writes}
             return self._backward({**results, **arrays, **written, **empty})
 
@@ -189,9 +190,7 @@ class Stage:
 
     def copies(self, results: Outputs) -> Outputs:
         """A copy of each output, as bits, with zeros for its unspecified elements."""
-        return {
-            name: self._copy(name, x) for name, x in results.items() if name in self._job.outputs
-        }
+        return {n: self._copy(n, x) for n, x in results.items() if n in self._request.outputs}
 
     def contents(self) -> Outputs:
         """A copy of each input and each other buffer, as bits."""
@@ -199,7 +198,7 @@ class Stage:
         return {name: self._framework.snapshot(buffer.array)[0] for name, buffer in buffers}
 
     def modified_inputs(self) -> list[str]:
-        """Those that have changed since they were loaded, and that the subject may not change."""
+        """The inputs that have changed since they were loaded, though the subject may not do so."""
         guarded = (name for name in self._filled if not self._subject.may_change(name))
         return [name for name in guarded if not self._filled[name].is_unchanged()]
 
@@ -209,29 +208,27 @@ class Stage:
             if not buffer.surroundings_are_intact():
                 raise Stop(Kind.OUT_OF_BOUNDS, f"it wrote outside the elements of {name}")
 
-    def _forward(self, arrays: Mapping[str, Any], empty: Mapping[str, Any]) -> Outputs:
-        subject, job = self._subject, self._job
-        offered = {**arrays, **job.scalars, **empty, **self._params}
+    def _forward(self, arrays: Arrays, empty: Arrays) -> Outputs:
+        subject, request = self._subject, self._request
+        offered = {**arrays, **request.scalars, **empty, **self._params}
         result = subject.forward(
             {name: offered[name] for name in subject.forward.names},
             **{name: offered[name] for name in subject.keywords(self._params)},
         )
-        names = [name for name in job.outputs if not name.startswith("grad:")]
+        names = [name for name in request.outputs if not name.startswith("grad:")]
+        given = {output: empty[name] for name, output in request.buffers.items()}
         try:
-            found = (
-                {output: empty[name] for name, output in job.buffers.items()}
-                if subject.out
-                else match_result(result, names, subject.writes)
-            )
+            found = given if subject.out else match_result(result, names, subject.writes)
         except ValueError as error:
             raise Stop(Kind.SHAPE, str(error)) from None
         # Autograd goes through a written input as the subject returns it, if it does.
         return {name: found[name] if name in found else arrays[name] for name in names}
 
-    def _backward(self, arrays: Mapping[str, Any]) -> Outputs:
-        backward, offered = self._subject.backward, {**arrays, **self._job.scalars, **self._params}
+    def _backward(self, arrays: Arrays) -> Outputs:
+        backward = self._subject.backward
         assert backward is not None
-        sources = backward.sources(offered, list(self._job.cotangents))
+        offered = {**arrays, **self._request.scalars, **self._params}
+        sources = backward.sources(offered, list(self._request.cotangents))
         result = backward({parameter: offered[name] for parameter, name in sources.items()})
         try:
             return match_gradients(result, self._subject.grad)
@@ -239,21 +236,19 @@ class Stage:
             raise Stop(Kind.SHAPE, f"backward: {error}") from None
 
     def _copy(self, name: str, array: Any) -> Any:
-        framework, spec = self._framework, self._job.outputs[name]
-        if name in self._subject.writes and not self._job.is_lenient:
+        framework, spec = self._framework, self._request.outputs[name]
+        if name in self._subject.writes and not self._request.is_lenient:
             array = self._typed(self._filled[name])
         if not framework.is_array(array):
             raise Stop(Kind.SHAPE, f"{name} is {type(array).__name__}, not an array", name)
         bits, dtype = framework.snapshot(array)
         if tuple(bits.shape) != spec.shape:
-            raise Stop(
-                Kind.SHAPE, f"{name} has shape {list(bits.shape)}, not {list(spec.shape)}", name
-            )
+            message = f"{name} has shape {list(bits.shape)}, not {list(spec.shape)}"
+            raise Stop(Kind.SHAPE, message, name)
         # NumPy drifts into float64 unasked. A reference's int32 does into int64, on such inputs.
-        is_widened = (dtype, spec.dtype.name) in (("int32", "int64"), ("uint32", "uint64")) and any(
-            map(passes_32_bits, self._job.values.values())
-        )
-        if is_widened or (self._job.is_lenient and is_wider(dtype, spec.dtype)):
+        is_doubled = (dtype, spec.dtype.name) in (("int32", "int64"), ("uint32", "uint64"))
+        is_widened = is_doubled and any(map(passes_32_bits, self._request.values.values()))
+        if is_widened or (self._request.is_lenient and is_wider(dtype, spec.dtype)):
             rounded = framework.download(bits).view(DTYPES[dtype]).astype(spec.dtype)
             bits = framework.upload(as_bits(rounded))
         elif not framework.stands_for(dtype, spec.dtype):
@@ -266,8 +261,8 @@ class Stage:
         return self._framework.typed(buffer.array, buffer.dtype)
 
     def _mask(self, name: str) -> Any:
-        """Ones and zeros, repeated as the output is."""
-        spec = replace(self._job.outputs[name], dtype=np.dtype(np.int8), layout="contiguous")
+        """An output's mask of specified elements, as ones and zeros that repeat as it does."""
+        spec = replace(self._request.outputs[name], dtype=np.dtype(np.int8), layout="contiguous")
         buffer = Buffer(self._framework, spec)
-        buffer.reset(0, self._job.specified[name].astype(np.int8))
+        buffer.reset(0, self._request.specified[name].astype(np.int8))
         return buffer.array

@@ -12,7 +12,7 @@ import numpy as np
 from oracle.declare.op import DeclaredOp
 from oracle.declare.subject import Subject
 from oracle.emulators.triton import budget
-from oracle.emulators.triton.watch import Watch, watching
+from oracle.emulators.triton.watch import LaunchWatch, watching
 from oracle.errors import describe
 from oracle.model.case import Sample
 from oracle.model.memory import place
@@ -23,9 +23,10 @@ from ..messages import ArraySpec, CaseRequest
 from ..mistakes import bytes_wanted, is_mistake, line_of
 from .buffers import Outputs, Stage, sample
 
-MOST_MAPPED = 2**22  # elements, of which the parent is told each one that is wrong
-# An allocation that fails is the kernel's fault if it passes both of these.
-WORKSPACE_BYTES, WORKSPACE_FACTOR = 2**33, 256  # the second, times the case's own bytes
+MOST_MAPPED = 2**22  # elements in an output, up to which the parent is told which are wrong
+# A failed allocation is the kernel's fault if it passes both so many bytes, and that many times
+# the case's own.
+WORKSPACE_BYTES, WORKSPACE_FACTOR = 2**33, 256
 
 
 @dataclass
@@ -33,32 +34,34 @@ class CaseRun:
     framework: Framework
     op: DeclaredOp
     subject: Subject
-    job: CaseRequest
-    findings: dict[Symptom, Problem] = field(default_factory=dict)  # the first with each symptom
+    request: CaseRequest
+    faults: dict[Symptom, Problem] = field(default_factory=dict)  # the first with each symptom
     unchecked: set[str] = field(default_factory=set)
 
     @property
     def bytes(self) -> int:
         """The memory that the case's arrays span."""
-        job = self.job
-        return sum(map(_span, [*job.inputs.values(), *job.outputs.values(), *job.scratch.values()]))
+        groups = self.request.inputs, self.request.outputs, self.request.scratch
+        return sum(_span(spec) for specs in groups for spec in specs.values())
 
-    def new_stage(self) -> Stage:
-        return Stage(self.framework, self.op, self.subject, self.job)
+    def new_buffers(self) -> Stage:
+        return Stage(self.framework, self.op, self.subject, self.request)
 
     @contextmanager
-    def watched(self, poison: int, work: int = 1, interleaves: bool = False) -> Iterator[Watch]:
-        """Around each call of the subject. It may take the budget `work` times over."""
-        budget.begin(self.job.budget and self.job.budget * work, self.job.is_patient)
+    def watched(
+        self, poison: int, work: int = 1, interleaves: bool = False
+    ) -> Iterator[LaunchWatch]:
+        """Guard one call's allocations and launches. It may take `work` times the budget."""
+        budget.begin(self.request.budget and self.request.budget * work, self.request.is_patient)
         with self.framework.watch_allocations(poison), watching(interleaves) as watch:
             yield watch
         self.unchecked.update(filter(None, [watch.unchecked]))
 
-    def report(self, finding: Problem) -> None:
-        self.findings.setdefault(finding.symptom, finding)
+    def report(self, fault: Problem) -> None:
+        self.faults.setdefault(fault.symptom, fault)
 
     def problem_of(self, error: BaseException) -> Problem:
-        """What an exception that ended a call says of the subject."""
+        """Classify an exception that ended a call."""
         if isinstance(error, Stop):
             return error.problem
         problem = partial(Problem, line=line_of(error), error_type=type(error).__name__)
@@ -74,25 +77,24 @@ class CaseRun:
         return problem(kind, message, is_mistake=kind == Kind.EXCEPTION and is_mistake(error))
 
     def samples(self, outputs: Outputs) -> dict[str, Sample]:
-        """These outputs on the host, for the parent to judge."""
-        specs = self.job.outputs.items()
+        """Bring outputs to the host, for the parent to judge."""
+        specs = self.request.outputs.items()
         return {n: sample(self.framework, outputs[n], spec) for n, spec in specs if n in outputs}
 
-    def map(self, mask: Any) -> np.ndarray | None:
+    def host_mask(self, mask: Any) -> np.ndarray | None:
         return self.framework.download(mask) if math.prod(mask.shape) <= MOST_MAPPED else None
 
-    def count(self, name: str, mask: Any) -> str:
-        """The start of a sentence about the elements of an output that the mask marks."""
+    def counted(self, name: str, mask: Any) -> str:
+        """Start a sentence on the marked elements: "3 of 8 elements of y, from [2] on,"."""
         found = self.framework.download(mask)
         first = list(_first_in(found))
         return f"{np.count_nonzero(found)} of {found.size} elements of {name}, from {first} on,"
 
     def first_values(self, name: str, mask: Any, *calls: Outputs) -> tuple[tuple[int, ...], str]:
         """The first element that the mask marks, and a line on what each call gave for it."""
-        at, spec = _first_in(self.framework.download(mask)), self.job.outputs[name]
-        elements = (
-            sample(self.framework, x[name][(*at, None)], ArraySpec((1,), spec.dtype)) for x in calls
-        )
+        at = _first_in(self.framework.download(mask))
+        one = ArraySpec((1,), self.request.outputs[name].dtype)
+        elements = (sample(self.framework, x[name][(*at, None)], one) for x in calls)
         return at, "\n  got " + ", and then ".join(f"{x.values[0].item():.9g}" for x in elements)
 
 

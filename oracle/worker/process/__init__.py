@@ -32,8 +32,8 @@ from {module} import main
 main(connection)
 """
 GRACE_SECONDS = 5  # for a child that has hung up, or been hung up on, to end by itself
-MOST_LOGGED = 2**24  # bytes of what it prints
-MOST_MEMORY = 0.75  # of the machine's
+MOST_LOGGED = 2**24  # bytes that a child's log may hold
+MOST_MEMORY = 0.75  # the share of the machine's that a child may take
 _LOOK_SECONDS = 0.1
 _PR_SET_PDEATHSIG = 1
 _SIGNALS = {number.value: number.name for number in signal.Signals}
@@ -55,7 +55,7 @@ def spawned(
     search_path: Sequence[str] = SEARCH_PATH,
     under: Sequence[str] = (),
 ) -> "Child":
-    """A new Python, which runs the module's `main(connection)`. `under` starts Python in turn."""
+    """Start a Python that runs the module's `main(connection)`, `under` a command if given."""
     python = *under, sys.executable, "-u", "-P", "-X", "faulthandler"
     arguments = "-c", _START.format(module=module), json.dumps(list(search_path))
     return Child(
@@ -73,9 +73,10 @@ def spawned(
 
 
 class Child:
-    """It lasts as long as the thread that starts it. `start` gets its socket and its log."""
+    """A process that lasts as long as the thread that starts it, with a socket and a log."""
 
     def __init__(self, start: Callable[[int, int], Process]) -> None:
+        """`start` is given the descriptors of the child's socket and of its log."""
         ours, theirs = socket.socketpair()
         self.connection = Connection(ours.detach())
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the process
@@ -87,7 +88,7 @@ class Child:
             self.process = start(theirs.fileno(), self._log.fileno())
 
     def answers_within(self, seconds: float) -> bool:
-        """Meanwhile it may fill neither the disk with its printing, nor the memory."""
+        """Wait for a message. Meanwhile, keep the child from filling the disk or the memory."""
         end = time.monotonic() + seconds
         while not self.connection.poll(min(_LOOK_SECONDS, seconds)):
             deadline.check()
@@ -104,7 +105,7 @@ class Child:
         self._log.truncate(0)
 
     def last_words(self) -> tuple[str, list[str]]:
-        """Once it has hung up: how it ended, and the last lines that it printed."""
+        """How a child that has hung up ended, and the last lines that it printed."""
         status = None
         with suppress(subprocess.TimeoutExpired):
             status = self.process.wait(GRACE_SECONDS)
@@ -121,7 +122,7 @@ class Child:
         return how, self._log.read().decode(errors="replace").strip().splitlines()
 
     def kill(self) -> None:
-        """With the programs that it started. Any thread may kill a `spawned` one."""
+        """Kill it and the programs that it started. Any thread may kill a `spawned` one."""
         if not self._is_killed:  # or its number may be another's by now
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
@@ -135,13 +136,13 @@ class Child:
 
 
 def die_with_parent() -> None:
-    """Even in the middle of a hung kernel."""
+    """Have the system kill this process when its parent ends, even in a hung kernel."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def join_parent() -> Connection:
-    """The child's first step."""
+    """Tie a new child's life to its parent's, and return its connection."""
     die_with_parent()
     with suppress(OSError):  # if memory runs out, the system ends a child and not its parent
         Path("/proc/self/oom_score_adj").write_text("1000")
@@ -152,7 +153,7 @@ def join_parent() -> Connection:
 
 
 def end_with(connection: Connection) -> None:
-    """For a child under another program, which stands between it and its parent's death."""
+    """End when the parent hangs up. Under another program, `die_with_parent` does not serve."""
 
     def watch() -> None:
         poll = select.poll()

@@ -1,7 +1,7 @@
-"""Workers forked from a process that has imported their libraries, and has run no user's code.
+"""Forking workers from a server that has imported their libraries, and has run no user's code.
 
 Those imports take seconds, and a worker is replaced after each failure and each crash. Forks of one
-template share its hash seed and its address layout. An idle template lasts as long as its thread.
+server share its hash seed and its address layout. An idle server lasts as long as its thread.
 """
 
 import gc
@@ -23,72 +23,72 @@ _NOT_DEVICES = "/dev/null", "/dev/urandom", "/dev/shm"
 
 
 class _Idle(threading.local):
-    """By framework, each with how it was started. A child lasts only as long as its thread."""
+    """This thread's idle servers by framework, each with the setting that it was started in."""
 
     def __init__(self) -> None:
-        self.templates: dict[str, tuple[object, Child]] = {}
+        self.servers: dict[str, tuple[object, Child]] = {}
 
 
 _idle = _Idle()
 
 
 def forked(framework: str, variables: Mapping[str, str], search_path: Sequence[str]) -> Child:
-    """A new worker. It sees the folder and the environment that a new Python would."""
+    """Fork a worker. It sees the folder and the environment that a new Python would."""
     setting = os.environ | {"PYTEST_CURRENT_TEST": ""}, variables, list(search_path), Path.cwd()
-    earlier, template = _idle.templates.pop(framework, (None, None))
-    if template and (earlier != setting or template.connection.poll()):
-        template.close()
-        template = None
-    if template is None:
-        template = spawned(__name__, variables, None, search_path)
-        template.connection.send(framework)
-    return Child(lambda *descriptors: _Fork(template, framework, setting, descriptors))
+    earlier, server = _idle.servers.pop(framework, (None, None))
+    if server and (earlier != setting or server.connection.poll()):
+        server.close()
+        server = None
+    if server is None:
+        server = spawned(__name__, variables, None, search_path)
+        server.connection.send(framework)
+    return Child(lambda *descriptors: _Fork(server, framework, setting, descriptors))
 
 
 class _Fork(Process):
-    """A template has one fork at a time. It sends the fork's number, and later its exit status."""
+    """A forked worker. A server has one at a time, and sends its pid and later its exit status."""
 
     def __init__(
-        self, template: Child, framework: str, setting: object, descriptors: Sequence[int]
+        self, server: Child, framework: str, setting: object, descriptors: Sequence[int]
     ) -> None:
-        self._template, self._framework, self._setting = template, framework, setting
+        self._server, self._framework, self._setting = server, framework, setting
         self._pid: int | None = None
         self._status: int | None = None
-        with suppress(OSError):  # a template that has died is found out by `wait`
+        with suppress(OSError):  # a server that has died is found out by `wait`
             for descriptor in descriptors:
-                send_handle(template.connection, descriptor, template.process.pid)
+                send_handle(server.connection, descriptor, server.process.pid)
 
     @property
     def pid(self) -> int:
-        """While there is no fork, the template stands for it."""
+        """The worker's pid, or the server's while it has yet to fork."""
         with suppress(EOFError, OSError):
-            if self._pid is None and self._template.connection.poll():
-                self._pid = self._template.connection.recv()
-        return self._pid or self._template.process.pid
+            if self._pid is None and self._server.connection.poll():
+                self._pid = self._server.connection.recv()
+        return self._pid or self._server.process.pid
 
     def wait(self, timeout: float | None = None) -> int:
-        template = self._template
+        server = self._server
         while self._status is None:
             try:
-                if not template.connection.poll(timeout):
+                if not server.connection.poll(timeout):
                     raise subprocess.TimeoutExpired("a worker", timeout or 0)
-                answer = template.connection.recv()
+                answer = server.connection.recv()
             except (EOFError, OSError):
-                self._status = template.process.wait(timeout)
-                template.close()
+                self._status = server.process.wait(timeout)
+                server.close()
+                break
+            if self._pid is None:
+                self._pid = answer
             else:
-                if self._pid is None:
-                    self._pid = answer
-                else:
-                    self._status = answer
-                    self._release()
+                self._status = answer
+                self._release()
         return self._status
 
     def _release(self) -> None:
-        if self._framework in _idle.templates:
-            self._template.close()
+        if self._framework in _idle.servers:
+            self._server.close()
         else:
-            _idle.templates[self._framework] = self._setting, self._template
+            _idle.servers[self._framework] = self._setting, self._server
 
 
 def main(connection: Connection) -> None:
@@ -103,7 +103,7 @@ def main(connection: Connection) -> None:
         connection.send(pid)
         connection.send(_status_of(pid))
         socket = _take_socket_and_log(connection)
-        os.waitpid(pid, 0)  # until now the parent could signal that number
+        os.waitpid(pid, 0)  # until now the parent could signal that pid
     die_with_parent()
     connection.close()
     _reseed()
@@ -120,7 +120,7 @@ def _take_socket_and_log(connection: Connection) -> int:
 
 
 def _status_of(pid: int) -> int:
-    """As `Popen.wait` gives it, but the process keeps its number."""
+    """Wait for an exit status, as `Popen.wait` gives it, but leave the pid reserved."""
     end = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
     assert end
     return end.si_status if end.si_code == os.CLD_EXITED else -end.si_status

@@ -14,7 +14,7 @@ from ..mistakes import line_named_in
 NEEDS = "needs compute-sanitizer, from the CUDA toolkit, on PATH or in CUDA_HOME"
 _PREFIX = "========= "
 
-# It knows only whole allocations, so each array gets its own, with no pool and no guard bands.
+# The sanitizer knows only whole allocations, so each array gets its own: no pool, no guard bands.
 VARIABLES = {
     SANITIZED: "1",
     "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
@@ -39,7 +39,7 @@ def command() -> list[str]:
     return [program, "--tool", "memcheck", *options.split()]
 
 
-def finding(printed: Sequence[str]) -> Problem | None:
+def first_error(printed: Sequence[str]) -> Problem | None:
     """The first error among what a worker and its sanitizer printed."""
     lines = [line.removeprefix(_PREFIX).rstrip() for line in printed if line.startswith(_PREFIX)]
     if refusal := next((line for line in lines if "not supported" in line), None):

@@ -1,4 +1,4 @@
-"""The worker process. It isolates faults; it is no sandbox for hostile code."""
+"""A worker's loop over requests. It isolates faults, and is no sandbox for hostile code."""
 
 import importlib.util
 import re
@@ -7,7 +7,7 @@ from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection
 
 from oracle.declare.op import DeclaredOp
-from oracle.declare.subject import Subject, device_type
+from oracle.declare.subject import Subject
 from oracle.declare.targets import load
 from oracle.declare.without_gpu import imported_without_cuda
 from oracle.emulators.triton import budget
@@ -19,7 +19,9 @@ from ..guards import run_guarded
 from ..messages import CaseRequest, LoadRequest, Outcome, Ready, Working
 from ..provenance.audit import Audit
 
-BEAT_SECONDS = 0.25
+Loaded = tuple[str, DeclaredOp, Subject]  # a check file, an op of it, and a subject of that
+BEAT_SECONDS = 0.25  # between heartbeats
+_DEVICE_NAMES = {"gpu": "a GPU or another accelerator", "cuda": "a CUDA device"}
 
 
 def serve(
@@ -45,35 +47,29 @@ def _answer(connection: Connection, framework: Framework, audit: Audit | None) -
             connection.send(Working())
 
     budget.on_progress, autotune.on_choice = beat, connection.send
-    opened: tuple[str, DeclaredOp, Subject] | None = None
+    loaded: Loaded | None = None
     while True:
         request = connection.recv()
-        if opened and isinstance(request, CaseRequest):
+        if loaded and isinstance(request, CaseRequest):
             last_beat = time.monotonic()
-            connection.send(_run(framework, *opened, request, audit))
+            connection.send(_run(framework, loaded, request, audit))
             continue
         try:
-            opened = (request.source, *_open(framework, request)) if request else None
+            loaded = _load(framework, request) if request else None
             connection.send(Ready(framework.device, framework.accelerated, framework.captures))
         except Stop as stop:
             connection.send(stop.problem)
 
 
-def _run(
-    framework: Framework,
-    source: str,
-    op: DeclaredOp,
-    subject: Subject,
-    job: CaseRequest,
-    audit: Audit | None,
-) -> Outcome:
+def _run(framework: Framework, loaded: Loaded, case: CaseRequest, audit: Audit | None) -> Outcome:
+    source, op, subject = loaded
     try:
         with audit.forbidding_borrowed(subject.function) if audit else nullcontext():
-            outcome = run_guarded(framework, op, subject, job)
+            outcome = run_guarded(framework, op, subject, case)
     except Stop as stop:
         return Outcome(problem=stop.problem)
-    is_empty = any(0 in spec.shape for spec in job.inputs.values())
-    launched_nothing = not (outcome.steps or outcome.problem or is_empty or job.is_lenient)
+    is_empty = any(0 in spec.shape for spec in case.inputs.values())
+    launched_nothing = not (outcome.steps or outcome.problem or is_empty or case.is_lenient)
     if launched_nothing and (error := imported_without_cuda.get(source)):
         message = (
             "it launched no Triton kernel, and may have fallen back to the CPU (to judge that, "
@@ -83,28 +79,26 @@ def _run(
     return outcome
 
 
-def _open(framework: Framework, request: LoadRequest) -> tuple[DeclaredOp, Subject]:
+def _load(framework: Framework, request: LoadRequest) -> Loaded:
     try:
         op = next(op for op in load(request.source) if op.name == request.op)
         subject = next(s for s in (*op.subjects, *op.trusted) if s.name == request.subject)
     except StopIteration:
-        raise Stop(
-            Kind.DECLARATION, "its file declares other ops when it is loaded again"
-        ) from None
+        message = "its file declares other ops when it is loaded again"
+        raise Stop(Kind.DECLARATION, message) from None
     except OracleError as error:
         raise Stop(Kind.DECLARATION, describe(error)) from None
     for requirement in subject.requires:
         if reason := _lacks(framework, requirement):
             raise Stop(Kind.MISSING, reason)
-    return op, subject
+    return request.source, op, subject
 
 
 def _lacks(framework: Framework, requirement: str) -> str | None:
-    if requirement == "gpu":
-        return None if framework.accelerated else "it needs a GPU or another accelerator"
-    if requirement == "cuda":
-        is_cuda = framework.capability or device_type(framework.device) == "cuda"  # ROCm's too
-        return None if is_cuda else "it needs a CUDA device"
+    """Why one of a subject's `requires` is not met, if it is not."""
+    if requirement in _DEVICE_NAMES:
+        is_met = requirement in framework.device_kinds
+        return None if is_met else f"it needs {_DEVICE_NAMES[requirement]}"
     if architecture := re.fullmatch(r"sm_?(\d+)(a?)", requirement):
         wanted, found = int(architecture[1]), framework.capability or 0
         # Code for sm90a runs on that architecture alone.

@@ -28,7 +28,7 @@ def main(connection: Connection) -> None:
 
 
 def _enter(origin: Origin) -> None:
-    """Relative paths, and any Python that the subject starts, lead to the copy as well."""
+    """Make relative paths, and any Python that the subject starts, lead to the origin's copy."""
     folder = Path(origin.to_copy(Path.cwd()))
     folder.mkdir(parents=True, exist_ok=True)
     os.chdir(folder)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Origin:
-    """`copy` stands in for the user's `tree`. A release stands in for no tree."""
+    """A version's code, in a `copy`. A commit's stands in for the user's `tree`."""
 
     copy: Path
     roots: tuple[Path, ...]  # of its packages
@@ -41,7 +41,7 @@ class Origin:
         )
 
     def is_versioned(self, path: str | Path) -> bool:
-        """Whether it is the commit's, or the release's, own."""
+        """Whether a file belongs to the commit or the release, and was not laid over it."""
         return self.in_copy(path) and _real(path) not in self.fixed
 
     def to_copy(self, path: str | Path) -> str:

@@ -25,18 +25,18 @@ _FILES: dict[str, Callable[[tuple[Any, ...]], Any]] = {
 
 
 class Audit:
-    """It logs each file as it is read, since the worker may crash before it could be asked."""
+    """Logs the files that a worker reads, at once since it may crash, and bars borrowed code."""
 
     def __init__(self, redirect: Redirect) -> None:
         self._origin, self._borrowed = redirect.origin, redirect.borrowed
         self._log = self._origin.log.open("ab", buffering=0)
         self._seen: set[str] = set()
         self._in_subject = False
-        sys.addaudithook(self._hear)
+        sys.addaudithook(self._on_event)
 
     @contextmanager
     def forbidding_borrowed(self, subject: Callable[..., Any]) -> Iterator[None]:
-        """Today's kernel must not answer for a commit that has none."""
+        """Stop a subject that runs borrowed code, which must not answer for a commit without it."""
         with suppress(TypeError, ValueError):  # a compiled kernel runs no Python to be traced
             used = inspect.getclosurevars(subject)
             for value in (*used.globals.values(), *used.nonlocals.values()):
@@ -65,9 +65,10 @@ class Audit:
         if not (code.co_name == "<module>" and code.co_filename.endswith("__init__.py")):
             self._require_own(code.co_filename)
 
-    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        named = _FILES[event](arguments) if event in _FILES else ()
-        for file in (str(file) for file in named if isinstance(file, str | Path)):
+    def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _FILES:
+            return
+        for file in (str(x) for x in _FILES[event](arguments) if isinstance(x, str | Path)):
             if self._in_subject and self._is_forbidden(file):
                 sys.settrace(self._on_call)
             if file not in self._seen and file not in self._borrowed:

@@ -16,7 +16,7 @@ from . import Origin, is_installed
 
 
 class Redirect:
-    """A finder that goes before all others.
+    """An import finder that goes before all others, and takes modules from the origin.
 
     A check file may import what a commit lacks, such as a newer reference. That is `borrowed`
     from the user's tree, and the audit sees to it that the subject runs none of it.
@@ -51,10 +51,10 @@ class Redirect:
             sys.path[:] = map(origin.to_copy, sys.path)
         search = [origin.to_copy(entry) for entry in (sys.path if path is None else path)]
         inside = list(filter(origin.in_copy, search))
-        own = _on(name, inside)
+        own = _find(name, inside)
         if top in sys.stdlib_module_names:  # a commit's `types.py` must not hide Python's
-            return _on(name, [entry for entry in search if entry not in inside]) if own else None
-        if (file := _file(first := _on(name, search))) and self._is_beside_check(file):
+            return _find(name, [entry for entry in search if entry not in inside]) if own else None
+        if (file := _file(first := _find(name, search))) and self._is_beside_check(file):
             return first
         if _file(own):
             return own
@@ -65,7 +65,7 @@ class Redirect:
         )
         if (file := _file(found)) and origin.in_tree(file):
             return self._moved(name, file) or self._absent(name, found, found)
-        users = _on(name, [origin.to_tree(entry) for entry in inside])
+        users = _find(name, [origin.to_tree(entry) for entry in inside])
         if found and not (file and (_file(users) or top in origin.owned)):
             return found
         return self._absent(name, users, found)
@@ -80,12 +80,12 @@ class Redirect:
         if moved.is_file():
             return spec_from_file_location(name, moved)
         folder = moved.parents[moved.stem == "__init__"]
-        return spec if _file(spec := _on(name, [str(folder)])) else None
+        return spec if _file(spec := _find(name, [str(folder)])) else None
 
     def _absent(
         self, name: str, users: ModuleSpec | None, found: ModuleSpec | None
     ) -> ModuleSpec | None:
-        """The version has no such module. `found` is what Python would take in its place."""
+        """Resolve a module that the version lacks. `found` is what Python would take instead."""
         if not self.origin.is_versioned(_importer()):
             if file := self._renamed(name):
                 if _root_and_name(file)[1] == name:  # it has only moved to another root
@@ -130,12 +130,12 @@ class _Alias(Loader):
         sys.modules[module.__name__] = importlib.import_module(self._name)
 
 
-def _on(name: str, folders: list[str]) -> ModuleSpec | None:
+def _find(name: str, folders: list[str]) -> ModuleSpec | None:
     return PathFinder.find_spec(name, folders)
 
 
 def _file(spec: ModuleSpec | None) -> str | None:
-    """None for a namespace package too, which any folder may pass for."""
+    """A module's file. None for a namespace package, which any folder may pass for."""
     return spec.origin if spec and spec.has_location else None
 
 

@@ -78,7 +78,7 @@ def test_a_second_fork_has_the_gpu_too(framework):
         worker.stop()
 
 
-def test_a_template_that_has_died_is_replaced(visit):
+def test_a_server_that_has_died_is_replaced(visit):
     with ThreadPoolExecutor(1) as pool:
         with_its_thread = pool.submit(visit).result()[0]
     os.kill(killed := visit()[0], signal.SIGKILL)

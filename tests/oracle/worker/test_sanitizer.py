@@ -59,9 +59,9 @@ def right(x): return x + x
 
 
 def test_a_device_that_it_refuses_is_no_verdict():
-    problem = sanitizer.finding(["========= Error: Device not supported. Please refer to"])
+    problem = sanitizer.first_error(["========= Error: Device not supported. Please refer to"])
     assert problem.kind == "missing"
-    assert sanitizer.finding(["========= ERROR SUMMARY: 0 errors", "  at home"]) is None
+    assert sanitizer.first_error(["========= ERROR SUMMARY: 0 errors", "  at home"]) is None
 
 
 def test_without_the_program_it_is_an_error(gate, monkeypatch, tmp_path):

@@ -212,7 +212,7 @@ def faulty(out, n, FAULT: tl.constexpr):
     ],
 )
 def test_what_the_compiler_refuses_is_an_error(device, fault):
-    with pytest.raises(Exception):  # noqa: B017 - any will do, as an excuse is no Exception
+    with pytest.raises(Exception):  # noqa: B017 - any will do, as a Stop is no Exception
         faulty[(1,)](torch.zeros(1, device=device), 1, fault)
 
 
