@@ -1,6 +1,8 @@
 """WGSL subjects: right shaders pass, planted faults fail, and the device is the one asked for."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -149,6 +151,13 @@ def test_planted_faults_fail(run, fault):
 def test_a_compile_error_has_wgpus_message(run):
     problem = run("add('wrong', 'y[i] = undeclared;')").problem
     assert problem.kind == "exception" and "undeclared" in problem.message
+    assert problem.is_mistake and problem.error_type == "GPUValidationError"
+    assert problem.line and f"{problem.line}: " in problem.message
+
+
+def test_the_helper_is_imported_without_wgpu():
+    code = "import sys; sys.modules['wgpu'] = None; from oracle import dispatch_wgsl"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.wgpu

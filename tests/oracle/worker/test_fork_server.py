@@ -64,7 +64,7 @@ def test_each_fork_has_random_numbers_of_its_own(write):
 def test_a_crash_in_an_import_is_shown(tmp_path):
     (tmp_path / "torch.py").write_text("import os; print('no such instruction'); os.abort()")
     problem = Worker("torch", None, search_path=[str(tmp_path), *sys.path]).open(None)
-    assert problem.kind == "crash"
+    assert (problem.kind, problem.error_type) == ("crash", "SIGABRT")
     assert "SIGABRT" in problem.message and "no such instruction" in problem.message
 
 
