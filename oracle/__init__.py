@@ -42,7 +42,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `oracle --help` loads neither NumPy nor JAX.
-_HOMES = {
+_MODULE_OF = {
     **dict.fromkeys(["Array", "Derived", "Offsets", "OneOf", "Size", "Values"], ".declare.inputs"),
     **dict.fromkeys(["Op", "op"], ".decorators"),
     **dict.fromkeys(["Output", "Selection", "Stepper"], ".declare.op"),
@@ -55,9 +55,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'oracle' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name], __name__), name)
+    return getattr(import_module(_MODULE_OF[name], __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -10,12 +10,12 @@ _end = ContextVar("end", default=math.inf)
 
 
 class TimeIsUp(BaseException):
-    """Not an Exception, so that only the `until` that it belongs to catches it."""
+    """Raised by `check`. It is no Exception, so that only its own `until` catches it."""
 
 
 @contextmanager
 def until(end: float) -> Iterator[None]:
-    """Leave the block at the first `check` after this moment of `time.monotonic`."""
+    """Leave the block at the first `check` after `end`, a value of `time.monotonic`."""
     token = _end.set(min(end, _end.get()))
     try:
         yield

@@ -3,57 +3,40 @@
 import inspect
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import wraps
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from oracle.errors import about
-
-from .declare.calls import Backward, Caller
-from .declare.inputs import (
-    Array,
-    Input,
-    as_tuple,
-)
+from .declare.inputs import Array, Input
 from .declare.op import DeclaredOp, Function, Output, Selection, Stepper, declared, unapplied
-from .declare.sizes import Dim, OfSizes
-from .declare.subject import Marks, Subject
-from .declare.subject_options import (
-    batch_dims,
-    case_count,
-    known_faults,
-    narrowed_dtypes,
-    narrowed_layouts,
-    param_sets,
-    scratch_arrays,
-)
-from .declare.validate import check_op, check_subject, stepping_of
-from .errors import DeclarationError, is_users, short_path
-from .model.names import ANY_COTANGENT
+from .declare.sizes import Dim
+from .declare.subject import KnownFaults, Subject
+from .declare.subject_options import make_subject, trusted_subjects
+from .declare.validate import case_count, check_op, name_of, stepping_of
+from .errors import DeclarationError, about, is_users, short_path
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
-Declaring = TypeVar("Declaring", bound=Function)
+_F = TypeVar("_F", bound=Function)
 
 
-def keywords_only(usage: str) -> Callable[[Declaring], Declaring]:
-    """Python's own message for a decorator without its brackets does not say what to write."""
+def _keywords_only(usage: str) -> Callable[[_F], _F]:
+    """Refuse positional arguments, as from a decorator without its brackets, and show `usage`."""
 
-    def guard(function: Declaring) -> Declaring:
+    def guard(function: _F) -> _F:
         @wraps(function)
         def guarded(*args: Any, **options: Any) -> Any:
             if len(args) > function.__code__.co_argcount:
                 raise DeclarationError(f"{function.__name__} takes only keywords; write {usage}")
             return function(*args, **options)
 
-        return cast(Declaring, guarded)
+        return cast(_F, guarded)
 
     return guard
 
 
-@keywords_only("@oracle.op(inputs={...})")
+@_keywords_only("@oracle.op(inputs={...})")
 def op(
     *,
     inputs: Mapping[str, Input] | None = None,
@@ -87,7 +70,7 @@ def op(
     file = _declaring_file()
 
     def declare(reference: Function) -> "Op":
-        own_name = _name(name, reference)
+        own_name = name_of(reference, name)
         with about(own_name):
             new = Op(
                 reference,
@@ -106,7 +89,7 @@ def op(
             check_op(new)
             new.stepping = None if stepper is None else stepping_of(new, stepper)
         if agrees_with is not None:
-            new._trust(agrees_with)
+            new.trusted += trusted_subjects(new, agrees_with)
         declared.append(new)
         return new
 
@@ -114,9 +97,9 @@ def op(
 
 
 class Op(DeclaredOp):
-    """Made by `op`, and callable as its reference. Also public: `name`, `subject`, `cases`."""
+    """What `op` returns. Calling it calls the reference. Public: `name`, `subject`, `cases`."""
 
-    @keywords_only('@my_op.subject(framework="...")')
+    @_keywords_only('@my_op.subject(framework="...")')
     def subject(
         self,
         *,
@@ -137,7 +120,7 @@ class Op(DeclaredOp):
         deterministic: bool = True,
         same_bits_as: Subject | str | None = None,
         claims: Sequence[str] = (),
-        xfail: Marks | Mapping[str, Marks] | None = None,
+        xfail: KnownFaults | Mapping[str, KnownFaults] | None = None,
         cases: int | None = None,
     ) -> Callable[[Function], Subject]:
         """Declare the decorated function as a kernel to judge against this op.
@@ -164,53 +147,13 @@ class Op(DeclaredOp):
             those by device. The gate fails once a fault is mended.
         cases: how many the gate runs, in place of the op's, for a subject that is costly to run.
         """
+        options = dict(locals())  # so far, only the parameters
+        del options["self"]
         file = _declaring_file()
-        if not isinstance(grad, bool):
-            raise DeclarationError(
-                f"{self.name}: a subject's grad is True or False; the op's lists inputs"
-            )
-        buffers = as_tuple(out)
-        has_autograd = framework in ("torch", "jax") and not buffers
-        differentiable = grad and (has_autograd or backward is not None)
-        narrowing = [f"{key} {dim}" for key, dim in (dims or {}).items()]
-        narrowing += [f"dtypes={dtypes}"] * (dtypes is not None)
-        only_buffers = isinstance(layouts, Mapping) and set(layouts) <= set(buffers)
-        narrowing += [f"layouts={layouts}"] * (layouts not in (None, "any") and not only_buffers)
-        narrowing += ["what supports= admits"] * (supports is not None)
-        narrowing += ["forward only"] * (bool(self.grad) and not differentiable)
 
         def declare(function: Function) -> Subject:
-            forward = Caller(function, self.reference.names)
-            with about(self.name):
-                new = Subject(
-                    forward=forward,
-                    backward=None if backward is None else Backward(backward, forward),
-                    name=_name(name, function),
-                    file=file,
-                    framework=framework,
-                    device=device,
-                    requires=as_tuple(requires),
-                    dims=dict(dims or {}),
-                    dtypes=narrowed_dtypes(self, dtypes),
-                    layouts=narrowed_layouts(self, framework, layouts, buffers),
-                    supports=OfSizes(supports) if supports else None,
-                    out=buffers,
-                    scratch=scratch_arrays(scratch or {}),
-                    params=param_sets({} if params is None else params),
-                    mutates=as_tuple(mutates),
-                    writes=() if framework == "jax" else self.writes,
-                    grad=self.grad if differentiable else (),
-                    deterministic=deterministic,
-                    same_bits_as=self._name_of(same_bits_as),
-                    claims=as_tuple(claims),
-                    batch_dims=batch_dims(as_tuple(claims), self.dims),
-                    xfail=known_faults(xfail, device),
-                    gate_cases=case_count(cases) or self.gate_cases,
-                    narrowing=tuple(narrowing),
-                )
-                check_subject(self, new)
-            self.subjects.append(new)
-            return new
+            self.subjects.append(make_subject(self, function, file, **options))
+            return self.subjects[-1]
 
         return _must_be_applied(declare, file, f"{self.name}.subject(...)")
 
@@ -231,45 +174,14 @@ class Op(DeclaredOp):
         from .cases.strategies import cases  # slow to import, and seldom needed
 
         if subject is None:
-            self.subject(framework="numpy", name="cases()")(self.reference.function)
-            subject = self.subjects.pop()
+            subject = make_subject(self, self.reference.function, framework="numpy", name="cases()")
         elif subject not in self.subjects:
             raise DeclarationError(f"{self.name}: cases takes one of its subjects, not {subject!r}")
         return cases(self, subject, framework, device, max_elements)
 
-    def _name_of(self, subject: Subject | str | None) -> str | None:
-        if subject is None or isinstance(subject, str):
-            return subject
-        if subject not in self.subjects:
-            raise DeclarationError("same_bits_as takes another subject of this op, or its name")
-        return subject.name
 
-    def _trust(self, function: Function) -> None:
-        if not callable(function):
-            raise DeclarationError(f"{self.name}: agrees_with must be a function, not {function!r}")
-        ways = [*[("torch", True)] * bool(self.grad), ("numpy", False), ("torch", False)]
-        for framework, grad in ways:
-            self.subject(
-                framework=framework,
-                name=f"agrees_with ({framework}{', with gradients' * grad})",
-                device="cpu" if framework == "torch" else None,
-                layouts=["contiguous"],
-                mutates=[*self.arrays, ANY_COTANGENT],
-                grad=grad,
-                deterministic=False,
-            )(function)
-            self.trusted.append(replace(self.subjects.pop(), trusted=True))
-
-
-def _name(given: str | None, function: Function) -> str:
-    name = given or getattr(function, "__name__", None)
-    if not name:
-        raise DeclarationError(f"{function!r} has no name of its own; give it a name=")
-    return name
-
-
-def _must_be_applied(declare: Declaring, file: str, call: str) -> Declaring:
-    """A decorator that has lost its @ would leave a kernel unchecked, in a gate that passes."""
+def _must_be_applied(declare: _F, file: str, call: str) -> _F:
+    """List a decorator in `unapplied` until it is used. A lost @ would leave a kernel unchecked."""
 
     def decorator(function: Function) -> Any:
         unapplied.pop(decorator, None)
@@ -279,11 +191,11 @@ def _must_be_applied(declare: Declaring, file: str, call: str) -> Declaring:
     caller, line = next(own for own in stack if own[0].f_code.co_filename != __file__)
     place = f"{short_path(caller.f_code.co_filename)}:{line}"
     unapplied[decorator] = file, f"{place}: {call} is never applied to a function; is an @ missing?"
-    return cast(Declaring, decorator)
+    return cast(_F, decorator)
 
 
 def _declaring_file() -> str:
-    """The file whose loading declares it, even through a helper in another."""
+    """The user's file whose import makes this declaration, even through a helper in another."""
     codes = [frame.f_code for frame, _ in traceback.walk_stack(inspect.currentframe())]
     callers = [code for code in codes if code.co_filename != __file__]
     own = takewhile(lambda code: is_users(code.co_filename), callers)

@@ -34,7 +34,7 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
 
 @contextmanager
 def about(who: str) -> Iterator[None]:
-    """Say whose declaration an error is in."""
+    """Put `who`, the name of an op or subject, before any DeclarationError from the block."""
     try:
         yield
     except DeclarationError as error:
@@ -48,23 +48,24 @@ def require_known(what: str, names: Iterable[Any], known: Iterable[str]) -> None
 
 
 def extra(name: str) -> str:
+    """Name an optional extra of the package, with the command that installs it."""
     return f"the `{name}` extra: pip install 'kernel-oracle[{name}]'"
 
 
 def no_module(name: str) -> str:
-    mend = f"; it comes with {extra('triton')}" * (name == "triton")
-    return f"it needs the module {name}, which is not installed{mend}"
+    advice = f"; it comes with {extra('triton')}" if name == "triton" else ""
+    return f"it needs the module {name}, which is not installed{advice}"
 
 
 def describe(error: BaseException) -> str:
-    """An exception from a user's code, with the innermost line that is theirs."""
+    """An exception as text, after the innermost file and line of the user's own code."""
     text = str(error) if isinstance(error, OracleError) else f"{type(error).__name__}: {error}"
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users(f.filename)]
     return f"{short_path(frames[-1].filename)}:{frames[-1].lineno}: {text}" if frames else text
 
 
 def is_users(place: str) -> bool:
-    """Whether a file's name, or a line that holds one, is of neither the oracle nor a library."""
+    """Whether a path, or a line that holds one, is the user's: not the oracle's or a library's."""
     others = (f"{Path(__file__).parent}/", "site-packages", "/lib/python", "<string>", "<frozen")
     return not any(part in place for part in others)
 
@@ -76,5 +77,5 @@ def short_path(path: str | Path) -> str:
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, which XML cannot hold and a terminal would obey."""
+    """Escape control characters, which XML cannot hold and a terminal would obey."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)

@@ -1,4 +1,4 @@
-"""Hard inputs. `gate` chooses recipes from a `domain`, and `fill` turns a recipe into a case."""
+"""Which cases to run. `sweep` chooses recipes from a `Domain`, and `fill` makes each a case."""
 
 import math
 from bisect import bisect_left
@@ -11,13 +11,14 @@ from oracle.declare.sizes import LARGEST_SIZE
 from oracle.declare.subject import Subject
 from oracle.model.case import Case
 
-# An unbounded dimension is swept to just past this.
-SWEEP_LIMIT = 16384
+SWEEP_LIMIT = 16384  # an unbounded dimension is swept to just past this
 Scalars = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Domain:
+    """The cases that both an op and one of its subjects are declared on."""
+
     op: DeclaredOp
     subject: Subject
 
@@ -64,7 +65,5 @@ class Domain:
         return sum(map(math.prod, self.op.shapes({**dims, **scalars}).values()))
 
     def _admits_size(self, name: str, size: int, scalars: Scalars) -> bool:
-        narrowed = self.subject.dims.get(name)
-        return self.op.dims[name].admits(size, scalars) and (
-            narrowed is None or narrowed.admits(size, scalars)
-        )
+        own, narrowed = self.op.dims[name], self.subject.dims.get(name)
+        return own.admits(size, scalars) and (narrowed is None or narrowed.admits(size, scalars))

@@ -1,16 +1,15 @@
-"""From a recipe to a case."""
+"""Making a case from a recipe: its input arrays, cotangents, masks and layouts."""
 
 import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from oracle.declare.inputs import Array, Derived, Offsets, Size
-from oracle.declare.op import DeclaredOp
+from oracle.declare.op import DeclaredOp, Function
 from oracle.declare.sizes import Sizes
 from oracle.declare.subject import Subject
 from oracle.envelope.reference import graph_of
@@ -21,34 +20,34 @@ from oracle.model.dtypes import DTYPES, as_bits, is_float
 from oracle.model.memory import is_unusual
 from oracle.model.names import cotangent_key
 
-from .aimed import aimed
+from .headroom import huge_exponent
+from .logits import may_be_logits, minus_inf_places, stays_defined
 from .masks import require_unused_unread, with_specified, with_unused_slots
-from .values import HUGE, MINUS_INF, Aim, make_indices, make_offsets, make_values
+from .values import HUGE, MINUS_INF, ReferenceFacts, Shape, make_indices, make_offsets, make_values
 
-LARGEST_ARRAY = 2**27
-STEP_ELEMENTS = 1024  # that take as long to bound as one more step does
-WARM_UP_SEEDS = range(2**32, 2**32 + 4)
+LARGEST_ARRAY = 2**27  # elements
+_STEP_ELEMENTS = 1024  # one more step of a graph takes as long to bound as this many elements
+_WARM_UP_SEEDS = range(2**32, 2**32 + 4)
 
 _COTANGENT = Array("")
-_AIMED = {"constants", *HUGE, *MINUS_INF}  # families that depend on the reference
+_NEED_FACTS = {"constants", *HUGE, *MINUS_INF}  # families that depend on the reference
 
 
 def fill(op: DeclaredOp, subject: Subject, recipe: Recipe, largest: int = LARGEST_ARRAY) -> Case:
-    """`largest` limits every array in the reference: small inputs may have a vast outer product."""
-    require_room(op, recipe, largest)
+    """Make a recipe's case. `largest` limits the reference's arrays, which may dwarf its inputs."""
+    _require_room(op, recipe, largest)
     case = fill_inputs(op, recipe)
     graph = graph_of(op, subject.grad, case)
     if graph.largest > largest:
         raise _too_large(op, recipe, graph.largest)
-    if graph.has_loops and len(graph.nodes) * STEP_ELEMENTS > largest:
+    if graph.has_loops and len(graph.nodes) * _STEP_ELEMENTS > largest:
         raise TooLarge(f"{op.name}: at {dict(recipe.dims)} the reference loops too long to bound")
     # A sum stays exact only if all that enters it is whole.
     family = "integers" if set(recipe.values.values()) == {"integers"} else "normal"
     case = with_cotangents(graph, case, recipe.seed, family)
     cotangents = dict(case.cotangents)
-    if _AIMED.intersection(recipe.values.values()):
-        refill = partial(fill_inputs, op, recipe)
-        case = refill(aimed(op, subject, recipe, case, refill))
+    if _NEED_FACTS.intersection(recipe.values.values()):
+        case = fill_inputs(op, recipe, _facts_for(op, subject, recipe, case))
     for name, array in cotangents.items():
         if recipe.layouts.get(cotangent_key(name)) == "broadcast" and array.size:
             cotangents[name] = np.full_like(array, array.flat[0])
@@ -64,28 +63,13 @@ def adapt(op: DeclaredOp, subject: Subject, case: Case) -> Case:
     return with_layouts(subject, graph, case, case.layouts)
 
 
-def require_room(op: DeclaredOp, recipe: Recipe, largest: int = LARGEST_ARRAY) -> None:
-    """Raise if an input would be too large, before any is built."""
-    shapes = op.shapes({**recipe.dims, **recipe.scalars}).values()
-    if (elements := max(map(math.prod, shapes), default=0)) > largest:
-        raise _too_large(op, recipe, elements)
-    if op.builder and (elements := op.builder.elements(recipe.dims)) > 4 * LARGEST_ARRAY:
-        raise _too_large(op, recipe, elements)
-
-
-def _too_large(op: DeclaredOp, recipe: Recipe, elements: int) -> TooLarge:
-    return TooLarge(
-        f"{op.name}: at {dict(recipe.dims)} the reference builds {elements} elements, too "
-        "many to bound. Declare a dimension independent, or choose smaller sizes."
-    )
-
-
-def fill_inputs(op: DeclaredOp, recipe: Recipe, aim: Aim | None = None) -> Case:
-    require_room(op, recipe)
-    aim = aim or Aim()
+def fill_inputs(op: DeclaredOp, recipe: Recipe, facts: ReferenceFacts | None = None) -> Case:
+    """Make a recipe's inputs alone, without tracing the reference."""
+    _require_room(op, recipe)
+    facts = facts or ReferenceFacts()
     if op.builder:
         with about(op.name):
-            return _filled_in(op, recipe, op.builder(_rng(recipe.seed, "build"), recipe.dims), aim)
+            return _built_case(op, recipe, op.builder, facts)
     sizes = Sizes({**recipe.dims, **recipe.scalars})
     scalars = dict(recipe.scalars)
     arrays: dict[str, np.ndarray] = {}
@@ -100,7 +84,7 @@ def fill_inputs(op: DeclaredOp, recipe: Recipe, aim: Aim | None = None) -> Case:
             arrays[name] = (
                 make_indices(rng, spec, shape, dtype, family, spec.index_of(sizes))
                 if spec.index_of
-                else _values(name, spec.at(sizes), shape, dtype, recipe, aim)
+                else _values(name, spec.at(sizes), shape, dtype, recipe, facts)
             )
         elif isinstance(spec, Offsets):
             arrays[name] = make_offsets(rng, spec.shape(sizes)[0], spec.total(sizes))
@@ -116,19 +100,16 @@ def with_cotangents(graph: Graph, case: Case, seed: int = 0, family: str = "norm
         given = case.cotangents.get(name)
         if given is not None and (given.shape, given.dtype) != (shape, dtype):
             raise DeclarationError(f"the cotangent of {name} must be {dtype}{list(shape)}")
-        rng = _rng(seed, cotangent_key(name))
-        cotangents[name] = (
-            make_values(rng, _COTANGENT, shape, dtype, family) if given is None else given
-        )
+        if given is None:
+            given = make_values(_rng(seed, cotangent_key(name)), _COTANGENT, shape, dtype, family)
+        cotangents[name] = given
     return replace(case, cotangents=cotangents)
 
 
 def with_layouts(subject: Subject, graph: Graph, case: Case, wanted: Mapping[str, str]) -> Case:
-    """Those of the wanted layouts that make a difference at this case's shapes."""
+    """The case with the `wanted` layouts, but for those that change nothing at its shapes."""
     shapes = {name: array.shape for name, array in case.arrays.items()}
-    shapes |= {
-        name: graph.outputs[output].shape for name, output in buffers(subject, graph).items()
-    }
+    shapes |= {name: graph.outputs[out].shape for name, out in buffers(subject, graph).items()}
     shapes |= {cotangent_key(name): array.shape for name, array in case.cotangents.items()}
     layouts = {name: wanted.get(name, subject.layouts_of(name)[0]) for name in shapes}
     for name, array in case.cotangents.items():
@@ -150,15 +131,15 @@ def buffers(subject: Subject, graph: Graph) -> dict[str, str]:
 
 
 def recipe_like(op: DeclaredOp, case: Case, seed: int = 0) -> Recipe:
-    """One for the same sizes, scalars and dtypes, with normal values."""
+    """A recipe with the case's sizes, scalars and dtypes, and normal values."""
     dtypes = {name: case.arrays[name].dtype.name for name in op.dtype_choices}
     return Recipe(case.dims, {name: case.scalars[name] for name in op.choices}, dtypes, seed=seed)
 
 
 def warm_up_values_for(op: DeclaredOp, case: Case) -> Mapping[str, np.ndarray]:
-    """Other inputs of the same shapes. Run first, they expose a result that is cached.
+    """Other values of the same shapes, on which the kernel first runs, to expose stale state.
 
-    Where `build` gives none, they are the case's own with its floats moved along.
+    If `build` gives no case of these shapes, they are the case's own, with its floats rolled.
     """
 
     def outline(case: Case) -> list[Any]:
@@ -166,29 +147,66 @@ def warm_up_values_for(op: DeclaredOp, case: Case) -> Mapping[str, np.ndarray]:
         counts = {n: value for n, value in case.scalars.items() if not isinstance(value, float)}
         return [counts, {name: (a.shape, a.dtype) for name, a in case.arrays.items()}]
 
-    decoys = (fill_inputs(op, recipe_like(op, case, seed)) for seed in WARM_UP_SEEDS)
-    if fitting := next((decoy for decoy in decoys if outline(decoy) == outline(case)), None):
+    others = (fill_inputs(op, recipe_like(op, case, seed)) for seed in _WARM_UP_SEEDS)
+    if fitting := next((other for other in others if outline(other) == outline(case)), None):
         return fitting.arrays
     return {name: np.roll(a, 1) if is_float(a.dtype) else a for name, a in case.arrays.items()}
 
 
+def _require_room(op: DeclaredOp, recipe: Recipe, largest: int = LARGEST_ARRAY) -> None:
+    """Raise if an input would be too large, before any is built."""
+    shapes = op.shapes({**recipe.dims, **recipe.scalars}).values()
+    if (elements := max(map(math.prod, shapes), default=0)) > largest:
+        raise _too_large(op, recipe, elements)
+    if op.builder and (elements := op.builder.elements(recipe.dims)) > 4 * LARGEST_ARRAY:
+        raise _too_large(op, recipe, elements)
+
+
+def _too_large(op: DeclaredOp, recipe: Recipe, elements: int) -> TooLarge:
+    return TooLarge(
+        f"{op.name}: at {dict(recipe.dims)} the reference builds {elements} elements, too "
+        "many to bound. Declare a dimension independent, or choose smaller sizes."
+    )
+
+
+def _facts_for(op: DeclaredOp, subject: Subject, recipe: Recipe, plain: Case) -> ReferenceFacts:
+    """Work out what the recipe's families must know. `plain` is its case as made without that."""
+    facts = ReferenceFacts(graph_of(op, subject.grad, plain).constants)
+
+    def case_at(exponent: int) -> Case:
+        case = fill_inputs(op, recipe, replace(facts, exponent=exponent))
+        return replace(case, cotangents=plain.cotangents)
+
+    if huge := [name for name, family in recipe.values.items() if family in HUGE]:
+        facts = replace(facts, exponent=huge_exponent(op, subject, huge, case_at))
+    logits = {n: x for n, x in recipe.values.items() if x in MINUS_INF and may_be_logits(op, n)}
+    if logits:
+        graph, finite = graph_of(op, (), plain), fill_inputs(op, recipe, facts)
+        places = minus_inf_places(np.random.default_rng(recipe.seed), graph, finite, logits)
+        masked = replace(facts, minus_inf=places)
+        if places and stays_defined(graph, finite, lambda: fill_inputs(op, recipe, masked)):
+            return masked
+    return facts
+
+
 def _values(
-    name: str, spec: Array, shape: tuple[int, ...], dtype: np.dtype, recipe: Recipe, aim: Aim
+    name: str, spec: Array, shape: Shape, dtype: np.dtype, recipe: Recipe, facts: ReferenceFacts
 ) -> np.ndarray:
     family = recipe.values.get(name, "normal")
-    values = make_values(_rng(recipe.seed, name), spec, shape, dtype, family, aim)
-    if name in aim.minus_inf:
-        values[aim.minus_inf[name]] = -np.inf
+    values = make_values(_rng(recipe.seed, name), spec, shape, dtype, family, facts)
+    if name in facts.minus_inf:
+        values[facts.minus_inf[name]] = -np.inf
     return values
 
 
-def _filled_in(op: DeclaredOp, recipe: Recipe, built: Mapping[str, Any], aim: Aim) -> Case:
-    """What `build` returned, with an array for each of its `Values`."""
+def _built_case(op: DeclaredOp, recipe: Recipe, build: Function, facts: ReferenceFacts) -> Case:
+    """Call an op's `build`, and fill an array for each of the `Values` that it returns."""
+    built = build(_rng(recipe.seed, "build"), recipe.dims)
     arrays = {name: built[name] for name in op.arrays}
     for name, spec in op.filled.items():
         shape, used = built[name].shape, built[name].used
         dtype = DTYPES[recipe.dtypes[op.dtype_source(name)]]
-        values = _values(name, spec, shape, dtype, recipe, aim)
+        values = _values(name, spec, shape, dtype, recipe, facts)
         if used is not None and not is_float(dtype):
             raise DeclarationError(f"{name} has no NaN for its unused slots")
         arrays[name] = values if used is None else np.where(used, values, np.array(np.nan, dtype))
@@ -213,5 +231,5 @@ def _derive(
 
 
 def _rng(seed: int, name: str) -> np.random.Generator:
-    """A stream for each input, so that changing one input leaves the others as they were."""
+    """A random stream for each input, so that changing one input leaves the others as they were."""
     return np.random.default_rng([seed, zlib.crc32(name.encode())])

@@ -1,20 +1,32 @@
-"""How near a reference's intermediate values come to the ends of their types."""
+"""How large the huge values of a case may be before the reference comes near to overflow."""
 
+import math
+from bisect import bisect_left
 from collections import Counter
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
+import jax
 import numpy as np
 
-from oracle.envelope.evaluate import Inputs, run_whole
+from oracle.declare.op import DeclaredOp
+from oracle.declare.subject import Subject
+from oracle.envelope.evaluate import run_whole
 from oracle.envelope.precision import FLOAT32
+from oracle.envelope.reference import graph_of
 from oracle.envelope.rules import RULES
 from oracle.envelope.rules.functions import LARGEST_LOGIT
+from oracle.errors import OracleError
 from oracle.graph import Graph, Node
-from oracle.model.dtypes import float_format, is_float
+from oracle.model.case import Case
+from oracle.model.dtypes import bit_width, float_format, is_float
+from oracle.model.names import cotangent_key
 
-HEADROOM = 2**8  # a right kernel's intermediates may be so much larger than the reference's
-
+_HEADROOM = 2**8  # a right kernel's intermediates may be this many times the reference's
+_BYTE_EXPONENT = 8  # the integers of the families that are not huge stay below 2 to this power
 _PRODUCTS = {"mul", "square", "integer_pow", "dot_general"}
 _UNCHANGED = {"broadcast_in_dim", "reshape", "neg"}
 # Where an integer may wrap. Worked out again in float64, these show whether it does.
@@ -23,19 +35,62 @@ _GROWING |= {"reduce_sum", "reduce_prod", "cumsum", "cumprod", "reduce_window_su
 _GROWING |= {"dot_general", "conv_general_dilated", "scatter-add", "scatter-sub", "scatter-mul"}
 
 
-def crowded(graph: Graph, inputs: Inputs) -> Counter[Node]:
-    """For each step, how many elements are floats without `HEADROOM`, or integers that wrap.
+def largest_exponent(dtype: np.dtype) -> int:
+    """Huge values of this type stay below 2 to this power."""
+    if is_float(dtype):
+        return math.frexp(_largest_input(dtype))[1]
+    return 0 if dtype == np.bool_ else int(np.iinfo(dtype).max).bit_length()
+
+
+def huge_exponent(
+    op: DeclaredOp, subject: Subject, huge: Collection[str], case_at: Callable[[int], Case]
+) -> int:
+    """The greatest exponent for the `huge` inputs that brings no more elements near overflow."""
+    near_one = case_at(0)
+    graph = graph_of(op, subject.grad, near_one)
+    if any(node.primitive in ("while", "loop") for node in graph.nodes):
+        return 0  # huge values may keep a loop from ending
+    usual = cache(lambda graph: _near_overflow(graph, near_one))
+
+    def fits(exponent: int) -> bool:
+        try:
+            own = graph_of(op, subject.grad, case := case_at(exponent))
+            more = _near_overflow(own, case) - usual(own)
+        except OracleError:  # a Derived input, or JAX's int32, cannot be made of such values
+            return False
+        return all(is_modular and _is_wide_integer(node) for node in more)
+
+    dtypes = [near_one.arrays[name].dtype for name in huge if name in near_one.arrays]
+    most = max(map(largest_exponent, dtypes), default=0)
+    # A JAX subject reads int64 as int32, and an `out` buffer for an integer result is int32 too.
+    if (subject.framework == "jax" or subject.out) and not jax.enable_x64.value:
+        longs = (x for x in dtypes if not is_float(x) and bit_width(x) == 64)
+        most = min([most, *(largest_exponent(x) - 32 for x in longs)])
+    with np.errstate(all="ignore"):
+        is_modular = False  # a reference that wraps on small integers, as a hash does, is meant to
+        if not all(map(is_float, dtypes)):
+            with suppress(OracleError):
+                wrapping = +_near_overflow(graph, case_at(_BYTE_EXPONENT))
+                is_modular = any(map(_is_wide_integer, wrapping))
+        if most == 0 or fits(most):
+            return most
+        return most - bisect_left(range(most, 0, -1), True, 1, key=fits)
+
+
+def _near_overflow(graph: Graph, case: Case) -> Counter[Node]:
+    """For each step, how many elements are floats without `_HEADROOM`, or integers that wrap.
 
     A float is as large as a right kernel's other formula may make it: see `_OtherFormulas`.
     """
+    inputs = {**case.arrays, **{cotangent_key(name): x for name, x in case.cotangents.items()}}
     found, formulas = Counter[Node](), _OtherFormulas(has_gradients=bool(graph.cotangents))
-    halves = (_finite_magnitude(x) for x in inputs.values() if x.dtype == np.float16)
-    largest_half = max(halves, default=0.0)
+    halves = (np.abs(x) for x in inputs.values() if x.dtype == np.float16)
+    largest_half = max((float(x.max(initial=0, where=np.isfinite(x))) for x in halves), default=0.0)
 
     def apply(node: Node, operands: list[Any]) -> np.ndarray:
         value = np.asarray(RULES[node.primitive].point(node, *operands)).astype(node.dtype)
         if is_float(node.dtype):
-            fits = formulas.size(node, operands, value) <= _limit(node.dtype, largest_half)
+            fits = formulas.magnitude(node, operands, value) <= _limit(node.dtype, largest_half)
             if _is_in_softplus(node):
                 fits = fits & (np.abs(operands[0].astype(np.float64)) <= LARGEST_LOGIT)
             found[node] = int(np.count_nonzero(~fits))
@@ -58,9 +113,10 @@ class _OtherFormulas:
     """
 
     has_gradients: bool
-    _as_factor: dict[Node, np.ndarray] = field(default_factory=dict)  # where it passes the value
+    # A step's magnitude as a factor of a later product, where that may exceed its value.
+    _as_factor: dict[Node, np.ndarray] = field(default_factory=dict)
 
-    def size(self, node: Node, operands: list[Any], value: np.ndarray) -> np.ndarray:
+    def magnitude(self, node: Node, operands: list[Any], value: np.ndarray) -> np.ndarray:
         size = np.abs(value.astype(np.float64))
         if node.dtype == np.float16:
             return size
@@ -88,14 +144,20 @@ class _OtherFormulas:
         return size
 
 
-def largest_input(dtype: np.dtype) -> float:
-    """Kernels work on types of a narrow range in float32, so those need no headroom themselves."""
+def _largest_input(dtype: np.dtype) -> float:
+    """A type's largest value, less headroom. Types of a narrow range are worked on in float32."""
     largest = float_format(dtype).largest
-    return largest / HEADROOM if largest > FLOAT32.largest / 2 else largest
+    return largest / _HEADROOM if largest > FLOAT32.largest / 2 else largest
+
+
+def _is_wide_integer(node: Node) -> bool:
+    """Whether it is an integer of 32 bits or more that is worked out from integers alone."""
+    is_integer = not any(is_float(x.dtype) for x in (node, *node.operands))
+    return is_integer and bit_width(node.dtype) >= 32
 
 
 def _is_in_softplus(node: Node) -> bool:
-    """A kernel may take softplus(-t) as softplus(t) - t. The envelope allows that only so far."""
+    """Whether it is a softplus's exp. softplus(t) - t may stand for softplus(-t) only so far."""
     if node.primitive != "exp" or all(user.primitive != "log1p" for user in node.users):
         return False
     source = node.operands[0].origin(("neg", "abs"))
@@ -103,14 +165,10 @@ def _is_in_softplus(node: Node) -> bool:
 
 
 def _limit(dtype: np.dtype, largest_half: float) -> float:
-    """A float16 value that is no larger than an input has not grown. FP8 is only stored."""
+    """The most that a step may hold. float16 may match its largest input; FP8 is only stored."""
     if dtype == np.float16:
-        return max(float_format(dtype).largest / HEADROOM, largest_half)
-    return largest_input(dtype)
-
-
-def _finite_magnitude(array: np.ndarray) -> float:
-    return float(np.abs(array).max(initial=0, where=np.isfinite(array)))
+        return max(float_format(dtype).largest / _HEADROOM, largest_half)
+    return _largest_input(dtype)
 
 
 def _unwrapped(node: Node, operands: list[np.ndarray]) -> np.ndarray | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oracle.declare.calls import ByName
+from oracle.declare.calls import CalledByName
 from oracle.declare.inputs import Array, as_mask
 from oracle.declare.op import DeclaredOp, Output
 from oracle.envelope.evaluate import true_values
@@ -16,9 +16,11 @@ from oracle.graph import Graph
 from oracle.model.case import Case
 from oracle.model.dtypes import is_float
 
+from .values import Shape
+
 
 def used_slots(op: DeclaredOp, name: str, known: Mapping[str, Any]) -> np.ndarray | None:
-    """`known` holds a case's inputs and dimensions."""
+    """An input's `used` mask, if it declares one. `known` has a case's inputs and dimensions."""
     spec = op.arrays[name]
     if not isinstance(spec, Array) or not spec.used:
         return None
@@ -26,7 +28,7 @@ def used_slots(op: DeclaredOp, name: str, known: Mapping[str, Any]) -> np.ndarra
 
 
 def with_unused_slots(op: DeclaredOp, case: Case) -> Case:
-    """NaN, or an index array's sentinel, in each slot that is not used."""
+    """The case with NaN, or an index array's sentinel, in each slot that is not used."""
     arrays = dict(case.arrays)
     for name, spec in op.arrays.items():
         used = used_slots(op, name, {**case.dims, **case.scalars, **arrays})
@@ -37,7 +39,7 @@ def with_unused_slots(op: DeclaredOp, case: Case) -> Case:
 
 
 def with_specified(op: DeclaredOp, graph: Graph, case: Case) -> Case:
-    """The outputs' masks. Nothing may depend on an unspecified element, so its cotangent is 0."""
+    """The case with its outputs' masks, and with cotangents of 0 for unspecified elements."""
     known = {**case.dims, **case.scalars, **case.arrays}
     masks = {
         name: _mask(f"{op.name}: {name}'s where", output.where, known, graph.outputs[name].shape)
@@ -52,7 +54,7 @@ def with_specified(op: DeclaredOp, graph: Graph, case: Case) -> Case:
 
 
 def require_unused_unread(op: DeclaredOp, case: Case) -> None:
-    """A reference that lets their NaN through would fail a right kernel, and pass a wrong one."""
+    """Raise if unused slots' NaN reaches an output: wrong kernels would pass, and right fail."""
 
     def nans(arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
         outputs = true_values(graph_of(op, (), case), arrays).items()
@@ -64,10 +66,10 @@ def require_unused_unread(op: DeclaredOp, case: Case) -> None:
         for name, array in case.arrays.items()
         if is_float(array.dtype) and (used := used_slots(op, name, known)) is not None
     }
+    if not filled:
+        return
     # An input that is written in place keeps its unused slots.
-    found = (
-        {n: count for n, count in nans(case.arrays).items() if n not in op.writes} if filled else {}
-    )
+    found = {n: count for n, count in nans(case.arrays).items() if n not in op.writes}
     if any(found.values()):
         without = nans({**case.arrays, **filled})
         for output in (name for name, count in found.items() if without[name] < count):
@@ -78,9 +80,7 @@ def require_unused_unread(op: DeclaredOp, case: Case) -> None:
             )
 
 
-def _mask(
-    who: str, function: ByName, known: Mapping[str, Any], shape: tuple[int, ...]
-) -> np.ndarray:
+def _mask(who: str, function: CalledByName, known: Mapping[str, Any], shape: Shape) -> np.ndarray:
     try:
         mask = np.asarray(function(known))
     except Exception as error:

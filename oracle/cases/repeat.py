@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from oracle.declare.inputs import Offsets, Size
+from oracle.declare.inputs import counted_size
 from oracle.declare.op import DeclaredOp
 from oracle.declare.tolerances import Tolerance
 from oracle.envelope.evaluate import envelope, true_values
@@ -21,11 +21,11 @@ from oracle.model.case import Case, Recipe, Repeat
 from . import Domain
 from .fill import LARGEST_ARRAY, fill, fill_inputs
 
-WHOLE_UP_TO = 2**22  # input elements
-SAMPLE_ELEMENTS = 2**20
-PERIODS = (1021, 509, 251, 127, 61, 31, 13, 7, 5, 3)
-LONGEST_RUN = 512
-MOST_REPEATED = 2**36  # input elements, which no device holds
+_WHOLE_UP_TO = 2**22  # input elements
+_SAMPLE_ELEMENTS = 2**20
+_PERIODS = (1021, 509, 251, 127, 61, 31, 13, 7, 5, 3)  # a sample's length, in runs
+_LONGEST_RUN = 512  # indices
+_MOST_REPEATED = 2**36  # input elements, which no device holds
 
 
 def make_case(domain: Domain, recipe: Recipe, largest: int = LARGEST_ARRAY) -> Case:
@@ -33,16 +33,16 @@ def make_case(domain: Domain, recipe: Recipe, largest: int = LARGEST_ARRAY) -> C
     op, subject = domain.op, domain.subject
     elements = domain.elements(recipe.dims, recipe.scalars)
     independent = [name for name, dim in op.dims.items() if dim.independent]
-    if elements > MOST_REPEATED:
+    if elements > _MOST_REPEATED:
         raise TooLarge(
             f"{op.name}: at {dict(recipe.dims)} its inputs hold {elements} elements, too many for "
             "any device"
         )
-    if elements > WHOLE_UP_TO and independent:
+    if elements > _WHOLE_UP_TO and independent:
         dim = max(independent, key=lambda name: recipe.dims[name])
         size = recipe.dims[dim]
         if run := _shortest_run(domain, recipe, dim):
-            runs = next((n for n in PERIODS if n * run * elements <= SAMPLE_ELEMENTS * size), 3)
+            runs = next((n for n in _PERIODS if n * run * elements <= _SAMPLE_ELEMENTS * size), 3)
             if runs * run < size:
                 sample = fill(op, subject, replace(recipe, dims={**recipe.dims, dim: runs * run}))
                 _require_independent(op, subject.grad, sample, dim, run)
@@ -75,25 +75,17 @@ def _shapes(
 ) -> dict[str, tuple[int, ...]]:
     sizes = {**case.dims, **case.scalars, dim: size}
     outputs = graph_of(op, grad, case, **{dim: size}).outputs
-    inputs = op.shapes(sizes)
-    return inputs | {f"out:{name}": node.shape for name, node in outputs.items()}
+    return op.shapes(sizes) | {f"out:{name}": node.shape for name, node in outputs.items()}
 
 
 def _shortest_run(domain: Domain, recipe: Recipe, dim: str) -> int | None:
-    """The fewest indices that stand alone: 128 rows, say, where scales come in blocks of 128."""
+    """The fewest indices that are independent: 128 rows, say, if scales come in blocks of 128."""
     op, size = domain.op, recipe.dims[dim]
     for name, spec in op.inputs.items():
-        total = (
-            spec.total
-            if isinstance(spec, Offsets)
-            else spec.size
-            if isinstance(spec, Size)
-            else None
-        )
-        if total and dim in total.names:
+        if (count := counted_size(spec)) and dim in count.names:
             raise DeclarationError(f"{op.name}: {dim} is not independent, since {name} counts it")
     step = op.dims[dim].step(recipe.scalars)
-    for run in sorted({math.lcm(step, 2**k) for k in range(LONGEST_RUN.bit_length())}):
+    for run in sorted({math.lcm(step, 2**k) for k in range(_LONGEST_RUN.bit_length())}):
         if size % run == 0 and run < size:
             probe = fill_inputs(op, replace(recipe, dims={**recipe.dims, dim: run}))
             if repeated_axes(op, domain.subject.grad, probe, Repeat(dim, size)) is not None:
@@ -104,11 +96,10 @@ def _shortest_run(domain: Domain, recipe: Recipe, dim: str) -> int | None:
 def _require_independent(
     op: DeclaredOp, grad: tuple[str, ...], sample: Case, dim: str, run: int
 ) -> None:
-    """A false claim would blame the kernel. So the end runs, alone, must give what they gave."""
+    """Raise if the first or last run changes when alone. A false claim would blame the kernel."""
     length = sample.dims[dim]
     alone = replace(sample, dims={**sample.dims, dim: run})
     axes = repeated_axes(op, grad, alone, Repeat(dim, length)) or {}
-
     together = true_values(graph_of(op, (), sample), sample.arrays)
 
     def one_run(name: str, array: np.ndarray, start: int) -> np.ndarray:

@@ -15,15 +15,17 @@ from oracle.model.case import Recipe
 from oracle.model.names import cotangent_key
 
 from . import Domain, Scalars
-from .aimed import logits_of, may_be_logits
 from .fill import fill_inputs
+from .logits import logits_of, may_be_logits
 from .values import families_of, index_families
 
-TINY = (1, 2, 2, 3)  # in steps of the dimension
-MOST_SETTINGS = 16  # of an op's scalars, in which to look for softmaxes
+TINY = (1, 2, 2, 3)  # in steps of the dimension: see `Space.size`
+_MOST_SETTINGS = 16  # of an op's scalars, in which to look for softmaxes
 
 
 class Space:
+    """A domain, with the layouts and families of values that its recipes may have."""
+
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
         strided = [*domain.op.arrays, *domain.subject.out]
@@ -32,7 +34,7 @@ class Space:
 
     @cached_property
     def families(self) -> dict[str, list[str]]:
-        """Of values, for each input that the oracle fills."""
+        """The families of values for each input that the oracle fills."""
         op, dtypes, logits = self.domain.op, self.domain.subject.dtypes, _logits(self.domain)
         return {
             name: index_families(spec)
@@ -42,18 +44,15 @@ class Space:
         }
 
     def add_cotangents(self, recipe: Recipe) -> None:
-        """They take layouts too, but only a trace tells which there are."""
+        """Add the cotangents to `layouts`. Only a trace of some recipe tells which there are."""
         op, subject = self.domain.op, self.domain.subject
-        with suppress(TooLarge):  # and so is every other case
-            names = (
-                graph_of(op, subject.grad, fill_inputs(op, recipe)).cotangents
-                if subject.grad
-                else ()
-            )
-            self.layouts |= {n: subject.layouts_of(n) for n in map(cotangent_key, names)}
+        if subject.grad:
+            with suppress(TooLarge):  # then every other case is too large as well
+                names = graph_of(op, subject.grad, fill_inputs(op, recipe)).cotangents
+                self.layouts |= {n: subject.layouts_of(n) for n in map(cotangent_key, names)}
 
     def holds(self, recipe: Recipe) -> bool:
-        """Whether a stored recipe is one of these. The declaration may have changed since."""
+        """Whether a stored recipe is in this space. The declaration may have changed since."""
         op, subject = self.domain.op, self.domain.subject
 
         def among(chosen: Mapping[str, Any], choices: Mapping[str, Sequence[Any]]) -> bool:
@@ -70,7 +69,7 @@ class Space:
         )
 
     def size(self, name: str, scalars: Scalars, steps: int) -> int:
-        """The size that is so many steps long."""
+        """A dimension's allowed size at place `steps`, from 1 and skipping 0. -1 if it has none."""
         key = name, *scalars.values()
         if key not in self._sizes:
             sizes = self.domain.sizes(name, scalars)
@@ -85,22 +84,23 @@ class Space:
         self,
         rng: random.Random,
         first_scalars: Scalars,
-        wish: Callable[[Scalars], dict[str, int]],
+        wanted_dims: Callable[[Scalars], dict[str, int]],
         fixed: Collection[str] = (),
     ) -> tuple[dict[str, int], dict[str, Any]] | None:
-        """Dimensions and scalars that the domain admits, as like those wished for as can be."""
+        """Search for dimensions and scalars that the domain admits, close to the wanted ones."""
         op = self.domain.op
         for attempt in range(400):
             scalars = {
                 name: first_scalars[name] if attempt < 20 else rng.choice(own)
                 for name, own in op.choices.items()
             }
-            wanted = wish(scalars)
+            wanted = wanted_dims(scalars)
             dims = dict(wanted)
-            for name in (name for name in op.dims if attempt and name not in fixed):
+            free = [name for name in op.dims if name not in fixed] if attempt else []
+            for name in free:
                 # A predicate may want sizes that are large, equal, or multiples of one another.
                 longer = rng.choice(TINY) * 2 ** rng.randrange(attempt // 30 + 1)
-                others = list(dims.values()) * (attempt > 20)
+                others = list(dims.values()) if attempt > 20 else []
                 dims[name] = rng.choice([self.size(name, scalars, longer)] * 6 + others)
             if self.domain.admits(dims, scalars):
                 # Undo the changes that were not needed. Twice over, since one may allow another.
@@ -117,11 +117,12 @@ def _logits(domain: Domain) -> set[str]:
     op, space, rng, found = domain.op, Space(domain), random.Random(0), set[str]()
     if not any(may_be_logits(op, name) for name in op.filled):
         return found
-    settings = list(islice(product(*op.choices.values()), MOST_SETTINGS + 1))
-    if len(settings) > MOST_SETTINGS:  # each value in turn, and then mixtures
+    settings = list(islice(product(*op.choices.values()), _MOST_SETTINGS + 1))
+    if len(settings) > _MOST_SETTINGS:  # each value in turn, and then mixtures
         count = max(map(len, op.choices.values()))
         settings = [tuple(own[n % len(own)] for own in op.choices.values()) for n in range(count)]
-        settings += [tuple(map(rng.choice, op.choices.values())) for _ in range(MOST_SETTINGS // 2)]
+        for _ in range(_MOST_SETTINGS // 2):
+            settings.append(tuple(map(rng.choice, op.choices.values())))
     for turn, setting in enumerate(settings * 2 if len(settings) == 1 else settings):
         dtypes = {name: own[turn % len(own)] for name, own in domain.subject.dtypes.items()}
         small = space.near(

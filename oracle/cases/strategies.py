@@ -1,10 +1,11 @@
-"""Random recipes, for the fuzzer and for `Op.cases`. Choosing zeros gives the smallest, plainest one."""
+"""Random recipes, for the fuzzer and for `Op.cases`, which feeds a user's own Hypothesis test."""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 from hypothesis import reject
 from hypothesis import strategies as st
@@ -13,46 +14,47 @@ from oracle.declare.op import DeclaredOp
 from oracle.declare.subject import Subject
 from oracle.errors import TooLarge, require_known
 from oracle.model.case import Recipe
+from oracle.model.dtypes import as_bits
 
 from . import SWEEP_LIMIT, Domain
 from .fill import fill
 from .space import Space
 
-REACH = 4 * SWEEP_LIMIT  # how far an unbounded dimension goes
-SHORT = 16  # steps
+_REACH = 4 * SWEEP_LIMIT  # how far an unbounded dimension goes
+_SHORT = 16  # a dimension's first so many sizes count as short
 T = TypeVar("T")
 
 
 @st.composite
 def recipes(
-    draw: st.DrawFn, space: Space, rooms: Sequence[int], bases: Sequence[Recipe] = ()
+    draw: st.DrawFn, space: Space, element_limits: Sequence[int], bases: Sequence[Recipe] = ()
 ) -> Recipe:
-    """With Hypothesis making the choices: fresh recipes, or variations on the `bases`."""
-    chooser = Chooser(space, rooms, lambda count: draw(st.integers(0, count - 1)))
+    """A Hypothesis strategy for fresh recipes, or for variations on the `bases`."""
+    chooser = Chooser(space, element_limits, lambda count: draw(st.integers(0, count - 1)))
     recipe = chooser.variation(bases) if bases and not draw(st.booleans()) else chooser.fresh()
     return recipe or reject()
 
 
 @dataclass(frozen=True)
 class Chooser:
-    """All dimensions but one are cut until the inputs fit in one of the `rooms`, in elements."""
+    """Draws recipes. Each choice is a number, and zeros give the smallest, plainest recipe."""
 
     space: Space
-    rooms: Sequence[int]
-    below: Callable[[int], int]
+    element_limits: Sequence[int]  # each recipe picks one, for the size of its inputs
+    randrange: Callable[[int], int]
 
     def fresh(self) -> Recipe | None:
         domain = self.space.domain
         scalars = {name: self._pick(own) for name, own in domain.op.choices.items()}
         dtypes = {name: self._pick(own) for name, own in domain.subject.dtypes.items()}
         wanted = self._dims(scalars)
-        values, layouts, seed = self._values(), self._layouts(), self.below(2**32)
+        values, layouts, seed = self._values(), self._layouts(), self.randrange(2**32)
         if wanted is None:
             return None
         # Where a predicate asks for a change, the longest dimension is the one to keep, if any is.
-        kept = sorted(wanted, key=wanted.__getitem__)[1:][-1:] * (seed % 2)
+        kept = sorted(wanted, key=wanted.__getitem__)[1:][-1:] if seed % 2 else []
         found = self.space.near(random.Random(seed), scalars, lambda _: wanted, kept)
-        most = max(*self.rooms, 4 * domain.elements(wanted, scalars))
+        most = max(*self.element_limits, 4 * domain.elements(wanted, scalars))
         fits = found and domain.elements(*found) <= most
         return Recipe(*found, dtypes, layouts, values, seed) if found and fits else None
 
@@ -66,55 +68,56 @@ class Chooser:
         changes += [{n: getattr(other, n)} for n in ("values", "scalars", "dtypes", "layouts")]
         varied = replace(base, **self._pick(changes))
         new, old = (self.space.domain.elements(r.dims, r.scalars) for r in (varied, base))
-        fits = new <= max(old, *self.rooms) and self.space.holds(varied)
+        fits = new <= max(old, *self.element_limits) and self.space.holds(varied)
         return replace(varied if fits else base, seed=base.seed ^ other.seed)
 
     def _pick(self, choices: Sequence[T]) -> T:
-        return choices[self.below(len(choices))]
+        return choices[self.randrange(len(choices))]
 
     def _dims(self, scalars: Mapping[str, Any]) -> dict[str, int] | None:
+        """Pick sizes, then shorten all dimensions but one until the inputs fit a limit."""
         domain = self.space.domain
-        sizes = {name: domain.sizes(name, scalars, REACH) for name in domain.op.dims}
+        sizes = {name: domain.sizes(name, scalars, _REACH) for name in domain.op.dims}
         if not all(sizes.values()):
             return None
         places = {name: self._place(len(own)) for name, own in sizes.items()}
-        spared, room = self._pick([*sizes] or [""]), self._pick(self.rooms)
+        spared, picked = self._pick([*sizes] or [""]), self._pick(self.element_limits)
         while True:
             dims = {name: sizes[name][place] for name, place in places.items()}
             others = [name for name in places if name != spared and places[name] > 2]
-            limit = room if others else max(self.rooms)
+            limit = picked if others else max(self.element_limits)
             if not any(places.values()) or domain.elements(dims, scalars) <= limit:
                 return dims
             places[max(others or places, key=places.__getitem__)] //= 2
 
     def _place(self, count: int) -> int:
-        """Among `count` sizes: a short one, any in some octave, or one near an octave's end."""
+        """Pick among `count` sizes: a short one, any in some octave, or one at an octave's end."""
         kind = self._pick(["short", "any", "any", "any", "edge"])
-        if kind == "short" or count <= SHORT:
-            return self.below(min(count, SHORT))
+        if kind == "short" or count <= _SHORT:
+            return self.randrange(min(count, _SHORT))
         # The lower of two, since a long case costs more and is no likelier to be wrong.
-        octaves = ((count - 1) // SHORT).bit_length()
-        start = SHORT << min(self.below(octaves), self.below(octaves))
+        octaves = ((count - 1) // _SHORT).bit_length()
+        start = _SHORT << min(self.randrange(octaves), self.randrange(octaves))
         end = min(count, 2 * start)
         if kind == "any":
             return self._pick(range(start, end))
         return min(count - 1, end + self._pick([-1, -2, 0, -3, 1]))
 
     def _values(self) -> dict[str, str]:
-        """One family for all inputs that have it, or one for each."""
+        """Pick one family of values for all inputs that have it, or one for each."""
         families = self.space.families
-        if self.below(2):
+        if self.randrange(2):
             return {name: self._pick(own) for name, own in families.items()}
         known = dict.fromkeys(["normal", *(family for own in families.values() for family in own)])
         shared = self._pick(list(known))
         return {name: shared for name, own in families.items() if shared in own}
 
     def _layouts(self) -> dict[str, str]:
-        """In half of all cases, each array has its usual one."""
+        """Pick layouts. In half of all cases, each array keeps its usual one."""
         layouts = self.space.layouts
-        if not any(len(own) > 1 for own in layouts.values()) or not self.below(2):
+        if not any(len(own) > 1 for own in layouts.values()) or not self.randrange(2):
             return {}
-        return {name: self._pick(own) for name, own in layouts.items() if self.below(2)}
+        return {name: self._pick(own) for name, own in layouts.items() if self.randrange(2)}
 
 
 class Inputs(dict[str, Any]):
@@ -147,13 +150,10 @@ def cases(
 def _to_torch(array: np.ndarray, device: str | None) -> Any:
     import torch
 
-    bits = torch.from_numpy(array.view(f"int{8 * array.itemsize}").copy())
-    return bits.view(getattr(torch, array.dtype.name)).to(device)
+    return torch.from_numpy(as_bits(array).copy()).view(getattr(torch, array.dtype.name)).to(device)
 
 
 def _to_jax(array: np.ndarray, device: str | None) -> Any:
-    import jax
-
     return jax.device_put(array, jax.devices(device)[0])
 
 

@@ -19,21 +19,20 @@ from . import SWEEP_LIMIT, Domain
 from .space import TINY, Space
 from .values import MOSTLY
 
-RANDOM_CASES = 16
-ROOM_FOR_LARGE = 6  # cases
-RANDOM_ELEMENTS = 2**15
-LARGE_ELEMENTS = (2**16, 2**18, 2**20)
-
-# In steps of the dimension. 12 elements of bfloat16 make a row that is not a multiple of 16 bytes.
-SMALL = (1, 2, 3, 3, 4, 5, 7, 8, 12, 17, 33)
-HANDS = 4  # sets of small shapes. Families share them: each new shape must be traced, and compiled.
-SMALL_VOLUME = 48  # the most that a small case's steps may multiply to
-LONG_SUM = 512
-SHORT = 8  # sizes, of a dimension such as a window's extent
-STRIDED = (3, 4, 5)  # enough rows for the last to lie far away
+RANDOM_CASES = 16  # after the sweep
+RANDOM_ELEMENTS = 2**15  # the most in a random case's inputs
 LEAST_TILE = 16
+_LARGE_FROM = 6  # a short run of this many cases includes a large one
+_LARGE_ELEMENTS = (2**16, 2**18, 2**20)
+# In steps of the dimension. A row of 12 bfloat16 elements is not a multiple of 16 bytes.
+_SMALL = (1, 2, 3, 3, 4, 5, 7, 8, 12, 17, 33)
+_SMALL_VOLUME = 48  # the most that a small case's steps may multiply to
+_STRIDED = (3, 4, 5)  # enough rows for the last to lie far away
+_SHAPE_SETS = 4  # families share sets of small shapes, as each new shape is traced and compiled
+_LONG_SUM = 512  # terms
+_FEW_SIZES = 8  # a dimension with no more, such as a window's extent, is a short one
 # Hard values that still show an element read from the wrong place.
-DISTINCT = "normal", "large", "integers", "small", "spike", "wide", "ties", "zero_runs"
+_DISTINCT = "normal", "large", "integers", "small", "spike", "wide", "ties", "zero_runs"
 
 
 def gate_recipes(domain: Domain, seed: int, count: int | None = None) -> list[Recipe]:
@@ -41,11 +40,13 @@ def gate_recipes(domain: Domain, seed: int, count: int | None = None) -> list[Re
 
 
 class Sweep:
+    """The systematic recipes for one domain, in the order that docs/cases.md lists."""
+
     def __init__(self, domain: Domain, seed: int) -> None:
-        self._plan = plan = _Plan(domain, random.Random(f"{seed} {domain.op.name}"))
-        parts = plan.values(), plan.layouts(), plan.corners(), plan.edges(), plan.long_layouts()
-        self._sweep = [recipe for part in parts for recipe in part if recipe]
-        self._large = [recipe for recipe in plan.large() if recipe]
+        self._maker = maker = _RecipeMaker(domain, random.Random(f"{seed} {domain.op.name}"))
+        parts = maker.values, maker.layouts, maker.corners, maker.edges, maker.long_layouts
+        self._sweep = [recipe for part in parts for recipe in part() if recipe]
+        self._large = [recipe for recipe in maker.large() if recipe]
         self._sweep += self._large
         if not self._sweep and not (domain.subject.dims or domain.subject.supports):
             raise DeclarationError(
@@ -57,13 +58,14 @@ class Sweep:
         return len(self._sweep)
 
     def recipes(self, count: int | None) -> list[Recipe]:
-        """All of it, or `count` recipes: a short run, or it and then random ones."""
-        plan, sweep = self._plan, list(self._sweep)
+        """The sweep and then random recipes, `count` in all. A lower count gets a short run."""
+        maker, sweep = self._maker, list(self._sweep)
         count = len(sweep) + RANDOM_CASES if count is None else count
         if count < len(sweep) or not sweep:
             return self._short_run(count) if sweep else []
         while len(sweep) < count:
-            sweep.append(plan.anything() or replace(plan.rng.choice(sweep), seed=plan.seed()))
+            recipe = maker.random_mixture()
+            sweep.append(recipe or replace(maker.rng.choice(sweep), seed=maker.seed()))
         return sweep
 
     def tile_edges(
@@ -75,27 +77,27 @@ class Sweep:
 
         `yet_to_meet` keeps those tunings that still need a case with a size along a dimension.
         """
-        plan, found = self._plan, defaultdict[tuple[int, str], list[Tuning]](list)
-        for (tuning, own), name in product(tiles.items(), plan.domain.op.dims):
-            for size in plan.sizes_around(name, own):
+        maker, found = self._maker, defaultdict[tuple[int, str], list[Tuning]](list)
+        for (tuning, own), name in product(tiles.items(), maker.domain.op.dims):
+            for size in maker.sizes_around(name, own):
                 found[size, name].append(tuning)
         edges = []
         for size, name in sorted(found):
             tunings = yet_to_meet(name, size, found[size, name])
-            if tunings and (recipe := plan.long_along(name, size)):
+            if tunings and (recipe := maker.long_along(name, size)):
                 edges.append((recipe, tunings))
         return edges
 
     def _short_run(self, count: int) -> list[Recipe]:
         """Each layout, dtype and scalar and a large size, and then a spread of the sweep."""
-        plan, sweep = self._plan, self._sweep
-        chosen = plan.one_of_each() or sweep[:1]
+        maker, sweep = self._maker, self._sweep
+        chosen = maker.one_of_each() or sweep[:1]
         for recipe in sweep:  # `where` may have kept a scalar out
             if _choices_in(recipe) - {choice for own in chosen for choice in _choices_in(own)}:
                 chosen.append(recipe)
-        if count >= ROOM_FOR_LARGE:
+        if count >= _LARGE_FROM:
             # First all dimensions together, or no case might have several tiles along every axis.
-            large = [*self._large[:1], *map(plan.longest, plan.long_dims())]
+            large = [*self._large[:1], *map(maker.longest, maker.long_dims())]
             longest = [Longest(**vars(recipe)) for recipe in large if recipe]
             chosen = chosen[: count - 1] + longest[: max(1, (count - len(chosen)) // 3)]
         rest, left = [recipe for recipe in sweep if not recipe.layouts], max(count - len(chosen), 0)
@@ -104,19 +106,17 @@ class Sweep:
 
 
 def halved(domain: Domain, recipe: Recipe, name: str) -> Recipe | None:
-    """With one dimension just over half as long, if the domain admits a size there."""
+    """The recipe with one dimension just over half as long, if the domain admits such a size."""
     size = recipe.dims.get(name, 0)
-    sizes = domain.sizes(name, recipe.scalars, size) if size > 2 * LEAST_TILE else ()
+    if size <= 2 * LEAST_TILE:
+        return None
+    sizes = domain.sizes(name, recipe.scalars, size)
     start = bisect_left(sizes, size // 2 + 1)
     for shorter in chain(sizes[start : start + 1], sizes[:start][::-1][:256]):
         dims = {**recipe.dims, name: shorter}
         if LEAST_TILE < shorter < size and domain.admits(dims, recipe.scalars):
             return replace(recipe, dims=dims)
     return None
-
-
-def _choices_in(recipe: Recipe) -> set[tuple[str, str]]:
-    return {(name, repr(x)) for name, x in {**recipe.scalars, **recipe.dtypes}.items()}
 
 
 def example_recipes(domain: Domain, seed: int) -> list[Recipe]:
@@ -132,31 +132,37 @@ def example_recipes(domain: Domain, seed: int) -> list[Recipe]:
     return recipes
 
 
-class _Plan:
+def _choices_in(recipe: Recipe) -> set[tuple[str, str]]:
+    return {(name, repr(x)) for name, x in {**recipe.scalars, **recipe.dtypes}.items()}
+
+
+class _RecipeMaker:
+    """Makes each part of a sweep. All share one random stream, so the order of calls matters."""
+
     def __init__(self, domain: Domain, rng: random.Random) -> None:
-        self.domain, self.rng = domain, rng
-        self.space = Space(domain)
+        self.domain, self.rng, self.space = domain, rng, Space(domain)
         self.families = self.space.families
         self.choices: dict[str, Sequence[Any]] = {**domain.op.choices, **domain.subject.dtypes}
-        self.decks: dict[str, list[Any]] = {}
-        self._first = {name: own[0] for name, own in domain.op.choices.items()}
+        self._decks: dict[str, list[Any]] = {}
+        self._defaults = {name: own[0] for name, own in domain.op.choices.items()}
+        self._sizes = {name: domain.sizes(name, self._defaults) for name in domain.op.dims}
 
     def values(self) -> Iterator[Recipe]:
         """Each family with each dtype and scalar, in all inputs at once and in each alone."""
-        hands = cycle([self._hand(self._small_steps) for _ in range(HANDS)])
+        shape_sets = cycle([self._covering_set(self._small_steps) for _ in range(_SHAPE_SETS)])
         families = dict.fromkeys(family for own in self.families.values() for family in own)
-        for family, hand in zip(families or ["normal"] * HANDS, hands, strict=False):
+        for family, bases in zip(families or ["normal"] * _SHAPE_SETS, shape_sets, strict=False):
             takers = [name for name, own in self.families.items() if family in own]
-            alone = [([name], base) for name, base in zip(takers, cycle(hand)) if len(takers) > 1]
-            for names, base in [(takers, base) for base in hand] + alone:
+            alone = [([name], base) for name, base in zip(takers, cycle(bases)) if len(takers) > 1]
+            for names, base in [(takers, base) for base in bases] + alone:
                 yield replace(base, values=dict.fromkeys(names, family), seed=self.seed())
 
     def layouts(self) -> Iterator[Recipe]:
         """Each layout in each array alone, then in all that take it."""
-        hand = self._hand(lambda: self._steps(STRIDED))
-        for recipe in hand[:1]:
+        shape_set = self._covering_set(lambda: self._steps(_STRIDED))
+        for recipe in shape_set[:1]:
             self.space.add_cotangents(recipe)
-        bases = cycle(hand)
+        bases = cycle(shape_set)
         for layouts in self._unusual_layouts():
             alone = [{name: layout} for name, layout in layouts.items()]
             for own, base in zip([*alone, layouts], bases, strict=False):
@@ -171,59 +177,47 @@ class _Plan:
     def one_of_each(self) -> list[Recipe]:
         """As few small recipes as take every layout, dtype and scalar between them."""
         layouts = [{}, *self._unusual_layouts()]
-        self.decks.clear()
+        self._decks.clear()
+        count = max(map(len, [layouts, *self.choices.values()]))
         recipes = (
-            self._recipe(self._steps(STRIDED), layouts=own, values=self._all(family))
-            for _, own, family in zip(
-                range(max(map(len, [layouts, *self.choices.values()]))),
-                cycle(layouts),
-                cycle(DISTINCT),
-            )
+            self._recipe(self._steps(_STRIDED), layouts=own, values=self._in_all(family))
+            for _, own, family in zip(range(count), cycle(layouts), cycle(_DISTINCT))
         )
         return [recipe for recipe in recipes if recipe]
 
     def long_dims(self) -> list[str]:
-        """Those that may span several tiles."""
-        sizes = {name: self.domain.sizes(name, self._first) for name in self.domain.op.dims}
-        return [name for name, own in sizes.items() if own and own[-1] > LEAST_TILE]
+        """The dimensions that may span several tiles."""
+        return [name for name, own in self._sizes.items() if own and own[-1] > LEAST_TILE]
 
     def longest(self, name: str) -> Recipe | None:
-        """With one dimension as long as the sweep goes, and no whole number of tiles if it can."""
-        sizes = self.domain.sizes(name, self._first)
+        """A recipe with one dimension as long as the sweep goes, ending in mid-tile if it can."""
+        sizes = self._sizes[name]
         sizes = sizes[: max(bisect_left(sizes, SWEEP_LIMIT + 2), 1)]
         is_whole = isinstance(sizes, range) and len(sizes) > 2 and not sizes[-1] // sizes.step % 2
-        for size in sizes[-2 if is_whole else -1], *self.domain.edges(name, self._first)[::-1]:
+        for size in sizes[-2 if is_whole else -1], *self.domain.edges(name, self._defaults)[::-1]:
             if size <= sizes[-1] and (recipe := self.long_along(name, size)):
                 return recipe
         return None
 
     def long_along(self, name: str, size: int) -> Recipe | None:
-        """With a few indices along the others, and values that show one lost or misplaced term."""
-        values = self._all("integers" if size > LONG_SUM else "normal")
-        return self._recipe(self._steps(STRIDED[:1]), {name: size}, values=values)
+        """A recipe long in one dimension only, with values that show a lost or misplaced term."""
+        values = self._in_all("integers" if size > _LONG_SUM else "normal")
+        return self._recipe(self._steps(_STRIDED[:1]), {name: size}, values=values)
 
     def sizes_around(self, name: str, tiles: Collection[int]) -> set[int]:
-        """For each tile: half of one, one with both its neighbours, and two with one more."""
-        sizes = self.domain.sizes(name, self._first, 2 * max(tiles, default=0))
-        places = {
-            bisect_left(sizes, edge) + step
-            for tile in tiles
-            for edge, step in [
-                (tile // 2, 0),
-                (tile, -1),
-                (tile, 0),
-                (tile + 1, 0),
-                (2 * tile, 0),
-                (2 * tile + 1, 0),
-            ]
-        }
+        """The allowed sizes nearest to t/2, t-1, t, t+1, 2t and 2t+1, for each tile size t."""
+        sizes = self.domain.sizes(name, self._defaults, 2 * max(tiles, default=0))
+        edges = [n for t in tiles for n in (t // 2, t, t + 1, 2 * t, 2 * t + 1)]
+        places = {bisect_left(sizes, edge) for edge in edges}
+        places |= {bisect_left(sizes, tile) - 1 for tile in tiles}
         return {sizes[place] for place in places if 0 <= place < len(sizes)}
 
     def corners(self) -> Iterator[Recipe | None]:
         """The short dimensions long together, with the others tiny: a window's taps multiply."""
-        sizes = {name: self.domain.sizes(name, self._first) for name in self.domain.op.dims}
-        short = {name: own for name, own in sizes.items() if 3 < len(own) <= SHORT}
-        for back in 2 * [3, 2, 1] if len(short) > 1 else ():
+        short = {name: own for name, own in self._sizes.items() if 3 < len(own) <= _FEW_SIZES}
+        if len(short) < 2:
+            return
+        for back in 2 * [3, 2, 1]:
             yield self._recipe(self._steps(TINY), {name: own[-back] for name, own in short.items()})
 
     def edges(self) -> Iterator[Recipe | None]:
@@ -234,7 +228,7 @@ class _Plan:
     def large(self) -> Iterator[Recipe | None]:
         """All dimensions long together, for a kernel that handles only so many tiles."""
         last = None
-        for elements in LARGE_ELEMENTS:
+        for elements in _LARGE_ELEMENTS:
             fitting = None
             for power in range(8, 56):
                 recipe = self._recipe(dict.fromkeys(self.domain.op.dims, int(1.3**power)))
@@ -245,7 +239,7 @@ class _Plan:
                 yield fitting
             last = fitting.dims if fitting else None
 
-    def anything(self) -> Recipe | None:
+    def random_mixture(self) -> Recipe | None:
         values = {name: self.rng.choice(own) for name, own in self.families.items()}
         allowed = self.space.layouts.items()
         layouts = {n: self.rng.choice(own) for n, own in allowed if self.rng.random() < 0.3}
@@ -260,27 +254,23 @@ class _Plan:
     def seed(self) -> int:
         return self.rng.getrandbits(32)
 
-    def _all(self, family: str) -> dict[str, str]:
-        """The family, for each input that has it."""
+    def _in_all(self, family: str) -> dict[str, str]:
+        """A recipe's `values`, with this family in each input that has it."""
         return {name: family for name, own in self.families.items() if family in own}
 
     def _unusual_layouts(self) -> list[dict[str, str]]:
         """Each layout, for all the arrays that take it."""
-        arrays = self.space.layouts.items()
         found = (
-            {
-                name: layout
-                for name, own in arrays
-                if layout in own and self._can_differ(name, layout)
-            }
+            {name: layout for name in self.space.layouts if self._takes(name, layout)}
             for layout in COTANGENT_LAYOUTS[1:]
         )
         return [layouts for layouts in found if layouts]
 
-    def _can_differ(self, name: str, layout: str) -> bool:
-        """A built case may hold dozens of arrays whose rank leaves a layout nothing to change."""
+    def _takes(self, name: str, layout: str) -> bool:
+        """Whether to try a layout. `build` may give dozens of arrays that it cannot change."""
         spec = self.domain.op.arrays.get(name)
-        return not isinstance(spec, BuiltArray) or is_unusual(layout, (4,) * spec.ndim)
+        can_differ = not isinstance(spec, BuiltArray) or is_unusual(layout, (4,) * spec.ndim)
+        return can_differ and layout in self.space.layouts[name]
 
     def _is_row(self, dim: str) -> bool:
         """Whether it may be the last axis of an array that has specials, or a softmax's axis."""
@@ -295,27 +285,28 @@ class _Plan:
     def _edges_of(self, name: str) -> Iterator[Recipe | None]:
         choices = self.domain.op.choices.items()
         settings = [{key: value} for key, own in choices for value in own] or [{}]
-        sizes = {n for extra in settings for n in self.domain.edges(name, self._first | extra)}
-        longest = [size for size in sorted(sizes) if LONG_SUM <= size <= 8 * LONG_SUM + 1]
+        sizes = {n for extra in settings for n in self.domain.edges(name, self._defaults | extra)}
+        longest = [size for size in sorted(sizes) if _LONG_SUM <= size <= 8 * _LONG_SUM + 1]
         longest = longest[::3] or sorted(sizes)[-1:]
         for size in sorted(sizes):
             common = [f for own in self.families.values() for f in own if f != "zero"] or ["normal"]
-            families = [self._deal("family", list(dict.fromkeys(common)))]
+            families = [self._next_choice("family", list(dict.fromkeys(common)))]
             # One element in a tile of its own is where a term gets lost; small integers show it.
-            past_a_tile = size > 32 and (size - 1).bit_count() == 1
-            families += ["integers"] * past_a_tile
-            # A running maximum is still -inf after a first tile that holds nothing else.
-            families += [f for f in MOSTLY if f in common and past_a_tile and self._is_row(name)]
+            if size > 32 and (size - 1).bit_count() == 1:
+                families.append("integers")
+                # A running maximum is still -inf after a first tile that holds nothing else.
+                families += [f for f in MOSTLY if f in common and self._is_row(name)]
             # A narrow accumulator drifts where many small terms of one sign are added to it.
             # And a trend shows how the statistics of several tiles are merged.
-            families += ["positive", "trend"] * (size in longest)
+            if size in longest:
+                families += ["positive", "trend"]
             # With no array to fill, more than one family would only repeat the size.
             for family in families if self.families else families[:1]:
-                yield self._recipe(self._steps(TINY), {name: size}, values=self._all(family))
+                yield self._recipe(self._steps(TINY), {name: size}, values=self._in_all(family))
 
-    def _hand(self, steps: Callable[[], Mapping[str, int]]) -> list[Recipe]:
+    def _covering_set(self, steps: Callable[[], Mapping[str, int]]) -> list[Recipe]:
         """A few recipes that between them take every dtype and scalar."""
-        self.decks.clear()
+        self._decks.clear()
         recipes = (self._recipe(steps()) for _ in range(max([3, *map(len, self.choices.values())])))
         return [recipe for recipe in recipes if recipe]
 
@@ -323,28 +314,28 @@ class _Plan:
         return {name: self.rng.choice(choices) for name in self.domain.op.dims}
 
     def _small_steps(self) -> dict[str, int]:
-        steps = self._steps(SMALL)
-        while math.prod(steps.values()) > SMALL_VOLUME:
+        steps = self._steps(_SMALL)
+        while math.prod(steps.values()) > _SMALL_VOLUME:
             name = self.rng.choice(list(steps))
             steps[name] = min(steps[name], self.rng.choice(TINY))
         return steps
 
-    def _deal(self, name: str, choices: Sequence[Any]) -> Any:
-        """From a shuffled deck, so that every choice comes up before any comes twice."""
-        if not self.decks.get(name):
-            self.decks[name] = self.rng.sample(list(choices), len(choices))
-        return self.decks[name].pop()
+    def _next_choice(self, name: str, choices: Sequence[Any]) -> Any:
+        """Draw from a shuffled deck, so that every choice comes up before any comes twice."""
+        if not self._decks.get(name):
+            self._decks[name] = self.rng.sample(list(choices), len(choices))
+        return self._decks[name].pop()
 
     def _recipe(
         self, steps: Mapping[str, int], fixed: Mapping[str, int] = {}, **rest: Any
     ) -> Recipe | None:
-        """One with the `fixed` sizes, and others about `steps` long, if the domain has one."""
+        """A recipe with the `fixed` sizes, and others about `steps` long, if the domain has one."""
         op = self.domain.op
-        chosen = {name: self._deal(f"input {name}", own) for name, own in self.choices.items()}
+        chosen = {n: self._next_choice(f"input {n}", own) for n, own in self.choices.items()}
         dtypes = {name: chosen[name] for name in self.domain.subject.dtypes}
 
-        def wish(scalars: Mapping[str, Any]) -> dict[str, int]:
+        def wanted_dims(scalars: Mapping[str, Any]) -> dict[str, int]:
             return {n: self.space.size(n, scalars, steps[n]) for n in op.dims} | dict(fixed)
 
-        found = self.space.near(self.rng, chosen, wish, fixed)
+        found = self.space.near(self.rng, chosen, wanted_dims, fixed)
         return Recipe(*found, dtypes, seed=self.seed(), **rest) if found else None

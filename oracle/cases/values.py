@@ -1,4 +1,4 @@
-"""Families of values, each aimed at a kind of fault."""
+"""Families of values and of indices, each aimed at a kind of fault. See `FAMILIES`."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -7,20 +7,20 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from oracle.declare.inputs import Array
-from oracle.model.dtypes import DTYPES, float_format, is_float
+from oracle.model.dtypes import DTYPES, bit_width, float_format, is_float
 
-from .headroom import largest_input
+from .headroom import largest_exponent
 
 Shape = tuple[int, ...]
-MOSTLY = {"mostly_nan": "nan", "mostly_inf": "inf", "mostly_-inf": "-inf"}
+MOSTLY = {"mostly_nan": "nan", "mostly_inf": "inf", "mostly_-inf": "-inf"}  # family: its special
 MINUS_INF = "-inf", "mostly_-inf"
 HUGE = "huge", "huge_negative", "huge_positive", "millions"
-MILLIONS = 21  # as an exponent: past the usual stand-ins for -inf, where exp can still be judged
-ORDINARY = 1024  # the other families fill a range that ends within this
+_MILLIONS = 21  # as an exponent: past the usual stand-ins for -inf, where exp can still be judged
+_ORDINARY = 1024  # a range that ends within this needs no huge values: the other families fill it
 
 
 @dataclass(frozen=True)
-class Aim:
+class ReferenceFacts:
     """What some families must know of the reference.
 
     constants: its own float scalars.
@@ -35,13 +35,13 @@ class Aim:
 
 @dataclass(frozen=True)
 class Draw:
-    """One array to be filled, seen as rows of its last axis."""
+    """What a family draws from: one float array to fill, seen as rows of its last axis."""
 
     rng: np.random.Generator
     shape: tuple[int, int]
     dtype: np.dtype
     spec: Array
-    aim: Aim
+    facts: ReferenceFacts
 
     def normal(self) -> np.ndarray:
         return self.rng.standard_normal(self.shape)
@@ -53,13 +53,13 @@ class Draw:
         return self.integers(0, 1) * 2 - 1
 
     def some(self, share: float) -> np.ndarray:
-        """About this share of the elements, and at least one."""
+        """A mask of about this share of the elements, and at least one."""
         chosen = self.rng.random(self.shape) < share
         chosen.flat[self.rng.integers(chosen.size)] = True
         return chosen
 
     def runs(self) -> np.ndarray:
-        """In most rows, one run: the whole row, or an aligned block of it."""
+        """A mask of one run in most rows: the whole row, or an aligned block of it."""
         rows, cols = self.shape
         length = 2 ** self.rng.integers(0, cols.bit_length() + 1, (rows, 1))
         length[self.rng.random(rows) < 0.25] = cols
@@ -69,7 +69,7 @@ class Draw:
         return touched & (np.arange(cols) // length == block)
 
     def all_but_an_end(self) -> np.ndarray:
-        """As under a causal mask, or a grammar's: each row's first tiles, or else its last."""
+        """A mask of each row's first tiles, or else its last, like a causal or a grammar's mask."""
         rows, cols = self.shape
         spared = self.rng.choice([1, 1, 3, cols // 3], (rows, 1)).clip(1, max(cols - 1, 1))
         leading = np.arange(cols) < cols - spared
@@ -82,7 +82,7 @@ class Draw:
 
 
 def _spike(draw: Draw) -> np.ndarray:
-    """One in each row: first, last, or just past a tile's edge."""
+    """Normal values with one outlier in each row: first, last, or just past a tile's edge."""
     rows, cols = draw.shape
     places = [0, cols - 1, cols - 1, *[2**k for k in range((cols - 1).bit_length())][-3:]]
     values = draw.normal()
@@ -107,14 +107,13 @@ def _ties(draw: Draw) -> np.ndarray:
 
 def _constants(draw: Draw) -> np.ndarray:
     """At and around the reference's constants, such as a clamp at 10, and the range's ends."""
-    marks = [c for c in draw.aim.constants if c == 0 or 1e-12 <= abs(c) <= 1e4]
+    marks = [c for c in draw.facts.constants if c == 0 or 1e-12 <= abs(c) <= 1e4]
     marks += [end for end in draw.spec.range or () if np.isfinite(end)]
     marks = marks or [1.0]
     # Whole rows near one mark matter too: a floor on a row's maximum acts only then.
     by_row = draw.rng.random((draw.shape[0], 1)) < 0.5
-    near = np.where(
-        by_row, draw.rng.choice(marks, by_row.shape), draw.rng.choice(marks, draw.shape)
-    )
+    row_marks = draw.rng.choice(marks, by_row.shape)
+    near = np.where(by_row, row_marks, draw.rng.choice(marks, draw.shape))
     factors = draw.rng.choice([1, 1, 1, 0.5, 0.9, 1.1, 2], draw.shape)
     return _nudged(draw, near * factors * draw.signs(), 0.5)
 
@@ -140,29 +139,19 @@ def _wide(draw: Draw) -> np.ndarray:
 
 
 def _huge(draw: Draw, family: str) -> np.ndarray:
-    """Of both signs, or all of one sign and near the end. 61,440 is float16's."""
-    exponent = min(draw.aim.exponent, MILLIONS if family == "millions" else math.inf)
-    top = min(15 / 8 * 2.0 ** (min(exponent, largest_exponent(draw.dtype)) - 1), _largest(draw))
-    signs = {"huge": 0, "huge_negative": -1, "huge_positive": 1}.get(
-        family, np.arange(draw.shape[0])[:, None] % 3 - 1
-    )
+    """Values up to the limit (61,440 in float16): of both signs, or of one sign and near it."""
+    exponent = min(draw.facts.exponent, _MILLIONS if family == "millions" else math.inf)
+    exponent = min(exponent, largest_exponent(draw.dtype))
+    top = min(15 / 8 * 2.0 ** (exponent - 1), float_format(draw.dtype).largest)
+    by_row = np.arange(draw.shape[0])[:, None] % 3 - 1
+    signs = {"huge": 0, "huge_negative": -1, "huge_positive": 1}.get(family, by_row)
     mixed = draw.signs() * np.where(draw.some(0.1), 1, draw.rng.uniform(0.25, 1, draw.shape))
     shares = np.where(signs == 0, mixed, signs * draw.rng.uniform(0.98, 1, draw.shape))
     low, high = draw.spec.range or (-top, top)
     return shares * np.minimum(top, np.abs(np.where(shares < 0, low, high)))
 
 
-def _largest(draw: Draw) -> float:
-    return float_format(draw.dtype).largest
-
-
-def largest_exponent(dtype: np.dtype) -> int:
-    """Huge values of this type stay below 2 to this power."""
-    if is_float(dtype):
-        return math.frexp(largest_input(dtype))[1]
-    return 0 if dtype == np.bool_ else int(np.iinfo(dtype).max).bit_length()
-
-
+# The families that every array gets. Each gives float64 rows, which are then put into range.
 FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
     "normal": Draw.normal,
     "large": lambda draw: 30 * draw.normal(),
@@ -184,7 +173,7 @@ FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
 
 
 def families_of(spec: Array, dtypes: Sequence[str], is_logits: bool = False) -> list[str]:
-    """Each special of an input is a family of its own. `dtypes` are those that it may have."""
+    """The families for an input that may have these dtypes. Each of its specials is one too."""
     specials = ("-inf",) if is_logits else spec.specials
     mostly = [family for family, special in MOSTLY.items() if special in specials]
     huge = HUGE if any(_may_be_huge(spec, DTYPES[name]) for name in dtypes) else ()
@@ -192,10 +181,10 @@ def families_of(spec: Array, dtypes: Sequence[str], is_logits: bool = False) -> 
 
 
 def _may_be_huge(spec: Array, dtype: np.dtype) -> bool:
-    """The other families already span a byte, an integer's range and a float's short one."""
-    if not is_float(dtype):
-        return spec.range is None and dtype.itemsize > 1
-    return spec.range is None or any(not callable(x) and abs(x) > ORDINARY for x in spec.range)
+    """Whether huge values go past the other families, which span a byte or a short range."""
+    if not is_float(dtype):  # the other families span any declared range of integers
+        return spec.range is None and bit_width(dtype) > 8
+    return spec.range is None or any(not callable(x) and abs(x) > _ORDINARY for x in spec.range)
 
 
 def make_values(
@@ -204,17 +193,18 @@ def make_values(
     shape: Shape,
     dtype: np.dtype,
     family: str,
-    aim: Aim | None = None,
+    facts: ReferenceFacts | None = None,
 ) -> np.ndarray:
-    aim = aim or Aim()
+    """Fill an array from a family of values."""
+    facts = facts or ReferenceFacts()
     if 0 in shape:
         return np.zeros(shape, dtype)
     if not is_float(dtype):
         if family in HUGE and _may_be_huge(spec, dtype):
-            return _huge_integers(rng, shape, dtype, family, aim.exponent)
+            return _huge_integers(rng, shape, dtype, family, facts.exponent)
         return _whole_numbers(rng, spec, shape, dtype, family)
     cols = shape[-1] if shape else 1
-    draw = Draw(rng, (int(np.prod(shape)) // cols, cols), dtype, spec, aim)
+    draw = Draw(rng, (int(np.prod(shape)) // cols, cols), dtype, spec, facts)
     if family in HUGE:
         values = _huge(draw, family)
     else:
@@ -222,12 +212,13 @@ def make_values(
     values = _into_range(draw, values)
     if (special := MOSTLY.get(family, family)) in spec.specials and special != "extreme":
         values = np.where(special_places(rng, draw.shape, family), float(special), values)
-    return values.astype(np.float32 if dtype.itemsize < 4 else dtype).astype(dtype).reshape(shape)
+    values = values.astype(np.float32 if bit_width(dtype) < 32 else dtype)
+    return values.astype(dtype).reshape(shape)
 
 
 def special_places(rng: np.random.Generator, shape: tuple[int, int], family: str) -> np.ndarray:
     """Where a family such as "nan" or "mostly_-inf" puts its special value, in these rows."""
-    draw = Draw(rng, shape, DTYPES["float32"], Array(""), Aim())
+    draw = Draw(rng, shape, DTYPES["float32"], Array(""), ReferenceFacts())
     if family in MOSTLY:
         return draw.all_but_an_end()
     return draw.runs() if rng.random() < 0.6 else draw.some(0.01)
@@ -235,7 +226,7 @@ def special_places(rng: np.random.Generator, shape: tuple[int, int], family: str
 
 def _into_range(draw: Draw, values: np.ndarray) -> np.ndarray:
     """Mirror what lies outside the declared range into it, or else draw it afresh."""
-    largest = _largest(draw)
+    largest = float_format(draw.dtype).largest
     if draw.spec.range is None:
         return np.clip(values, -largest, largest)
     low, high = np.clip(np.asarray(draw.spec.range, np.float64), -largest, largest)
@@ -268,7 +259,7 @@ def _whole_numbers(
 def _huge_integers(
     rng: np.random.Generator, shape: Shape, dtype: np.dtype, family: str, exponent: int
 ) -> np.ndarray:
-    exponent = min(exponent, largest_exponent(dtype), MILLIONS if family == "millions" else 64)
+    exponent = min(exponent, largest_exponent(dtype), _MILLIONS if family == "millions" else 64)
     high = 2**exponent - 1
     low = max(-high - 1, np.iinfo(dtype).min)
     if family == "huge_negative" and low:
@@ -282,7 +273,7 @@ def _huge_integers(
 
 
 def make_offsets(rng: np.random.Generator, groups: int, total: int) -> np.ndarray:
-    """Sorted ends. Groups are ragged, empty, or a whole number of tiles long."""
+    """The sorted ends of groups that are ragged, empty, or a whole number of tiles long."""
     ends = rng.integers(0, total, groups, endpoint=True)
     ends -= ends % rng.choice([1, 1, 1, 16, 32], groups)
     if groups > 1 and rng.random() < 0.5:
@@ -293,8 +284,10 @@ def make_offsets(rng: np.random.Generator, groups: int, total: int) -> np.ndarra
 
 
 def index_families(spec: Array) -> list[str]:
-    families = ["normal", "ends", "sorted", *["repeats"] * (not spec.unique)]
-    return families + ["no_sentinels", "all_sentinels"] * _scatters_sentinels(spec)
+    families = ["normal", "ends", "sorted"]
+    if not spec.unique:
+        families.append("repeats")
+    return [*families, "no_sentinels", "all_sentinels"] if _scatters_sentinels(spec) else families
 
 
 def make_indices(

@@ -13,14 +13,16 @@ from oracle.errors import DeclarationError, describe
 from oracle.model.dtypes import DTYPES
 
 from .inputs import BuiltArray, BuiltScalar, Scalar, Values
-from .sizes import Dim, OfSizes, Sizes
+from .sizes import Dim, FunctionOfSizes, Sizes
 
 Shapes = dict[str, tuple[int, ...]]
 
 
-class Builder:
+class CaseBuilder:
+    """An op's `build` function, with the inputs that it returns and how their shapes grow."""
+
     def __init__(
-        self, function: Callable[..., Any], dims: Mapping[str, Dim], where: OfSizes | None
+        self, function: Callable[..., Any], dims: Mapping[str, Dim], where: FunctionOfSizes | None
     ) -> None:
         if not callable(function):
             raise DeclarationError(f"build must be a function of (rng, dims), not {function!r}")
@@ -47,7 +49,7 @@ class Builder:
         return built
 
     def elements(self, dims: Mapping[str, int]) -> int:
-        """About how many a case would hold. To build it and count might exhaust the memory."""
+        """Estimate a case's input elements. To build it and count might exhaust the memory."""
 
         def grown(name: str, dim: str) -> float:
             ratio = dims[dim] / max(self._base[dim], 1)
@@ -63,7 +65,7 @@ class Builder:
         )
 
     def dims_in(self, arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
-        """The dimensions that are the length of some axis."""
+        """Read from a stored case's arrays each dimension that is the length of some axis."""
         seen = [({**self._base, dim: n}, shapes) for dim, (n, shapes) in self._varied.items()]
         seen += [(self._base, self._shapes)]
         found: dict[str, int] = {}
@@ -86,7 +88,7 @@ class Builder:
 
     @cached_property
     def _varied(self) -> dict[str, tuple[int, Shapes]]:
-        """For each dimension that may be twice as long, or else half: that size, and the shapes."""
+        """For each dimension that can be doubled, or else halved: that size, and its shapes."""
         varied = {}
         for dim, size in self._base.items():
             for other in filter(None, (2 * size, size // 2)):
@@ -131,7 +133,7 @@ def _shapes(built: Mapping[str, Any]) -> Shapes:
 
 
 def _kinds(built: Mapping[str, Any]) -> dict[str, Any]:
-    """What may not change from case to case."""
+    """For each input, what must be the same in every case that `build` returns."""
 
     def kind(value: Any) -> Any:
         if isinstance(value, Values):

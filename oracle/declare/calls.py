@@ -8,7 +8,7 @@ from typing import Any
 from oracle.errors import DeclarationError
 from oracle.model.names import cotangent_key
 
-COTANGENT_PREFIXES = ("grad_", "d_", "d")
+_COTANGENT_PREFIXES = ("grad_", "d_", "d")
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
@@ -19,7 +19,7 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
 
 
 def defaults_of(signature: inspect.Signature, given: Collection[str]) -> dict[str, Any]:
-    """Of the other parameters that can be passed by name."""
+    """The default of each parameter that is not `given` and can be passed by name."""
     return {
         name: p.default
         for name, p in signature.parameters.items()
@@ -27,8 +27,8 @@ def defaults_of(signature: inspect.Signature, given: Collection[str]) -> dict[st
     }
 
 
-class Caller:
-    """Passes inputs by name where a function has all their names, and otherwise in order."""
+class FunctionOfInputs:
+    """A reference or kernel. It gets the inputs by name if it has all the names, else in order."""
 
     def __init__(self, function: Callable[..., Any], names: list[str]) -> None:
         self.function, self.names = function, names
@@ -42,14 +42,14 @@ class Caller:
     def __call__(self, inputs: Mapping[str, Any], /, **extra: Any) -> Any:
         return self._apply(self.function, inputs, extra)
 
-    def check(self, who: str, mend: str, extra: Sequence[str] = ()) -> None:
+    def check(self, who: str, advice: str, extra: Sequence[str] = ()) -> None:
         """Raise unless a call with these extra keywords would fit."""
         try:
             self._apply(self.signature.bind, dict.fromkeys(self.names), dict.fromkeys(extra))
         except TypeError as error:
             passed = ", ".join([*self.names, *extra])
             raise DeclarationError(
-                f"{who} cannot be called with ({passed}): {error}; {mend}"
+                f"{who} cannot be called with ({passed}): {error}; {advice}"
             ) from None
 
     def takes(self, keyword: str) -> bool:
@@ -73,14 +73,14 @@ class Caller:
 
 
 def _takes_the_rest_by_name(parameters: Collection[Parameter], names: list[str]) -> bool:
-    """As `def kernel(x, **inputs)` does."""
+    """Whether it names some inputs and collects the rest, as `def kernel(x, **inputs)` does."""
     others = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.KEYWORD_ONLY)]
     is_open = any(p.kind is p.VAR_KEYWORD for p in parameters)
     return is_open and all(p.kind is p.POSITIONAL_OR_KEYWORD and p.name in names for p in others)
 
 
-class ByName:
-    """A function that is given whichever of the things on offer its parameters name."""
+class CalledByName:
+    """A user's function that is passed only those of the offered values that it names."""
 
     def __init__(self, function: Callable[..., Any], option: str) -> None:
         if not callable(function):
@@ -99,22 +99,22 @@ class ByName:
         return self.function(*[given.pop(name) for name in unnamed], **given)
 
 
-class Backward(ByName):
-    """A raw backward kernel. It may call the inputs what its forward pass calls them."""
+class Backward(CalledByName):
+    """A raw backward kernel. It may name the inputs as its forward pass does."""
 
-    def __init__(self, function: Callable[..., Any], forward: Caller) -> None:
+    def __init__(self, function: Callable[..., Any], forward: FunctionOfInputs) -> None:
         super().__init__(function, "backward")
         self._renamed = forward.renamed
 
     def sources(self, offered: Collection[str], outputs: Sequence[str]) -> dict[str, str]:
-        """What each parameter receives. Those with other names take the cotangents, in order."""
-        known = {p + name: cotangent_key(name) for p in COTANGENT_PREFIXES for name in outputs}
+        """The array that each parameter receives. Unknown names take the cotangents, in order."""
+        known = {p + name: cotangent_key(name) for p in _COTANGENT_PREFIXES for name in outputs}
         known |= {name: name for name in offered} | self._renamed
         sources = {name: known[name] for name in self.parameters if name in known}
         others = [name for name in self.required if name not in known]
         left = [key for key in map(cotangent_key, outputs) if key not in sources.values()]
         if len(others) != len(left) and (others or len(left) == len(outputs)):
-            names = [*offered, *(COTANGENT_PREFIXES[0] + name for name in outputs)]
+            names = [*offered, *(_COTANGENT_PREFIXES[0] + name for name in outputs)]
             raise DeclarationError(
                 f"cannot tell what backward({', '.join(self.parameters)}) asks for. It needs a "
                 f"cotangent, and its parameters may be any of: {', '.join(dict.fromkeys(names))}"

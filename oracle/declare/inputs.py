@@ -11,7 +11,7 @@ import numpy as np
 from oracle.errors import DeclarationError, unknown
 from oracle.model.dtypes import DTYPES, INTEGERS, dtype_name, is_float
 
-from .calls import ByName
+from .calls import CalledByName
 from .sizes import Axis, Shape
 
 SPECIALS = ("-inf", "inf", "nan", "extreme")
@@ -21,7 +21,7 @@ Scalar = bool | int | float | str | None
 
 
 def as_tuple(items: Any) -> tuple[Any, ...]:
-    """A list of names, where one name alone may go without its list."""
+    """An option that takes a list, as a tuple. A single item may be given without its list."""
     return tuple(items) if isinstance(items, list | tuple | set) else (items,)
 
 
@@ -63,7 +63,7 @@ class Array:
         self.specials = () if specials is None else tuple(map(str, as_tuple(specials)))
         self.index_of = None if index_of is None else Axis(str(index_of))
         self.unique, self.sentinel = unique, sentinel
-        self.used = None if used is None else ByName(used, "used")
+        self.used = None if used is None else CalledByName(used, "used")
         for special in self.specials:
             if special not in SPECIALS:
                 raise DeclarationError(unknown("special", special, SPECIALS))
@@ -80,7 +80,7 @@ class Array:
         return [end for end in (self.index_of, *(self.range or ())) if isinstance(end, Axis)]
 
     def at(self, sizes: Mapping[str, Any]) -> "Array":
-        """The same, with numbers for the ends of its range."""
+        """A copy in which the ends of `range` are numbers, worked out at these sizes."""
         known = copy.copy(self)
         known.range = self.range and tuple(e(sizes) if callable(e) else e for e in self.range)
         return known
@@ -89,8 +89,8 @@ class Array:
         """How many of its indices must differ from one another."""
         return math.prod(shape[-1:] if self.unique == "last_axis" else shape if self.unique else ())
 
-    def exists(self, sizes: Mapping[str, Any]) -> bool:
-        """Whether any array of these sizes is as declared."""
+    def is_possible(self, sizes: Mapping[str, Any]) -> bool:
+        """Whether any array of these sizes can meet its `range`, or `index_of` and `unique`."""
         if not self.bounds or 0 in (shape := self.shape(sizes)):
             return True
         if not self.index_of:
@@ -106,7 +106,9 @@ class Array:
             raise DeclarationError("an Array with index_of has integer dtypes, and no range")
         if self.unique not in (False, True, "last_axis"):
             raise DeclarationError(f'unique is True or "last_axis", not {self.unique!r}')
-        for dtype in self.dtypes if self.sentinel is not None else ():
+        if self.sentinel is None:
+            return
+        for dtype in self.dtypes:
             limits = np.iinfo(dtype)
             if type(self.sentinel) is not int or not limits.min <= self.sentinel <= limits.max:
                 raise DeclarationError(f"the sentinel {self.sentinel!r} is no {dtype}")
@@ -115,8 +117,8 @@ class Array:
         text = f"like {self.dtype_of}" if self.dtype_of else "|".join(self.dtypes)
         text += f"[{self.shape}]"
         if self.index_of:
-            text += f", {'unique ' * bool(self.unique)}indices of {self.index_of.text}"
-        return text + f" or {self.sentinel}" * (self.sentinel is not None)
+            text += f", {'unique ' if self.unique else ''}indices of {self.index_of.text}"
+        return text if self.sentinel is None else f"{text} or {self.sentinel}"
 
 
 def _range(ends: Any) -> Any:
@@ -244,10 +246,18 @@ ArrayInput = Shaped | BuiltArray
 Input = ArrayInput | OneOf | Size | BuiltScalar
 
 
+def counted_size(spec: Input) -> Axis | None:
+    """The size that an input tells the kernel: a `Size` itself, or the total of `Offsets`."""
+    if isinstance(spec, Offsets):
+        return spec.total
+    return spec.size if isinstance(spec, Size) else None
+
+
 def size_names(spec: Input) -> list[str]:
-    """The dimensions and integer scalars that an input's declaration speaks of."""
+    """The names of the dimensions and integer scalars in an input's declaration."""
     sizes = list(spec.shape.axes) if isinstance(spec, Shaped) else []
-    sizes += spec.bounds if isinstance(spec, Array) else ()
-    sizes += [spec.total] if isinstance(spec, Offsets) else ()
-    sizes += [spec.size] if isinstance(spec, Size) else ()
+    if isinstance(spec, Array):
+        sizes += spec.bounds
+    elif count := counted_size(spec):
+        sizes.append(count)
     return [name for size in sizes for name in size.names]

@@ -4,23 +4,20 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from oracle.errors import DeclarationError, require_known
 
-from .build import Builder
-from .calls import ByName, Caller, signature_of
+from .build import CaseBuilder
+from .calls import CalledByName, FunctionOfInputs, signature_of
 from .inputs import Array, ArrayInput, BuiltArray, Input, OneOf, Shaped, as_tuple, size_names
-from .sizes import Dim, OfSizes
+from .sizes import Dim, FunctionOfSizes
 from .subject import Subject
-
-if TYPE_CHECKING:
-    pass
 
 Function = Callable[..., Any]
 
-declared: list["DeclaredOp"] = []
-# Each `op(...)` or `subject(...)` that has decorated nothing yet: its file, and what to say of it.
+declared: list["DeclaredOp"] = []  # every op of this process, in order
+# Each `op(...)` or `subject(...)` that has decorated nothing yet: its file, and an error message.
 unapplied: dict[Function, tuple[str, str]] = {}
 
 
@@ -31,7 +28,7 @@ class Output:
     """
 
     def __init__(self, *, where: Callable[..., Any]) -> None:
-        self.where = ByName(where, "where")
+        self.where = CalledByName(where, "where")
 
     def __str__(self) -> str:
         return "specified in part"
@@ -54,7 +51,9 @@ class Selection:
 
 
 class Stepper:
-    """A result named like an input is state. Any other has one entry a step along its first axis.
+    """Says that an op advances a state through time, and can resume from the state that it returns.
+
+    A result named like an input is state. Any other has one entry a step along its first axis.
 
     steps: the integer input that says how many steps to take.
     per_step: inputs with one entry a step along their first axis, such as a driving force.
@@ -74,13 +73,13 @@ class Stepping:
     steps: str
     dim: str | None  # the dimension that the steps equal
     per_step: tuple[str, ...]
-    others: tuple[str, ...]  # the other arrays
+    others: tuple[str, ...]  # the input arrays that are not per-step
 
     def is_state(self, result: str) -> bool:
         return result in self.others
 
     def is_signal(self, result: str) -> bool:
-        """A per-step input that is filtered in place is one too."""
+        """Whether a result has one entry a step. A per-step input filtered in place counts."""
         return not self.is_state(result) and not result.startswith("grad:")
 
 
@@ -109,8 +108,9 @@ class DeclaredOp:
             raise DeclarationError(f"outputs is a dict by name, not {outputs!r}")
         self.name, self.file, self.gate_cases = name, file, gate_cases
         self.inputs = dict(inputs or {})
+        # The values of each `OneOf` scalar.
         self.choices = {n: s.values for n, s in self.inputs.items() if isinstance(s, OneOf)}
-        self.where = OfSizes(where) if where else None
+        self.where = FunctionOfSizes(where) if where else None
         self.examples = [dict(example) for example in examples]
         self.grad, self.writes, self.outputs = as_tuple(grad), as_tuple(writes), dict(outputs)
         self.unrolls_loops = True  # when its reference is traced
@@ -121,7 +121,7 @@ class DeclaredOp:
         self.dims = {name: Dim() for name in names if name not in self.choices}
         check_dims(self, dims)
         self.dims.update(dims)
-        self.builder = None if build is None else Builder(build, self.dims, self.where)
+        self.builder = None if build is None else CaseBuilder(build, self.dims, self.where)
         self.inputs |= self.builder.inputs if self.builder else {}
         self.arrays = {n: spec for n, spec in self.inputs.items() if isinstance(spec, ArrayInput)}
         specs = {n: x.values if isinstance(x, BuiltArray) else x for n, x in self.arrays.items()}
@@ -130,7 +130,7 @@ class DeclaredOp:
 
         # A subject may rename its parameters, and then takes them in the reference's order.
         order = [*signature_of(reference).parameters, *self.inputs]
-        self.reference = Caller(reference, sorted(self.inputs, key=order.index))
+        self.reference = FunctionOfInputs(reference, sorted(self.inputs, key=order.index))
         self.stepping: Stepping | None = None  # worked out once the inputs have been validated
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -139,13 +139,15 @@ class DeclaredOp:
     @cached_property
     def with_closed_loops(self) -> Self:
         """A copy that is traced without unrolling its loops, for a rule that never looks inside."""
+        if not self.unrolls_loops:  # caches go by an op's identity, so there is only one copy
+            return self
         closed = copy.copy(self)
         closed.unrolls_loops = False
         return closed
 
     @property
     def dtype_choices(self) -> dict[str, tuple[str, ...]]:
-        """The dtypes of each array that chooses its own."""
+        """The declared dtypes of each filled array that has no `dtype_of`."""
         return {name: spec.dtypes for name, spec in self.filled.items() if not spec.dtype_of}
 
     @property
@@ -158,23 +160,19 @@ class DeclaredOp:
         return self.dtype_source(follows) if follows else name
 
     def shapes(self, sizes: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
-        """Those of its arrays. An op with `build` declares none."""
+        """The shapes of its input arrays at these sizes. An op with `build` declares none."""
         return {n: spec.shape(sizes) for n, spec in self.arrays.items() if isinstance(spec, Shaped)}
 
     def is_defined_at(self, sizes: Mapping[str, Any]) -> bool:
-        """Whether `where` holds, and there is room for each array's values."""
+        """Whether `where` holds at these sizes, and each array's bounds can be met."""
         return (not self.where or self.where(sizes)) and all(
-            spec.exists(sizes) for spec in self.arrays.values() if isinstance(spec, Array)
+            spec.is_possible(sizes) for spec in self.arrays.values() if isinstance(spec, Array)
         )
 
 
-def check_dims(op: "DeclaredOp", dims: Mapping[str, Dim]) -> None:
+def check_dims(op: DeclaredOp, dims: Mapping[str, Dim]) -> None:
     require_known("dimension", dims, op.dims)
-    integers = [
-        name
-        for name, values in op.choices.items()
-        if all(type(value) is int and value > 0 for value in values)
-    ]
+    integers = [n for n, own in op.choices.items() if all(type(x) is int and x > 0 for x in own)]
     for name, dim in dims.items():
         if not isinstance(dim, Dim):
             raise DeclarationError(f"dims[{name!r}] must be an oracle.Dim, not {dim!r}")

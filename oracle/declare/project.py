@@ -17,22 +17,20 @@ class Project(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def read_project(start: Path | None = None) -> Project:
-    """That of `start` or the current folder, with paths made usable from the current folder."""
+    """Read the settings at or above `start`. Paths come back as seen from the current folder."""
     start = start or Path.cwd()
     candidates = (folder / "pyproject.toml" for folder in (start, *start.parents))
     path = next((path for path in candidates if path.is_file()), None)
     if path is None:
         return Project()
+    root, place = path.parent, f"{short_path(path)}, [tool.oracle]"
     try:
         table = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("oracle", {})
         project = msgspec.convert(table, Project)
     except (OSError, ValueError, msgspec.ValidationError) as error:
-        raise OracleError(f"{short_path(path)}, [tool.oracle]: {error}") from None
-    root = path.parent
+        raise OracleError(f"{place}: {error}") from None
     if project.regressions and not (root / project.regressions).is_dir():
-        raise OracleError(
-            f"{short_path(path)}, [tool.oracle]: there is no folder {project.regressions}"
-        )
+        raise OracleError(f"{place}: there is no folder {project.regressions}")
     return Project(
         [_target(root, name) for name in project.targets],
         project.tolerances and short_path(root / project.tolerances),
@@ -41,7 +39,7 @@ def read_project(start: Path | None = None) -> Project:
 
 
 def _target(root: Path, name: str) -> str:
-    """A module is sought in the current folder, so from any other the project's go by file."""
+    """A target as seen from here. Outside `root` its modules go by file, or none would import."""
     module = root / name.replace(".", "/")
     files = [] if root == Path.cwd() else [Path(f"{module}.py"), module / "__init__.py"]
     return next((short_path(path) for path in (root / name, *files) if path.exists()), name)

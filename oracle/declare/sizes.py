@@ -13,8 +13,8 @@ _FUNCTIONS = {"cdiv": lambda a, b: -(-a // b), "min": min, "max": max}
 _SYNTAX = (ast.Expression, ast.Name, ast.Load, ast.Constant, ast.Call, ast.BinOp)
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod)
 LARGEST_SIZE = 2**62
-# A listed size past this is run where it fits, but is never taken for a small one.
-LARGEST_USUAL = 2**18
+# A size in `Dim.values` past this is run where it fits, but never where a small one is wanted.
+_LARGEST_USUAL = 2**18
 
 
 class Sizes(dict[str, Any]):
@@ -66,7 +66,7 @@ class Shape:
 
     def __init__(self, source: str | Callable[..., tuple[int, ...]]) -> None:
         self.axes: tuple[Axis, ...] = ()
-        self.function = OfSizes(source) if callable(source) else None
+        self.function = FunctionOfSizes(source) if callable(source) else None
         if isinstance(source, str):
             joined = re.sub(r"\s*([-+*/%,])\s*|(\()\s+|\s+(\))", r"\1\2\3", source)
             self.axes = tuple(Axis(text) for text in joined.split())
@@ -87,7 +87,7 @@ class Shape:
         return "..." if self.function else " ".join(axis.text for axis in self.axes)
 
 
-class OfSizes:
+class FunctionOfSizes:
     """A user's function whose parameters name dimensions, or whose one parameter takes them all."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -146,7 +146,7 @@ class Dim:
         return scalars[self.multiple_of] if isinstance(self.multiple_of, str) else self.multiple_of
 
     def near_least(self, steps: int) -> int:
-        """The size that lies so many steps above its least, or else its greatest."""
+        """The allowed size that is `steps` places above the least, or else the greatest."""
         step = self.step({})
         first = -(-self.least // step) * step
         sizes = sorted(self.values or range(first, first + (steps + 1) * step, step))
@@ -167,5 +167,5 @@ class Dim:
 
 
 def usual_sizes(sizes: list[int]) -> list[int]:
-    """Those of these sorted sizes that an ordinary case may have, or else the least."""
-    return [size for size in sizes if size <= LARGEST_USUAL] or sizes[:1]
+    """Drop the huge ones from these sorted sizes. If all are huge, the least is kept."""
+    return [size for size in sizes if size <= _LARGEST_USUAL] or sizes[:1]

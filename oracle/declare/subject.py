@@ -7,9 +7,9 @@ from typing import Any
 from oracle.errors import DeclarationError
 from oracle.model.names import ANY_COTANGENT, is_cotangent
 
-from .calls import Backward, Caller
+from .calls import Backward, FunctionOfInputs
 from .inputs import Array, as_tuple
-from .sizes import Dim, OfSizes
+from .sizes import Dim, FunctionOfSizes
 
 FRAMEWORKS = ("torch", "jax", "numpy", "cupy", "wgpu")
 DEVICES = ("cpu", "cuda", "gpu")  # "gpu" is any accelerator
@@ -49,33 +49,23 @@ class KnownFault:
 
     @property
     def names_one(self) -> bool:
-        """With nothing but a reason, it stands for every fault."""
+        """Whether it describes a particular fault. With only a reason, it excuses every fault."""
         return bool(self.kind or self.cause or self.places)
 
 
-Marks = str | KnownFault | Sequence[str | KnownFault]
-
-
-def by_device(xfail: Any) -> dict[str, tuple[KnownFault, ...]]:
-    """The marks in any of `xfail`'s forms. "" stands for every device."""
-    given = xfail if isinstance(xfail, Mapping) else {} if xfail is None else {"": xfail}
-    lists = {name: own if isinstance(own, list | tuple) else [own] for name, own in given.items()}
-    return {
-        name: tuple(mark if isinstance(mark, KnownFault) else KnownFault(mark) for mark in own)
-        for name, own in lists.items()
-    }
+KnownFaults = str | KnownFault | Sequence[str | KnownFault]
 
 
 def device_type(device: str) -> str:
-    """ "cuda", of "cuda:1" or "cuda (NVIDIA H100)"."""
+    """A device without its index or model: "cuda", for "cuda:1" or "cuda (NVIDIA H100)"."""
     return device.partition(" ")[0].partition(":")[0]
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """Made by `Op.subject`. It stays callable. Only `name` and `function` are public."""
+    """A kernel as `Op.subject` declares it, still callable. `name` and `function` are public."""
 
-    forward: Caller
+    forward: FunctionOfInputs
     backward: Backward | None
     name: str
     file: str
@@ -85,7 +75,7 @@ class Subject:
     dims: Mapping[str, Dim]
     dtypes: Mapping[str, tuple[str, ...]]
     layouts: Mapping[str, tuple[str, ...]]
-    supports: OfSizes | None
+    supports: FunctionOfSizes | None
     out: tuple[str, ...]
     scratch: Mapping[str, Array]
     params: tuple[Mapping[str, Any], ...]  # one empty set, if it has none
@@ -97,9 +87,9 @@ class Subject:
     claims: tuple[str, ...]
     batch_dims: tuple[str, ...]  # along which it claims to be batch invariant
     xfail: Mapping[str, tuple[KnownFault, ...]]  # by device; "" stands for every device
-    gate_cases: int | None  # if not the whole sweep
+    gate_cases: int | None  # how many cases the gate runs, if not the whole sweep
     narrowing: tuple[str, ...]  # how its domain differs from the op's, in words
-    trusted: bool = False  # it is the op's `agrees_with`, so what is on trial is the reference
+    trusted: bool = False  # it is the op's `agrees_with`, so a mismatch blames the reference
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -109,7 +99,7 @@ class Subject:
         return self.forward.function(*args, **kwargs)
 
     def layouts_of(self, name: str) -> tuple[str, ...]:
-        """Those of an input, an `out` buffer or a cotangent, with the usual one first."""
+        """The layouts of an input, an `out` buffer or a cotangent, with the usual one first."""
         return self.layouts.get(name) or self.layouts[ANY_COTANGENT]
 
     def may_change(self, name: str) -> bool:
@@ -117,7 +107,7 @@ class Subject:
         return every_cotangent or name in (*self.mutates, *self.writes)
 
     def keywords(self, params: Mapping[str, Any]) -> list[str]:
-        """What its forward pass gets beside the inputs: all but what only `backward` asks for."""
+        """The buffers and params to pass to the forward pass: all but those only for `backward`."""
         later = self.backward.parameters if self.backward else ()
         shared = [n for n in (*self.scratch, *params) if n not in later or self.forward.takes(n)]
         return [*self.out, *shared]

@@ -1,22 +1,125 @@
-"""Expanding the short forms of the keywords of `Op.subject`."""
+"""Making a `Subject` from the keywords of `Op.subject`, with their short forms expanded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from oracle.errors import DeclarationError, require_known
+from oracle.errors import DeclarationError, about, require_known
 from oracle.model.dtypes import dtype_name
 from oracle.model.memory import COTANGENT_LAYOUTS, LAYOUTS
 from oracle.model.names import ANY_COTANGENT, is_cotangent
 
+from .calls import Backward, FunctionOfInputs
 from .inputs import Array, as_tuple
-from .op import DeclaredOp
-from .sizes import Dim
-from .subject import DEVICES, KnownFault, by_device, device_type
+from .op import DeclaredOp, Function
+from .sizes import Dim, FunctionOfSizes
+from .subject import DEVICES, KnownFault, Subject, device_type
+from .validate import case_count, check_subject, name_of
 
 
-def scratch_arrays(scratch: Any) -> dict[str, Array]:
-    """Each is an Array, a shape of float32, or (shape, dtype)."""
+def make_subject(
+    op: DeclaredOp,
+    function: Function,
+    file: str | None = None,
+    *,
+    framework: str,
+    name: str | None = None,
+    device: str | None = None,
+    requires: Sequence[str] = (),
+    dims: Mapping[str, Dim] | None = None,
+    dtypes: Any = None,
+    layouts: Any = None,
+    supports: Callable[..., bool] | None = None,
+    out: Sequence[str] = (),
+    scratch: Any = None,
+    mutates: Sequence[str] = (),
+    backward: Function | None = None,
+    grad: bool = True,
+    params: Any = None,
+    deterministic: bool = True,
+    same_bits_as: Subject | str | None = None,
+    claims: Sequence[str] = (),
+    xfail: Any = None,
+    cases: int | None = None,
+) -> Subject:
+    """Make and validate a subject, without adding it to `op.subjects`. See `Op.subject`."""
+    with about(op.name):
+        if not isinstance(grad, bool):
+            raise DeclarationError("a subject's grad is True or False; the op's lists inputs")
+        forward, buffers = FunctionOfInputs(function, op.reference.names), as_tuple(out)
+        has_autograd = framework in ("torch", "jax") and not buffers
+        differentiable = grad and (has_autograd or backward is not None)
+        narrowing = [f"{key} {dim}" for key, dim in (dims or {}).items()]
+        if dtypes is not None:
+            narrowing.append(f"dtypes={dtypes}")
+        only_buffers = isinstance(layouts, Mapping) and set(layouts) <= set(buffers)
+        if layouts not in (None, "any") and not only_buffers:
+            narrowing.append(f"layouts={layouts}")
+        if supports is not None:
+            narrowing.append("what supports= admits")
+        if op.grad and not differentiable:
+            narrowing.append("forward only")
+        subject = Subject(
+            forward=forward,
+            backward=None if backward is None else Backward(backward, forward),
+            name=name_of(function, name),
+            file=file or op.file,
+            framework=framework,
+            device=device,
+            requires=as_tuple(requires),
+            dims=dict(dims or {}),
+            dtypes=_dtypes(op, dtypes),
+            layouts=_layouts(op, framework, layouts, buffers),
+            supports=FunctionOfSizes(supports) if supports else None,
+            out=buffers,
+            scratch=_scratch_arrays(scratch or {}),
+            params=_param_sets({} if params is None else params),
+            mutates=as_tuple(mutates),
+            writes=() if framework == "jax" else op.writes,
+            grad=op.grad if differentiable else (),
+            deterministic=deterministic,
+            same_bits_as=_same_bits_name(op, same_bits_as),
+            claims=as_tuple(claims),
+            batch_dims=_batch_dims(as_tuple(claims), op.dims),
+            xfail=_known_faults(xfail, device),
+            gate_cases=case_count(cases) or op.gate_cases,
+            narrowing=tuple(narrowing),
+        )
+        check_subject(op, subject)
+    return subject
+
+
+def trusted_subjects(op: DeclaredOp, function: Function) -> Iterator[Subject]:
+    """A subject for each way to call an op's `agrees_with` function, in the order to try them."""
+    if not callable(function):
+        raise DeclarationError(f"{op.name}: agrees_with must be a function, not {function!r}")
+    ways = [("numpy", False), ("torch", False)]
+    for framework, grad in [("torch", True), *ways] if op.grad else ways:
+        subject = make_subject(
+            op,
+            function,
+            framework=framework,
+            name=f"agrees_with ({framework}{', with gradients' if grad else ''})",
+            device="cpu" if framework == "torch" else None,
+            layouts=["contiguous"],
+            mutates=[*op.arrays, ANY_COTANGENT],
+            grad=grad,
+            deterministic=False,
+        )
+        yield replace(subject, trusted=True)
+
+
+def _same_bits_name(op: DeclaredOp, other: Subject | str | None) -> str | None:
+    if other is None or isinstance(other, str):
+        return other
+    if other not in op.subjects:
+        raise DeclarationError("same_bits_as takes another subject of this op, or its name")
+    return other.name
+
+
+def _scratch_arrays(scratch: Any) -> dict[str, Array]:
+    """Each scratch buffer as an Array, from an Array, a shape of float32, or (shape, dtype)."""
     if not isinstance(scratch, Mapping):
         raise DeclarationError(f'scratch is a dict such as {{"sums": "rows"}}, not {scratch!r}')
     arrays = {}
@@ -29,8 +132,8 @@ def scratch_arrays(scratch: Any) -> dict[str, Array]:
     return arrays
 
 
-def param_sets(params: Any) -> tuple[dict[str, Any], ...]:
-    """Every combination of a dict's lists, or a list of dicts as it stands."""
+def _param_sets(params: Any) -> tuple[dict[str, Any], ...]:
+    """The sets of params to sweep: every combination of a dict's lists, or a list of dicts."""
     sets = params
     if isinstance(params, Mapping) and all(map(_is_list, params.values())):
         sets = [dict(zip(params, values, strict=True)) for values in product(*params.values())]
@@ -42,37 +145,36 @@ def param_sets(params: Any) -> tuple[dict[str, Any], ...]:
     return tuple(map(dict, sets))
 
 
-def known_faults(xfail: Any, device: str | None) -> dict[str, tuple[KnownFault, ...]]:
-    """Marks for every device, or marks by device."""
+def _known_faults(xfail: Any, device: str | None) -> dict[str, tuple[KnownFault, ...]]:
+    """Any form of `xfail`, as known faults by device. "" stands for every device."""
     if isinstance(xfail, Mapping):
-        require_known(
-            "device in xfail:", xfail, [*DEVICES, *([device_type(device)] if device else [])]
-        )
-    return by_device(xfail)
+        devices = [*DEVICES, device_type(device)] if device else DEVICES
+        require_known("device in xfail:", xfail, devices)
+    else:
+        xfail = {} if xfail is None else {"": xfail}
+    lists = {name: own if isinstance(own, list | tuple) else [own] for name, own in xfail.items()}
+    return {
+        name: tuple(mark if isinstance(mark, KnownFault) else KnownFault(mark) for mark in own)
+        for name, own in lists.items()
+    }
 
 
 def _is_list(values: Any) -> bool:
     return isinstance(values, Sequence) and not isinstance(values, str) and len(values) > 0
 
 
-def case_count(cases: Any) -> int | None:
-    if cases is not None and (type(cases) is not int or cases < 1):
-        raise DeclarationError(f"cases is a positive integer, not {cases!r}")
-    return cases
-
-
-def batch_dims(claims: Sequence[Any], dims: Mapping[str, Dim]) -> tuple[str, ...]:
+def _batch_dims(claims: Sequence[Any], dims: Mapping[str, Dim]) -> tuple[str, ...]:
     """The dimensions along which a subject claims to be batch invariant."""
     named = [name for name in dims if f"batch_invariant:{name}" in claims]
     usual = [name for name, dim in dims.items() if dim.independent] or list(dims)[:1]
-    return tuple(dict.fromkeys(named + usual * ("batch_invariant" in claims)))
+    return tuple(dict.fromkeys(named + usual if "batch_invariant" in claims else named))
 
 
-def narrowed_dtypes(op: DeclaredOp, narrowed: Any) -> dict[str, tuple[str, ...]]:
+def _dtypes(op: DeclaredOp, narrowed: Any) -> dict[str, tuple[str, ...]]:
     choices = op.dtype_choices
     if narrowed is None:
         return choices
-    if not isinstance(narrowed, Mapping):  # a list narrows each input that it speaks of
+    if not isinstance(narrowed, Mapping):  # a list narrows each input that has one of its dtypes
         listed = [dtype_name(dtype) for dtype in as_tuple(narrowed)]
         require_known("dtype for this op", listed, {d for own in choices.values() for d in own})
         return {n: tuple(d for d in own if d in listed) or own for n, own in choices.items()}
@@ -84,7 +186,7 @@ def narrowed_dtypes(op: DeclaredOp, narrowed: Any) -> dict[str, tuple[str, ...]]
     return choices
 
 
-def narrowed_layouts(
+def _layouts(
     op: DeclaredOp, framework: str, narrowed: Any, buffers: tuple[str, ...]
 ) -> dict[str, tuple[str, ...]]:
     layouts = dict.fromkeys(op.arrays, LAYOUTS) | dict.fromkeys(buffers, LAYOUTS[:1])
@@ -96,7 +198,7 @@ def narrowed_layouts(
         require_known("input", [name for name in by_name if not is_cotangent(name)], layouts)
         for name, listed in by_name.items():
             possible = COTANGENT_LAYOUTS if is_cotangent(name) else LAYOUTS
-            if framework == "wgpu":  # no binding is that long
+            if framework == "wgpu":  # no WebGPU binding is long enough for it
                 possible = tuple(layout for layout in possible if layout != "far")
             listed = possible if listed == "any" else as_tuple(listed)
             layouts[name] = tuple(layout for layout in possible if layout in listed)

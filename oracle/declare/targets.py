@@ -38,7 +38,7 @@ def is_built_in(op: DeclaredOp) -> bool:
 
 
 def tour_cases() -> dict[tuple[str, str], int]:
-    """By name, as the suite itself is loaded: the framework imports no part of it."""
+    """The suite's case counts for a CPU. Loaded by name: the framework must not import it."""
     return importlib.import_module(f"{BUILT_IN}.tour").CPU_CASES
 
 
@@ -56,7 +56,7 @@ def find_ops(targets: Sequence[str]) -> dict[DeclaredOp, list[Check]]:
 def select(
     found: dict[DeclaredOp, list[Check]], ops: Sequence[str], subjects: Sequence[str]
 ) -> dict[DeclaredOp, list[Check]]:
-    """Those of the named ops and subjects. An empty list of names stands for all."""
+    """Keep the checks of the named ops and subjects. An empty list of names stands for all."""
     _require("op", ops, [op.name for op in found])
     found = {op: checks for op, checks in found.items() if not ops or op.name in ops}
     _require("subject", subjects, [c.subject.name for checks in found.values() for c in checks])
@@ -67,17 +67,11 @@ def select(
 
 
 def part_of(checks: Sequence[Check], text: str) -> list[Check]:
-    """Part I of N, where `text` is "I/N"."""
+    """The checks in shard I of N, where `text` is "I/N"."""
     match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip())
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise OracleError(f"--shard takes I/N with I from 1 to N, such as 1/4, not {text!r}")
     return list(checks[int(match[1]) - 1 :: int(match[2])])
-
-
-def _require(what: str, names: Sequence[str], known: list[str]) -> None:
-    for name in names:
-        if name not in known:
-            raise OracleError(unknown(what, name, dict.fromkeys(known)))
 
 
 def load(source: str) -> list[DeclaredOp]:
@@ -95,10 +89,11 @@ def import_source(source: str) -> ModuleType:
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # such as SystemExit, or pytest's Skipped
-        is_optional = isinstance(error, ImportError) and error.name in _BACK_ENDS
-        mend = "; import it inside its subject, which is then not_run without it" * is_optional
         shown = short_path(source) if source.endswith(".py") else source
-        raise OracleError(f"cannot import {shown}: {describe(error)}{mend}") from None
+        message = f"cannot import {shown}: {describe(error)}"
+        if isinstance(error, ImportError) and error.name in _BACK_ENDS:
+            message += "; import it inside its subject, which is then not_run without it"
+        raise OracleError(message) from None
 
 
 def ops_in(module: ModuleType, source: str) -> list[DeclaredOp]:
@@ -109,8 +104,8 @@ def ops_in(module: ModuleType, source: str) -> list[DeclaredOp]:
         if any(value is op for value in held) or file in (op.file, *(s.file for s in op.subjects))
     ]
     files = {file, *(op.file for op in ops), *(s.file for op in ops for s in op.subjects)}
-    for home, message in unapplied.values():
-        if home in files:
+    for own_file, message in unapplied.values():
+        if own_file in files:
             raise DeclarationError(message)
     names = [op.name for op in ops]
     if repeated := next((name for name in names if names.count(name) > 1), None):
@@ -119,12 +114,11 @@ def ops_in(module: ModuleType, source: str) -> list[DeclaredOp]:
 
 
 def sources_of(target: str) -> Iterator[str]:
+    """The files or the module to load for a target. In a folder, those that use the oracle."""
     path = Path(target)
     if path.is_dir():
         for folder, children, files in os.walk(path):
-            children[:] = sorted(
-                child for child in children if is_source_folder(Path(folder, child))
-            )
+            children[:] = sorted(name for name in children if is_source_folder(Path(folder, name)))
             for file in sorted(Path(folder, name) for name in files if name.endswith(".py")):
                 if file.is_file() and _MENTIONS_ORACLE.search(file.read_bytes()):
                     yield str(file.resolve())
@@ -140,6 +134,16 @@ def sources_of(target: str) -> Iterator[str]:
 
 def is_source_folder(folder: Path) -> bool:
     return not folder.name.startswith(".") and not (folder / "pyvenv.cfg").exists()
+
+
+def search_first(folder: Path) -> None:
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+
+
+def _require(what: str, names: Sequence[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise OracleError(unknown(what, name, dict.fromkeys(known)))
 
 
 def _import_module(name: str) -> ModuleType:
@@ -171,7 +175,3 @@ def _import_file(file: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
-
-
-def search_first(folder: Path) -> None:
-    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]

@@ -18,12 +18,13 @@ from oracle.model.dtypes import dtype_name
 from .op import DeclaredOp, declared
 from .targets import BUILT_IN_FOLDER, is_built_in, sources_of
 
-OVERRIDES = "dtypes", "outputs", "subjects"
-RULES = "envelope", "exact", "sampled", "signal"
-Figure = Annotated[float, Meta(ge=0, le=1e30)]
 VERSION = 1
-FILE_NAMES = "tolerances.yaml", "tolerances.yml"
-MOST_VALUES = 100_000  # once its aliases are spelt out
+_FILE_NAMES = "tolerances.yaml", "tolerances.yml"
+_MOST_VALUES = 100_000  # in a file, once its aliases are spelt out
+_OVERRIDES = "dtypes", "outputs", "subjects"
+_RULES = "envelope", "exact", "sampled", "signal"
+_HALVES = "bfloat16", "float16"  # the lower precisions that an entry may allow
+_Figure = Annotated[float, Meta(ge=0, le=1e30)]
 
 
 @dataclass(frozen=True)
@@ -42,20 +43,22 @@ class Tolerance:
     decibels: float = 1.5
 
 
-class Matmul(Struct):
+class _MatmulEntry(Struct):
     operands: str | None = None
     accumulate_bits: Annotated[int, Meta(ge=1, le=24)] | None = None
 
 
 class Entry(Struct):
+    """An entry of tolerances.yaml, as written. None leaves a setting as it is."""
+
     rule: str | None = None
     as_written: bool | None = None
     compute: str | None = None
     accumulate: str | None = None
-    matmul: Matmul | None = None
+    matmul: _MatmulEntry | None = None
     slack: Annotated[float, Meta(ge=1, le=1e30)] | None = None
-    atol: Figure | None = None
-    rtol: Figure | None = None
+    atol: _Figure | None = None
+    rtol: _Figure | None = None
     decibels: Annotated[float, Meta(gt=0, le=20)] | None = None
     why: str | None = None
     dtypes: dict[str, "Entry"] = {}
@@ -69,14 +72,13 @@ class Entry(Struct):
                 raise OracleError(f"a dtype is repeated among {', '.join(spelt)}; keep one")
             if self.rule is not None:
                 self.rule = self.rule.lower()
-                require_known("rule", [self.rule], RULES)
+                require_known("rule", [self.rule], _RULES)
             if self.compute is not None:
-                self.compute = _precision(self.compute, "bfloat16", "float16")
+                self.compute = _precision(self.compute, *_HALVES)
             if self.accumulate is not None:
-                self.accumulate = _precision(self.accumulate, "bfloat16", "float16")
+                self.accumulate = _precision(self.accumulate, *_HALVES)
             if self.matmul and self.matmul.operands is not None:
-                operands = _precision(self.matmul.operands, "tf32", "bfloat16", "float16")
-                self.matmul.operands = operands
+                self.matmul.operands = _precision(self.matmul.operands, "tf32", *_HALVES)
         except OracleError as error:
             raise ValueError(str(error)) from None  # msgspec adds the place
         if (self.atol is None) != (self.rtol is None):
@@ -88,45 +90,41 @@ class Entry(Struct):
 
     @property
     def has_signals(self) -> bool:
-        return self.rule == "signal" or any(entry.has_signals for _, entry in self.overrides(""))
+        return self.rule == "signal" or any(entry.has_signals for _, entry in self._overrides(""))
 
-    def over(self, base: Tolerance, subject: str, dtype: str, output: str) -> Tolerance:
+    def applied_to(self, base: Tolerance, subject: str, dtype: str, output: str) -> Tolerance:
         """`base` with this entry's settings, then those of its overrides that apply."""
-        settings = {
-            "rule": "allclose" if self.atol is not None else self.rule,
-            "decibels": self.decibels,
-            **{
-                key: getattr(self, key)
-                for key in ("as_written", "compute", "accumulate", "slack", "atol", "rtol")
-            },
-            **(msgspec.structs.asdict(self.matmul) if self.matmul else {}),
-        }
+        keys = "as_written", "compute", "accumulate", "slack", "atol", "rtol", "decibels"
+        settings = {key: getattr(self, key) for key in keys}
+        settings["rule"] = "allclose" if self.atol is not None else self.rule
+        if self.matmul:
+            settings |= msgspec.structs.asdict(self.matmul)
         result = replace(base, **{k: value for k, value in settings.items() if value is not None})
         for entry in self.dtypes.get(dtype), self.outputs.get(output), self.subjects.get(subject):
-            result = entry.over(result, subject, dtype, output) if entry else result
+            result = entry.applied_to(result, subject, dtype, output) if entry else result
         return result
 
-    def overrides(self, place: str) -> Iterator[tuple[str, "Entry"]]:
-        for kind in OVERRIDES:
+    def _overrides(self, place: str) -> Iterator[tuple[str, "Entry"]]:
+        for kind in _OVERRIDES:
             for name, entry in getattr(self, kind).items():
                 yield f"{place}.{kind}.{name}", entry
 
     def require_reasons(self, place: str) -> None:
-        """A loosening needs a `why`, in its own entry or in one around it."""
+        """Raise if a setting loosens the check with no `why` in its entry or in one around it."""
         if self.why and self.why.strip():
             return
         coarser = self.compute or self.accumulate or self.matmul or self.rule == "signal"
         if coarser or (self.slack or 1) > 1 or self.atol is not None:
             raise OracleError(f"{place} loosens the check, so it needs a `why`")
-        for inner_place, entry in self.overrides(place):
+        for inner_place, entry in self._overrides(place):
             entry.require_reasons(inner_place)
 
     def require_names(self, place: str, kind: str, known: Collection[str]) -> None:
-        """A misspelt override would silently do nothing."""
+        """Raise if an override of this kind has an unknown name: it would silently do nothing."""
         for name in getattr(self, kind):
             if name not in known:
                 raise OracleError(f"{place}.{kind}: {unknown(kind[:-1], name, known)}")
-        for inner_place, entry in self.overrides(place):
+        for inner_place, entry in self._overrides(place):
             entry.require_names(inner_place, kind, known)
 
 
@@ -144,19 +142,19 @@ class Policy:
         return self.defaults.has_signals or self.entry.has_signals
 
     def tolerance(self, subject: str, dtype: str, output: str) -> Tolerance:
-        base = self.defaults.over(Tolerance(), subject, dtype, output)
-        return self.entry.over(base, subject, dtype, output)
+        base = self.defaults.applied_to(Tolerance(), subject, dtype, output)
+        return self.entry.applied_to(base, subject, dtype, output)
 
 
 def parse_entry(fields: object, place: str) -> Entry:
-    """From a mapping as in the file. An error names the innermost `place` that is wrong."""
+    """Make an entry from its mapping. An error names the innermost `place` that is wrong."""
     if not isinstance(fields := {} if fields is None else fields, Mapping):
         raise OracleError(f"{place} must be a mapping such as {{rule: exact}}, not {fields!r}")
-    require_keys(fields, Entry.__struct_fields__, place)
+    _require_keys(fields, Entry.__struct_fields__, place)
     if not isinstance(matmul := fields.get("matmul") or {}, Mapping):
         raise OracleError(f"{place}.matmul must be a mapping such as {{operands: tf32}}")
-    require_keys(matmul, Matmul.__struct_fields__, f"{place}.matmul")
-    overrides = {kind: parse_entries(fields.get(kind), f"{place}.{kind}") for kind in OVERRIDES}
+    _require_keys(matmul, _MatmulEntry.__struct_fields__, f"{place}.matmul")
+    overrides = {kind: _parse_entries(fields.get(kind), f"{place}.{kind}") for kind in _OVERRIDES}
     try:  # not strictly, since YAML reads 1e-3 as text
         return msgspec.convert({**fields, **overrides}, Entry, strict=False)
     except msgspec.ValidationError as error:
@@ -166,13 +164,34 @@ def parse_entry(fields: object, place: str) -> Entry:
         raise OracleError(f"{place}{key}: {what}{given}") from None
 
 
-def parse_entries(entries: object, place: str) -> dict[str, Entry]:
+def file_for(op: DeclaredOp, given: Path | None, from_project: str | None = None) -> Path | None:
+    """An op's tolerance file: the one given, else the project's, else the nearest above the op."""
+    built_ins = _nearest(BUILT_IN_FOLDER)
+    if is_built_in(op):
+        return given or built_ins
+    if given or from_project:
+        return given or Path(from_project or "")
+    # A user's op may share its name with a built-in one, but never its entry.
+    nearest = _nearest(Path(op.file).resolve().parent)
+    return nearest if nearest != built_ins else None
+
+
+def policy_for(op: DeclaredOp, given: Path | None, from_project: str | None = None) -> Policy:
+    path = file_for(op, given, from_project)
+    if path is None:
+        return Policy(Entry(), Entry())
+    defaults, entries = _read(path)
+    _require_spelling(entries, op, path)
+    return Policy(defaults, entries.get(op.name, Entry()), f"{short_path(path)}: ops.{op.name}")
+
+
+def _parse_entries(entries: object, place: str) -> dict[str, Entry]:
     if not isinstance(entries := {} if entries is None else entries, Mapping):
         raise OracleError(f"{place} must be a mapping of names to entries, not {entries!r}")
     return {str(name): parse_entry(own, f"{place}.{name}") for name, own in entries.items()}
 
 
-def require_keys(fields: Mapping[Any, Any], known: Collection[str], place: str) -> None:
+def _require_keys(fields: Mapping[Any, Any], known: Collection[str], place: str) -> None:
     for key in fields:
         if key not in known:
             raise OracleError(f"{place}: {unknown('key', key, known)}")
@@ -184,30 +203,9 @@ def _precision(name: str, *allowed: str) -> str:
     return name
 
 
-def file_for(op: DeclaredOp, given: Path | None, projects: str | None = None) -> Path | None:
-    """The file given, else the project's, else the nearest at or above the op's own file."""
-    built_ins = _nearest(BUILT_IN_FOLDER)
-    if is_built_in(op):
-        return given or built_ins
-    if given or projects:
-        return given or Path(projects or "")
-    # A user's op may share its name with a built-in one, but never its entry.
-    nearest = _nearest(Path(op.file).resolve().parent)
-    return nearest if nearest != built_ins else None
-
-
-def policy_for(op: DeclaredOp, given: Path | None, projects: str | None = None) -> Policy:
-    path = file_for(op, given, projects)
-    if path is None:
-        return Policy(Entry(), Entry())
-    defaults, entries = _read(path)
-    _require_spelling(entries, op, path)
-    return Policy(defaults, entries.get(op.name, Entry()), f"{short_path(path)}: ops.{op.name}")
-
-
 def _nearest(folder: Path) -> Path | None:
     for parent in folder.resolve(), *folder.resolve().parents:
-        found = [parent / name for name in FILE_NAMES if (parent / name).is_file()]
+        found = [parent / name for name in _FILE_NAMES if (parent / name).is_file()]
         if len(found) > 1:
             raise OracleError(f"{' and '.join(map(short_path, found))} both exist; merge them")
         if found:
@@ -216,7 +214,7 @@ def _nearest(folder: Path) -> Path | None:
 
 
 def _require_spelling(names: Iterable[str], op: DeclaredOp, path: Path) -> None:
-    """One file may serve several check files, so a name that is not loaded may be another's."""
+    """Raise if an entry's name is close to this op's, unless another check file declares it."""
     folders = path.resolve().parent, Path(op.file).parent, Path.cwd(), BUILT_IN_FOLDER
     loaded = {other.name for other in declared}
     for name in (name for name in names if name not in loaded):
@@ -229,7 +227,7 @@ def _require_spelling(names: Iterable[str], op: DeclaredOp, path: Path) -> None:
 
 @cache
 def _is_declared_under(folder: Path, name: str) -> bool:
-    """As far as the text of the check files tells."""
+    """Whether a check file under `folder` declares this op, to judge by its text alone."""
     word = re.escape(name.encode(errors="replace"))
     pattern = re.compile(rb"""def +%b *\(|name *= *["']%b["']""" % (word, word))
     files = sources_of(str(folder)) if folder.is_dir() else ()
@@ -249,8 +247,8 @@ class _Loader(yaml.SafeLoader):
             else:
                 inner = own.value if isinstance(own, yaml.SequenceNode) else []
             waiting += inner
-            if (count := count + len(inner)) > MOST_VALUES:
-                problem = f"with its aliases it holds over {MOST_VALUES:,} values; use fewer"
+            if (count := count + len(inner)) > _MOST_VALUES:
+                problem = f"with its aliases it holds over {_MOST_VALUES:,} values; use fewer"
                 raise yaml.MarkedYAMLError(None, None, problem, own.start_mark)
         return super().construct_document(node)
 
@@ -272,7 +270,7 @@ def _require_distinct(keys: Iterable[yaml.Node]) -> None:
 
 
 def _read(path: Path) -> tuple[Entry, dict[str, Entry]]:
-    """Its defaults, and its ops' entries."""
+    """Read a tolerance file's defaults, and its entries by op."""
     try:
         return _parsed(yaml.load(path.read_bytes(), _Loader) or {"version": VERSION})
     except OSError as error:
@@ -280,8 +278,10 @@ def _read(path: Path) -> tuple[Entry, dict[str, Entry]]:
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = f"{line}: {', '.join(filter(None, [error.context, error.problem]))}"
-        problem += "; put text that holds a colon in quotes" * ("values are not allowed" in problem)
-        problem += "; indent with spaces" * (r"'\t'" in problem)
+        if "values are not allowed" in problem:
+            problem += "; put text that holds a colon in quotes"
+        if r"'\t'" in problem:
+            problem += "; indent with spaces"
     except yaml.reader.ReaderError as error:
         problem = f": at position {error.position}, {error.reason}; save it as UTF-8 text"
     except RecursionError:
@@ -297,9 +297,9 @@ def _parsed(content: object) -> tuple[Entry, dict[str, Entry]]:
         raise OracleError(f"it is version {version}; upgrade kernel-oracle to read it")
     if not isinstance(content, dict) or version not in (f"{VERSION}", f"{VERSION}.0"):
         raise OracleError(f"it must begin with `version: {VERSION}`")
-    require_keys(content, ["version", "defaults", "ops"], "at the top")
+    _require_keys(content, ["version", "defaults", "ops"], "at the top")
     defaults = parse_entry(content.get("defaults"), "defaults")
-    entries = parse_entries(content.get("ops"), "ops")
+    entries = _parse_entries(content.get("ops"), "ops")
     defaults.require_reasons("defaults")
     for name, entry in entries.items():
         entry.require_reasons(f"ops.{name}")

@@ -1,4 +1,4 @@
-"""What can be found wrong with a declaration before its reference is traced."""
+"""The checks on a declaration that can be made before its reference is traced."""
 
 from collections import Counter
 
@@ -6,15 +6,31 @@ from oracle.errors import DeclarationError, require_known
 from oracle.model.dtypes import DTYPES, is_float
 
 from .inputs import Array, BuiltArray, Derived, Input, OneOf, Shaped, Size
-from .op import DeclaredOp, Output, Selection, Stepper, Stepping, check_dims
+from .op import DeclaredOp, Function, Output, Selection, Stepper, Stepping, check_dims
 from .subject import CLAIMS, FRAMEWORKS, Subject
 
+# A kernel language that may be mistaken for a framework, and the framework that is meant.
 _LANGUAGES = {"triton": "torch", "cuda": "cupy", "wgsl": "wgpu", "webgpu": "wgpu", "pallas": "jax"}
+
+
+def name_of(function: Function, given: str | None) -> str:
+    if not (name := given or getattr(function, "__name__", None)):
+        raise DeclarationError(f"{function!r} has no name of its own; give it a name=")
+    return name
+
+
+def case_count(cases: object) -> int | None:
+    if cases is not None and (type(cases) is not int or cases < 1):
+        raise DeclarationError(f"cases is a positive integer, not {cases!r}")
+    return cases
 
 
 def check_op(op: DeclaredOp) -> None:
     _check_inputs(op)
-    _check_grad(op)
+    require_known("input in grad", op.grad, op.arrays)
+    for name in op.grad:
+        if not _is_always_float(op, name):
+            raise DeclarationError(f"{name} is not always a float, so it has no gradient")
     require_known("input in writes", op.writes, op.arrays)
     for name, output in op.outputs.items():
         if not isinstance(output, Output | Selection):
@@ -38,10 +54,8 @@ def check_subject(op: DeclaredOp, subject: Subject) -> None:
             f"framework names a kernel's arrays: for {subject.framework}, say {meant!r}"
         )
     require_known("framework", [subject.framework], FRAMEWORKS)
-    named = {
-        c: c.partition(":")[2] for c in subject.claims if str(c).startswith("batch_invariant:")
-    }
-    require_known("dimension in a claim:", list(named.values()), op.dims)
+    named = [claim for claim in subject.claims if str(claim).startswith("batch_invariant:")]
+    require_known("dimension in a claim:", [claim.partition(":")[2] for claim in named], op.dims)
     require_known("claim", [claim for claim in subject.claims if claim not in named], CLAIMS)
     if "batch_invariant" in subject.claims and not op.dims:
         raise DeclarationError("batch_invariant needs an op with a dimension that counts rows")
@@ -63,8 +77,8 @@ def check_subject(op: DeclaredOp, subject: Subject) -> None:
         for name, spec in subject.scratch.items():
             require_known(f"size in {name}:", spec.shape.names, [*op.dims, *op.choices, *params])
             require_known(f"input in {name}'s dtype_of:", filter(None, [spec.dtype_of]), op.arrays)
-        mend = "give it one parameter for each, and declare any others in out, scratch or params"
-        subject.forward.check(f"the subject {subject.name}", mend, subject.keywords(params))
+        advice = "give it one parameter for each, and declare any others in out, scratch or params"
+        subject.forward.check(f"the subject {subject.name}", advice, subject.keywords(params))
 
 
 def stepping_of(op: DeclaredOp, stepper: Stepper) -> Stepping:
@@ -84,7 +98,8 @@ def stepping_of(op: DeclaredOp, stepper: Stepper) -> Stepping:
                 f"a run cannot be cut, since the shape of {name} depends on {size}. Only an input "
                 f"with one entry a step may, and its first axis is then {size} itself"
             )
-        per_step += [name] * bool(along)
+        if along:
+            per_step.append(name)
     others = tuple(name for name in op.arrays if name not in per_step)
     return Stepping(stepper.steps, dim, tuple(dict.fromkeys(per_step)), others)
 
@@ -123,13 +138,6 @@ def _check_inputs(op: DeclaredOp) -> None:
         earlier.append(name)
     if not op.arrays:
         raise DeclarationError("it needs at least one array among its inputs")
-
-
-def _check_grad(op: DeclaredOp) -> None:
-    require_known("input in grad", op.grad, op.arrays)
-    for name in op.grad:
-        if not _is_always_float(op, name):
-            raise DeclarationError(f"{name} is not always a float, so it has no gradient")
 
 
 def _is_always_float(op: DeclaredOp, name: str) -> bool:

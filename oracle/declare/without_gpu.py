@@ -58,7 +58,7 @@ def _simulation_may_help(error: BaseException) -> bool:
         from oracle.emulators.cuda import is_on
     except ImportError:
         return False
-    if is_on():  # a slip in the branch for a GPU would be met on a real one too
+    if is_on():  # a mistake in the file's branch for a GPU would be met on a real one too
         return not isinstance(error, NameError | AttributeError) or "torch._C" in str(error)
     lines = (frame.line or "" for frame in traceback.extract_tb(error.__traceback__))
     text = " ".join([str(error), *lines])

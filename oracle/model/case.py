@@ -9,7 +9,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Tuning:
-    """Places in two lists: the subject's params, and each autotuned kernel's configs."""
+    """How a kernel is tuned: an index into the subject's params, and one into autotune configs."""
 
     params: int = 0
     config: int = 0
@@ -17,24 +17,24 @@ class Tuning:
 
 @dataclass(frozen=True)
 class Recipe:
-    """An input missing from `layouts` is contiguous, and one missing from `values` is normal."""
+    """The choices that determine a case."""
 
     dims: Mapping[str, int]
     scalars: Mapping[str, Any]
     dtypes: Mapping[str, str]
-    layouts: Mapping[str, str] = field(default_factory=dict)
-    values: Mapping[str, str] = field(default_factory=dict)
+    layouts: Mapping[str, str] = field(default_factory=dict)  # by array; if missing, contiguous
+    values: Mapping[str, str] = field(default_factory=dict)  # families; if missing, "normal"
     seed: int = 0
     tuning: Tuning = Tuning()
 
 
 class Longest(Recipe):
-    """A recipe that is made shorter until it can run, where another would be left out."""
+    """A recipe for a long case. If too costly it is shortened, where another would be left out."""
 
 
 @dataclass(frozen=True)
 class Repeat:
-    """The kernel is given the case's arrays over and over along `dim`, to a length of `size`."""
+    """Makes a huge case of a short one: its arrays repeat along `dim`, to a length of `size`."""
 
     dim: str
     size: int
@@ -42,12 +42,12 @@ class Repeat:
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """`dims` are those of `arrays`, and `layouts` holds only those that are not contiguous."""
+    """The inputs of one call of a kernel, and how they lie in memory."""
 
     arrays: Mapping[str, np.ndarray]
     scalars: Mapping[str, Any]
-    dims: Mapping[str, int]
-    layouts: Mapping[str, str] = field(default_factory=dict)
+    dims: Mapping[str, int]  # of `arrays`, before any `repeat`
+    layouts: Mapping[str, str] = field(default_factory=dict)  # only those that are not contiguous
     cotangents: Mapping[str, np.ndarray] = field(default_factory=dict)
     repeat: Repeat | None = None
     tuning: Tuning = Tuning()
@@ -61,10 +61,10 @@ class Case:
 
 @dataclass(frozen=True)
 class Sample:
-    """An output. Of one that repeats, only the `indices` along `axis` that tell something new."""
+    """A kernel's output. In a repeated case, only the first period and some indices after it."""
 
     values: np.ndarray
-    indices: np.ndarray | None = None
+    indices: np.ndarray | None = None  # along `axis`, of the values kept. None if all are.
     axis: int = 0
     length: int = 0  # of a period
 

@@ -1,4 +1,4 @@
-"""The element types that the oracle knows. To add one, add its row to `_TABLE`."""
+"""The element types that the oracle knows, and their limits. A new one is a row of `_TABLE`."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +17,7 @@ class DType:
     name: str
     kind: Literal["float", "integer", "bool"]
     bits: int
-    stored_as: str  # its name in a safetensors file
+    stored_as: str | None  # its name in a safetensors file, if the format has it
     aliases: tuple[str, ...] = ()
 
     @property
@@ -71,7 +71,7 @@ def stands_for(found: str, wanted: np.dtype) -> bool:
 
 
 def passes_32_bits(array: np.ndarray) -> bool:
-    """Whether it holds integers that JAX, which reads int64 as int32, cannot."""
+    """Whether an array holds integers past 32 bits, which JAX loses: it reads int64 as int32."""
     if array.dtype.kind not in "iu" or bit_width(array.dtype) < 64:
         return False
     return not np.array_equal(array.astype(f"{array.dtype.kind}4"), array)

@@ -1,11 +1,13 @@
-"""How the arrays in a function's result get their names."""
+"""The names of the arrays in a function's result, and of their gradients and cotangents."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+ANY_COTANGENT = "cotangent:*"
+
 
 def flatten_result(result: Any) -> dict[str, Any]:
-    """A dict's keys, a named tuple's fields, "out0", "out1"... for a tuple, or else "out"."""
+    """Name a result's arrays: by key or field, as "out0", "out1"... in a tuple, or else "out"."""
     if isinstance(result, Mapping):
         return {str(name): value for name, value in result.items()}
     if isinstance(result, tuple | list):
@@ -23,9 +25,10 @@ def match_result(result: Any, names: Sequence[str], written: Sequence[str] = ())
     needed = [name for name in names if name not in written]
     if set(needed) <= set(found) <= set(names):
         return {name: found[name] for name in names if name in found}
-    for own in () if isinstance(result, Mapping) or result is None else (needed, names):
-        if len(found) == len(own):
-            return dict(zip(own, found.values(), strict=True))
+    if result is not None and not isinstance(result, Mapping):
+        for own in needed, names:
+            if len(found) == len(own):
+                return dict(zip(own, found.values(), strict=True))
     if not needed:
         return {}
     gives = "None" if result is None else f"({', '.join(found)})"
@@ -45,6 +48,3 @@ def cotangent_key(output: str) -> str:
 
 def is_cotangent(name: str) -> bool:
     return str(name).startswith(cotangent_key(""))
-
-
-ANY_COTANGENT = cotangent_key("*")

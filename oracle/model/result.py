@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from .problem import Kind
 
-WIDTH = 96  # of a line of inputs
+WIDTH = 96  # of a line that lists a failure's inputs
 Verdict = Literal["pass", "fail", "inconclusive", "not_run"]
 
 
@@ -17,41 +17,39 @@ class FirstWrong:
     step: int
     steps: int  # in the whole run
     right_until: int  # the step before, unless no run could stop there or the search was cut short
-    fields: list[str]
+    fields: list[str]  # the results that are wrong after that step
     later: list[str]  # the others that are wrong at the end
 
     def __str__(self) -> str:
-        is_exact = self.right_until + 1 == self.step
-        when = (
-            f"step {self.step}"
-            if is_exact
-            else f"one of steps {self.right_until + 1} to {self.step}"
-        )
-        then = f"; then also {', '.join(self.later)}" * bool(self.later)
+        first = self.right_until + 1
+        when = f"step {first}" if first == self.step else f"one of steps {first} to {self.step}"
+        then = f"; then also {', '.join(self.later)}" if self.later else ""
         return f"first wrong after {when} of {self.steps}, in {', '.join(self.fields)}{then}"
 
 
 @dataclass(frozen=True)
 class WrongMap:
-    """An output as a matrix of cells. Each spans `steps` rows and columns."""
+    """Where an output is wrong: a grid of cells, each with the percentage of wrong elements."""
 
     output: str
     shape: list[int]
-    steps: list[int]
+    steps: list[int]  # the rows and columns that a cell spans
     percent: list[list[int]]
     dims: Mapping[str, int]
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Whether it fails: the first dimension's sizes run along each row. None was not run."""
+    """The sizes at which a failure shows, over one or two dimensions."""
 
     sizes: dict[str, list[int]]
-    fails: list[list[bool | None]]
+    fails: list[list[bool | None]]  # the first dimension runs along a row. None was not run.
 
 
 @dataclass(frozen=True)
 class Failure:
+    """One fault of a subject, with the case that shows it, as reports give it."""
+
     kind: Kind
     message: str
     output: str | None
@@ -123,7 +121,7 @@ class Note:
 
 @dataclass
 class Coverage:
-    """The cases that passed: how many had each size, dtype and layout, and what each one used."""
+    """The cases that passed, counted by size, dtype, layout and share of the envelope used."""
 
     sizes: dict[str, dict[int, int]] = field(default_factory=dict)
     dtypes: dict[str, int] = field(default_factory=dict)
@@ -133,6 +131,8 @@ class Coverage:
 
 @dataclass
 class Result:
+    """The verdict on one subject, and what was and was not checked."""
+
     op: str
     subject: str
     verdict: Verdict = "not_run"
@@ -150,11 +150,11 @@ class Result:
     refusals: list[str] = field(default_factory=list)  # their messages, one of each sort
     left_out: list[Note] = field(default_factory=list)
     sampled: list[Note] = field(default_factory=list)
-    tried: dict[str, tuple[int, int]] = field(default_factory=dict)  # so many, of so many
+    tried: dict[str, tuple[int, int]] = field(default_factory=dict)  # tunings: (tried, of how many)
     claims: list[str] = field(default_factory=list)  # that were checked, and held
     unchecked: list[str] = field(default_factory=list)  # claims, each with the reason
     rules: list[str] = field(default_factory=list)  # that the cases which passed were judged by
-    overflowed: int = 0
+    overflowed: int = 0  # elements that proved nothing, since a right kernel may overflow there
     envelope_used: float | None = None  # the greatest share, in a campaign or with pictures
     coverage: Coverage | None = None
     spent: dict[str, float] = field(default_factory=dict)  # seconds, by what they went on
@@ -171,7 +171,7 @@ class Result:
         return "xfail" if is_known else self.verdict
 
     def with_failures(self, failures: Sequence[Failure]) -> "Result":
-        """A copy with these in place of its own. With none, the verdict stays as it is."""
+        """A copy with these failures in place of its own. With none, the verdict stays."""
         if not failures:
             return replace(self, failure=None, more_failures=[])
         first, *more = failures
@@ -180,12 +180,12 @@ class Result:
 
 @dataclass(frozen=True)
 class Run:
-    """What a report is made of."""
+    """The results of one command, from which each report is written."""
 
     results: Sequence[Result]
     seed: int
     complete: bool
-    bare_ops: Sequence[str] = ()  # the names of those that have no subject
+    bare_ops: Sequence[str] = ()  # the names of the ops that have no subject
 
 
 def exit_status(results: Sequence[Result]) -> int:

@@ -8,7 +8,7 @@ from oracle.errors import OracleError
 
 
 def is_stream(path: Path) -> bool:
-    """Such as /dev/stdout, which must not be replaced, even where it leads to a file."""
+    """Whether a path is like /dev/stdout, which must not be replaced even if it is a file."""
     return (path.exists() and not path.is_file()) or path.parent in (Path("/dev"), Path("/dev/fd"))
 
 
@@ -18,8 +18,8 @@ def write_atomically(path: Path, content: bytes) -> None:
         if is_stream(path):
             path.write_bytes(content)
             return
-        target = path.resolve()  # a link stays one
-        # Runs in two containers may share a folder, and a process number too.
+        target = path.resolve()  # so that a symbolic link is not replaced
+        # Runs in two containers may share a folder, and a process id too.
         partial = target.with_name(f".{os.urandom(8).hex()}.partial")
         try:
             partial.write_bytes(content)
@@ -27,9 +27,6 @@ def write_atomically(path: Path, content: bytes) -> None:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise OracleError(f"cannot write {path}: {error.strerror}; {_mend(error)}") from None
-
-
-def _mend(error: OSError) -> str:
-    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return "make room, or choose another place" if is_full else "choose another place"
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        advice = "make room, or choose another place" if is_full else "choose another place"
+        raise OracleError(f"cannot write {path}: {error.strerror}; {advice}") from None

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from oracle.cases.aimed import logits_of
 from oracle.cases.fill import with_cotangents
+from oracle.cases.logits import logits_of
 from oracle.cases.masks import used_slots
 from oracle.declare.inputs import Array, BuiltArray, Offsets, Scalar, Shaped, Size
 from oracle.declare.op import DeclaredOp
@@ -25,8 +25,28 @@ from .case_files import CaseFile, read_case_file
 from .tensor_files import SUFFIXES
 
 
+class Regressions:
+    """The case files that a project keeps, to run first on every check. Each is read only once."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._files: dict[Path, list[CaseFile]] = {}
+
+    def of(self, op: DeclaredOp) -> Iterator[CaseFile]:
+        """The files for an op, from the project's folder and the one beside the op's file."""
+        folders = [Path(op.file).parent / REGRESSIONS]
+        # A project's op may share its name with a built-in one.
+        if self._project.regressions and not is_built_in(op):
+            folders.insert(0, Path(self._project.regressions))
+        for folder in dict.fromkeys(folder.resolve() for folder in folders):
+            if folder not in self._files:
+                paths = sorted(p for p in folder.rglob("[!.]*") if p.suffix in SUFFIXES)
+                self._files[folder] = [read_case_file(Path(short_path(path))) for path in paths]
+            yield from (file for file in self._files[folder] if is_for(op, file))
+
+
 def is_for(op: DeclaredOp, file: CaseFile) -> bool:
-    """A saved case names its op. A plain file is for any op whose inputs it holds."""
+    """Whether a file is for this op: it names the op, or names none and holds the op's inputs."""
     if file.header.op is not None:
         return file.header.op == op.name
     return set(op.arrays) <= set(file.arrays) <= set(op.inputs)
@@ -44,10 +64,9 @@ def cases_in(op: DeclaredOp, file: CaseFile) -> list[Case]:
         cases, reasons = [], []
         open_choices = {n: [given[n]] if n in given else own for n, own in op.choices.items()}
         for values in product(*open_choices.values()):
+            scalars = given | dict(zip(op.choices, values, strict=True))
             try:
-                cases.append(
-                    _fit(op, file, arrays, given | dict(zip(op.choices, values, strict=True)))
-                )
+                cases.append(_fit(op, file, arrays, scalars))
             except OracleError as reason:
                 reasons.append(reason)
         if not cases:
@@ -60,7 +79,7 @@ def cases_in(op: DeclaredOp, file: CaseFile) -> list[Case]:
 
 
 def _require_cotangents(op: DeclaredOp, case: Case) -> None:
-    """A misspelt one would silently give way to a random one."""
+    """Raise if a stored cotangent fits no output. A random one would silently replace it."""
     if case.cotangents:
         graph = graph_of(op, op.grad, case)
         require_known("output in a cotangent's name:", case.cotangents, graph.cotangents)
@@ -68,7 +87,7 @@ def _require_cotangents(op: DeclaredOp, case: Case) -> None:
 
 
 def _given_scalars(op: DeclaredOp, file: CaseFile) -> dict[str, Any]:
-    """From the header, or from tensors of one element."""
+    """The scalars that a file fixes, in its header or as tensors of one element."""
     given = {name: value for name, value in file.header.scalars.items() if name in op.inputs}
     for name in set(file.arrays) - set(op.arrays):
         if file.arrays[name].size != 1:
@@ -79,11 +98,8 @@ def _given_scalars(op: DeclaredOp, file: CaseFile) -> dict[str, Any]:
     for name in given.keys() & op.choices.keys():
         # An example may go beyond a OneOf, and a float32 tensor only comes near a Python float.
         known = [*op.choices[name], *(example[name] for example in op.examples if name in example)]
-        same = [
-            k
-            for k in known
-            if k == given[name] or (isinstance(k, float) and np.float32(k).item() == given[name])
-        ]
+        x = given[name]
+        same = [k for k in known if k == x or (isinstance(k, float) and np.float32(k).item() == x)]
         if not same:
             raise OracleError(f"{name} is {given[name]!r}, but is declared as {op.inputs[name]}")
         given[name] = same[0]
@@ -93,6 +109,7 @@ def _given_scalars(op: DeclaredOp, file: CaseFile) -> dict[str, Any]:
 def _fit(
     op: DeclaredOp, file: CaseFile, arrays: Mapping[str, np.ndarray], scalars: dict[str, Any]
 ) -> Case:
+    """Make a case of a file's arrays, with the dimensions that they imply, or else raise."""
     equations: list[tuple[Axis, int]] = []
     for name, spec in op.inputs.items():
         if isinstance(spec, Size) and isinstance(scalars.get(name), int):
@@ -123,20 +140,16 @@ def _fit(
     for axis, size in equations:
         if axis(sizes) != size:
             raise OracleError(f"{axis.text} is {axis(sizes)} in one input and {size} in another")
-    scalars |= {
-        name: spec.size(sizes) for name, spec in op.inputs.items() if isinstance(spec, Size)
-    }
+    scalars |= {n: spec.size(sizes) for n, spec in op.inputs.items() if isinstance(spec, Size)}
     if missing := [name for name in op.inputs if name not in arrays and name not in scalars]:
         raise OracleError(f"it does not give the scalar {missing[0]}")
 
-    repeat = file.header.repeat
+    header, repeat = file.header, file.header.repeat
     if repeat and not (
         0 < dims.get(repeat.dim, 0) < repeat.size and op.dims[repeat.dim].independent
     ):
         raise OracleError(f"it cannot repeat along {repeat.dim} to {repeat.size}")
-    case = Case(
-        arrays, scalars, dims, file.header.layouts, file.cotangents, repeat, file.header.tuning
-    )
+    case = Case(arrays, scalars, dims, header.layouts, file.cotangents, repeat, header.tuning)
     for name, size in case.full_dims.items():
         if not op.dims[name].admits(size, scalars):
             raise OracleError(f"{name} is {size}, but is declared as {op.dims[name]}")
@@ -163,7 +176,7 @@ def _least_that_gives(axis: Axis, size: int, name: str, sizes: dict[str, Any]) -
 
 
 def _require_values(op: DeclaredOp, name: str, case: Case, sizes: Mapping[str, Any]) -> None:
-    """Outside the declared inputs, a kernel owes nothing, so a verdict would mean nothing."""
+    """Raise if an array's dtype or values are not as declared: a verdict would mean nothing."""
     arrays = case.arrays
     spec, array = op.arrays[name], arrays[name]
     if isinstance(spec, Offsets) and (
@@ -199,26 +212,3 @@ def _require_indices(name: str, spec: Array, values: np.ndarray, count: int) -> 
         raise OracleError(f"{name} holds an index outside 0..{count - 1}")
     if np.any(np.diff(np.sort(indices.reshape(-1, spec.distinct(values.shape)))) == 0):
         raise OracleError(f"{name} is declared unique, but holds an index twice")
-
-
-class Regressions:
-    """Each file is read once, when an op that looks in its folder is first checked."""
-
-    def __init__(self, project: Project) -> None:
-        self._project = project
-        self._files: dict[Path, list[CaseFile]] = {}
-
-    def of(self, op: DeclaredOp) -> Iterator[CaseFile]:
-        for folder in dict.fromkeys(folder.resolve() for folder in folders_of(op, self._project)):
-            if folder not in self._files:
-                paths = sorted(p for p in folder.rglob("[!.]*") if p.suffix in SUFFIXES)
-                self._files[folder] = [read_case_file(Path(short_path(path))) for path in paths]
-            yield from (file for file in self._files[folder] if is_for(op, file))
-
-
-def folders_of(op: DeclaredOp, project: Project) -> list[Path]:
-    """The project's, and the one beside the op's file. They need not exist."""
-    beside = Path(op.file).parent / REGRESSIONS
-    # A project's op may share its name with a built-in one.
-    shared = project.regressions and not is_built_in(op)
-    return [Path(project.regressions or ""), beside] if shared else [beside]

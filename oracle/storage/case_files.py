@@ -11,7 +11,6 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
-import safetensors
 
 from oracle.declare.targets import Check
 from oracle.errors import OracleError, unknown
@@ -19,7 +18,7 @@ from oracle.model.case import Case, Repeat, Tuning
 from oracle.model.memory import COTANGENT_LAYOUTS, LAYOUTS
 from oracle.model.names import cotangent_key, is_cotangent
 
-from .tensor_files import read_tensors, require_within
+from .tensor_files import encode_tensors, read_tensors, require_within
 
 VERSION = 1
 METADATA_KEY = "kernel_oracle"
@@ -47,6 +46,7 @@ class CaseFile:
 
 
 def file_name(check: Check, identity: bytes, suffix: str) -> str:
+    """A safe name for a file of this check: its op and subject, and a hash of `identity`."""
     stem = re.sub(r"[^\w.-]+", "_", f"{check.op.name}-{check.subject.name}")
     encoding = sys.getfilesystemencoding()  # it may lack a letter, and a name's limit is in bytes
     stem = stem.encode(encoding, "ignore")[:100].decode(encoding, "ignore").lstrip(".-")
@@ -63,15 +63,8 @@ def encode_case(op_name: str, case: Case) -> bytes:
         tuning=case.tuning,
     )
     named = {**case.arrays, **{cotangent_key(name): a for name, a in case.cotangents.items()}}
-    arrays = {name: np.require(array, requirements="C") for name, array in named.items()}
-    specs = {
-        name: safetensors.TensorSpec(
-            dtype=a.dtype.name, shape=list(a.shape), data_ptr=a.ctypes.data, data_len=a.nbytes
-        )
-        for name, a in arrays.items()
-    }
     # json, unlike msgspec, keeps an infinite scalar.
-    return safetensors.serialize(specs, {METADATA_KEY: json.dumps(msgspec.to_builtins(header))})
+    return encode_tensors(named, {METADATA_KEY: json.dumps(msgspec.to_builtins(header))})
 
 
 def read_case_file(path: Path) -> CaseFile:
@@ -88,8 +81,8 @@ def read_case_file(path: Path) -> CaseFile:
     except (ValueError, OracleError) as error:
         raise OracleError(f"{path}: {error}") from None
     header.scalars |= {name: x for name, x in values.items() if name not in arrays}
-    prefix = cotangent_key("")
     inputs = {name: array for name, array in arrays.items() if not is_cotangent(name)}
+    prefix = cotangent_key("")
     cotangents = {n.removeprefix(prefix): a for n, a in arrays.items() if n not in inputs}
     return CaseFile(path, header, inputs, cotangents)
 

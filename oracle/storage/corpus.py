@@ -1,4 +1,4 @@
-"""The recipes that a campaign keeps for the next. docs/formats.md describes the file."""
+"""The recipes that a fuzzing campaign keeps for the next. docs/formats.md describes the file."""
 
 import json
 from collections.abc import Iterable
@@ -21,13 +21,15 @@ MOST_ENTRIES = 64  # of those that passed, and as many that failed
 
 @dataclass(frozen=True)
 class Entry:
+    """A recipe worth running again: it failed, or came near the edge of the envelope."""
+
     recipe: Recipe
     used: float  # its share of the envelope
     failed: bool = False
 
     @property
     def niche(self) -> str:
-        """Only the best of a niche is kept, so that one kind of case cannot crowd out the rest."""
+        """Its kind of case. Only the best of a kind is kept, so that none crowds out the rest."""
         recipe = self.recipe
         family = next(iter(recipe.values.values()), "normal")
         return repr(recipe if self.failed else (sorted(recipe.dtypes.items()), family))
@@ -41,7 +43,7 @@ class _File(msgspec.Struct):
 
 
 class Corpus:
-    """One subject's."""
+    """The recipes kept for one subject: at most one for each niche."""
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
         self._best: dict[str, Entry] = {}
@@ -54,7 +56,7 @@ class Corpus:
         return sorted(self._best.values(), key=lambda entry: (not entry.failed, -entry.used))
 
     def offer(self, entry: Entry) -> bool:
-        """Whether it is kept."""
+        """Keep an entry if it is among the best, and say whether it was kept."""
         rival = self._best.get(entry.niche)
         if rival and rival.used >= entry.used:
             return False
@@ -62,21 +64,17 @@ class Corpus:
         alike = [other for other in self._best.values() if other.failed == entry.failed]
         if len(alike) > MOST_ENTRIES:
             # Among equals a failure pushes out the oldest, and a pass nothing.
-            del self._best[min(alike if entry.failed else alike[::-1], key=_used).niche]
+            worst = min(alike if entry.failed else alike[::-1], key=lambda other: other.used)
+            del self._best[worst.niche]
         return entry.niche in self._best
 
     def forget(self, recipe: Recipe) -> None:
         self._best = {key: entry for key, entry in self._best.items() if entry.recipe != recipe}
 
 
-def _used(entry: Entry) -> float:
-    return entry.used
-
-
 def corpus_path(out: Path, check: Check) -> Path:
-    return (
-        out / "corpus" / file_name(check, f"{check.op.name}/{check.subject.name}".encode(), ".json")
-    )
+    identity = f"{check.op.name}/{check.subject.name}".encode()
+    return out / "corpus" / file_name(check, identity, ".json")
 
 
 def read_corpus(path: Path) -> Corpus:

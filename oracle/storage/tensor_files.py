@@ -1,4 +1,4 @@
-"""Reading named tensors from a safetensors, .npz or torch.save file. No code in one is run."""
+"""Writing tensors as safetensors, and reading those, .npz or torch.save without running code."""
 
 import math
 import pickle
@@ -13,24 +13,33 @@ import safetensors
 
 from oracle.declare.inputs import Scalar
 from oracle.errors import OracleError, extra
-from oracle.model.dtypes import DTYPES, dtype_name
+from oracle.model.dtypes import DTYPES, RECORDS, dtype_name
 
 SUFFIXES = ".safetensors", ".npz", ".pt", ".pth"
 MOST_BYTES = 4 * 2**30  # of a file, and of its tensors
 
-Values = dict[str, np.ndarray | Scalar]
+Tensors = dict[str, np.ndarray | Scalar]
 
-_STORED_AS = {
-    "F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16", "BOOL": "bool",
-    "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu",
-    "F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz",
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-}  # fmt: skip
+_STORED_AS = {row.stored_as: row.name for row in RECORDS.values() if row.stored_as}
+# A dtype that safetensors lacks is saved as unsigned integers, under a name such as "x@DTYPE".
+_AS_BITS = {row.name for row in RECORDS.values() if not row.stored_as}
 
 
-def read_tensors(path: Path) -> tuple[Values, Mapping[str, str]]:
-    """And the file's metadata. Its format is told by its content, whatever its name."""
+def encode_tensors(named: Mapping[str, np.ndarray], metadata: dict[str, str]) -> bytes:
+    arrays = {name: np.require(array, requirements="C") for name, array in named.items()}
+    specs = {}
+    for name, x in arrays.items():
+        dtype = x.dtype.name
+        if dtype in _AS_BITS:
+            name, dtype = f"{name}@{dtype}", f"uint{8 * x.itemsize}"
+        specs[name] = safetensors.TensorSpec(
+            dtype=dtype, shape=list(x.shape), data_ptr=x.ctypes.data, data_len=x.nbytes
+        )
+    return safetensors.serialize(specs, metadata)
+
+
+def read_tensors(path: Path) -> tuple[Tensors, Mapping[str, str]]:
+    """Read a file's tensors and metadata. Its format is told by its content, whatever its name."""
     require_within(path.stat().st_size, MOST_BYTES)
     with path.open("rb") as file:
         start = file.read(64)
@@ -52,21 +61,23 @@ def require_within(size: int, most: int) -> None:
         )
 
 
-def _from_safetensors(path: Path) -> tuple[Values, Mapping[str, str]]:
+def _from_safetensors(path: Path) -> tuple[Tensors, Mapping[str, str]]:
     try:
         tensors = dict(safetensors.deserialize(path.read_bytes()))
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
     except safetensors.SafetensorError as error:
         raise OracleError(f"it is not a whole safetensors file ({error}); save it again") from None
-    values: Values = {}
+    values: Tensors = {}
     for name, tensor in tensors.items():
         dtype = _dtype(name, _STORED_AS.get(tensor["dtype"], tensor["dtype"]))
+        if (suffix := name.rpartition("@")[2]) in _AS_BITS:
+            name, dtype = name.removesuffix(f"@{suffix}"), DTYPES[suffix]
         values[name] = np.frombuffer(tensor["data"], dtype).reshape(tensor["shape"])
     return values, metadata
 
 
-def _from_archive(path: Path) -> Values:
+def _from_archive(path: Path) -> Tensors:
     try:
         with zipfile.ZipFile(path) as archive:
             require_within(sum(member.file_size for member in archive.infolist()), MOST_BYTES)
@@ -84,10 +95,9 @@ def _from_archive(path: Path) -> Values:
 def _member(archive: zipfile.ZipFile, member: str) -> np.ndarray | str:
     npy, name = np.lib.format, member.removesuffix(".npy")
     with archive.open(member) as file:
-        is_first = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(
-            file
-        )
+        is_1_0 = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_1_0 else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
         require_within(math.prod(shape) * dtype.itemsize, MOST_BYTES)
         if dtype.kind in "OV":
             raise OracleError(
@@ -101,7 +111,7 @@ def _member(archive: zipfile.ZipFile, member: str) -> np.ndarray | str:
     return array.astype(_dtype(name, dtype.name), order="C", copy=False)
 
 
-def _from_torch(path: Path) -> Values:
+def _from_torch(path: Path) -> Tensors:
     try:
         import torch
     except ImportError:

@@ -39,7 +39,7 @@ TOKEN_GROUPS = [
 
 
 def kernels() -> Any:
-    """Imported late, so that listing the suite needs neither torch nor Triton."""
+    """Import the kernels late, so that listing the suite needs neither torch nor Triton."""
     return import_module("optimized.e4m3")
 
 
@@ -47,11 +47,7 @@ def triton_subject(op: oracle.Op, *out: str) -> Any:
     """A subject that writes to the buffers named in `out`, in any layout, or has autograd."""
     layouts = dict.fromkeys(out, "any") or None
     return op.subject(
-        framework="torch",
-        name="triton",
-        requires=["triton"],
-        out=out,
-        layouts=layouts,
+        framework="torch", name="triton", requires=["triton"], out=out, layouts=layouts
     )
 
 

@@ -9,11 +9,11 @@ from reference import grpo as reference
 
 from .grpo_cases import (
     IGNORED,
-    counted,
-    moved_logprob,
-    read_rows,
+    other_logprob,
     sampled_tokens,
     signed_advantages,
+    token_mask,
+    used_rows,
 )
 
 FLOATS = ["bfloat16", "float16", "float32"]
@@ -23,16 +23,16 @@ QWEN_VOCAB, GPT2_VOCAB = 151936, 50257
 ROWS: dict[str, Any] = {
     "unscored": OneOf(1, 0),  # a model gives logits at its last position too
     "temperature": OneOf(1.0, 0.7),
-    "logits": Array("answers positions+unscored vocab", FLOATS, specials=["-inf"], used=read_rows),
-    "mask": Derived(TOKENS, counted),
+    "logits": Array("answers positions+unscored vocab", FLOATS, specials=["-inf"], used=used_rows),
+    "mask": Derived(TOKENS, token_mask),
 }
 BATCH: dict[str, Any] = ROWS | {
     "tokens": Derived(TOKENS, sampled_tokens),
     "advantages": Derived("answers", signed_advantages),
     "drift": OneOf(4, 4, 30),  # the most by which another model's log-probability differs
-    "old_logprob": Derived(TOKENS, moved_logprob),
-    "ref_logprob": Derived(TOKENS, moved_logprob),
-    "sampler_logprob": Derived(TOKENS, moved_logprob),
+    "old_logprob": Derived(TOKENS, other_logprob),
+    "ref_logprob": Derived(TOKENS, other_logprob),
+    "sampler_logprob": Derived(TOKENS, other_logprob),
     "on_policy": OneOf(False, False, True),  # `old_logprob` is left out
     "clip_high": OneOf(None, 0.28),
     "dual_clip": OneOf(None, 3.0),
@@ -53,7 +53,7 @@ BATCHES: list[dict[str, Any]] = [
 
 
 def kernels() -> Any:
-    """Imported late, so that listing the suite needs neither torch nor Triton."""
+    """Import the kernels late, so that listing the suite needs neither torch nor Triton."""
     return import_module("optimized.grpo")
 
 
@@ -108,7 +108,7 @@ def _advantage(rewards: Any, normalize: bool) -> Any:
 def split(
     on_policy: bool, importance: str | None, kl: str | None, **inputs: Any
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A case as the loss takes it: its arguments, and its objective's options."""
+    """Split a case's inputs into the loss's arguments and its objective's options."""
     names = "temperature", "clip_high", "dual_clip", "kl_weighted", "entropy_coef", "average"
     options = {name: inputs.pop(name) for name in names}
     options |= {"kl": kl, "kl_coef": 0.25} if kl else {}

@@ -8,22 +8,22 @@ from scipy.special import log_softmax
 IGNORED = -100  # the token in a slot that does not count
 
 
-def counted(rng: np.random.Generator, dims: Any, logits: np.ndarray) -> np.ndarray:
-    """Every token, or scattered ones, or answers of any length from 0. Never a row of only -inf."""
+def token_mask(rng: np.random.Generator, dims: Any, logits: np.ndarray) -> np.ndarray:
+    """Which tokens count: all, scattered ones, or a prefix, even empty. No row of only -inf."""
     shape = dims.answers, dims.positions
     lengths = rng.integers(0, dims.positions, (dims.answers, 1), endpoint=True)
     masks = np.ones(shape, bool), rng.random(shape) < 0.8, np.arange(dims.positions) < lengths
     return masks[rng.integers(len(masks))] & _possible(dims, logits).any(-1)
 
 
-def read_rows(mask: np.ndarray, unscored: int) -> np.ndarray:
+def used_rows(mask: np.ndarray, unscored: int) -> np.ndarray:
     return np.pad(mask, [(0, 0), (0, unscored)])[..., None]
 
 
 def sampled_tokens(
     rng: np.random.Generator, dims: Any, logits: np.ndarray, mask: np.ndarray
 ) -> np.ndarray:
-    """Each is its row's likeliest, or the first, the last or any one that is possible."""
+    """For each row, its likeliest token, or the first, the last or any one that is possible."""
     possible, column = _possible(dims, logits), np.arange(dims.vocab)
     merits = logits[:, : dims.positions].astype(np.float32), -column, column
     picks = [
@@ -33,7 +33,7 @@ def sampled_tokens(
     return np.where(mask, np.choose(rng.integers(len(picks), size=mask.shape), picks), IGNORED)
 
 
-def moved_logprob(
+def other_logprob(
     rng: np.random.Generator,
     dims: Any,
     logits: np.ndarray,
@@ -42,7 +42,7 @@ def moved_logprob(
     temperature: float,
     drift: float,
 ) -> np.ndarray:
-    """Another model's: near the true one, around the clips, or as much as `drift` away."""
+    """Another model's log-probabilities: near the true ones, around the clips, or `drift` off."""
     rows = np.where(mask[..., None], logits[:, : dims.positions].astype(float), 0)
     chosen = np.where(mask, tokens, 0)[..., None]
     true = np.take_along_axis(log_softmax(rows / temperature, -1), chosen, -1)[..., 0]
@@ -52,7 +52,7 @@ def moved_logprob(
 
 
 def signed_advantages(rng: np.random.Generator, dims: Any) -> np.ndarray:
-    """Of both signs, with an occasional 0."""
+    """Advantages of both signs, with an occasional 0."""
     return rng.standard_normal(dims.answers, np.float32) * (rng.random(dims.answers) < 0.9)
 
 

@@ -1,4 +1,4 @@
-"""The struck shell: a few steps from any state, and a whole performance by its sound."""
+"""The struck shell's ops: a few steps from any state, and a whole run judged by its sound."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -8,7 +8,7 @@ import oracle
 from oracle import Dim
 from reference import shell as reference
 
-from .shell_cases import moment, performance
+from .shell_cases import any_state_case, two_strokes_case
 
 Inputs = dict[str, Any]
 
@@ -20,12 +20,12 @@ REQUIRES = {
 }
 
 
-def _part(record: Any, inputs: Inputs) -> Any:
+def _record_from(record: Any, inputs: Inputs) -> Any:
     return record(*(inputs[name] for name in record._fields))
 
 
 @oracle.op(
-    build=moment,
+    build=any_state_case,
     dims={
         "rows": Dim(min=8, max=72),
         "angles": Dim(min=3, max=72),
@@ -41,23 +41,23 @@ def _part(record: Any, inputs: Inputs) -> Any:
     stepper=oracle.Stepper(steps="steps"),
 )
 def shell_steps(**inputs: Any) -> Inputs:
-    model, state = _part(reference.Model, inputs), _part(reference.State, inputs)
+    model, state = _record_from(reference.Model, inputs), _record_from(reference.State, inputs)
     state, sound = reference.run(model, state, inputs["steps"])
     return state._asdict() | sound._asdict()
 
 
 @oracle.op(
-    build=performance,
+    build=two_strokes_case,
     dims={"rows": Dim(min=8, max=12), "angles": Dim(min=3, max=10), "steps": Dim(values=[1024])},
     cases=2,
 )
 def shell_sound(**inputs: Any) -> Any:
-    model = _part(reference.Model, inputs)
+    model = _record_from(reference.Model, inputs)
     return reference.run(model, reference.at_rest(model), inputs["steps"])[1].acceleration
 
 
 def simulation(backend: str, inputs: Inputs, has_state: bool) -> Any:
-    """The kernels are imported late, so that listing the suite needs neither wgpu nor CuPy."""
+    """Set up the kernels for a case. A late import lets the suite list without wgpu or CuPy."""
     fetch, device = ("get", None) if backend == "cuda" else ("read", inputs["fourier"].device)
     host = {name: getattr(x, fetch)() for name, x in inputs.items() if not isinstance(x, int)}
     return import_module("optimized.shell").Simulation(

@@ -1,4 +1,4 @@
-"""Models and states for the shell's ops. A state is made, not reached, so any moment is cheap."""
+"""Models and states for the shell's ops. A state is built directly, so no long run is needed."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ from reference.shell.step import PEAK_EVERY
 Rng = np.random.Generator
 
 
-def moment(rng: Rng, dims: Any) -> dict[str, Any]:
-    """Any phase of a stroke, ring position and state of contact, often just before it changes."""
+def any_state_case(rng: Rng, dims: Any) -> dict[str, Any]:
+    """A case in any phase of a stroke, ring position and contact, often just before a change."""
     plate = _material(rng, dims)
     model = _model(rng, dims, plate)
     # Past 2^24, a counter in float32 stands still.
@@ -26,8 +26,8 @@ def moment(rng: Rng, dims: Any) -> dict[str, Any]:
     return _inputs(model, state) | {"steps": dims.steps, "chunk": dims.chunk}
 
 
-def performance(rng: Rng, dims: Any) -> dict[str, Any]:
-    """Two strokes from rest, by a quick hand that starts close to the shell."""
+def two_strokes_case(rng: Rng, dims: Any) -> dict[str, Any]:
+    """A case of two strokes from rest, by a quick hand that starts close to the shell."""
     strokes = [(0, rng.uniform(0.5, 2)), (dims.steps // 2, rng.uniform(0.5, 2))]
     quick = shell.Hand(downswing=2000, upswing=4000)
     model = shell.build_model(
@@ -81,7 +81,7 @@ def _model(rng: Rng, dims: Any, plate: shell.Shell) -> shell.Model:
 
 
 def _ringing(rng: Rng, model: shell.Model, plate: shell.Shell, state: shell.State) -> shell.State:
-    """As far out as the shell is thick, so that it is nonlinear. The free slot is not zero."""
+    """Displace the shell by about its thickness, to be nonlinear. The free slot is filled too."""
     radius = np.linspace(0.5, plate.rows - 4.5, plate.rows - 4)[:, None] / (plate.rows - 4.5)
     angle = 2 * np.pi * np.arange(plate.angles) / plate.angles
 
@@ -108,7 +108,7 @@ def _ringing(rng: Rng, model: shell.Model, plate: shell.Shell, state: shell.Stat
 def _in_stroke(
     rng: Rng, model: shell.Model, state: shell.State, steps: int
 ) -> tuple[shell.Model, shell.State]:
-    """The phase would end in about `soon` steps, unless a touch ends it."""
+    """Put the hand in a phase that would end in about `soon` steps, unless a touch ends it."""
     count, dt = len(model.stroke_start), model.time_step
     phase = rng.integers(6) if count else hand.WAIT
     stroke = rng.integers(count + (phase == hand.WAIT))
@@ -143,7 +143,7 @@ def _in_stroke(
 def _near_contact(
     rng: Rng, model: shell.Model, state: shell.State, steps: int
 ) -> tuple[shell.Model, shell.State]:
-    """The stick follows the hand, and bends. The gap is whatever gives the compression wanted."""
+    """Place a bent stick at the hand, and set the gap to give a chosen compression."""
     unknowns, held = len(model.stick_current) + 1, 2 * shell.Stick.held_node
     along = (np.arange(unknowns) // 2 - held // 2) / (unknowns // 2)
     is_height = np.arange(unknowns) % 2 == 0

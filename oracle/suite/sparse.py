@@ -33,7 +33,7 @@ LAYERS = [
 
 
 def kernels() -> Any:
-    """Imported late, so that listing the suite needs neither torch nor Triton."""
+    """Import the kernels late, so that listing the suite needs neither torch nor Triton."""
     return import_module("optimized.sparse_conv")
 
 
@@ -82,7 +82,7 @@ def sparse_conv_rulebook(
 @triton_subject(sparse_conv_rulebook)
 def _rulebook(sites: Any, grid: Any, stride: Any, padding: Any, k0: int, k1: int, k2: int) -> Any:
     book = kernels().rulebook(sites, grid, (k0, k1, k2), stride, padding)
-    return _with_room(book, len(book.sorted_indices))
+    return _padded(book, len(book.sorted_indices))
 
 
 @oracle.op(build=submanifold_sites, dims={**POINTS, **ODD_WINDOW}, examples=CLOUDS)
@@ -92,15 +92,15 @@ def sparse_conv_submanifold_rulebook(sites: Any, grid: Any, k0: int, k1: int, k2
 
 @triton_subject(sparse_conv_submanifold_rulebook)
 def _submanifold_rulebook(sites: Any, grid: Any, k0: int, k1: int, k2: int) -> Any:
-    return _with_room(kernels().submanifold_rulebook(sites, grid, (k0, k1, k2)), len(sites))
+    return _padded(kernels().submanifold_rulebook(sites, grid, (k0, k1, k2)), len(sites))
 
 
-def _with_room(book: Any, room: int) -> dict[str, Any]:
-    """A kernel's rulebook has just the rows that it found, and JAX's as many as there could be."""
+def _padded(book: Any, most_rows: int) -> dict[str, Any]:
+    """Pad a kernel's rulebook, which has only the rows it found, to the reference's fixed size."""
     pad, rows = import_module("torch").nn.functional.pad, len(book.sites)
     return {
         "sorted_indices": book.sorted_indices,
-        "offsets": pad(book.offsets, (0, room - rows), value=len(book.sorted_indices)),
-        "sites": pad(book.sites, (0, 0, 0, room - rows), value=-1),
+        "offsets": pad(book.offsets, (0, most_rows - rows), value=len(book.sorted_indices)),
+        "sites": pad(book.sites, (0, 0, 0, most_rows - rows), value=-1),
         "rows": book.offsets.new_tensor(rows),
     }

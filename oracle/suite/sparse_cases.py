@@ -24,6 +24,8 @@ Case = dict[str, Any]
 
 @dataclass(frozen=True)
 class Scene:
+    """A batch of point clouds, with the geometry of one convolution over them."""
+
     sites: np.ndarray
     grid: np.ndarray
     window: np.ndarray
@@ -81,7 +83,7 @@ def _cloud(rng: np.random.Generator, points: int, window: np.ndarray) -> np.ndar
 
 
 def rulebook_of(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
-    """In NumPy, since JAX would compile for each new shape."""
+    """A scene's sorted indices and offsets. It is NumPy, as JAX would compile for each shape."""
     taps = np.indices(scene.window.tolist()).reshape(3, -1).T
     extent = (scene.grid + 2 * scene.padding - scene.window) // scene.stride + 1
     q, rest = np.divmod(scene.sites[:, None, 1:] + scene.padding - taps, scene.stride)
@@ -99,7 +101,7 @@ def rulebook_of(scene: Scene) -> tuple[np.ndarray, np.ndarray]:
 def _any_rulebook(
     rng: np.random.Generator, points: int, taps: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One that no geometry gives: pairs repeat and crowd onto one row, and groups are empty."""
+    """A rulebook that no geometry gives: pairs repeat and crowd one row, and groups are empty."""
     crowded, pairs_each = rng.random(3) < 0.4, rng.choice([1, 3, 8])
     outputs = max(int(points * rng.choice([0.3, 1, 2])), 1)
     pairs = min(pairs_each * points, points + 64)
@@ -163,9 +165,8 @@ def forward_case(rng: np.random.Generator, dims: Any, **options: Any) -> Case:
 
 
 def strided_sites(rng: np.random.Generator, dims: Any) -> Case:
-    own = scene(
-        rng, dims.points, _window(dims).values(), keeps_sites=False, repeats=rng.random() < 0.25
-    )
+    repeats = rng.random() < 0.25
+    own = scene(rng, dims.points, _window(dims).values(), keeps_sites=False, repeats=repeats)
     arrays = {name: getattr(own, name) for name in ("sites", "grid", "stride", "padding")}
     return {name: x.astype(np.int32) for name, x in arrays.items()} | _window(dims)
 

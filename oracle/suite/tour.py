@@ -1,6 +1,6 @@
 """How many cases each subject gets on a CPU from a bare `oracle check`, which must end in minutes.
 
-One that is not listed gets its whole gate. So does any that is asked for by name, or is on a GPU.
+A subject that is not listed gets its whole gate. So does one that is named, or runs on a GPU.
 """
 
 CPU_CASES = {

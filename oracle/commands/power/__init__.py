@@ -11,8 +11,8 @@ from oracle.cases import Domain
 from oracle.cases.repeat import make_case
 from oracle.cases.sweep import gate_recipes
 from oracle.declare.op import DeclaredOp
+from oracle.declare.subject_options import make_subject
 from oracle.declare.targets import Check
-from oracle.decorators import Op
 from oracle.engine import policy_of
 from oracle.envelope.compare import first_miss
 from oracle.envelope.evaluate import run_whole
@@ -99,9 +99,10 @@ def power_of(
 
 
 def _stand_in(op: DeclaredOp) -> Check:
-    assert isinstance(op, Op)
-    op.subject(framework="torch", name="planted faults", layouts=["contiguous"])(lambda **_: None)
-    return Check("", op, op.subjects.pop())
+    subject = make_subject(
+        op, lambda **_: None, framework="torch", name="planted faults", layouts=["contiguous"]
+    )
+    return Check("", op, subject)
 
 
 def _results(

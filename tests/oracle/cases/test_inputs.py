@@ -146,7 +146,7 @@ def dense(x, steps): return x.ravel("K").reshape(x.shape) * steps
         assert again["from_eleven"].failure.dims == {"n": size}
 
 
-def test_a_built_op_has_decoys_and_is_listed(write, capsys, monkeypatch):
+def test_a_built_op_has_warm_up_values_and_is_listed(write, capsys, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     found = find_ops([str(write(BUILT))])
     _, step = found

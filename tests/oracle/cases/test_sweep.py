@@ -8,7 +8,7 @@ from oracle import Array, Dim, OracleError
 from oracle.cases import Domain
 from oracle.cases.fill import fill
 from oracle.cases.sweep import gate_recipes
-from oracle.cases.values import FAMILIES, HUGE, Aim, make_offsets, make_values
+from oracle.cases.values import FAMILIES, HUGE, ReferenceFacts, make_offsets, make_values
 from oracle.model.dtypes import DTYPES
 from oracle.model.memory import LAYOUTS, place
 from oracle.storage.captured import cases_in
@@ -67,7 +67,7 @@ def test_a_predicate_that_nothing_satisfies_is_an_error():
 )
 def test_values_are_finite_and_in_range(family, shape, dtype, limits):
     spec, rng = Array("", range=limits), np.random.default_rng(0)
-    values = make_values(rng, spec, shape, DTYPES[dtype], family, Aim([10.0]))
+    values = make_values(rng, spec, shape, DTYPES[dtype], family, ReferenceFacts([10.0]))
     assert (values.shape, values.dtype.name) == (shape, dtype)
     low, high = limits or (-np.inf, np.inf)
     wide = values.astype(np.float64)

@@ -1,3 +1,5 @@
+import inspect
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 import oracle
 from oracle import Array, DeclarationError, Dim, OneOf
 from oracle.declare.sizes import Shape
+from oracle.declare.subject_options import make_subject
 
 X = {"x": Array("rows cols")}
 
@@ -17,6 +20,29 @@ def test_ops_and_subjects_take_their_names_and_stay_callable():
     op = oracle.op(inputs=X)(identity)
     subject = op.subject(framework="numpy", name="plus one")(lambda renamed: renamed + 1)
     assert (op.name, op(1), subject.name, subject(1)) == ("identity", 1, "plus one", 2)
+
+
+def test_a_subject_can_be_made_without_being_registered():
+    op = oracle.op(inputs=X, agrees_with=identity)(identity)
+    assert make_subject(op, identity, framework="numpy")(1) == 1
+    op.cases()
+    assert op.trusted and not op.subjects
+
+
+def test_the_decorator_has_the_keywords_and_defaults_of_make_subject():
+    def keywords(function):
+        parameters = inspect.signature(function).parameters.values()
+        return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    assert keywords(oracle.Op.subject) == keywords(make_subject)
+
+
+def test_an_op_has_one_copy_with_closed_loops():
+    op = oracle.op(inputs=X)(identity)
+    closed = op.with_closed_loops
+    assert op.unrolls_loops and not closed.unrolls_loops
+    assert closed is op.with_closed_loops is closed.with_closed_loops
+    assert closed.subjects is op.subjects
 
 
 @given(st.integers(0, 999), st.integers(1, 999))
