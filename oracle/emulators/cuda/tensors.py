@@ -1,7 +1,7 @@
 """Tensors that are on the CPU, and that tell wrappers that they are on "cuda".
 
-torch, Triton and the oracle must be told the truth, or they would take their own paths for CUDA.
-No hook of torch's says who is asking, so `is_wrapper` reads the caller's stack frame.
+torch, Triton and the oracle must be told the truth: torch.compile, for one, breaks otherwise. No
+hook of torch's says who is asking, so `is_wrapper` reads the caller's stack frame.
 """
 
 import sys
@@ -69,7 +69,7 @@ def is_cuda(device: object) -> bool:
 
 
 def passes_for_cuda(tensor: Tensor) -> bool:
-    """Answer `Tensor.is_cuda`. As a property, it works even where torch sets the mode aside."""
+    """Answer `Tensor.is_cuda`. The mode cannot, within a tensor subclass's own handlers."""
     pretends = is_wrapper(sys._getframe(1)) and _is_simulated(tensor)
     return pretends or tensor.device.type == "cuda"
 
