@@ -1,13 +1,11 @@
 """What the parent and the worker say to each other."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from oracle.declare.subject import device_type
 from oracle.model.case import Sample, Tuning
 from oracle.model.problem import WRONG_RESULTS, Kind, Problem
 
@@ -28,13 +26,11 @@ class Ready:
     device: str  # as reports show it
     accelerated: bool
     captures: bool  # CUDA graphs
+    kinds: frozenset[str]  # that it satisfies: of the `DEVICES`, and the framework's own type
 
     def is_on(self, device: str) -> bool:
-        """One of the `DEVICES`, or a type of the framework's own. "" stands for any."""
-        own = device_type(self.device)
-        # As JAX puts it. wgpu names its back end after a comma, and that is never CUDA.
-        is_cuda = bool(re.fullmatch(r"gpu \(NVIDIA[^,]*\)", self.device))
-        return device in ("", own, "gpu" * self.accelerated, "cuda" * is_cuda)
+        """Whether its device is of this kind. "" stands for any."""
+        return not device or device in self.kinds
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,8 @@ def _answer(connection: Connection, framework: Framework, audit: Audit | None) -
 
     budget.on_progress, autotune.on_choice = beat, connection.send
     loaded: Loaded | None = None
+    kinds = framework.device_kinds
+    ready = Ready(framework.device, framework.accelerated, framework.captures, kinds)
     while True:
         request = connection.recv()
         if loaded and isinstance(request, CaseRequest):
@@ -56,7 +58,7 @@ def _answer(connection: Connection, framework: Framework, audit: Audit | None) -
             continue
         try:
             loaded = _load(framework, request) if request else None
-            connection.send(Ready(framework.device, framework.accelerated, framework.captures))
+            connection.send(ready)
         except Stop as stop:
             connection.send(stop.problem)
 

@@ -16,7 +16,6 @@ from oracle.gate.settings import demands
 from oracle.model.case import Case
 from oracle.model.problem import Stop
 from oracle.worker.guards import run_guarded
-from oracle.worker.messages import Ready
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 DOUBLE = '''
@@ -268,8 +267,15 @@ def test_a_wgpu_subject_is_held_to_a_gpu_and_never_to_cuda(write):
     (checks,) = find_ops([str(write(source))]).values()
     assert [demand.subject for demand in demands(["gpu"], checks)] == ["wgsl", "triton"]
     assert [demand.subject for demand in demands(["cuda"], checks)] == ["triton"]
-    ready = Ready("gpu (NVIDIA H100, Vulkan)", True, False)
-    assert ready.is_on("gpu") and not ready.is_on("cuda")
+
+
+@pytest.mark.wgpu
+def test_an_nvidia_card_under_wgpu_is_a_gpu_and_not_cuda(monkeypatch):
+    from oracle.worker.frameworks import wgpu_adapter
+
+    monkeypatch.setattr(wgpu_adapter, "name_of", lambda _: "gpu (NVIDIA H100, Vulkan)")
+    monkeypatch.setattr(wgpu_adapter, "kind_of", lambda _: "gpu")
+    assert wgpu_adapter.Adapter(None).device_kinds == {"gpu"}
 
 
 @pytest.mark.parametrize(
