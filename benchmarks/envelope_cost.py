@@ -31,13 +31,13 @@ OPS = {
 }
 
 
-def measure(name: str, rows: int, gradients: bool) -> tuple[float, float]:
+def measure(name: str, rows: int, grad: tuple[str, ...]) -> tuple[float, float]:
     jax.config.update("jax_platforms", "cpu")
     op = OPS[name]
     scalars = {key: values[0] for key, values in op.choices.items()}
     dims = dict(zip(op.dims, (rows, COLS), strict=True))
     case = fill_inputs(op, Recipe(dims, scalars, dict.fromkeys(op.dtype_choices, "bfloat16")))
-    graph = graph_of(op, op.grad * gradients, case)
+    graph = graph_of(op, grad, case)
     case = with_cotangents(graph, case)
     tolerances = dict.fromkeys(graph.outputs, Tolerance())
     start = time.perf_counter()
@@ -50,10 +50,10 @@ def main() -> None:
     print("|---" * (1 + len(ROWS)) + "|")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for name, op in OPS.items():
-            for gradients in [False, True][: 1 + bool(op.grad)]:
-                costs = [pool.apply(measure, (name, rows, gradients)) for rows in ROWS]
+            for grad in [(), op.grad] if op.grad else [()]:
+                costs = [pool.apply(measure, (name, rows, grad)) for rows in ROWS]
                 cells = " | ".join(f"{seconds:.1f} s, {size:.1f} GB" for seconds, size in costs)
-                print(f"| {name}{', with gradients' * gradients} | {cells} |", flush=True)
+                print(f"| {name}{', with gradients' if grad else ''} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

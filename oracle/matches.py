@@ -10,15 +10,13 @@ import numpy as np
 
 from .declare.calls import defaults_of, signature_of
 from .declare.tolerances import Entry, Policy, parse_entry
-from .envelope.allowances.scalars import allow_rounded_scalars
 from .envelope.compare import first_miss
 from .envelope.evidence import Evidence
 from .envelope.expected import Expected, leading_dtype
+from .envelope.reference import ReferenceTracer
 from .errors import Mismatch, OracleError
-from .graph import Graph
-from .graph.tracing import trace
 from .model.case import Sample
-from .model.dtypes import DTYPES, dtype_name, stands_for
+from .model.dtypes import DTYPES, bit_width, dtype_name, stands_for
 from .model.names import match_result
 
 
@@ -40,7 +38,8 @@ def assert_matches(
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if not callable(reference):
         raise OracleError("the reference is a JAX function of the inputs, not an expected array")
-    if {"atol", "rtol"} & options.keys() - signature_of(reference).parameters.keys():
+    signature = signature_of(reference)
+    if {"atol", "rtol"} & options.keys() - signature.parameters.keys():
         raise OracleError("it needs no atol or rtol; as a last resort they go in tolerance={...}")
     entry = {"rule": tolerance} if isinstance(tolerance, str) else tolerance
     policy = Policy(Entry(), parse_entry(entry, "tolerance"))
@@ -52,7 +51,13 @@ def assert_matches(
         if isinstance(getattr(value, "shape", None), tuple) and hasattr(value, "dtype")
     }
 
-    graph = _graph(reference, given, len(inputs), arrays, unroll=not policy.has_signals)
+    def call(replaced: dict[str, float], tracers: dict[str, Any]) -> Any:
+        values = list((given | replaced | tracers).items())
+        return reference(*(x for _, x in values[: len(inputs)]), **dict(values[len(inputs) :]))
+
+    types = {name: (array.shape, array.dtype) for name, array in arrays.items()}
+    scalars = defaults_of(signature, list(signature.parameters)[: len(inputs)]) | given
+    graph = ReferenceTracer().graph(call, types, scalars, unroll=not policy.has_signals)
     policy.entry.require_names(policy.place, "outputs", graph.outputs)
     try:
         outputs = match_result(actual, list(graph.outputs))
@@ -82,34 +87,11 @@ def assert_matches(
         raise Mismatch(f"inconclusive: {evidence.reason}")
 
 
-def _graph(
-    reference: Callable[..., Any],
-    given: dict[str, Any],
-    count: int,
-    arrays: Mapping[str, np.ndarray],
-    unroll: bool,
-) -> Graph:
-    """The first `count` of the arguments are passed in order, and the rest by name."""
-    types = {name: (array.shape, array.dtype) for name, array in arrays.items()}
-
-    def traced(moved: dict[str, float]) -> Graph:
-        def call(tracers: dict[str, Any]) -> Any:
-            values = list((given | moved | tracers).items())
-            return reference(*(x for _, x in values[:count]), **dict(values[count:]))
-
-        return trace(call, types, unroll=unroll)
-
-    graph, signature = traced({}), signature_of(reference)
-    defaults = defaults_of(signature, list(signature.parameters)[:count])
-    allow_rounded_scalars(graph, defaults | given, traced)
-    return graph
-
-
 def _to_numpy(value: Any) -> np.ndarray:
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         dtype = DTYPES[dtype_name(value.dtype)]
-        bits = value.detach().cpu().view(getattr(torch, f"int{8 * dtype.itemsize}"))
+        bits = value.detach().cpu().view(getattr(torch, f"int{bit_width(dtype)}"))
         return bits.numpy().view(dtype)
     array = np.asarray(value)
     if array.dtype.name not in DTYPES:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from oracle.model.case import Sample
-from oracle.model.dtypes import as_bits, float_format, is_float
+from oracle.model.dtypes import as_bits, bit_width, float_format, is_float
 
 from .expected import Expected, WrongChoice
-from .interval import Interval, Value
+from .interval import Interval, Value, moved
 from .signal import Levels, WrongLevel
 
 _HOW = {
@@ -51,7 +51,7 @@ def first_miss(
 def misses(
     expected: Expected, result: Mapping[str, Sample]
 ) -> Iterator[Miss | WrongChoice | WrongLevel]:
-    """One for each wrong output. After a wrong selection, the others cannot be judged."""
+    """Yield a miss for each wrong output. After a wrong selection, no others can be judged."""
     followed = expected.following(result)
     if isinstance(followed, WrongChoice):
         yield followed
@@ -64,13 +64,11 @@ def misses(
 
 
 def beside_true(expected: Expected, output: str, index: tuple[int, ...]) -> str:
-    """The end of a line that shows a wrong element: its value in float64. A signal has none."""
+    """The text that gives a wrong element's true value. For a signal, it is empty."""
     if output not in expected.bounded.outputs:
         return ""
     true = np.asarray(expected.true[output])
-    value = true[
-        tuple(i % size for i, size in zip(index, true.shape, strict=True))
-    ]  # it may repeat
+    value = true[tuple(np.mod(index, true.shape))]  # the kernel's output may repeat the reference's
     return f"   true {_number(float(value), expected.graph.outputs[output].dtype)}"
 
 
@@ -80,7 +78,7 @@ def overflowed(allowed: Interval) -> np.ndarray:
 
 
 def admits(allowed: Value, got: np.ndarray, signed_zeros: bool = False) -> np.ndarray:
-    """Any NaN stands for any other."""
+    """Which elements of `got` are allowed. Any NaN stands for any other."""
     if isinstance(allowed, np.ndarray) and not is_float(got.dtype):
         return allowed == got
     if isinstance(allowed, np.ndarray) and signed_zeros:
@@ -89,6 +87,25 @@ def admits(allowed: Value, got: np.ndarray, signed_zeros: bool = False) -> np.nd
     largest = float_format(got.dtype).largest if is_float(got.dtype) else np.inf
     overflows = overflowed(interval) & ~(np.abs(values) < largest)
     return interval.contains(values) | interval.nan & np.isnan(values) | overflows
+
+
+def envelope_used(expected: Expected, result: Mapping[str, Sample]) -> float:
+    """The greatest share, from 0 to 1, of the way from an element's true value to its bound.
+
+    One step of the output's type is free. Else any element that may round either way would use all.
+    """
+    shares = [0.0]
+    for name, sample in result.items():
+        allowed, got = expected.allowed[name], sample.period
+        if not isinstance(allowed, Interval) or not is_float(got.dtype):
+            continue
+        with np.errstate(all="ignore"):
+            true, format = expected.true[name].astype(np.float64), float_format(got.dtype)
+            error = got.astype(np.float64) - true
+            room = np.where(error > 0, allowed.high - true, true - allowed.low)
+            share = (np.abs(error) - 2 * format.unit * np.abs(true) - format.tiny) / room
+        shares.append(np.max(share, initial=0, where=expected.counts(name) & np.isfinite(share)))
+    return min(1.0, float(max(shares)))
 
 
 def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongLevel | None:
@@ -130,30 +147,8 @@ def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongLevel
 
 
 def _repeated(allowed: Value, indices: np.ndarray, axis: int) -> Value:
-    def take(array: np.ndarray) -> np.ndarray:
-        return np.take(array, indices % array.shape[axis], axis)
-
-    return allowed.moved(take) if isinstance(allowed, Interval) else take(allowed)
+    return moved(allowed, lambda array: np.take(array, indices % array.shape[axis], axis))
 
 
 def _number(value: float, dtype: np.dtype) -> str:
-    return f"{value:.{17 if dtype.itemsize == 8 else 9 if is_float(dtype) else 12}g}"
-
-
-def envelope_used(expected: Expected, result: Mapping[str, Sample]) -> float:
-    """The greatest share, from 0 to 1, of the way from an element's true value to its bound.
-
-    One step of the output's type is free. Else any element that may round either way would use all.
-    """
-    shares = [0.0]
-    for name, sample in result.items():
-        allowed, got = expected.allowed[name], sample.period
-        if not isinstance(allowed, Interval) or not is_float(got.dtype):
-            continue
-        with np.errstate(all="ignore"):
-            true, format = expected.true[name].astype(np.float64), float_format(got.dtype)
-            error = got.astype(np.float64) - true
-            room = np.where(error > 0, allowed.high - true, true - allowed.low)
-            share = (np.abs(error) - 2 * format.unit * np.abs(true) - format.tiny) / room
-        shares.append(np.max(share, initial=0, where=expected.counts(name) & np.isfinite(share)))
-    return min(1.0, float(max(shares)))
+    return f"{value:.{17 if bit_width(dtype) == 64 else 9 if is_float(dtype) else 12}g}"

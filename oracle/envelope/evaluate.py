@@ -1,4 +1,4 @@
-"""Running a graph: to bounds, to the bit, or to the true values."""
+"""Evaluating a graph: to bounds, to correctly rounded values, or to true values in float64."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -13,20 +13,20 @@ from oracle.errors import DeclarationError, OracleError
 from oracle.graph import Graph, Node
 from oracle.model.names import cotangent_key
 
-from .allowances.operands import as_meant, as_read
+from .allowances import in_force, mark, widened_operands, widened_result
 from .interval import ANYTHING, NOTHING, Interval, Value, choose, hull
 from .precision import Step
+from .row_blocks import Apply, in_column_blocks, in_row_blocks
 from .rules import RULES
 from .rules.casts import truncated
 from .rules.logic import in_order
-from .strips import Apply, in_columns, in_strips
 
 Inputs = Mapping[str, np.ndarray]
 Recast = Mapping[Node, str]  # roundings to take as "skipped" or "truncated", to try an explanation
 AS_WRITTEN: Recast = {}
 _STRUCTURE = ("input", "constant", "while", "result")
 MOST_TURNS = 100_000
-MOST_OPEN_TURNS = 256  # after each of which rounding may have ended the loop, or may not
+MOST_OPEN_TURNS = 256  # turns of a while loop after which rounding decides whether it ends
 Run = Callable[[Graph, dict[str, Value]], dict[str, Value]]
 
 
@@ -41,25 +41,22 @@ def envelope(
 def bounding(
     graph: Graph, inputs: Inputs, tolerance: Tolerance, recast: Recast = AS_WRITTEN
 ) -> Apply:
-    """What one step may give, from what its operands may be."""
+    """A function that bounds one node of the graph, given what its operands may be."""
     cotangents = (inputs[cotangent_key(name)] for name in graph.cotangents)
     cotangent_size = max((float(np.abs(x).max(initial=0)) for x in cotangents), default=0)
+    mark(graph.without(()).nodes)
+    holding = in_force(tolerance, graph.half)
 
     def bounds(node: Node, operands: list[Value]) -> Value:
-        rule = RULES[node.primitive]
-        exact = rule.exact(node)
-        operands = [
-            as_meant(*pair, not exact) for pair in zip(node.operands, operands, strict=True)
-        ]
+        allowances = {name: x for name, x in (node.allowances or {}).items() if name in holding}
+        step = Step(node, tolerance, graph.half, cotangent_size, allowances)
+        rule, operands = RULES[node.primitive], widened_operands(step, operands)
         if how := recast.get(node):
             x = Interval.of(operands[0])
             return x if how == "skipped" else x.increasing(partial(truncated, node))
-        if exact and all(isinstance(operand, np.ndarray) for operand in operands):
+        if rule.exact(node) and all(isinstance(operand, np.ndarray) for operand in operands):
             return _to_type(node, rule.point(node, *operands))
-        step = Step(node, tolerance, graph.half, cotangent_size)
-        if rule.computes and not exact:
-            operands = [as_read(step, *pair) for pair in zip(node.operands, operands, strict=True)]
-        result = rule.bounds(step, *operands)
+        result = widened_result(step, rule.bounds(step, *operands), operands)
         if isinstance(result, np.ndarray) or result.low.shape == result.high.shape == node.shape:
             return result
         low, high = (np.broadcast_to(end, node.shape) for end in (result.low, result.high))
@@ -69,7 +66,12 @@ def bounding(
 
 
 def where_defined(outputs: Mapping[str, Value]) -> dict[str, Value]:
-    return {n: _where_defined(x) if n.startswith("grad:") else x for n, x in outputs.items()}
+    """Allow anything where JAX's gradient is NaN, as for a norm at zero or a masked NaN."""
+    allowed = dict(outputs)
+    for name, value in outputs.items():
+        if name.startswith("grad:") and (gradient := Interval.of(value)).nan.any():
+            allowed[name] = choose(gradient.must_be_nan, ANYTHING, gradient)
+    return allowed
 
 
 def exact_values(graph: Graph, inputs: Inputs) -> dict[str, np.ndarray]:
@@ -85,6 +87,7 @@ def true_values(graph: Graph, inputs: Inputs) -> dict[str, np.ndarray]:
 
 
 def require_rules(graph: Graph) -> None:
+    """Raise if the graph has a primitive that the oracle has no rule for."""
     for node in graph.nodes:
         if node.primitive == "while":
             require_rules(node.params["cond"])
@@ -97,7 +100,7 @@ def require_rules(graph: Graph) -> None:
 
 
 def run_whole(apply: Apply, graph: Graph, inputs: Inputs) -> dict[str, Value]:
-    """Each step once and in order, on values that are never cut up."""
+    """The outputs, from calling `apply` once on each node in order, with no blocks of rows."""
     require_rules(graph)
     values = _evaluate(apply, graph, graph.nodes, _given(graph, inputs), [*graph.outputs.values()])
     return dict(zip(graph.outputs, values, strict=True))
@@ -108,14 +111,12 @@ def _given(graph: Graph, inputs: Inputs) -> dict[Node, np.ndarray]:
 
 
 def _run(apply: Apply, graph: Graph, inputs: Inputs, whole: bool = False) -> dict:
-    graph = graph.without(())
+    graph, apply = graph.without(()), in_column_blocks(apply)
+    if whole or graph.chosen:  # both name the graph's own nodes, and a block runs copies of them
+        return run_whole(apply, graph, inputs)
     require_rules(graph)
-    given = _given(graph, inputs)
-    evaluate, wanted = partial(_evaluate, in_columns(apply), graph), list(graph.outputs.values())
-    if whole or graph.chosen:  # both speak of the graph's own nodes, and strips are copies
-        values = evaluate(graph.nodes, given, wanted)
-    else:
-        values = in_strips(evaluate, graph.nodes, given, wanted)
+    given, wanted = _given(graph, inputs), [*graph.outputs.values()]
+    values = in_row_blocks(partial(_evaluate, apply, graph), graph.nodes, given, wanted)
     return dict(zip(graph.outputs, values, strict=True))
 
 
@@ -136,7 +137,7 @@ def _evaluate(
             if node.primitive == "constant":
                 values[node] = node.params["value"]
             elif node.primitive == "while":
-                values[node] = run_while(node, operands, run_part)
+                values[node] = _run_while(node, operands, run_part)
             elif node.primitive == "result":
                 values[node] = operands[0][node.params["index"]]
             elif node in graph.chosen:
@@ -164,15 +165,8 @@ def _to_type(node: Node, array: np.ndarray) -> np.ndarray:
     return np.asarray(array).astype(node.dtype, copy=False)
 
 
-def _where_defined(gradient: Value) -> Value:
-    """JAX gives 0 * inf for a norm at zero, and 0 * NaN for a masked NaN. Kernels differ."""
-    if not (interval := Interval.of(gradient)).nan.any():
-        return gradient
-    return choose(interval.must_be_nan, ANYTHING, interval)
-
-
-def run_while(node: Node, operands: Sequence[Value], run: Run) -> list[Value]:
-    """Where rounding leaves the test open, the result covers every turn that may be the last.
+def _run_while(node: Node, operands: Sequence[Value], run: Run) -> list[Value]:
+    """Run a while loop. Where rounding leaves its test open, cover each turn that may be last.
 
     Under vmap the test has an element for each lane, and each lane ends in its own time.
     """

@@ -15,18 +15,18 @@ from .signal import Levels
 
 @dataclass
 class Evidence:
-    """An output is proven once, in some case, zeros would not have passed for it."""
+    """Tallies which outputs are proven: those for which zeros would have failed in some case."""
 
     proven: set[str] = field(default_factory=set)
-    matter: set[str] = field(default_factory=set)  # outputs that were not always truly zero
-    hidden: dict[str, bool] = field(default_factory=dict)  # whether masks left nothing of it
-    rules: set[str] = field(default_factory=set)  # that judged them
+    nonzero: set[str] = field(default_factory=set)  # outputs that were not always truly zero
+    hidden: dict[str, bool] = field(default_factory=dict)  # whether masks left nothing of an output
+    rules: set[str] = field(default_factory=set)  # the tolerance rules that judged them
     elements: int = 0
     overflowed: int = 0  # elements that proved nothing
 
     @property
     def unproven(self) -> list[str]:
-        return self._never_specified or sorted(self.matter - self.proven)
+        return self._never_specified or sorted(self.nonzero - self.proven)
 
     @property
     def _never_specified(self) -> list[str]:
@@ -44,8 +44,10 @@ class Evidence:
                     self.overflowed += int((overflowed(allowed) & counts).sum())
                 if isinstance(allowed, Levels):
                     self.overflowed += int((allowed.lost & counts).sum())
-                    self.proven |= {name} if allowed.rules_out_silence else set()
-                    self.matter |= set() if allowed.is_silent else {name}
+                    if allowed.rules_out_silence:
+                        self.proven.add(name)
+                    if not allowed.is_silent:
+                        self.nonzero.add(name)
                 elif name not in self.proven:
                     # A kernel's own choice is always allowed, so ask what was open to it.
                     before = expected.before_choice
@@ -54,11 +56,10 @@ class Evidence:
 
     def absorb(self, other: "Evidence") -> None:
         self.proven |= other.proven
-        self.matter |= other.matter
+        self.nonzero |= other.nonzero
         self.rules |= other.rules
-        self.hidden |= {
-            n: always and self.hidden.get(n, True) for n, always in other.hidden.items()
-        }
+        for name, always in other.hidden.items():
+            self.hidden[name] = always and self.hidden.get(name, True)
         self.elements += other.elements
         self.overflowed += other.overflowed
 
@@ -77,7 +78,7 @@ class Evidence:
         tiny = float_format(dtype).least if is_float(dtype) else 0
         negligible = np.abs(expected.true[name].astype(np.float64)) <= np.maximum(noise, tiny)
         if (numbers & ~negligible).any():
-            self.matter.add(name)
+            self.nonzero.add(name)
 
     @property
     def reason(self) -> str:

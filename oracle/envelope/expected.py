@@ -21,8 +21,9 @@ from .sampled import sampled_bounds
 from .selection import chooser, follow
 from .signal import Levels, allowed_levels
 
-MOST_REMEMBERED = 2**18  # elements
+MOST_REMEMBERED = 2**18  # elements in a graph's largest array
 
+# For each graph, the arguments and the result of its last `sampled_bounds`, a pure function.
 _last_sampled: WeakKeyDictionary[Graph, tuple[object, Mapping[str, Value]]] = WeakKeyDictionary()
 
 
@@ -70,7 +71,7 @@ class Expected:
         return true_values(self.bounded, self._inputs)
 
     def following(self, result: Mapping[str, Sample]) -> "Expected | WrongChoice":
-        """What is expected of a kernel that chose as in this result, if it may."""
+        """What is expected of a kernel with this result's selections, or why they are wrong."""
         if not self.selections:
             return self
         graph = self.graph
@@ -89,7 +90,7 @@ class Expected:
         return np.broadcast_to(self.specified.get(output, True), self.graph.outputs[output].shape)
 
     def zeros_have_signs(self, output: str) -> bool:
-        """JAX builds a gradient by adding to +0, which loses a sign that the maths keeps."""
+        """Whether -0 and +0 differ. Not in a gradient, which JAX builds by adding to +0."""
         return self.tolerances[output].rule == "exact" and not output.startswith("grad:")
 
     @property
@@ -106,9 +107,9 @@ class Expected:
         return allowed_levels(self.graph.compiled, self.arrays, self._decibels, self.counts)
 
     def _sampled(self, tolerance: Tolerance) -> Mapping[str, Value]:
-        """It is costly, and an op's next subject meets the same cases."""
+        """The sampled bounds. They are costly, and kept for the op's next subject."""
         digest = hashlib.sha256(b"".join(x.tobytes() for x in self._inputs.values())).digest()
-        key = digest, tolerance, frozenset(self.recast.items()), tuple(self.bounded.outputs)
+        key = digest, [*self._inputs], tolerance, dict(self.recast), [*self.bounded.outputs]
         known, bounds = _last_sampled.get(self.graph, (None, {}))
         if known != key:
             bounds = sampled_bounds(self.bounded, self._inputs, tolerance, self.recast)
@@ -137,6 +138,4 @@ class Expected:
 def leading_dtype(arrays: Mapping[str, np.ndarray]) -> str:
     """The dtype by which a tolerance entry is chosen: that of the first float input."""
     dtypes = [array.dtype for array in arrays.values()]
-    return next(
-        (dtype.name for dtype in dtypes if is_float(dtype)), dtypes[0].name if dtypes else ""
-    )
+    return next((dtype.name for dtype in [*filter(is_float, dtypes), *dtypes]), "")

@@ -7,6 +7,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from oracle.model.dtypes import bit_width
+
 NOWHERE = np.zeros((), bool)
 
 T = TypeVar("T")
@@ -18,8 +20,8 @@ class once(Generic[T]):
     def __init__(self, function: Callable[[Any], T]) -> None:
         self._function = function
 
-    def __get__(self, interval: "Interval", owner: type) -> T:
-        value = vars(interval)[self._function.__name__] = self._function(interval)
+    def __get__(self, instance: object, owner: type) -> T:
+        value = vars(instance)[self._function.__name__] = self._function(instance)
         return value
 
 
@@ -67,7 +69,7 @@ class Interval:
 
     @once
     def is_point(self) -> np.ndarray:
-        """It broadcasts, like `nan`."""
+        """Where it is a single value. The mask broadcasts, like `nan`."""
         points = self.low == self.high
         return points if points.any() else NOWHERE
 
@@ -79,7 +81,9 @@ class Interval:
         """Where it is one value, which `dtype` can hold."""
         if self.is_point is NOWHERE:
             return NOWHERE
-        held = self.low.astype(np.float32) if dtype.itemsize < 4 else self.low  # which is quicker
+        held = (
+            self.low.astype(np.float32) if bit_width(dtype) < 32 else self.low
+        )  # which is quicker
         return self.is_point & (held.astype(dtype).astype(np.float64) == self.low)
 
     def contains(self, value: np.ndarray | float) -> np.ndarray:
@@ -89,7 +93,7 @@ class Interval:
         return (self.low <= other.high) & (other.low <= self.high)
 
     def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Interval":
-        """With its elements rearranged."""
+        """The interval with its elements rearranged by a function of arrays."""
         nan = move(np.broadcast_to(self.nan, self.low.shape)) if self.nan.any() else NOWHERE
         low = move(self.low)
         return Interval(low, low if self.low is self.high else move(self.high), nan)
@@ -102,7 +106,7 @@ class Interval:
         return Interval(function(self.high), function(self.low), self.nan)
 
     def at_least(self, least: float) -> "Interval":
-        """The part inside a function's domain. The rest gives NaN."""
+        """Clip it to a function's domain, from `least` up. What lay outside may give NaN."""
         outside = self.low < least
         if not outside.any():
             return self
@@ -114,7 +118,7 @@ class Interval:
         return -(-self).at_least(-most) if (self.high > most).any() else self
 
     def widened(self, relative: np.ndarray | float, absolute: np.ndarray | float = 0) -> "Interval":
-        """A zero comes out as [-0, +0]: its sign is not tracked, and a bitcast must know that."""
+        """Move each end outward. Zero becomes [-0, +0], so that a bitcast sees its sign is open."""
         # Each end is one expression, so that NumPy reuses its temporary array.
         if np.ndim(absolute) or absolute:
             low = -(np.abs(self.low) * relative + absolute - self.low)
@@ -128,25 +132,22 @@ class Interval:
         return Interval(low, high, self.nan)
 
     def __neg__(self) -> "Interval":
-        return (
-            self.increasing(np.negative) if self.low is self.high else self.decreasing(np.negative)
-        )
+        negated = self.increasing if self.low is self.high else self.decreasing
+        return negated(np.negative)
 
     def __abs__(self) -> "Interval":
         if self.low is self.high:
             return self.increasing(np.abs)
-        return Interval(
-            np.maximum(np.maximum(self.low, -self.high), 0) + 0.0, self.magnitude, self.nan
-        )
+        low = np.maximum(np.maximum(self.low, -self.high), 0) + 0.0  # which turns -0 to +0
+        return Interval(low, self.magnitude, self.nan)
 
     def __add__(self, other: "Interval") -> "Interval":
         low, high, nan = self.low + other.low, self.high + other.high, self.nan | other.nan
         if self.finite and other.finite:
             return Interval(low, high, nan)
         nan = nan | np.isnan(self.low + other.high) | np.isnan(self.high + other.low)
-        return Interval(
-            np.fmin(low, high), np.fmax(low, high), nan | np.isnan(low) | np.isnan(high)
-        )
+        nan = nan | np.isnan(low) | np.isnan(high)
+        return Interval(np.fmin(low, high), np.fmax(low, high), nan)
 
     def __mul__(self, other: "Interval") -> "Interval":
         nan, finite = self.nan | other.nan, self.finite and other.finite
@@ -165,11 +166,10 @@ class Interval:
         if finite:
             return Interval(reduce(np.minimum, corners), reduce(np.maximum, corners), nan)
         for a, b in (self, other), (other, self):
-            nan = nan | a.contains(0) & np.isinf(b.magnitude)
+            zero_by_infinity = a.contains(0) & np.isinf(b.magnitude)
+            nan = nan | zero_by_infinity
             # An interval that reaches infinity holds finite values too, which zero keeps zero.
-            corners.append(
-                np.where(a.contains(0) & (b.low < b.high) & np.isinf(b.magnitude), 0, np.nan)
-            )
+            corners.append(np.where(zero_by_infinity & (b.low < b.high), 0, np.nan))
         return Interval(reduce(np.fmin, corners), reduce(np.fmax, corners), nan)
 
     def reciprocal(self) -> "Interval":
@@ -194,7 +194,7 @@ NOTHING = Interval(np.nan, np.nan)  # which adds nothing to a hull
 
 
 def either(*masks: np.ndarray) -> np.ndarray:
-    """Their union. Where it is empty it is a scalar, and so is all that is worked out from it."""
+    """The union of some masks. An empty one is a scalar, which keeps later arithmetic cheap."""
     found = [mask for mask in masks if mask.any()]
     return reduce(np.logical_or, found) if found else NOWHERE
 

@@ -1,5 +1,6 @@
 """How much rounding a right kernel may commit at one step."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,79 +9,60 @@ from oracle.declare.tolerances import Tolerance
 from oracle.graph import Node
 from oracle.model.dtypes import DTYPES, Format, float_format
 
-from .interval import Interval, choose, whole_range
+from .interval import Interval, choose, once, whole_range
 from .rounding_samples import SPREADS
 
 FLOAT32 = float_format(DTYPES["float32"])
 ULP = 2  # an ulp is at most two unit roundoffs
 DIVISION_ULPS = 2.5  # WGSL's bound; CUDA's fast division is within 2
 
-# For TF32, matrix units drop the low bits of a float32 rather than round them.
-_OPERANDS = {"tf32": (11, 2.0**-10), "float16": (11, 2.0**-11), "bfloat16": (8, 2.0**-8)}
 # The intervals are float64 themselves, so a float64 step must cover their rounding too.
 _FLOAT64_UNIT = 2.0**-51
 
 
 @dataclass(frozen=True)
 class Step:
-    """A node, with all that decides its allowance. `half` is the op's 16-bit type, if any."""
+    """A node, with all that decides how much it may round."""
 
     node: Node
     tolerance: Tolerance
-    half: np.dtype | None
-    cotangent_size: float
+    half: np.dtype | None  # the op's 16-bit type
+    cotangent_size: float  # the largest magnitude among the cotangents
+    allowances: Mapping[str, Sequence[int]]  # the node's, less those that are not in force
+
+    def allows(self, allowance: str) -> bool:
+        return allowance in self.allowances
 
     @property
-    def other_formulas(self) -> bool:
-        """Whether the kernel may use another formula for the same function."""
-        return not self.tolerance.as_written
+    def half_format(self) -> Format:
+        return float_format(self.half)
 
     @property
-    def in_half_backward(self) -> bool:
-        """A 16-bit op may save forward values, and work its backward pass, in that type."""
-        return self.node.phase != "forward" and self.half is not None and self.other_formulas
+    def half_unit(self) -> float:
+        return self.half_format.unit * self.tolerance.slack
 
     @property
-    def quotient(self) -> float:
-        """A gradient's formula may divide where JAX's does not, as y / x is that of a product."""
-        return (
-            DIVISION_ULPS
-            * ULP
-            * self.fine
-            * (self.node.phase == "backward" and self.other_formulas)
-        )
+    def division(self) -> float:
+        """The relative error of a fast division."""
+        return DIVISION_ULPS * ULP * self.fine
 
-    @property
-    def saved_underflow(self) -> float:
-        """What a backward product may lose if the kernel's saved factor is a subnormal.
-
-        That factor need not be one that JAX's own formula reads, such as a softmax's output.
-        """
-        if self.node.phase != "backward" or not self.other_formulas:
-            return 0.0
-        lost = self.range.least if self.range.tiny > FLOAT32.tiny else self.range.tiny
-        return 2 * lost * max(self.cotangent_size, 1) * self.tolerance.slack
-
-    @property
+    @once
     def formats(self) -> list[Format]:
         """The formats that this step's result may be held in."""
-        dtypes = [self.node.dtype]
-        dtypes += [DTYPES[self.tolerance.compute]] if self.tolerance.compute else []
-        dtypes += [self.half] if self.half is not None and self.in_half_backward else []
-        return [float_format(dtype) for dtype in dtypes]
+        return self._formats(self.node.dtype, self.tolerance.compute)
 
     @property
     def range(self) -> Format:
-        """The one among them that overflows and underflows first."""
+        """Of the result's formats, the one that overflows and underflows first."""
         return min(self.formats, key=lambda format: format.largest)
 
-    @property
+    @once
     def fine(self) -> float:
-        """The unit roundoff of functions' insides: float32's, or finer."""
+        """The unit roundoff of the arithmetic inside a step: float32's, or float64's."""
         unit = _FLOAT64_UNIT if self.node.dtype == np.float64 else FLOAT32.unit
         return unit * self.tolerance.slack
 
-    @property
+    @once
     def unit(self) -> float:
         """The unit roundoff of the step's result."""
         return max(self.fine, max(format.unit for format in self.formats) * self.tolerance.slack)
@@ -97,7 +79,7 @@ class Step:
             return float_format(DTYPES[self.tolerance.accumulate]).unit * self.tolerance.slack
         # The few gradients that overlapping windows send to an element are added where it lies.
         is_pooling = "window_dimensions" in self.node.params
-        return self.unit if is_pooling and self.in_half_backward else self.fine
+        return self.unit if is_pooling and self.allows("half_backward") else self.fine
 
     @property
     def wide(self) -> np.dtype:
@@ -106,25 +88,13 @@ class Step:
 
     @property
     def largest_sum(self) -> float:
-        """Past this, a partial sum may overflow."""
-        dtypes = [self.wide]
-        dtypes += [DTYPES[self.tolerance.accumulate]] if self.tolerance.accumulate else []
-        dtypes += [self.half] if self.half is not None and self.in_half_backward else []
-        return min(float_format(dtype).largest for dtype in dtypes)
-
-    @property
-    def matmul_operands(self) -> tuple[int, float] | None:
-        """The bits that the tolerance entry lets a matmul's operands keep, and their error."""
-        name = self.tolerance.operands or self.tolerance.compute
-        if name is None:
-            return None
-        bits, unit = _OPERANDS[name]
-        return bits, unit * self.tolerance.slack
+        """The size past which a partial sum may overflow."""
+        return min(x.largest for x in self._formats(self.wide, self.tolerance.accumulate))
 
     def roundings(self, terms: np.ndarray | int) -> np.ndarray | int:
         """How many of a sum's roundings go the same way: at worst, all.
 
-        A sample takes the usual square root, but never so few that its bounds miss the worst.
+        `rule: sampled` takes the usual square root, but never so few that it misses the worst.
         """
         if self.tolerance.rule != "sampled":
             return terms
@@ -133,14 +103,19 @@ class Step:
     def rounded(
         self, exact: Interval, relative: np.ndarray | float, absolute: np.ndarray | float = 0
     ) -> Interval:
-        """An exact result with its allowance, and with what overflow and underflow make of it."""
-        result = exact.widened(relative, absolute)
-        return within(self.range, result)
+        """Widen an exact result by these errors, and by what overflow and underflow make of it."""
+        return within(self.range, exact.widened(relative, absolute))
 
     def wrapped(self, exact: Interval) -> Interval:
-        """An integer result. One that may overflow could be anything."""
+        """Widen an integer result to its whole type wherever it may overflow."""
         anything = whole_range(self.node.dtype)
         return choose((exact.low < anything.low) | (exact.high > anything.high), anything, exact)
+
+    def _formats(self, own: np.dtype, from_tolerance: str | None) -> list[Format]:
+        formats = [float_format(own)]
+        if from_tolerance:
+            formats.append(float_format(DTYPES[from_tolerance]))
+        return [*formats, self.half_format] if self.allows("half_backward") else formats
 
 
 def within(format: Format, value: Interval) -> Interval:

@@ -1,9 +1,12 @@
-"""An op's reference, traced at a case's shapes."""
+"""From a reference to the graph that the envelope bounds: traced, and ready for its allowances."""
 
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
+import jax
 import numpy as np
 
 from oracle.declare.op import DeclaredOp
@@ -13,25 +16,53 @@ from oracle.graph.tracing import trace
 from oracle.model.case import Case
 from oracle.model.dtypes import passes_32_bits
 
-from .allowances.scalars import allow_rounded_scalars
+from .allowances import rewritten
+from .allowances.scalars import find_scalar_errors
 
-_loops: dict[DeclaredOp, bool] = {}  # whether a reference had any when it was first traced
-_steady: set[tuple[Any, ...]] = set()  # scalars whose rounding nothing magnifies
+
+@dataclass
+class ReferenceTracer:
+    """Traces one reference, and remembers what lets it skip work at the next shape."""
+
+    has_loops: bool | None = None  # in its first graph
+    steady: set[Hashable] = field(default_factory=set)  # settings that magnify no scalar's error
+
+    def graph(
+        self,
+        call: Callable[[dict[str, float], dict[str, Any]], Any],
+        types: Mapping[str, ArrayType],
+        scalars: Mapping[str, Any],
+        grad: Sequence[str] = (),
+        setting: Hashable = None,
+        **options: bool,
+    ) -> Graph:
+        """Trace call(scalars to replace, arrays). `options` are those of `trace`."""
+        may_loop = self.has_loops is not False
+
+        def traced(replaced: dict[str, float]) -> Graph:
+            return rewritten(trace(partial(call, replaced), types, grad, may_loop, **options))
+
+        graph = traced({})
+        if self.has_loops is None:
+            self.has_loops = graph.has_loops
+        if setting not in self.steady and not find_scalar_errors(graph, scalars, traced):
+            self.steady.add(setting)
+        return graph
 
 
 def graph_of(op: DeclaredOp, grad: tuple[str, ...], case: Case, **dims: int) -> Graph:
-    """`dims` are sizes to take in place of the case's own."""
+    """An op's graph at a case's shapes, or at those with `dims` in place of the case's own."""
     shapes = op.shapes({**case.dims, **case.scalars, **dims})
     types = tuple((n, (shapes.get(n, a.shape), a.dtype)) for n, a in case.arrays.items())
     # With their spellings, since 1, 1.0 and True are equal but do not trace alike.
     scalars = tuple((n, repr(v), v) for n, v in case.scalars.items())
-    traced = partial(_trace, op, grad, types, scalars, unroll=op.unrolls_loops)
+    traced = partial(_trace, op, grad, types, scalars)
     if any(map(passes_32_bits, case.arrays.values())):
         # In 64 bits, unless the reference's floats would then be finer than it means them to be.
         with suppress(DeclarationError):
             if not _has_float64(wide := traced(x64=True)):
                 return wide
-    return traced(x64=False)
+    return traced(x64=bool(jax.enable_x64.value))
 
 
 def _has_float64(graph: Graph) -> bool:
@@ -44,31 +75,20 @@ def _trace(
     grad: tuple[str, ...],
     types: tuple[tuple[str, ArrayType], ...],
     spelt_scalars: tuple[tuple[str, str, Any], ...],
-    unroll: bool,
     x64: bool,
 ) -> Graph:
     scalars = {name: value for name, _, value in spelt_scalars}
 
-    def traced(moved: dict[str, float]) -> Graph:
-        values = {name: moved.get(name, x) for name, x in scalars.items()}
-        keywords = {name: x for name, x in moved.items() if name not in scalars}
-        return trace(
-            lambda arrays: op.reference(arrays | values, **keywords),
-            dict(types),
-            grad,
-            _loops.get(op, True),
-            unroll,
-            x64,
-        )
+    def call(replaced: dict[str, float], arrays: dict[str, Any]) -> Any:
+        values = {name: replaced.get(name, x) for name, x in scalars.items()}
+        keywords = {name: x for name, x in replaced.items() if name not in scalars}
+        return op.reference(arrays | values, **keywords)
 
-    with about(op.name):
-        graph = traced({})
-    _loops.setdefault(op, graph.has_loops)
-    # Sizes are left out, or nearly every case would be traced twice.
+    # Sizes are left out of the setting, or nearly every case would be traced twice.
     chosen = (x for x in spelt_scalars if x[0] in op.choices or isinstance(x[2], float))
-    setting = op, grad, tuple(chosen)
-    if setting not in _steady and not allow_rounded_scalars(
-        graph, op.reference.defaults | scalars, traced
-    ):
-        _steady.add(setting)
-    return graph
+    setting, known = (grad, op.unrolls_loops, *chosen), op.reference.defaults | scalars
+    tracer = vars(op).setdefault("tracer", ReferenceTracer())  # an op cannot import this layer
+    with about(op.name):
+        return tracer.graph(
+            call, dict(types), known, grad, setting, unroll=op.unrolls_loops, x64=x64
+        )

@@ -1,16 +1,16 @@
-"""A float value as several runs of the reference have it, each with roundings of its own."""
+"""The value of a float in several runs of the reference, each with random roundings of its own."""
 
 import numpy as np
 
 from .interval import NOWHERE, Interval, once
 
 SAMPLES = 8
-SPREADS = 6  # that a right kernel may lie from the centre
-MOST_POOLED = 4  # times an element's own spread
+SPREADS = 6  # how many spreads a right kernel may lie from the centre
+MOST_POOLED = 4  # the most that its neighbours may raise an element's spread by, as a factor
 
 
-class Cloud(Interval):
-    """`runs[0]` is the centre, which no step has rounded. The others are the samples.
+class RoundingSamples(Interval):
+    """One value's runs: `runs[0]` is the centre, which no step has rounded, and the rest samples.
 
     As an interval it reaches SPREADS spreads each way. Where no sample strays it is a point.
     """
@@ -29,16 +29,16 @@ class Cloud(Interval):
         return np.where(agree, 0, np.where(np.isfinite(spread), spread, np.inf))
 
     def __getattr__(self, name: str) -> np.ndarray:
-        """Its ends are worked out once they are asked for. Most values' never are."""
+        """Work out the interval's ends when first asked for. Most values never need them."""
         if name not in ("low", "high", "nan"):
             raise AttributeError(name)
         vars(self).update(vars(self._around(self.spread)))
         return vars(self)[name]
 
     def pooled(self) -> Interval:
-        """Among millions of elements, some have samples that fall close together by luck.
+        """The interval, with each nonzero spread that is below both neighbours' raised toward them.
 
-        So a spread below both of its neighbours' is raised toward them. None stays none.
+        Among millions of elements, some have samples that fall close together by luck.
         """
         own = self.spread.reshape(-1)
         beside = np.minimum(np.roll(own, 1), np.roll(own, -1))

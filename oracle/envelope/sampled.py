@@ -1,6 +1,6 @@
 """`rule: sampled`: bounds from a few runs in which each rounding goes a random way.
 
-Floats are clouds. Integers and flags are as in the envelope: known, or an interval if a
+Floats are rounding samples. Integers and flags are as in the envelope: known, or an interval if a
 comparison could flip. Where a float then may jump, its samples are spread over all it may be.
 """
 
@@ -12,13 +12,13 @@ from oracle.declare.tolerances import Tolerance
 from oracle.graph import Graph, Node
 from oracle.model.dtypes import is_float
 
-from .allowances.operands import as_meant
+from .allowances.operands import is_rounded_constant, unrounded
 from .evaluate import AS_WRITTEN, Inputs, Recast, bounding, run_whole, where_defined
 from .interval import Interval, Value, choose
-from .rounding_samples import SAMPLES, SPREADS, Cloud, root_mean_square
+from .rounding_samples import SAMPLES, SPREADS, RoundingSamples, root_mean_square
+from .row_blocks import Apply
 from .rules import RULES, indexing, moves
 from .rules.logic import ranked_along, truth
-from .strips import Apply
 
 UNSEEN = 1.5  # times what the samples show. A step that can reach further has a side they missed.
 KINK_SHARE = 1 / 3  # of the way to its limits. Samples so placed give about those limits back.
@@ -32,15 +32,14 @@ _KINKS |= {"scatter-min", "reduce_max", "reduce_min", "reduce_window_max", "redu
 def sampled_bounds(
     graph: Graph, inputs: Inputs, tolerance: Tolerance, recast: Recast = AS_WRITTEN
 ) -> dict[str, Value]:
-    """What each output of a right kernel is all but sure to lie in. It is the same each time."""
+    """Bounds that each output of a right kernel is all but sure to lie in. They are seeded."""
     sampler = _Sampler(bounding(graph, inputs, tolerance), np.random.default_rng(0))
     outputs = run_whole(
         lambda node, xs: xs[0] if node in recast else sampler.apply(node, xs), graph, inputs
     )
     with np.errstate(all="ignore"):
-        return where_defined(
-            {name: x.pooled() if isinstance(x, Cloud) else x for name, x in outputs.items()}
-        )
+        pooled = {name: x.pooled() for name, x in outputs.items() if isinstance(x, RoundingSamples)}
+        return where_defined(outputs | pooled)
 
 
 @dataclass(frozen=True)
@@ -51,18 +50,17 @@ class _Sampler:
     def apply(self, node: Node, operands: list[Value]) -> Value:
         if not is_float(node.dtype):
             return _with_ties(node, operands, self.bounds(node, operands))
-        rule, pairs = RULES[node.primitive], zip(node.operands, operands, strict=True)
-        operands = [self._sampled(x, as_meant(x, value, False)) for x, value in pairs]
-        exact = rule.exact(node)
+        operands = [self._sampled(*pair) for pair in zip(node.operands, operands, strict=True)]
+        exact = RULES[node.primitive].exact(node)
         if exact and all(isinstance(x, np.ndarray) for x in operands):
             return self.bounds(node, operands)
 
         each = [_runs_of(*pair) for pair in zip(node.operands, operands, strict=True)]
-        runs = _unrounded(node, each, differ=any(isinstance(x, Cloud) for x in operands))
+        runs = _exact_runs(node, each, any(isinstance(x, RoundingSamples) for x in operands))
         if not exact and node.primitive != "convert_element_type":
             # At a sample, not the centre, which may be a round number that seems to need none.
             last = [
-                Interval.of(own[-1]) if isinstance(x, Cloud) else own[-1]
+                Interval.of(own[-1]) if isinstance(x, RoundingSamples) else own[-1]
                 for x, own in zip(operands, each, strict=True)
             ]
             self._round(runs, Interval.of(self.bounds(node, last)))
@@ -70,8 +68,8 @@ class _Sampler:
         is_steered = any(type(x) is Interval for x in operands)
         may_jump = node.primitive == "convert_element_type" or exact
         if is_steered or (may_jump and node.primitive not in _COPIES):
-            return self._with_unseen(node, operands, Cloud(runs))
-        return Cloud(runs)
+            return self._with_unseen(node, operands, RoundingSamples(runs))
+        return RoundingSamples(runs)
 
     def _round(self, runs: np.ndarray, limits: Interval) -> None:
         """Move the samples by the allowance, in root mean square.
@@ -86,8 +84,8 @@ class _Sampler:
             noise *= allowance / root_mean_square(noise)
             runs[1:] += noise
 
-    def _with_unseen(self, node: Node, operands: list[Value], result: Cloud) -> Cloud:
-        """A right kernel may be across a threshold or a kink that no sample has crossed."""
+    def _with_unseen(self, node: Node, operands: list[Value], result: RoundingSamples) -> Value:
+        """Spread the samples out where a kernel may cross a threshold or kink that none crossed."""
         limits, centre = Interval.of(self.bounds(node, operands)), result.runs[0, ...]
         unseen = _reach(limits, centre) > UNSEEN * SPREADS * result.spread
         if node.primitive in ("max", "min"):  # where either may win, it is a copy of neither
@@ -99,14 +97,16 @@ class _Sampler:
         samples = self._across(limits, node.shape)
         if node.primitive in _KINKS:
             samples = centre + KINK_SHARE * (samples - centre)
-        return Cloud(np.concatenate([[centre], np.where(unseen, samples, result.runs[1:])]))
+        samples = np.where(unseen, samples, result.runs[1:])
+        return RoundingSamples(np.concatenate([[centre], samples]))
 
     def _sampled(self, node: Node, value: Value) -> Value:
-        """A float may arrive as a plain interval, as from a loop whose end is in doubt."""
+        """Sample a float that is a plain interval, as from a loop whose end is in doubt."""
+        value = unrounded(node, value) if is_rounded_constant(node) else value
         if type(value) is not Interval or not is_float(node.dtype):
             return value
         middle = np.broadcast_to((value.low + value.high) / 2, node.shape)
-        return Cloud(np.concatenate([[middle], self._across(value, node.shape)]))
+        return RoundingSamples(np.concatenate([[middle], self._across(value, node.shape)]))
 
     def _across(self, limits: Interval, shape: tuple[int, ...]) -> np.ndarray:
         """A sample at each end, and the others anywhere between."""
@@ -117,7 +117,7 @@ class _Sampler:
         return samples
 
 
-def _unrounded(node: Node, operands: list[list[np.ndarray]], differ: bool) -> np.ndarray:
+def _exact_runs(node: Node, operands: list[list[np.ndarray]], differ: bool) -> np.ndarray:
     """A step's result in each run, from each operand in each run."""
     point, runs = RULES[node.primitive].point, np.empty((1 + SAMPLES, *node.shape))
     if not differ:
@@ -133,12 +133,11 @@ def _unrounded(node: Node, operands: list[list[np.ndarray]], differ: bool) -> np
 
 
 def _runs_of(node: Node, value: Value) -> list[np.ndarray]:
-    """An integer that is in doubt runs as its least. `_with_unseen` adds the rest."""
-    if isinstance(value, Cloud):
+    """A value in each run. An integer in doubt is at its least; `_with_unseen` adds the rest."""
+    if isinstance(value, RoundingSamples):
         return [value.runs[index, ...] for index in range(1 + SAMPLES)]
-    return [value if isinstance(value, np.ndarray) else value.low.astype(node.dtype)] * (
-        1 + SAMPLES
-    )
+    fixed = value if isinstance(value, np.ndarray) else value.low.astype(node.dtype)
+    return [fixed] * (1 + SAMPLES)
 
 
 def _reach(limits: Interval, value: np.ndarray) -> np.ndarray:
@@ -149,22 +148,22 @@ def _reach(limits: Interval, value: np.ndarray) -> np.ndarray:
 
 def _same(a: Value, b: Value) -> np.ndarray:
     """Where they are equal in every run, and so are one variable."""
-    x, y = (np.moveaxis(v.runs, 0, -1) if isinstance(v, Cloud) else _as_one_run(v) for v in (a, b))
-    return (x == y).all(-1)
+    return (_runs_last(a) == _runs_last(b)).all(-1)
 
 
-def _as_one_run(value: Value) -> np.ndarray:
+def _runs_last(value: Value) -> np.ndarray:
+    if isinstance(value, RoundingSamples):
+        return np.moveaxis(value.runs, 0, -1)
     return Interval.of(value).low[..., None]
 
 
 def _with_ties(node: Node, operands: list[Value], result: Value) -> Value:
-    """After v = max(v, least), v <= least may be an exact tie, however unsure `least` is."""
+    """Settle a comparison of values that are equal in every run, as max(v, x) and x may be."""
     is_open = node.primitive in _COMPARISONS and isinstance(result, Interval)
-    if not is_open or not all(isinstance(x, Cloud) for x in operands):
+    if not is_open or not all(isinstance(x, RoundingSamples) for x in operands):
         return result
-    if "open_ties" in node.params or any(
-        ranked_along(*pair) is not None for pair in (node.operands, node.operands[::-1])
-    ):
+    a, b = node.operands
+    if "open_ties" in node.params or (ranked_along(a, b), ranked_along(b, a)) != (None, None):
         return result  # the rule itself knows of these ties
     at_tie = Interval.of(RULES[node.primitive].point(node, np.zeros(()), np.zeros(())))
     settled = choose(_same(*operands), at_tie, Interval.of(result))

@@ -23,10 +23,8 @@ def chooser(graph: Graph, output: str) -> Node:
     node = graph.outputs[output].origin(_PASSED)
     gives_indices = node.primitive in CHOOSERS and node.params.get("result") != 0
     if gives_indices and node.primitive == "sort":
-        gives_indices = (
-            node.operands[node.params["result"]].origin(OF_ONE_OPERAND).primitive == "iota"
-        )
-        gives_indices &= node.params["num_keys"] == 1
+        carried = node.operands[node.params["result"]].origin(OF_ONE_OPERAND)
+        gives_indices = carried.primitive == "iota" and node.params["num_keys"] == 1
     if not gives_indices:
         raise DeclarationError(
             f"{output} is a Selection, so the reference must return it as it comes from "
@@ -72,7 +70,7 @@ def follow(
         again = next(i for n, i in enumerate(own) if positions[i] in positions[own[:n]])
         return f"{describe(int(again))}, which is chosen twice"
 
-    # What the kernel did not say is filled in as kindly as it can be.
+    # Fill in the ranks that the kernel did not give, in the order most in its favour.
     kindest = np.argsort(key.high, axis=1, kind="stable")
     is_picked = np.take_along_axis(picked, kindest, 1)
     order[~taken] = kindest[~is_picked]
@@ -101,7 +99,7 @@ def _is_sibling(a: Node, b: Node) -> bool:
 def _rivals(
     graph: Graph, node: Node, inputs: Mapping[str, np.ndarray], tolerance: Tolerance
 ) -> tuple[Interval, np.ndarray]:
-    """As rows: what the candidates are sorted by, upward, and the index that each goes by."""
+    """For each row of candidates: the key that they ascend by, and the index that names each."""
     labelled = node.params["result"] if node.primitive == "sort" else 0
     wanted = {"key": node.operands[0], "labels": node.operands[labelled]}
     # The outputs stay in, since their types say whether this is a 16-bit op.
@@ -123,11 +121,8 @@ def _places(output: Node, node: Node) -> tuple[np.ndarray, np.ndarray]:
         if step is node:
             return array
         before = moved(step.operands[0], array)
-        return (
-            RULES[step.primitive].point(step, before)
-            if step.primitive in OF_ONE_OPERAND
-            else before
-        )
+        is_move = step.primitive in OF_ONE_OPERAND
+        return RULES[step.primitive].point(step, before) if is_move else before
 
     if node.primitive in ("argmax", "argmin"):
         width, places = 1, np.arange(np.prod(node.shape, dtype=int)).reshape(node.shape)

@@ -1,4 +1,7 @@
-"""`rule: signal`: a long or chaotic run is judged by its levels, and not sample by sample."""
+"""`rule: signal`: a long or chaotic run is judged by its levels, and not sample by sample.
+
+A level is the signal's power along its first axis, in one octave band and one stretch of time.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,7 +11,7 @@ import numpy as np
 from scipy.fft import dct, idct
 
 from oracle.errors import DeclarationError
-from oracle.graph import Arrays, Compiled
+from oracle.graph import Arrays, CompiledReference
 from oracle.model.case import Sample
 from oracle.model.dtypes import is_float
 
@@ -27,6 +30,8 @@ LEAST_CYCLES = 8  # in a stretch, at a band's centre. Lower octaves are all one 
 
 @dataclass(frozen=True)
 class WrongLevel:
+    """A signal that has a level outside its margin, or a value that is not finite."""
+
     output: str
     reason: str
     where = None
@@ -74,7 +79,7 @@ class Levels:
         if not (excess > 0).any():
             return None
         worst = np.unravel_index(np.argmax(excess), excess.shape)
-        (band, stretch), channel = rows(len(got))[worst[0]], [int(i) for i in worst[1:]]
+        (band, stretch), channel = _rows(len(got))[worst[0]], [int(i) for i in worst[1:]]
         if sample.indices is not None and sample.axis:
             channel[sample.axis - 1] = int(sample.indices[channel[sample.axis - 1]])
         index = ", ".join([f"{stretch.start}:{stretch.stop}", *map(str, channel)])
@@ -87,12 +92,14 @@ class Levels:
 
 
 def allowed_levels(
-    reference: Compiled,
+    reference: CompiledReference,
     inputs: Arrays,
     decibels: Mapping[str, float],
     counts: Callable[[str], np.ndarray],
 ) -> dict[str, Levels]:
-    """Runs in the reference's own types show what rounding noise adds to a quiet band, and runs on
+    """The levels that each output in `decibels` may have, from several runs of the reference.
+
+    Runs in the reference's own types show what rounding noise adds to a quiet band, and runs on
     inputs that are a few roundings off show what chaos may do.
     """
     rng = np.random.default_rng(0)
@@ -113,16 +120,15 @@ def allowed_levels(
             raise DeclarationError(f"rule: signal is for results with a time axis, unlike {name}")
     with np.errstate(all="ignore"):
         runs = powers(inputs) + nudged(FIRST_PAIRS - 1)
-        if any(
-            (x.margin > decibels[n] * (1 + SPREADS * STEADY)).any() for n, x in levels().items()
-        ):
+        widest = 1 + SPREADS * STEADY
+        if any((x.margin > decibels[name] * widest).any() for name, x in levels().items()):
             runs += nudged(MOST_PAIRS - FIRST_PAIRS)
         return levels()
 
 
 def _levels(runs: list[np.ndarray], decibels: float, counts: np.ndarray) -> Levels:
     true = np.nan_to_num(runs[0], posinf=0)
-    stretches = [stretch for _, stretch in rows(len(counts))] if counts.size else []
+    stretches = [stretch for _, stretch in _rows(len(counts))] if counts.size else []
     loudest = np.zeros_like(true)
     for stretch in set(stretches):
         own = np.array([other == stretch for other in stretches])
@@ -135,10 +141,10 @@ def _levels(runs: list[np.ndarray], decibels: float, counts: np.ndarray) -> Leve
 
 
 def _deviations(levels: np.ndarray, stretches: list[range]) -> np.ndarray:
-    """Chaos has rare moods, which a few runs show in some stretches and miss in others.
+    """Each level's standard deviation over the runs, raised where chaos has parted them.
 
-    So once a channel's runs have parted, each band has the most that it varies in any stretch.
-    That starts a stretch early, since a kernel that rounds otherwise may part sooner.
+    A few runs show rare behaviour in only some stretches, so from there on each band gets the most
+    that it varies in any. That starts a stretch early, since a kernel may part sooner.
     """
     own = levels.std(0, ddof=1)
     short = np.array([stretch != stretches[0] for stretch in stretches], bool)
@@ -156,7 +162,7 @@ def _deviations(levels: np.ndarray, stretches: list[range]) -> np.ndarray:
 
 
 def _nudged(rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
-    """Away from zero, so that a whole number still rounds down to itself."""
+    """Move floats a few roundings away from zero, so that whole numbers still truncate alike."""
     if not is_float(x.dtype):
         return x
     return np.asarray(x.astype(np.float64) * (1 + NUDGE * rng.random(x.shape)))
@@ -166,16 +172,14 @@ def _judged(signal: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.where(counts, signal.astype(np.float64), 0)
 
 
-def _powers(signal: np.ndarray) -> np.ndarray:
-    return band_powers(signal) if signal.size else np.zeros((0, *signal.shape[1:]))
-
-
 def _decibels(power: np.ndarray) -> np.ndarray:
     return 10 * np.log10(power)
 
 
-def band_powers(signal: np.ndarray) -> np.ndarray:
-    """Mean squares, as [row, *channels]. `rows` says what each row is."""
+def _powers(signal: np.ndarray) -> np.ndarray:
+    """The mean square in each band and stretch, as [row, *channels]. `_rows` names the rows."""
+    if not signal.size:
+        return np.zeros((0, *signal.shape[1:]))
     # This transform mirrors the ends, so that they make no click.
     spectrum, powers = dct(signal, axis=0), []
     for edges, bands in _scales(len(signal)):
@@ -185,12 +189,12 @@ def band_powers(signal: np.ndarray) -> np.ndarray:
     return np.array(powers)
 
 
-def rows(length: int) -> list[tuple[str, range]]:
-    """The band and the samples of each row of `band_powers`."""
+def _rows(length: int) -> list[tuple[str, range]]:
+    """The band and the samples of each row of `_powers`."""
     return [
         (name, range(start, stop))
         for edges, bands in _scales(length)
-        for name in _names(bands)
+        for name in _band_names(bands)
         for start, stop in pairwise(edges)
     ]
 
@@ -203,13 +207,13 @@ def _scales(length: int) -> Iterator[tuple[list[int], int]]:
 
 
 def _gains(length: int, bands: int) -> Iterator[np.ndarray]:
-    """Each band fades into the next, so a tone's pitch shows in how they share its power."""
+    """Each band's filter. Bands overlap, so a tone's pitch shows in how they share its power."""
     octaves = np.minimum(-np.log2((np.arange(length) + 0.5) / length), bands - 1)
     for band in range(bands):
         yield np.cos(np.pi / 2 * np.minimum(np.abs(octaves - band), 1))
 
 
-def _names(bands: int) -> list[str]:
+def _band_names(bands: int) -> list[str]:
     if bands == 1:
         return ["the level"]
     octaves = [f"the octave around 1/{2 << band} of the sample rate" for band in range(bands - 1)]

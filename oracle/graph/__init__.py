@@ -1,7 +1,7 @@
 """A reference as one flat list of primitives. `tracing` makes it from a JAX function."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,50 +12,42 @@ import jax
 import numpy as np
 
 from oracle.errors import short_path
-from oracle.model.dtypes import DTYPES, is_float
+from oracle.model.dtypes import DTYPES, bit_width, is_float
 
 Arrays = Mapping[str, np.ndarray]
 ArrayType = tuple[tuple[int, ...], np.dtype]
-# Only gradients need a "residual", which is made of forward values, or a "backward" one, which
-# depends on a cotangent too.
+# Only gradients need the nodes of the last two phases. A "residual" is computed from forward values
+# alone, and a "backward" node depends on a cotangent too.
 Phase = Literal["forward", "residual", "backward"]
-MOST_TERMS = 32  # of a longer chain, as in a scan, a parallel form has fewer levels than this
+MOST_TERMS = 32  # a parallel form of a longer chain of additions, as in a scan, has fewer levels
 _SUMS = {"add", "add_any", "sub"}
 _LINEAR = {*_SUMS, "neg", "mul", "div", "select_n", "reshape", "broadcast_in_dim"}
-_CARRIERS = {"reshape", "squeeze", "transpose", "rev", "slice", "dynamic_slice", "gather", "pad"}
+_COPIES = {"reshape", "squeeze", "transpose", "rev", "slice", "dynamic_slice", "gather", "pad"}
+_COPIES |= {"concatenate", "stack", "split", "unstack", "select_n", "neg"}
+_THIS_PACKAGE = f"{Path(__file__).parent}/"
 
 
 @dataclass(frozen=True, eq=False)
-class Compiled:
-    """`dtypes` and `x64` are as it was traced. It is compiled when it first runs."""
+class CompiledReference:
+    """A reference as JAX itself runs it on the CPU, for runs too long to take step by step."""
 
     forward: Callable[[Any], dict[str, Any]]
-    dtypes: Mapping[str, np.dtype]
+    dtypes: Mapping[str, np.dtype]  # of its inputs, when it was traced
     x64: bool
 
     def in_own_types(self, arrays: Arrays) -> Arrays:
-        return self._run(
-            {name: x.astype(self.dtypes[name]) for name, x in arrays.items()}, self.x64
-        )
+        return self._run({n: x.astype(self.dtypes[n]) for n, x in arrays.items()}, self.x64)
 
     def in_float64(self, arrays: Arrays) -> Arrays:
-        """Or in its own types if it must, as where a loop's state starts as float32 zeros."""
+        """Run in float64, unless it cannot, as where a loop's state starts as float32 zeros."""
         wide = {n: x.astype(np.float64) if is_float(x.dtype) else x for n, x in arrays.items()}
         with suppress(TypeError, ValueError):
             return self._run(wide, True)
         return self.in_own_types(arrays)
 
-    @cached_property
-    def _jitted(self) -> Callable[[Arrays], Arrays]:
-        return jax.jit(self.forward)
-
     def _run(self, arrays: Arrays, x64: bool) -> Arrays:
         with jax.default_device("cpu"), jax.enable_x64(x64):
-            return jax.device_get(self._jitted(arrays))
-
-
-_CARRIERS |= {"concatenate", "stack", "split", "unstack", "select_n", "neg"}
-_HERE = str(Path(__file__).parent)
+            return jax.device_get(jax.jit(self.forward)(arrays))  # JAX compiles it once
 
 
 @dataclass(eq=False)
@@ -70,49 +62,65 @@ class Node:
     phase: Phase = "forward"
     traceback: Any = None
     users: list["Node"] = field(default_factory=list, repr=False)
-    terms: int = 1  # that it is the sum of, once its brackets are multiplied out
-    summed: int = 1  # terms of the product or reduction whose result it is, moved, masked or scaled
+    terms: int = 1  # how many it is the sum of, once its brackets are multiplied out
+    summed: int = 1  # the length of the matmul or reduction that it is, moved, masked or scaled
+    # Set by the envelope: the name of each allowance, and which operands it is for.
+    allowances: Mapping[str, Sequence[int]] | None = None
+
+    @property
+    def float_bits(self) -> int:
+        """The width of its dtype, or 0 if that is not a float."""
+        return bit_width(self.dtype) if is_float(self.dtype) else 0
 
     @property
     def source(self) -> str:
         """The line of the reference that made it."""
-        for frame in self.traceback.frames if self.traceback else ():
-            if "site-packages" not in frame.file_name and not frame.file_name.startswith(_HERE):
-                return f"{short_path(frame.file_name)}:{frame.line_num}"
+        for frame in getattr(self.traceback, "frames", ()):
+            file = frame.file_name
+            if "site-packages" not in file and not file.startswith(_THIS_PACKAGE):
+                return f"{short_path(file)}:{frame.line_num}"
         return "the reference"
 
     def origin(self, through: Iterable[str]) -> "Node":
-        """The value that became this one through these primitives alone."""
+        """Follow first operands back to the first node that is not one of these primitives."""
         return self.operands[0].origin(through) if self.primitive in through else self
 
     def uses(self, through: Iterable[str]) -> Iterator["Node"]:
-        """Its users, and in turn theirs where they are of these primitives."""
+        """Its users, and in turn the users of those that are one of these primitives."""
         seen, pending = set(), list(self.users)
         while pending:
             if (user := pending.pop()) not in seen:
                 seen.add(user)
                 yield user
-                pending += user.users if user.primitive in through else ()
+                if user.primitive in through:
+                    pending += user.users
+
+
+@dataclass(frozen=True, eq=False)
+class Differentiation:
+    """What tracing knows of a backward pass, beyond what its nodes show."""
+
+    varied: set[Node]  # the inputs that are differentiated, and all that depends on them
+    is_own: bool  # whether the reference calls `jax.grad` itself
+    traced: Iterable[Node]  # every node, also those that lead to no output
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`nodes` are in order of evaluation. Gradients are among `outputs`, as "grad:x".
-
-    `chosen` holds, for a result of a sort or its kin, the order that a kernel chose.
-    `compiled` is the reference itself. `unrolled` is set if each loop was left as one node.
-    """
+    """A reference's nodes, in order of evaluation. Gradients are among `outputs`, as "grad:x"."""
 
     nodes: list[Node]
     outputs: dict[str, Node]
     cotangents: dict[str, ArrayType] = field(default_factory=dict)
     has_loops: bool = False
+    # For each result of a sort, a top-k or an argmax: the order that a kernel chose.
     chosen: Mapping[Node, np.ndarray] = field(default_factory=dict)
-    compiled: Compiled | None = None
-    unrolled: Callable[[], "Graph"] | None = None
+    compiled: CompiledReference | None = None
+    unrolled: Callable[[], "Graph"] | None = None  # set if each loop was left as one node
+    differentiation: Differentiation | None = None
 
     def without(self, outputs: Collection[str]) -> "Graph":
-        """The other outputs, with every loop that they need unrolled."""
+        """The graph of the other outputs, with every loop that they need unrolled."""
         kept = {name: node for name, node in self.outputs.items() if name not in outputs}
         nodes = needed_for(kept.values()) if outputs else self.nodes
         if self.unrolled and any(node.primitive == "loop" for node in nodes):
@@ -128,7 +136,7 @@ class Graph:
 
     @cached_property
     def largest(self) -> int:
-        """The elements of the largest array that bounding it builds."""
+        """How many elements the largest array has that is built to bound the graph."""
         return max((math.prod(node.shape) * _window(node) for node in self.nodes), default=0)
 
     @cached_property
@@ -140,14 +148,6 @@ class Graph:
             if node.primitive == "constant" and not node.shape and is_float(node.dtype)
         )
         return sorted({value for value in scalars if np.isfinite(value)})
-
-
-def _window(node: Node) -> int:
-    if node.primitive != "conv_general_dilated":
-        return math.prod(node.params.get("window_dimensions", ()))
-    kernel = node.operands[1].shape
-    features = max(kernel[node.params["dimension_numbers"].rhs_spec[0]], 1)
-    return max(math.prod(kernel) * node.params["feature_group_count"] // features**2, 1)
 
 
 def needed_for(outputs: Iterable[Node]) -> list[Node]:
@@ -164,15 +164,16 @@ def needed_for(outputs: Iterable[Node]) -> list[Node]:
 
 
 def linked(outputs: Iterable[Node]) -> list[Node]:
-    """The nodes that are needed for the outputs, each told of its users and its terms."""
+    """The nodes that the outputs need, with their `users`, `terms` and `summed` set afresh."""
     nodes = needed_for(outputs)
     for node in nodes:
+        node.users, node.terms, node.summed = [], 1, 1
         for operand in node.operands:
             operand.users.append(node)
         if node.primitive in _LINEAR and is_float(node.dtype):
             counts = [operand.terms for operand in node.operands]
             node.terms = min(sum(counts) if node.primitive in _SUMS else max(counts), MOST_TERMS)
-        if is_float(node.dtype) and node.dtype.itemsize >= 4:  # else its rounding ends the sum
+        if node.float_bits >= 32:  # rounding to a narrower type ends the sum
             node.summed = max(_summed(node), 1)
     return nodes
 
@@ -195,9 +196,18 @@ def _summed(node: Node) -> int:
             return x.summed
         case "mul", (factor, x) if _is_mask_or_number(factor):
             return x.summed
-    return inner if node.primitive in _CARRIERS else 1
+    return inner if node.primitive in _COPIES else 1
 
 
 def _is_mask_or_number(node: Node) -> bool:
     origin = node.origin(("broadcast_in_dim", "reshape", "convert_element_type"))
     return origin.dtype == np.bool_ or (origin.primitive == "constant" and not origin.shape)
+
+
+def _window(node: Node) -> int:
+    """How many terms each element of a convolution or a pooling is unfolded into."""
+    if node.primitive != "conv_general_dilated":
+        return math.prod(node.params.get("window_dimensions", ()))
+    kernel = node.operands[1].shape
+    features = max(kernel[node.params["dimension_numbers"].rhs_spec[0]], 1)
+    return max(math.prod(kernel) * node.params["feature_group_count"] // features**2, 1)

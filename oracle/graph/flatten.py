@@ -8,7 +8,7 @@ import numpy as np
 from jax.extend import core
 
 from oracle.errors import TooLarge
-from oracle.model.dtypes import is_float
+from oracle.model.dtypes import RECORDS, bit_width, is_float
 from oracle.model.names import cotangent_key
 
 from . import Graph, Node, Phase, linked
@@ -29,7 +29,7 @@ cotangent_p.def_abstract_eval(lambda output, name: output)
 
 
 class Flattener:
-    """With `own_gradients`, what the reference's own `jax.grad` transposes is a backward pass."""
+    """Makes nodes of jaxprs. `own_gradients` counts their own `jax.grad` as a backward pass."""
 
     def __init__(self, unrolls: bool = True, own_gradients: bool = False) -> None:
         self.has_loops, self.has_gradients, self._unrolls = False, False, unrolls
@@ -40,7 +40,7 @@ class Flattener:
 
     @property
     def nodes(self) -> Iterable[Node]:
-        """All so far, also those that lead to no output."""
+        """Every node made so far, also those that lead to no output."""
         return self._nodes.values()
 
     def inputs(self, names: Iterable[Any], jaxpr: Any) -> list[Node]:
@@ -49,7 +49,8 @@ class Flattener:
         return [self._add("input", (), {"name": name}, v.aval) for name, v in pairs]
 
     def inline(self, jaxpr: Any, arguments: Sequence[Node], caller: Any = None) -> list[Node]:
-        """A library's function is traced once for all callers, so it takes this one's line."""
+        """Add a jaxpr's nodes, and return its results."""
+        # A library's function is traced once for all callers, so it takes this caller's line.
         source = getattr(jaxpr, "jaxpr", jaxpr).debug_info.func_src_info
         return self._inline(jaxpr, arguments, caller if "site-packages" in str(source) else None)
 
@@ -69,9 +70,8 @@ class Flattener:
                 self._transposed = outer or (self._own_gradients and _is_transposed(equation))
                 self.has_gradients |= self._transposed
                 operands = [read(atom) for atom in equation.invars]
-                results = self._equation(
-                    equation, operands, caller or equation.source_info.traceback
-                )
+                traceback = caller or equation.source_info.traceback
+                results = self._equation(equation, operands, traceback)
                 values.update(zip(equation.outvars, results, strict=True))
         self._transposed = outer
         return [read(atom) for atom in jaxpr.outvars]
@@ -105,7 +105,8 @@ class Flattener:
         avals = [out.aval for out in equation.outvars]
         if rewrite := rewrite_of(equation):
             types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
-            with jax.enable_x64(any(x.dtype.itemsize == 8 for x in (*types, *avals))):
+            widths = {bit_width(x.dtype) for x in (*types, *avals) if x.dtype in RECORDS}
+            with jax.enable_x64(64 in widths):
                 rewritten = jax.make_jaxpr(rewrite)(*types)
             if len(rewritten.out_avals) == len(avals):  # else JAX has dropped some unused results
                 return self._inline(rewritten, operands, traceback)
@@ -144,7 +145,7 @@ class Flattener:
         ]
 
     def _cond(self, jaxprs: Sequence[Any], operands: list[Node], traceback: Any) -> list[Node]:
-        """Every branch is worked out, and the index picks among their results."""
+        """Inline every branch of a cond, and let its index pick among their results."""
         index, branches = operands[0], []
         for number, jaxpr in enumerate(jaxprs):
             self._guards.append(self._add("eq", [index, self._constant(number, index)], {}, _FLAG))
@@ -193,7 +194,7 @@ class Flattener:
     def _while(
         self, params: Mapping[str, Any], operands: list[Node], avals: list[Any], traceback: Any
     ) -> list[Node]:
-        """How long it runs depends on the values, so its test and its body stay graphs apart."""
+        """Keep a while loop as one node, since how long it runs depends on the values."""
         self.has_loops = True
         parts = {part: _graph(params[f"{part}_jaxpr"]) for part in ("cond", "body")}
         counts = {f"{part}_nconsts": params[f"{part}_nconsts"] for part in parts}
@@ -210,11 +211,11 @@ def _is_transposed(equation: Any) -> bool:
 def _is_literal(operand: Node, cast: Any, dtype: np.dtype) -> bool:
     """Whether a cast only gives a type to a Python number that a jitted function was passed."""
     is_number = operand.primitive == "constant" and cast.invars[0].aval.weak_type
-    return is_number and is_float(dtype) and dtype.itemsize > 1
+    return is_number and is_float(dtype) and bit_width(dtype) > 8
 
 
 def _graph(jaxpr: Any) -> Graph:
-    """Its inputs and outputs are named by number."""
+    """The graph of a while loop's test or body. Its inputs and outputs are named by number."""
     flattener = Flattener()
     names = map(str, range(len(getattr(jaxpr, "jaxpr", jaxpr).invars)))
     outputs = flattener.inline(jaxpr, flattener.inputs(names, jaxpr))

@@ -38,12 +38,12 @@ def _ragged_dot(
 
 
 def _polynomial(x: jax.Array, *coefficients: jax.Array, **ignored: Any) -> jax.Array:
-    """By Horner's rule. The constant term comes first."""
+    """A polynomial by Horner's rule. The constant term comes first."""
     return reduce(lambda total, coefficient: total * x + coefficient, reversed(coefficients))
 
 
 def _expanded(*operands: jax.Array, _prim: Any) -> list[jax.Array]:
-    """A high-level primitive, such as searchsorted's, knows its own form in plain ones."""
+    """Expand a high-level primitive, such as searchsorted's, into plain ones."""
     return jax.tree.leaves(_prim.expand(*jax.tree.unflatten(_prim.in_tree, operands)))
 
 
@@ -86,7 +86,7 @@ def _log_ndtr(x: jax.Array) -> jax.Array:
 
 
 def _soft_sign(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The value, and the square root of the slope."""
+    """soft_sign(x), and the square root of its slope."""
     y = jnp.where(jnp.isinf(x), jnp.sign(x), x / (1 + jnp.abs(x)))
     return y, 1 - jnp.abs(y)
 

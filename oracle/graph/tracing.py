@@ -8,12 +8,11 @@ import jax
 import numpy as np
 from jax.dtypes import canonicalize_dtype
 
-from oracle.envelope.allowances.gradients import allow_other_gradients, allow_other_own_gradients
 from oracle.errors import DeclarationError, describe
 from oracle.model.dtypes import is_float
 from oracle.model.names import flatten_result
 
-from . import ArrayType, Compiled, Graph, linked
+from . import ArrayType, CompiledReference, Differentiation, Graph, Node, linked, needed_for
 from .flatten import Flattener, cotangent_p
 
 
@@ -25,9 +24,10 @@ def trace(
     unroll: bool = True,
     x64: bool = False,
 ) -> Graph:
-    """Trace a function of named arrays. With `may_loop` off, that takes a third of the time.
+    """Trace a function of named arrays, with its gradients for the inputs that `grad` names.
 
-    With `unroll` off, loops stay closed until a value is asked of one. Gradients need them open.
+    With `may_loop` off, a function without loops takes a third of the time. With `unroll` off, each
+    loop stays one node until its values are needed, unless there are gradients.
     """
     names: list[str] = []
     cotangents: dict[str, ArrayType] = {}
@@ -66,24 +66,35 @@ def trace(
             reason += "; on its arrays use only jax.numpy, and jnp.where in place of `if`"
         raise DeclarationError(f"cannot trace the reference on {shapes}: {reason}") from None
 
+    order = list(names)  # running the compiled reference sets `names` again
+    compiled = CompiledReference(forward, {n: dtype for n, (_, dtype) in inputs.items()}, wide)
+
     def flattened(unrolls: bool) -> Graph:
         flattener = Flattener(unrolls, own_gradients=not grad)
         arguments = flattener.inputs(inputs, closed)
         outputs = dict(zip(order, flattener.inline(closed, arguments), strict=True))
-        if grad:
-            varied = [x for x in arguments if x.params["name"] in grad]
-            allow_other_gradients(outputs, varied, flattener.nodes)
-        elif flattener.has_gradients:
-            varied = [x for x in arguments if is_float(x.dtype)]
-            allow_other_own_gradients(outputs, varied, flattener.nodes)
+        nodes, differentiation = linked(outputs.values()), None
+        if grad or flattener.has_gradients:
+            varied = {x for x in arguments if (x.params["name"] in grad if grad else x.float_bits)}
+            differentiation = Differentiation(varied, not grad, flattener.nodes)
+            _find_residuals(nodes, outputs, differentiation)
+        unrolled = None if unrolls else cache(lambda: flattened(True))
         return Graph(
-            linked(outputs.values()),
-            outputs,
-            cotangents,
-            flattener.has_loops,
-            compiled=Compiled(forward, {name: dtype for name, (_, dtype) in inputs.items()}, wide),
-            unrolled=None if unrolls else cache(lambda: flattened(True)),
+            nodes, outputs, cotangents, flattener.has_loops, {}, compiled, unrolled, differentiation
         )
 
-    order = list(names)
     return flattened(unroll or bool(grad))
+
+
+def _find_residuals(nodes: list[Node], outputs: dict[str, Node], of: Differentiation) -> None:
+    """Add to `varied` all that depends on it, and mark the part that only gradients need."""
+    if of.is_own:
+        values = [x for x in outputs.values() if all(n.phase == "forward" for n in needed_for([x]))]
+    else:
+        values = [x for name, x in outputs.items() if not name.startswith("grad:")]
+    forward = set(needed_for(values))
+    for node in nodes:
+        if not of.varied.isdisjoint(node.operands):
+            of.varied.add(node)
+            if node.phase == "forward" and node not in forward:
+                node.phase = "residual"

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from oracle import Array, assert_matches
 from oracle.cases.values import FAMILIES, make_values
 from oracle.declare.tolerances import Tolerance
+from oracle.envelope.allowances import rewritten
 from oracle.envelope.compare import admits
 from oracle.envelope.evaluate import envelope
 from oracle.graph.tracing import trace
@@ -94,6 +95,7 @@ def test_it_stays_inside(road, dtype):
         dict.fromkeys("xy", (shape, own)),
         ["x", "y"],
     )
+    graph = rewritten(graph)
     rng = np.random.default_rng(0)
     for family in FAMILIES:
         arrays = {

@@ -6,10 +6,12 @@ from oracle.graph import Node
 from oracle.model.dtypes import is_float
 
 from ..interval import NOWHERE, Interval, choose, either, whole_range
-from ..precision import DIVISION_ULPS, FLOAT32, ULP, Step
+from ..precision import FLOAT32, Step
 from .casts import narrows
-from .reductions import carried_error
+from .reductions import carried_error, finite_part
 from .rule import Rule, always, computed, on_intervals, widen
+
+_FLOAT64_ERROR = 2.0**-50  # of a quotient that is taken as a product with a reciprocal
 
 
 def _is_power_of_two(x: Interval) -> np.ndarray:
@@ -36,22 +38,16 @@ def _add(step: Step, a: Interval, b: Interval) -> Interval:
     total = a + b
     is_settled = _is_settled(step, total)
     rounds = ~either(a.magnitude == 0, b.magnitude == 0, is_settled)
-    if not step.other_formulas:
-        return step.rounded(total, rounds * step.unit)
-    # A kernel may distribute a factor over the sum, as in exp2(x * c - m * c), and so round each
-    # side before they cancel. It may also add each term of one side to the other in turn.
-    left, right = (rounds * x.terms * step.fine for x in (step.node.operands * 2)[:2])
-    sides = _finite_magnitude(a) * right + _finite_magnitude(b) * left
-    if len(step.node.operands) == 2:
-        sides = sides + rounds * carried_error(step, a, b)
-    # A formula that divides, as in (p - total) / total for p / total - 1, does so where p is 0 too.
-    return step.rounded(total, rounds * step.unit + ~is_settled * step.quotient, sides)
-
-
-def _finite_magnitude(x: Interval) -> np.ndarray:
-    if x.finite:
-        return x.magnitude
-    return np.maximum(*(np.nan_to_num(np.abs(end), posinf=0) for end in (x.low, x.high)))
+    relative: np.ndarray = rounds * step.unit
+    absolute: np.ndarray | float = 0
+    if step.allows("distributed_sum"):  # each side rounds once for each term of the other
+        left, right = (rounds * step.node.operands[side].terms * step.fine for side in (0, -1))
+        absolute = finite_part(a).magnitude * right + finite_part(b).magnitude * left
+    if step.allows("one_accumulator"):
+        absolute = absolute + rounds * carried_error(step, a, b)
+    if step.allows("backward_division"):  # (p - total) / total for p / total - 1, also at p = 0
+        relative = relative + ~is_settled * step.division
+    return step.rounded(total, relative, absolute)
 
 
 def _multiply(step: Step, a: Interval, b: Interval) -> Interval:
@@ -62,37 +58,37 @@ def _multiply(step: Step, a: Interval, b: Interval) -> Interval:
     if not is_float(step.node.dtype):
         return step.wrapped(product)
     exact = either(_is_power_of_two(a), _is_power_of_two(b), _is_settled(step, product))
-    underflow: np.ndarray | float = step.saved_underflow
+    underflow: np.ndarray | float = _lost_factor(step)
     if underflow and (is_zero := product.magnitude == 0).any():
         underflow = underflow * ~is_zero
-    relative = ~exact * (step.unit + _as_division(step)) + step.quotient
+    relative = ~exact * (step.unit + step.division * step.allows("division_by_constant"))
+    if step.allows("backward_division"):
+        relative = relative + step.division
     return step.rounded(product, relative, underflow)
 
 
-def _as_division(step: Step) -> float:
-    """A kernel may divide by 3 where the reference multiplies by 1 / 3, which is itself rounded."""
-    for operand in step.node.operands if step.other_formulas else ():
-        if operand.primitive == "constant" and not operand.shape:
-            significand = np.frexp(float(operand.params["value"]))[0]
-            if significand * 2**12 % 1 > 0:
-                return DIVISION_ULPS * ULP * step.fine
-    return 0.0
+def _lost_factor(step: Step) -> float:
+    """What a backward product may lose if the kernel's saved factor is a subnormal."""
+    if not step.allows("subnormal_saved_factor"):
+        return 0.0
+    # That need not be a factor of JAX's own formula, so it is scaled by the largest cotangent, and
+    # doubled since a difference of two cotangents may be twice that.
+    lost = step.range.least if step.range.tiny > FLOAT32.tiny else step.range.tiny
+    return 2 * lost * max(step.cotangent_size, 1) * step.tolerance.slack
 
 
 def _divide(step: Step, a: Interval, b: Interval) -> Interval:
     if not is_float(step.node.dtype):
-        quotient = (a * b.reciprocal()).widened(2.0**-50).increasing(np.trunc)
+        quotient = (a * b.reciprocal()).widened(_FLOAT64_ERROR).increasing(np.trunc)
         return choose(b.contains(0), whole_range(step.node.dtype), step.wrapped(quotient))
-    allowance = ~_is_power_of_two(b) * (DIVISION_ULPS * ULP * step.fine + step.storage)
+    relative = ~_is_power_of_two(b) * (step.division + step.storage)
     inverse = b.reciprocal()
     is_huge = not max(-b.least, b.most) < 1 / FLOAT32.tiny
-    if (
-        is_huge and step.node.dtype != np.float64
-    ):  # fast division flushes the inverse of a huge divisor
+    if is_huge and step.node.dtype != np.float64:  # fast division flushes such a divisor's inverse
         low = np.where((inverse.low > 0) & (inverse.low < FLOAT32.tiny), 0.0, inverse.low)
         high = np.where((inverse.high < 0) & (inverse.high > -FLOAT32.tiny), -0.0, inverse.high)
         inverse = Interval(low, high, inverse.nan)
-    return step.rounded(a * inverse, allowance)
+    return step.rounded(a * inverse, relative)
 
 
 def _quotient(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -105,7 +101,7 @@ def _remainder(step: Step, a: Interval, b: Interval) -> Interval:
     point = np.fmod(a.low, b.low)
     limit = np.minimum(a.magnitude, b.magnitude)
     anywhere = Interval(np.where(a.low < 0, -limit, 0), np.where(a.high > 0, limit, 0))
-    turns = (a * b.reciprocal()).widened(2.0**-50).increasing(np.trunc)
+    turns = (a * b.reciprocal()).widened(_FLOAT64_ERROR).increasing(np.trunc)
     result = choose(turns.is_point & np.isfinite(b.magnitude), a + -(turns * b), anywhere)
     result = choose(a.is_point & b.is_point, Interval.of(point), result)
     undefined = b.contains(0) | np.isinf(a.magnitude)
@@ -120,8 +116,7 @@ def _power(step: Step, x: Interval, exponent: int) -> Interval:
     if exponent >= 0:
         return result
     # Inverting first multiplies the division's error by the exponent.
-    division = DIVISION_ULPS * ULP * step.fine + step.storage
-    return step.rounded(result.reciprocal(), -exponent * division)
+    return step.rounded(result.reciprocal(), -exponent * (step.division + step.storage))
 
 
 def _one_minus_square(step: Step, x: Interval) -> Interval:

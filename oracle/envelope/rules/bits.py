@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from oracle.graph import Node
+from oracle.model.dtypes import bit_width
 
 from ..interval import Interval, choose, whole_range
 from ..precision import Step
@@ -12,7 +13,7 @@ from .rule import Rule, beside, computed, on_intervals
 
 
 def _known_bits(x: Interval) -> tuple[np.ndarray, np.ndarray]:
-    """The bits that are surely set, and those that may be. Its ends share the leading ones."""
+    """The bits that are surely set, and those that may be. Only shared leading bits are known."""
     low, high = np.asarray(x.low).astype(np.int64), np.asarray(x.high).astype(np.int64)
     unknown = low ^ high
     for shift in 1, 2, 4, 8, 16, 32:
@@ -48,7 +49,7 @@ def _not(step: Step, x: Interval) -> Interval:
 
 
 def _shift_right(kind: str) -> Rule:
-    """Arithmetic shifts read their operand as signed ("i"), and logical ones as unsigned ("u")."""
+    """A shift that reads its operand as signed ("i", arithmetic) or unsigned ("u", logical)."""
 
     def point(x: np.ndarray, by: np.ndarray) -> np.ndarray:
         read_as = np.dtype(f"{kind}{x.itemsize}")
@@ -57,7 +58,7 @@ def _shift_right(kind: str) -> Rule:
     def bounds(step: Step, x: Interval, by: Interval) -> Interval:
         dtype = step.node.dtype
         shifted = (x * (-by).increasing(np.exp2)).increasing(np.floor)
-        reread = (x.low < 0) | (x.high >= 2.0 ** (8 * dtype.itemsize - 1))
+        reread = (x.low < 0) | (x.high >= 2.0 ** (bit_width(dtype) - 1))
         return choose(reread & (dtype.kind != kind) | (by.low < 0), whole_range(dtype), shifted)
 
     return Rule(computed(point), on_intervals(bounds))
@@ -85,7 +86,7 @@ def _reduction(function: np.ufunc) -> Rule:
 
 def _leading_zeros(x: np.ndarray) -> np.ndarray:
     for shift in 1, 2, 4, 8, 16, 32:
-        x = x | x >> min(shift, 8 * x.itemsize - 1)
+        x = x | x >> min(shift, bit_width(x.dtype) - 1)
     return np.bitwise_count(~x)
 
 
@@ -94,7 +95,7 @@ def _count(function: Callable[[np.ndarray], np.ndarray]) -> Rule:
         return function(np.asarray(x).astype(node.dtype).view(f"u{node.dtype.itemsize}"))
 
     def bounds(step: Step, x: Interval) -> Interval:
-        anything = Interval(0.0, 8.0 * step.node.dtype.itemsize)
+        anything = Interval(0.0, float(bit_width(step.node.dtype)))
         return choose(x.is_point, Interval.of(point(step.node, x.low)), anything)
 
     return Rule(point, bounds)

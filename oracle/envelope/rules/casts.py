@@ -4,7 +4,7 @@ import numpy as np
 
 from oracle.errors import DeclarationError
 from oracle.graph import Node
-from oracle.model.dtypes import as_bits, float_format, is_float
+from oracle.model.dtypes import as_bits, bit_width, float_format, is_float
 
 from ..interval import ANYTHING, Interval, Value, choose, hull, whole_range
 from ..precision import Step
@@ -13,12 +13,10 @@ from .rule import Rule, Sources, always, on_intervals, widen
 
 def narrows(node: Node) -> bool:
     """Whether this node is a cast that rounds one float type to another."""
-    if node.primitive != "convert_element_type":
+    is_float_cast = node.primitive == "convert_element_type" and node.float_bits
+    if not (is_float_cast and node.operands[0].float_bits):
         return False
-    source = node.operands[0].dtype
-    if not (is_float(source) and is_float(node.dtype)):
-        return False
-    old, new = float_format(source), float_format(node.dtype)
+    old, new = float_format(node.operands[0].dtype), float_format(node.dtype)
     return new.unit > old.unit or new.largest < old.largest
 
 
@@ -37,7 +35,7 @@ def truncated(node: Node, x: np.ndarray) -> np.ndarray:
 
 
 def _is_fp8(dtype: np.dtype) -> bool:
-    return is_float(dtype) and dtype.itemsize == 1
+    return is_float(dtype) and bit_width(dtype) == 8
 
 
 def _cast(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -45,7 +43,7 @@ def _cast(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if not is_float(x.dtype):
         return x.astype(np.float64).astype(dtype) if is_float(dtype) else x.astype(dtype)
     if is_float(dtype) or dtype == np.bool_:
-        return (x if x.itemsize >= 4 else x.astype(np.float32)).astype(dtype)
+        return (x if bit_width(x.dtype) >= 32 else x.astype(np.float32)).astype(dtype)
     ends = whole_range(dtype)  # XLA and GPUs saturate, and turn NaN to 0
     return np.clip(np.nan_to_num(x.astype(np.float64)), ends.low, ends.high).astype(dtype)
 
@@ -70,15 +68,15 @@ def _convert(step: Step, value: Value) -> Value:
         ends = [end.astype(np.float32) for end in ends]
     low, high = (np.asarray(_cast(end, node.dtype)) for end in ends)
     rounded = Interval(low.astype(np.float64), high.astype(np.float64), nan)
-    if node.users and (step.in_half_backward or step.tolerance.compute):
+    if node.users and (step.allows("half_backward") or step.tolerance.compute):
         return hull(rounded, x)  # a cast inside a coarse computation need not be where we put it
     if np.array_equal(as_bits(low), as_bits(high)) and not (nan & ~rounded.must_be_nan).any():
-        return np.asarray(low)
+        return low
     return rounded
 
 
 def _saturate(x: Interval, dtype: np.dtype) -> tuple[list[np.ndarray], np.ndarray]:
-    """Past its largest value, an FP8 cast saturates on some platforms and overflows on others."""
+    """The ends and NaNs of an FP8 cast, which may saturate or overflow past its largest value."""
     largest = float_format(dtype).largest
     ends, nan = [], x.nan
     for end, outward in (x.low, -np.inf), (x.high, np.inf):
@@ -94,7 +92,7 @@ def _reinterpret(node: Node, x: np.ndarray) -> np.ndarray:
 
 
 def _bitcast(step: Step, x: Interval) -> Interval:
-    """Among values of one sign, bit patterns are in order of magnitude."""
+    """Bound a bitcast by its ends: among values of one sign, bit patterns are in order of size."""
     node = step.node
     source = node.operands[0].dtype
     if source.itemsize != node.dtype.itemsize:
@@ -114,7 +112,7 @@ def _bitcast_follows(node: Node, axis: int) -> Sources:
 
 
 def _reduce_precision(node: Node, x: np.ndarray) -> np.ndarray:
-    """To nearest even in a format with no subnormals."""
+    """Round to nearest even, in a format with no subnormals."""
     bits, most = node.params["mantissa_bits"] + 1, 2 ** (node.params["exponent_bits"] - 1)
     fraction, exponent = np.frexp(widen(x))
     rounded = np.ldexp(np.rint(np.ldexp(fraction, bits)), exponent - bits)

@@ -14,11 +14,11 @@ from .rule import Rule, Sources, always, whole
 
 
 @dataclass(frozen=True)
-class Access:
-    """The elements that are read or written form `shape`.
+class IndexedAccess:
+    """How the elements that are read or written, an array of `shape`, lie in the `operand`.
 
-    Its `window_axes` run along a window of the `operand`, of sizes `window`, less the `dropped`
-    axes. Its others pick the window's start, along the `indexed` axes, from the indices.
+    The array's `window_axes` run along a window of sizes `window`, less its `dropped` axes. The
+    array's other axes pick indices, which give the window's start along the `indexed` axes.
     """
 
     operand: tuple[int, ...]
@@ -28,7 +28,7 @@ class Access:
     dropped: Sequence[int]
     indexed: Sequence[int]
     batching: Mapping[int, int]
-    skips: bool = False  # a window that is not inside the operand; else it is moved inside
+    skips: bool = False  # whether a window outside the operand is skipped, or else moved inside
 
     def places(self, indices: np.ndarray) -> np.ndarray:
         """Each element's flat place in the operand, or one past its end if it is skipped."""
@@ -37,9 +37,7 @@ class Access:
         spanned = iter(self.window_axes)
 
         def counting(axis: int) -> np.ndarray:
-            return np.arange(self.shape[axis]).reshape(
-                [-1 if i == axis else 1 for i in range(rank)]
-            )
+            return np.arange(self.shape[axis]).reshape(-1, *[1] * (rank - 1 - axis))
 
         starts = np.expand_dims(indices.astype(np.int64), tuple(self.window_axes))
         flat, inside = np.zeros((), np.int64), np.ones((), bool)
@@ -57,18 +55,18 @@ class Access:
         return np.broadcast_to(np.where(inside, flat, np.prod(self.operand, dtype=int)), self.shape)
 
     def each(self, of_windows: np.ndarray) -> np.ndarray:
-        """Something that is known of each window, for each of its elements."""
+        """Repeat one value for each window over that window's elements."""
         return np.broadcast_to(np.expand_dims(of_windows, tuple(self.window_axes)), self.shape)
 
 
 class Reach:
-    """Indices that rounding may leave open.
+    """The places that an access may reach, where rounding leaves its indices open.
 
-    One of two neighbours, as after a floor, is tried both ways. One that is less sure than that is
-    `astray`: it may be anywhere along the axes that are `open`.
+    An index that is one of two neighbours, as after a floor, is tried both ways. One that is less
+    sure than that is `astray`: it may be anywhere along the axes that are `open`.
     """
 
-    def __init__(self, access: Access, indices: Value) -> None:
+    def __init__(self, access: IndexedAccess, indices: Value) -> None:
         self.access, self.indices = access, Interval.of(indices)
         spans = self.indices.high - self.indices.low
         self._unsure = [i for i in range(spans.shape[-1]) if spans[..., i].any()]
@@ -89,17 +87,17 @@ class Reach:
         return self.access.places(first)
 
 
-def gathered(node: Node) -> Access:
+def gathered(node: Node) -> IndexedAccess:
     dims = node.params["dimension_numbers"]
     batching = dict(zip(dims.operand_batching_dims, dims.start_indices_batching_dims, strict=True))
-    return Access(
+    return IndexedAccess(
         node.operands[0].shape, node.shape, node.params["slice_sizes"], dims.offset_dims,
         dims.collapsed_slice_dims, dims.start_index_map, batching,
         skips=node.params["mode"].name == "FILL_OR_DROP",
     )  # fmt: skip
 
 
-def scattered(node: Node) -> Access:
+def scattered(node: Node) -> IndexedAccess:
     dims, (operand, _, updates) = node.params["dimension_numbers"], (x.shape for x in node.operands)
     batching = dict(
         zip(dims.operand_batching_dims, dims.scatter_indices_batching_dims, strict=True)
@@ -107,19 +105,19 @@ def scattered(node: Node) -> Access:
     sizes = (updates[axis] for axis in dims.update_window_dims)
     single = {*dims.inserted_window_dims, *batching}
     window = [1 if axis in single else next(sizes) for axis in range(len(operand))]
-    return Access(
+    return IndexedAccess(
         operand, updates, window, dims.update_window_dims, dims.inserted_window_dims,
         dims.scatter_dims_to_operand_dims, batching, skips=node.params["mode"].name != "CLIP",
     )  # fmt: skip
 
 
-def sliced(operand: tuple[int, ...], window: tuple[int, ...]) -> Access:
+def sliced(operand: tuple[int, ...], window: tuple[int, ...]) -> IndexedAccess:
     axes = range(len(operand))
-    return Access(operand, window, window, axes, (), axes, {})
+    return IndexedAccess(operand, window, window, axes, (), axes, {})
 
 
 def as_indices(starts: Sequence[Value]) -> Interval:
-    """A dynamic slice's starts, as a gather has them."""
+    """Turn a dynamic slice's starts into a gather's indices."""
     ends = [Interval.of(start) for start in starts]
     return Interval(np.array([x.low for x in ends]), np.array([x.high for x in ends]))
 
@@ -135,7 +133,7 @@ def _fill(node: Node) -> np.ndarray:
     return np.asarray(node.params.get("fill_value") or 0).astype(node.dtype)
 
 
-def _read(node: Node, access: Access, value: Value, indices: Value) -> Value:
+def _read(node: Node, access: IndexedAccess, value: Value, indices: Value) -> Value:
     reach, fill = Reach(access, indices), Interval.of(_fill(node))
     if isinstance(value, np.ndarray) and not reach.open:
         return np.asarray(_take(value, next(reach.places()), _fill(node)))
@@ -164,7 +162,7 @@ def _gather_follows(node: Node, axis: int) -> Sources:
     return [batching.get(0), 0]
 
 
-def _window(node: Node) -> Access:
+def _window(node: Node) -> IndexedAccess:
     return sliced(node.operands[0].shape, node.shape)
 
 

@@ -1,4 +1,4 @@
-"""Comparisons, choices and sorting. Where rounding could change the outcome, each rival is allowed."""
+"""Comparisons, choices and sorts. Every outcome that rounding could lead to is allowed."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from oracle.graph import Node
-from oracle.model.dtypes import is_float
+from oracle.model.dtypes import bit_width, is_float
 
 from ..interval import NOTHING, Interval, Value, choose, hull, moved
 from ..precision import Step
@@ -19,6 +19,7 @@ CHOOSERS = ("sort", "top_k", "argmax", "argmin")
 
 
 def truth(surely: np.ndarray, possibly: np.ndarray) -> Value:
+    """A boolean value, from where it is sure to be true and where it may be."""
     surely, possibly = np.broadcast_arrays(surely, possibly)
     if np.array_equal(surely, possibly):
         return np.asarray(surely)
@@ -38,7 +39,7 @@ def _equal(a: Interval, b: Interval) -> tuple[np.ndarray, np.ndarray]:
 
 
 def ranked_along(x: Node, other: Node) -> tuple[int, ...] | None:
-    """The axes, if `other` is x's own maximum, minimum or k-th value along them."""
+    """The axes along which `other` is x's own maximum, minimum or k-th value, if it is."""
     source = other.origin(OF_ONE_OPERAND)
     if source.primitive in ("reduce_max", "reduce_min"):
         axes = tuple(source.params["axes"])
@@ -53,7 +54,7 @@ def ranked_along(x: Node, other: Node) -> tuple[int, ...] | None:
 def _against_a_rank(
     x: Interval, rank: Interval, axes: tuple[int, ...]
 ) -> tuple[Interval, Interval]:
-    """Where only one element can be the one of that rank, the two are the same number."""
+    """Make x and its own k-th value one number, where only one element can have that rank."""
     rivals = x.meets(rank)
     is_it = rivals & (rivals.sum(axes, keepdims=True) == 1) & ~rank.nan
     same = Interval(x.low, x.low, x.nan)
@@ -70,7 +71,7 @@ def _comparison(function: np.ufunc, test: Test, swap: bool = False, negate: bool
             b, a = _against_a_rank(b, a, axes)
         surely, possibly = test(b, a) if swap else test(a, b)
         surely = surely & ~(a.nan | b.nan)
-        if step.node.params.get("open_ties") and step.other_formulas:
+        if step.allows("either_side_of_kink"):
             tie = a.meets(b) & np.isfinite(a.low)
             surely, possibly = surely & ~tie, possibly | tie
         return truth(~possibly, ~surely) if negate else truth(surely, possibly)
@@ -80,20 +81,17 @@ def _comparison(function: np.ufunc, test: Test, swap: bool = False, negate: bool
 
     def follows(node: Node, axis: int) -> Sources:
         a, b = node.operands
-        return (
-            None
-            if axis in (ranked_along(a, b) or ranked_along(b, a) or ())
-            else elementwise(node, axis)
-        )
+        ranked = ranked_along(a, b) or ranked_along(b, a) or ()
+        return None if axis in ranked else elementwise(node, axis)
 
     return Rule(computed(function), on_intervals(bounds), exact, follows)
 
 
 def _in_total_order(test: Test) -> Rule:
-    """As searchsorted compares: NaN is above infinity."""
+    """The rule for a comparison in which NaN is above infinity, as in searchsorted."""
     return Rule(
-        lambda node, a, b: test(nan_last(a), nan_last(b))[0],
-        lambda step, a, b: truth(*test(nan_last(a), nan_last(b))),
+        lambda node, a, b: test(_nan_last(a), _nan_last(b))[0],
+        lambda step, a, b: truth(*test(_nan_last(a), _nan_last(b))),
         always,
     )
 
@@ -118,7 +116,7 @@ def _select(step: Step, which: Interval, *cases: Interval) -> Interval:
 
 
 def _maximum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """NaN wins, and +0 is above -0."""
+    """The larger of two values, where NaN wins and +0 is above -0."""
     if not is_float(a.dtype):
         return np.maximum(a, b)
     return np.where((a == 0) & (b == 0), a + b, np.maximum(a, b))
@@ -141,27 +139,27 @@ def _increasing(function: Callable[..., np.ndarray]) -> Rule:
 
 
 def axis_of(node: Node) -> int:
-    params = node.params
-    return (
-        params["axes"][0] if "axes" in params else params.get("dimension", params.get("axis", -1))
-    )
+    """The axis along which a sort, a top-k or an argmax works."""
+    if "axes" in node.params:
+        return node.params["axes"][0]
+    return node.params.get("dimension", node.params.get("axis", -1))
 
 
 def _descends(node: Node) -> bool:
     return node.primitive in ("top_k", "argmax")
 
 
-def nan_last(value: Value) -> Interval:
-    """Numbers in the same order, in which infinity has made way for NaN."""
+def _nan_last(value: Value) -> Interval:
+    """Map NaN to infinity, and infinity to the largest float, so that NaN sorts last."""
     x, top = Interval.of(value), np.finfo(np.float64).max
     low, high = (np.where(np.isnan(end), np.inf, np.minimum(end, top)) for end in (x.low, x.high))
     return Interval(low, np.where(x.nan, np.inf, high))
 
 
 def rank_key(node: Node, x: Value) -> Interval:
-    """What is sorted upward, along the last axis. NaN is the largest, but argmin takes it too."""
+    """A key whose ascending order along the last axis is the node's. Argmin picks NaN too."""
     x = Interval.of(x).moved(lambda end: np.moveaxis(end, axis_of(node), -1))
-    key = nan_last(-x if node.primitive == "argmin" else x)
+    key = _nan_last(-x if node.primitive == "argmin" else x)
     return key if node.primitive == "sort" else -key
 
 
@@ -178,7 +176,7 @@ def _carried(node: Node, operands: Sequence[Value]) -> Value:
     return np.broadcast_to(np.arange(length, dtype=node.dtype), (*shape, length))
 
 
-def _finished(node: Node, ranked: np.ndarray) -> np.ndarray:
+def _in_result_shape(node: Node, ranked: np.ndarray) -> np.ndarray:
     if node.primitive in ("argmax", "argmin"):
         return ranked[..., 0]
     return np.moveaxis(ranked[..., : node.params.get("k")], -1, axis_of(node))
@@ -188,20 +186,20 @@ def in_order(node: Node, operands: Sequence[Value], order: np.ndarray) -> Value:
     """The node's result, if its operand sorts as `order` says along the last axis."""
 
     def arranged(array: np.ndarray) -> np.ndarray:
-        return _finished(node, np.take_along_axis(array, order, -1))
+        return _in_result_shape(node, np.take_along_axis(array, order, -1))
 
     return moved(_carried(node, operands), arranged)
 
 
-def _point(node: Node, *operands: np.ndarray) -> np.ndarray:
+def _sort_point(node: Node, *operands: np.ndarray) -> np.ndarray:
     keys = [key.low for key in _keys(node, operands)]
-    if any(x.dtype.kind in "iu" and x.itemsize == 8 for x in operands):  # too long for float64
+    if any(x.dtype.kind in "iu" and bit_width(x.dtype) == 64 for x in operands):  # past float64
         exact = (np.moveaxis(widen(x), axis_of(node), -1) for x in operands[: len(keys)])
         keys = [~key if _descends(node) else key for key in exact]
     return np.asarray(in_order(node, operands, np.lexsort(keys[::-1])))
 
 
-def _bounds(step: Step, *operands: Value) -> Value:
+def _sort_bounds(step: Step, *operands: Value) -> Value:
     node, keys = step.node, _keys(step.node, operands)
     order = np.lexsort([key.low for key in keys[::-1]])
     low, high = (np.take_along_axis(end, order, -1) for end in (keys[0].low, keys[0].high))
@@ -210,27 +208,21 @@ def _bounds(step: Step, *operands: Value) -> Value:
     starts = np.ones(order.shape, bool)
     starts[..., 1:] = reach < low[..., 1:]
     unsure = np.take_along_axis(np.any([x.low != x.high for x in keys], axis=0), order, -1)
-    is_kink = node.params.get("open_ties") and step.other_formulas
-    if not is_kink and node.params.get("is_stable", True):
+    if not step.allows("either_side_of_kink") and node.params.get("is_stable", True):
         starts |= ~_over_runs(np.logical_or, unsure, starts)
     if starts.all():
         return in_order(node, operands, order)
 
-    carried = Interval.of(_carried(node, operands)).moved(
-        lambda x: np.take_along_axis(x, order, -1)
-    )
-    least, most = (
-        _over_runs(np.fmin, carried.low, starts),
-        _over_runs(np.fmax, carried.high, starts),
-    )
+    unsorted = Interval.of(_carried(node, operands))
+    carried = unsorted.moved(lambda x: np.take_along_axis(x, order, -1))
+    least = _over_runs(np.fmin, carried.low, starts)
+    most = _over_runs(np.fmax, carried.high, starts)
     nan = _over_runs(np.logical_or, np.broadcast_to(carried.nan, order.shape), starts)
-    if (
-        node.params.get("result") == 0 and not nan.any()
-    ):  # the k-th value moves less than its rivals
+    if node.params.get("result") == 0 and not nan.any():  # a k-th value moves less than its rivals
         ends = low, np.sort(high, -1)
         least, most = (-ends[1], -ends[0]) if _descends(node) else ends
         least, most = (np.where(np.abs(x) < 1e308, x, x * np.inf) for x in (least, most))
-    return Interval(least, most, nan).moved(lambda end: _finished(node, end))
+    return Interval(least, most, nan).moved(lambda end: _in_result_shape(node, end))
 
 
 def _over_runs(function: np.ufunc, x: np.ndarray, starts: np.ndarray) -> np.ndarray:
@@ -245,7 +237,7 @@ def _has_a_tie_rule(node: Node) -> bool:
     return node.params.get("is_stable", True) and not node.params.get("open_ties")
 
 
-def _beside_top_k(node: Node, axis: int) -> list[int | None] | None:
+def _beside_top_k(node: Node, axis: int) -> Sources:
     return None if axis == axis_of(node) % len(node.shape) else [axis]
 
 
@@ -264,8 +256,8 @@ RULES = {
     "max": _increasing(_maximum),
     "min": _increasing(_minimum),
     "clamp": _increasing(_clamp),
-    "sort": Rule(_point, _bounds, _has_a_tie_rule, beside("dimension"), computes=False),
-    "top_k": Rule(_point, _bounds, _has_a_tie_rule, _beside_top_k, computes=False),
-    "argmax": Rule(_point, _bounds, always, beside("axes")),
-    "argmin": Rule(_point, _bounds, always, beside("axes")),
+    "sort": Rule(_sort_point, _sort_bounds, _has_a_tie_rule, beside("dimension"), computes=False),
+    "top_k": Rule(_sort_point, _sort_bounds, _has_a_tie_rule, _beside_top_k, computes=False),
+    "argmax": Rule(_sort_point, _sort_bounds, always, beside("axes")),
+    "argmin": Rule(_sort_point, _sort_bounds, always, beside("axes")),
 }

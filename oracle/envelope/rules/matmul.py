@@ -1,10 +1,12 @@
-"""Matrix products: sums whose operands a matrix unit may round."""
+"""Matrix products, which are sums whose operands a matrix unit may round, and convolutions.
+
+A convolution is bounded as the matrix product of its windows and its filters.
+"""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 import numpy as np
 
@@ -13,7 +15,6 @@ from oracle.model.dtypes import float_format, is_float
 
 from ..interval import ANYTHING, Interval, Value, choose
 from ..precision import Step, within
-from . import moves
 from .reductions import (
     finest_exact_grid,
     finished_sum,
@@ -25,34 +26,25 @@ from .reductions import (
 from .rule import Rule, Sources, on_intervals, whole
 
 BACKWARD_PRODUCT = 3  # 16-bit roundings: of each operand, and of the result
-LEAST_SCALE = 1 / 32  # of attention's scores, for a head of 1,024
-_LINEAR = {*moves.RULES, "mul", "div", "add", "sub", "select_n"}
-_TO_SCORES = {*_LINEAR, "convert_element_type", "tanh"}
+LEAST_SCALE = 1 / 32  # of attention's scores: 1 / sqrt(head size), for a head of 1,024
+# The bits that an operand keeps, and its error. TF32 drops the low bits rather than round them.
+_OPERANDS = {"tf32": (11, 2.0**-10), "float16": (11, 2.0**-11), "bfloat16": (8, 2.0**-8)}
 Arrange = Callable[[Node, np.ndarray], np.ndarray]
 
 
-@dataclass(frozen=True)
-class Matrices:
-    """How a primitive's operands become [batch, free, summed], and their product its result."""
+def _product_rule(left: Arrange, right: Arrange, result: Arrange) -> Rule:
+    """The rule for a primitive whose operands can be arranged as [batch, free, summed]."""
 
-    left: Arrange
-    right: Arrange
-    result: Arrange
-
-
-def product_rule(matrices: Matrices, follows: Callable[[Node, int], Sources] = whole) -> Rule:
     def point(node: Node, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         wide = np.float64 if is_float(node.dtype) else np.int64
-        a, b = matrices.left(node, a.astype(wide)), matrices.right(node, b.astype(wide))
-        return matrices.result(node, _product(a, b))
+        return result(node, _product(left(node, a.astype(wide)), right(node, b.astype(wide))))
 
     def bounds(step: Step, a: Interval, b: Interval) -> Interval:
-        node = step.node
-        a = _as_operand(step, 0, a).moved(partial(matrices.left, node))
-        b = _as_operand(step, 1, b).moved(partial(matrices.right, node))
-        return _product_bounds(step, a, b).moved(partial(matrices.result, node))
+        a = _as_operand(step, 0, a).moved(partial(left, step.node))
+        b = _as_operand(step, 1, b).moved(partial(right, step.node))
+        return _product_bounds(step, a, b).moved(partial(result, step.node))
 
-    return Rule(point, on_intervals(bounds), follows=follows)
+    return Rule(point, on_intervals(bounds), follows=whole)
 
 
 def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -62,9 +54,8 @@ def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _product_bounds(step: Step, a: Interval, b: Interval) -> Interval:
     node = step.node
     p, q = finite_part(a), finite_part(b)
-    (p_middle, p_radius), (q_middle, q_radius) = (
-        ((x.low + x.high) / 2, (x.high - x.low) / 2) for x in (p, q)
-    )
+    p_middle, q_middle = ((x.low + x.high) / 2 for x in (p, q))
+    p_radius, q_radius = ((x.high - x.low) / 2 for x in (p, q))
     middle = _product(p_middle, q_middle)
     radii = _product(p_radius, q.magnitude) + _product(np.abs(p_middle), q_radius)
     result = Interval(middle - radii, middle + radii)
@@ -77,12 +68,11 @@ def _product_bounds(step: Step, a: Interval, b: Interval) -> Interval:
     grid = _coarsest_grid(p_middle)[:, :, None] * _coarsest_grid(q_middle)[:, None, :]
     representable = grid >= finest_exact_grid(magnitudes, unit / step.tolerance.slack)
     error = order_error(step, unit, p.low.shape[2], magnitudes, radii, representable)
-    if node.dtype.itemsize == 2 and 1 in middle.shape[1:] and step.other_formulas:
-        # A vector's product needs no matrix unit, so each term may be rounded to 16 bits.
+    if step.allows("half_vector_terms"):
         largest = p.magnitude.max(2, initial=0)[:, :, None] * q.magnitude.max(2, initial=0)[:, None]
         error = error + (grid < finest_exact_grid(largest, step.unit)) * step.unit * magnitudes
         error = error + (magnitudes > 0) * p.low.shape[2] * float_format(node.dtype).least / 2
-    if step.in_half_backward:
+    if step.allows("half_backward"):
         error = error + BACKWARD_PRODUCT * step.unit * magnitudes
     # Each product may underflow.
     error = error + (magnitudes > 0) * p.low.shape[2] * float_format(step.wide).tiny
@@ -93,39 +83,23 @@ def _product_bounds(step: Step, a: Interval, b: Interval) -> Interval:
 
 
 def _as_operand(step: Step, side: int, x: Interval) -> Interval:
-    """A matrix unit takes narrow operands: those of a 16-bit op, or as the tolerance says."""
-    dtype = step.node.operands[side].dtype
-    if not is_float(dtype):
+    """Widen an operand by its rounding for a matrix unit: to 16 bits, or as the tolerance says."""
+    if not (width := step.node.operands[side].float_bits):
         return x
     # An operand that the narrower type holds exactly loses nothing, unless it is scaled first.
-    scaled = (
-        side == 0 and step.other_formulas and dtype.itemsize > 1 and _leads_to_a_product(step.node)
-    )
-    if step.half is not None and step.other_formulas and (scaled or dtype.itemsize > 2):
-        format = float_format(step.half)
-        rounding = (scaled | ~x.is_exactly(step.half)) * format.unit * step.tolerance.slack
-        underflow = scaled * (x.magnitude > 0) * format.least / 2 / LEAST_SCALE
-        x = within(format, x.widened(rounding, underflow))
+    scaled = side == 0 and step.allows("scaled_queries")
+    if step.half is not None and (scaled or (width > 16 and step.allows("half_matmul_operands"))):
+        rounding = (scaled | ~x.is_exactly(step.half)) * step.half_unit
+        underflow = scaled * (x.magnitude > 0) * step.half_format.least / 2 / LEAST_SCALE
+        x = within(step.half_format, x.widened(rounding, underflow))
     elif scaled:
-        x = x.widened(2 * step.fine)
-    if not step.matmul_operands:
+        x = x.widened(2 * step.fine)  # the scale's own rounding, and the product's
+    if not (narrower := step.tolerance.operands or step.tolerance.compute):
         return x
-    bits, unit = step.matmul_operands
+    bits, unit = _OPERANDS[narrower]
     significands = np.ldexp(np.frexp(x.low)[0], bits)
-    return x.widened(unit * ~(x.is_point & (significands == np.rint(significands))))
-
-
-def _leads_to_a_product(node: Node) -> bool:
-    """Whether it is the first of attention's two products, with or without a softmax between.
-
-    A kernel may fold the scale, and exp2's log2(e), into the queries before it rounds them. With
-    no softmax it may round k'v instead of qk'. Either acts as a rounding of the queries.
-    """
-    exps = (user for user in node.uses(_TO_SCORES) if user.primitive in ("exp", "exp2"))
-    later = chain(node.uses(_LINEAR), *(exp.uses(_TO_SCORES) for exp in exps))
-    return node.phase == "forward" and any(
-        user.primitive == "dot_general" and user.phase == "forward" for user in later
-    )
+    is_held = x.is_point & (significands == np.rint(significands))
+    return x.widened(unit * step.tolerance.slack * ~is_held)
 
 
 def _coarsest_grid(matrices: np.ndarray) -> np.ndarray:
@@ -144,7 +118,7 @@ def _non_finite_products(a: Interval, b: Interval) -> tuple[list[np.ndarray], li
         return np.sum(counts, axis=0) > 0
 
     def classify(top: Callable[[Interval], np.ndarray]) -> list[np.ndarray]:
-        """`top` is an interval's high end for what may be, and its low end for what must."""
+        """Find what may be, if `top` takes an interval's high end, or else what must be."""
 
         def rises(x: Interval, y: Interval) -> np.ndarray:
             pairs = [(top(x), top(y)), (top(-x), top(-y))]
@@ -177,21 +151,16 @@ def _dot_operand(side: int, node: Node, x: np.ndarray) -> np.ndarray:
 
 
 def _dot_follows(node: Node, axis: int) -> Sources:
-    """Only along a batch axis: each strip of rows would need all of the other matrix."""
+    """Cut a product only along a batch axis: a block of rows needs all of the other matrix."""
     left, right = node.params["dimension_numbers"][1]
     return [left[axis], right[axis]] if axis < len(left) else None
 
 
-_DOT = Matrices(
-    partial(_dot_operand, 0), partial(_dot_operand, 1), lambda node, x: x.reshape(node.shape)
-)
-
-
-def _groups(node: Node) -> int:
+def _conv_groups(node: Node) -> int:
     return node.params["feature_group_count"] * node.params["batch_group_count"]
 
 
-def _windows(node: Node, x: np.ndarray) -> np.ndarray:
+def _conv_windows(node: Node, x: np.ndarray) -> np.ndarray:
     params, (batch, feature, *space) = node.params, node.params["dimension_numbers"].lhs_spec
     x = np.transpose(x, (batch, *space, feature))
     sizes = [node.operands[1].shape[axis] for axis in params["dimension_numbers"].rhs_spec[2:]]
@@ -200,36 +169,38 @@ def _windows(node: Node, x: np.ndarray) -> np.ndarray:
         ((0, 0), *params["padding"], (0, 0)),
         (1, *params["lhs_dilation"], 1), (1, *params["rhs_dilation"], 1),
     )  # fmt: skip
-    rows, groups = math.prod(view.shape[: x.ndim - 1]), _groups(node)
+    rows, groups = math.prod(view.shape[: x.ndim - 1]), _conv_groups(node)
     terms = x.shape[-1] * math.prod(sizes)
     if params["batch_group_count"] > 1:
         return view.reshape(groups, rows // groups, terms)
     return view.reshape(rows, groups, terms // groups).swapaxes(0, 1)
 
 
-def _filters(node: Node, w: np.ndarray) -> np.ndarray:
+def _conv_filters(node: Node, w: np.ndarray) -> np.ndarray:
     w = np.transpose(w, node.params["dimension_numbers"].rhs_spec)
-    return w.reshape(_groups(node), len(w) // _groups(node), math.prod(w.shape[1:]))
+    return w.reshape(_conv_groups(node), len(w) // _conv_groups(node), math.prod(w.shape[1:]))
 
 
-def _image(node: Node, products: np.ndarray) -> np.ndarray:
+def _conv_image(node: Node, products: np.ndarray) -> np.ndarray:
     batch, feature, *space = node.params["dimension_numbers"].out_spec
     axes = (batch, *space, feature)
-    return np.transpose(
-        products.swapaxes(0, 1).reshape([node.shape[axis] for axis in axes]), np.argsort(axes)
-    )
+    image = products.swapaxes(0, 1).reshape([node.shape[axis] for axis in axes])
+    return np.transpose(image, np.argsort(axes))
 
 
-_AS_PRODUCT = product_rule(Matrices(_windows, _filters, _image))
+_CONVOLUTION = _product_rule(_conv_windows, _conv_filters, _conv_image)
+_DOT = _product_rule(
+    partial(_dot_operand, 0), partial(_dot_operand, 1), lambda node, x: x.reshape(node.shape)
+)
 
 
-def _bounds(step: Step, x: Value, w: Value) -> Value:
-    """Padding times an infinite weight is NaN, but a kernel may skip the padding."""
-    result = Interval.of(_AS_PRODUCT.bounds(step, x, w))
+def _convolution_bounds(step: Step, x: Value, w: Value) -> Value:
+    """Allow anything where padding meets an infinite weight: a kernel may skip the padding."""
+    result = Interval.of(_CONVOLUTION.bounds(step, x, w))
     return result if Interval.of(w).finite else choose(result.nan, ANYTHING, result)
 
 
 RULES = {
-    "dot_general": product_rule(_DOT, _dot_follows),
-    "conv_general_dilated": replace(_AS_PRODUCT, bounds=_bounds),
+    "dot_general": replace(_DOT, follows=_dot_follows),
+    "conv_general_dilated": replace(_CONVOLUTION, bounds=_convolution_bounds),
 }

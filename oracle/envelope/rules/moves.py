@@ -48,7 +48,7 @@ def _slice(node: Node, x: np.ndarray) -> np.ndarray:
 def padded(
     x: np.ndarray, fill: np.ndarray | float, config: Sequence[tuple[int, int, int]]
 ) -> np.ndarray:
-    """For each axis: how many go before, after, and between its elements. Fewer than none crops."""
+    """Pad each axis by (before, after, between its elements). A negative number crops."""
     shape = [
         max(before + size + max(size - 1, 0) * between + after, 0)
         for size, (before, after, between) in zip(x.shape, config, strict=True)
@@ -74,13 +74,12 @@ def _split(node: Node, x: np.ndarray) -> np.ndarray:
 def _iota(node: Node) -> np.ndarray:
     axis = node.params["dimension"]
     shape = [size if i == axis else 1 for i, size in enumerate(node.shape)]
-    return np.broadcast_to(
-        np.arange(node.shape[axis]).astype(node.dtype).reshape(shape), node.shape
-    )
+    counted = np.arange(node.shape[axis]).astype(node.dtype)
+    return np.broadcast_to(counted.reshape(shape), node.shape)
 
 
 def _reshape_follows(node: Node, axis: int) -> Sources:
-    """A reshape keeps the order of elements, so the first axis of any length follows its like."""
+    """A reshape keeps elements in order, so its first axis longer than 1 follows its operand's."""
     long = [axis for axis, size in enumerate(node.operands[0].shape) if size > 1]
     return None if node.primitive == "reshape" and node.params["dimensions"] else [*long[:1]]
 

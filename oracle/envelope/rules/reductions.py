@@ -11,14 +11,17 @@ from oracle.model.dtypes import float_format, is_float
 
 from ..interval import ANYTHING, NOWHERE, Interval, choose
 from ..precision import Step
-from . import moves
 from .moves import padded
 from .rule import Rule, always, beside, on_integers, on_intervals, whole, widen
+
+LOG_ADD_EXP = 24  # unit roundoffs, absolute: an exp of up to 1, and a log1p of that
+Bounds = Callable[[Step, Interval, "Grouping"], Interval]
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """
+    """Which terms a reduction combines into each element of its result.
+
     fold(function, terms): each group's terms, combined.
     spread(values): for each term, the largest of the values of the groups that it is in.
     """
@@ -47,21 +50,21 @@ def _reduce(function: np.ufunc, x: np.ndarray, axes: Sequence[int]) -> np.ndarra
     return np.asarray(function.reduce(x, tuple(axes), initial=identity(function, x.dtype)))
 
 
-def along_axes(node: Node) -> Grouping:
+def _along_axes(node: Node) -> Grouping:
     axes = tuple(node.params["axes"])
     return Grouping(lambda f, x: _reduce(f, x, axes), lambda values: np.expand_dims(values, axes))
 
 
-def running(node: Node) -> Grouping:
+def _running(node: Node) -> Grouping:
     axis = node.params["axis"]
-    flipped = (axis,) * node.params["reverse"]
+    flipped = (axis,) if node.params["reverse"] else ()
     return Grouping(
         lambda f, x: np.flip(f.accumulate(np.flip(x, flipped), axis), flipped),
         lambda values: values.max(axis, keepdims=True, initial=0),
     )
 
 
-def in_windows(node: Node) -> Grouping:
+def _in_windows(node: Node) -> Grouping:
     def fold(function: np.ufunc, x: np.ndarray) -> np.ndarray:
         terms = pooled(node, x, identity(function, x.dtype))
         return _reduce(function, terms, range(x.ndim, terms.ndim))
@@ -70,7 +73,7 @@ def in_windows(node: Node) -> Grouping:
 
 
 def at_places(places: np.ndarray, shape: tuple[int, ...]) -> Grouping:
-    """Each term has a flat place in an array of this shape, or one past its end to be dropped."""
+    """Group terms by their flat places in an array of this shape. One past its end drops a term."""
     size = int(np.prod(shape))
 
     def fold(function: np.ufunc, terms: np.ndarray) -> np.ndarray:
@@ -110,11 +113,6 @@ def windows(
     return sliding_window_view(x, spans)[steps]
 
 
-def _is_scaled(node: Node) -> bool:
-    """Whether the sum is multiplied or divided, as a mean is. A kernel may scale its terms."""
-    return any(user.primitive in ("mul", "div") for user in node.uses(moves.RULES))
-
-
 def finest_exact_grid(magnitudes: np.ndarray, unit: float) -> np.ndarray:
     """The finest power of two whose multiples are all representable, up to `magnitudes`."""
     return np.ldexp(1.0, np.frexp(magnitudes * unit)[1])
@@ -126,11 +124,9 @@ def _on_grid(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
     return np.abs(steps - np.rint(steps)) <= 2.0**-44 * steps
 
 
-def carried_error(step: Step, a: Interval, b: Interval) -> np.ndarray | float:
-    """For a + b: one side may be the first value of the accumulator that sums the other."""
+def carried_error(step: Step, a: Interval, b: Interval) -> np.ndarray:
+    """The error of a + b if one side is the first value of the accumulator that sums the other."""
     left, right = (step.roundings(x.summed - 1) for x in step.node.operands)
-    if not (left or right):
-        return 0.0
     a, b = finite_part(a), finite_part(b)
     grid = 2 * finest_exact_grid(a.magnitude + b.magnitude, step.fine / step.tolerance.slack)
     is_exact = _on_grid(a.low + a.high, grid) & _on_grid(b.low + b.high, grid)
@@ -151,10 +147,11 @@ def order_error(
     Where every partial sum of the terms' middles is representable, an addition can at most round
     away the terms' own error. This is what lets small integers expose one lost term at any width.
     """
-    node, general = step.node, step.roundings(terms) * unit * magnitudes
-    tight = 2 * unit * magnitudes * (np.sqrt(terms) if _is_scaled(node) else 1) + radii
-    if node.dtype == np.float64:  # whose grid is too fine for float64 to test
+    general = step.roundings(terms) * unit * magnitudes
+    if step.node.dtype == np.float64:  # whose grid is too fine for float64 to test
         return general
+    # Terms that are scaled first are off the grid, and their errors add up as a random walk does.
+    tight = 2 * unit * magnitudes * (np.sqrt(terms) if step.allows("scaled_terms") else 1) + radii
     return np.where(representable, np.minimum(general, tight), general)
 
 
@@ -166,7 +163,7 @@ def finite_part(x: Interval) -> Interval:
 
 
 def with_non_finite(result: Interval, may: list[np.ndarray], must: list[np.ndarray]) -> Interval:
-    """A sum of finite parts, given where terms may and must be -inf, +inf and NaN."""
+    """Complete a sum of finite parts, given where terms may and must be -inf, +inf and NaN."""
     (may_fall, may_rise, may_nan), (falls, rises, is_nan) = may, must
     is_nan = is_nan | falls & rises
     low = np.where(rises, np.inf, np.where(may_fall, -np.inf, result.low))
@@ -178,16 +175,12 @@ def with_non_finite(result: Interval, may: list[np.ndarray], must: list[np.ndarr
 def finished_sum(
     step: Step, exact: Interval, error: np.ndarray, magnitudes: np.ndarray
 ) -> Interval:
-    result = step.rounded(exact, step.storage, error)
-    # Some order of the terms may overflow on the way, whatever their sum.
-    overflows = magnitudes > step.largest_sum
-    if overflows.any():
-        low, high = (
-            np.where(overflows, -np.inf, result.low),
-            np.where(overflows, np.inf, result.high),
-        )
-        return Interval(low, high, overflows)
-    return result
+    """Widen a sum by its error, and to anything where some order of its terms may overflow."""
+    result, overflows = step.rounded(exact, step.storage, error), magnitudes > step.largest_sum
+    if not overflows.any():
+        return result
+    low, high = np.where(overflows, -np.inf, result.low), np.where(overflows, np.inf, result.high)
+    return Interval(low, high, overflows)
 
 
 def sum_bounds(step: Step, x: Interval, groups: Grouping) -> Interval:
@@ -202,8 +195,7 @@ def sum_bounds(step: Step, x: Interval, groups: Grouping) -> Interval:
     grid = groups.spread(finest_exact_grid(magnitudes, unit / step.tolerance.slack))
     representable = ~groups.any(~_on_grid(part.low + part.high, 2 * grid))
     radii = (exact.high - exact.low) / 2
-    # Where each term is a sum itself, one accumulator may take all of theirs in turn.
-    each = max(x.summed for x in step.node.operands) if step.other_formulas else 1
+    each = max(x.summed for x in step.node.operands) if step.allows("one_accumulator") else 1
     error = order_error(step, unit, terms * float(each), magnitudes, radii, representable)
     result = finished_sum(step, exact, np.where(terms > 1, error, 0), magnitudes)
     if x.finite and not x.nan.any():
@@ -211,11 +203,6 @@ def sum_bounds(step: Step, x: Interval, groups: Grouping) -> Interval:
     may = [x.low == -np.inf, x.high == np.inf, np.broadcast_to(x.nan, x.low.shape)]
     must = [x.high == -np.inf, x.low == np.inf, x.must_be_nan]
     return with_non_finite(result, [*map(groups.any, may)], [*map(groups.any, must)])
-
-
-Bounds = Callable[[Step, Interval, Grouping], Interval]
-
-LOG_ADD_EXP = 24  # unit roundoffs, absolute: an exp of up to 1, and a log1p of that
 
 
 def _any_nan(x: Interval, groups: Grouping) -> np.ndarray:
@@ -229,7 +216,7 @@ def _increasing(function: np.ufunc) -> Bounds:
 
 
 def _product(step: Step, x: Interval, groups: Grouping) -> Interval:
-    """In any order, so its large factors may overflow, or its small ones underflow, on the way."""
+    """Bound a product in any order, whose large factors may overflow, or small ones underflow."""
     size = abs(x)
     least, most = (groups.fold(np.multiply, end) for end in (size.low, size.high))
     may_overflow = NOWHERE
@@ -279,7 +266,9 @@ def _rule(kind: str, grouping: Callable[[Node], Grouping], along: str | None = N
 
 
 RULES = {
-    **{f"reduce_{kind}": _rule(kind, along_axes, "axes") for kind in ("sum", "prod", "max", "min")},
-    **{f"cum{kind}": _rule(kind, running, "axis") for kind in KINDS},
-    **{f"reduce_window_{kind}": _rule(kind, in_windows) for kind in ("sum", "max", "min")},
+    **{
+        f"reduce_{kind}": _rule(kind, _along_axes, "axes") for kind in ("sum", "prod", "max", "min")
+    },
+    **{f"cum{kind}": _rule(kind, _running, "axis") for kind in KINDS},
+    **{f"reduce_window_{kind}": _rule(kind, _in_windows) for kind in ("sum", "max", "min")},
 }

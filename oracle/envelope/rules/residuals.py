@@ -1,11 +1,10 @@
-"""The values that only a backward pass needs. All but the last are `gradients.py`'s own."""
+"""Primitives of backward passes: max pooling's, and those that allowances/gradients.py makes."""
 
 import math
 
 import numpy as np
 
 from oracle.graph import Node
-from oracle.model.dtypes import float_format
 
 from ..interval import Interval, Value
 from ..precision import Step
@@ -18,7 +17,7 @@ from .scatters import joined
 
 def _kink(step: Step, test: Interval, a: Interval, b: Interval, *cases: Interval) -> Value:
     """The test of a `where`, open at a tie if both branches meet there."""
-    tie = a.meets(b) & cases[0].meets(cases[1]) & step.other_formulas
+    tie = a.meets(b) & cases[0].meets(cases[1]) & step.allows("either_side_of_kink")
     return truth((test.low > 0) & ~tie, (test.high > 0) | tie)
 
 
@@ -34,7 +33,7 @@ def _wins_point(node: Node, x: np.ndarray) -> np.ndarray:
 
 
 def _wins(step: Step, x: Interval) -> Value:
-    if not step.other_formulas and x.is_point.all():
+    if not step.allows("either_side_of_kink") and x.is_point.all():
         return _wins_point(step.node, x.low)
     axes = tuple(step.node.params["axes"])
     surely, possibly = _leads(-x if step.node.params["least"] else x, axes)
@@ -60,16 +59,8 @@ def _wins_scatter(
     return truth(surely & (not reach.open), possibly | bool(reach.open))
 
 
-def _saved(step: Step, x: Interval) -> Interval:
-    if step.half is None or not step.other_formulas:
-        return x
-    format = float_format(step.half)
-    inexact = (x.low != 0) | (x.high != 0)
-    return x.widened(format.unit * step.tolerance.slack, inexact * format.least)
-
-
 def _pool_windows(node: Node, x: Interval) -> tuple[Interval, np.ndarray]:
-    """As rows: each window's values, of which the largest is picked, and their flat places."""
+    """A row for each window: its values, negated for min pooling, and their flat places."""
     x = x if node.params["select_prim"].name == "ge" else -x
     size, width = x.low.size, math.prod(node.params["window_dimensions"])
     low, high = (pooled(node, end, -np.inf).reshape(-1, width) for end in (x.low, x.high))
@@ -103,7 +94,7 @@ RULES = {
         lambda step, *xs: _wins_scatter(step.node, *xs, open_ties=True),
         never, whole, computes=False,
     ),
-    "saved": Rule(lambda node, x: x, on_intervals(_saved), computes=False),
+    "saved": Rule(lambda node, x: x, on_intervals(lambda step, x: x), computes=False),
     "select_and_scatter_add": Rule(
         _unpool_point, on_intervals(_unpool), on_integers, whole, computes=False
     ),

@@ -36,7 +36,7 @@ def whole(node: Node, axis: int) -> Sources:
 
 
 def beside(parameter: str) -> Callable[[Node, int], Sources]:
-    """For a primitive that works along the axes which this parameter names, and may drop them."""
+    """The `follows` of a primitive that works along this parameter's axes, and may drop them."""
 
     def follows(node: Node, axis: int) -> Sources:
         worked, rank = np.atleast_1d(node.params[parameter]), len(node.operands[0].shape)
@@ -49,12 +49,13 @@ def beside(parameter: str) -> Callable[[Node, int], Sources]:
 
 @dataclass(frozen=True)
 class Rule:
-    """
+    """How to evaluate one primitive.
+
     point(node, *arrays): the result, with floats worked in float64 or better.
     bounds(step, *values): every result that a right kernel may give.
     exact(node): whether known operands leave just one right result, so that `point` serves.
-    follows(node, axis): for each operand, the axis that runs with this one of the result, or None
-        if all of the operand is needed. None for all, if the result cannot be made in parts.
+    follows(node, axis): for a block of the result along this axis, the axis to cut each operand
+        along, or None where all of it is needed. Just None if the result cannot be made in blocks.
     computes: False if it only picks or converts its operands, and does no arithmetic on them.
     """
 

@@ -8,18 +8,19 @@ from oracle.graph import Node
 
 from ..interval import NOTHING, Interval, Value, choose, hull
 from ..precision import Step
-from .indexing import Access, Reach, as_indices, scattered, sliced
+from .indexing import IndexedAccess, Reach, as_indices, scattered, sliced
 from .reductions import KINDS, Grouping, at_places, identity
 from .rule import Rule, always, never, on_integers, whole, widen
 
 
 def joined(parts: Sequence[Interval]) -> Interval:
+    """The elements of all the parts, as one flat interval."""
     fields = ((x.low, x.high, np.broadcast_to(x.nan, x.low.shape)) for x in parts)
     return Interval(*(np.concatenate(field, None) for field in zip(*fields, strict=True)))
 
 
 def _along_open_axes(reach: Reach, groups: Grouping) -> Grouping:
-    """Each group takes in all those that lie along the open axes with it."""
+    """A grouping in which each group takes in all that lie along the open axes with it."""
 
     def fold(function: np.ufunc, terms: np.ndarray) -> np.ndarray:
         folded = groups.fold(function, terms)
@@ -29,7 +30,7 @@ def _along_open_axes(reach: Reach, groups: Grouping) -> Grouping:
 
 
 def _combining(kind: str, sign: int = 1) -> Rule:
-    """A reduction in which each element has its own terms: itself, and the updates to it."""
+    """The rule for a scatter that reduces each element with the updates that land on it."""
     function, reduce = KINDS[kind]
 
     def point(node: Node, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
@@ -64,7 +65,7 @@ def _combining(kind: str, sign: int = 1) -> Rule:
 
 
 def _set_point(
-    access: Access, x: np.ndarray, indices: np.ndarray, updates: np.ndarray
+    access: IndexedAccess, x: np.ndarray, indices: np.ndarray, updates: np.ndarray
 ) -> np.ndarray:
     x, updates = (x, updates) if x.dtype == updates.dtype else (widen(x), widen(updates))
     result = np.append(x, np.zeros((), x.dtype))
@@ -72,8 +73,8 @@ def _set_point(
     return result[:-1].reshape(x.shape)
 
 
-def _set(access: Access, x: Value, indices: Value, updates: Value) -> Value:
-    """Of several updates to one place, any may be the last."""
+def _set(access: IndexedAccess, x: Value, indices: Value, updates: Value) -> Value:
+    """Bound a scatter that overwrites. Of several updates to one place, any may be the last."""
     reach, shape, size = Reach(access, indices), access.operand, int(np.prod(access.operand))
     sent, tries = Interval.of(updates), list(reach.places())
 
@@ -95,7 +96,7 @@ def _set(access: Access, x: Value, indices: Value, updates: Value) -> Value:
     return hull(result, choose(replaced, NOTHING, Interval.of(x)))
 
 
-def _update_window(node: Node) -> Access:
+def _update_window(node: Node) -> IndexedAccess:
     return sliced(node.shape, node.operands[1].shape)
 
 
@@ -106,8 +107,8 @@ RULES = {
         never, whole, computes=False,
     ),
     "dynamic_update_slice": Rule(
-        lambda node, x, update, *starts: _set_point(_update_window(node), x, np.array(starts), update),
-        lambda step, x, update, *starts: _set(_update_window(step.node), x, as_indices(starts), update),
+        lambda node, x, new, *starts: _set_point(_update_window(node), x, np.array(starts), new),
+        lambda step, x, new, *starts: _set(_update_window(step.node), x, as_indices(starts), new),
         always, whole,
     ),
     "scatter-add": _combining("sum"),

@@ -1,5 +1,8 @@
 """The envelope allows what it says, and no more."""
 
+import re
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import ml_dtypes
@@ -7,15 +10,17 @@ import numpy as np
 import pytest
 from jax import lax
 
+import oracle
 from oracle import DeclarationError
 from oracle.declare.tolerances import Tolerance
+from oracle.envelope.allowances import ALLOWANCES, Allowance, allowances_for
 from oracle.envelope.compare import admits
 from oracle.envelope.evaluate import envelope, exact_values
 from oracle.envelope.interval import Interval
-from oracle.graph.tracing import trace
+from oracle.envelope.reference import ReferenceTracer
 from oracle.model.names import cotangent_key
 
-from .values import BF16, fuzzy
+from .values import BF16, fuzzy, traced
 
 E4M3 = np.dtype(ml_dtypes.float8_e4m3fn)
 U = 2.0**-24
@@ -25,7 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 def bounds(function, *arrays, **tolerance):
     named = {str(index): np.asarray(array) for index, array in enumerate(arrays)}
-    graph = trace(
+    graph = traced(
         lambda xs: function(*xs.values()), {n: (x.shape, x.dtype) for n, x in named.items()}
     )
     return Interval.of(envelope(graph, named, Tolerance(**tolerance))["out"])
@@ -33,6 +38,94 @@ def bounds(function, *arrays, **tolerance):
 
 def f32(*values):
     return np.array(values, np.float32)
+
+
+def applying(function, dtype=BF16, output="grad:x", **tolerance):
+    graph = ReferenceTracer().graph(
+        lambda scalars, named: function(named["x"], scalars.get("beta", 0.999)),
+        {"x": ((2, 2), np.dtype(dtype))}, {"beta": 0.999}, ["x"],
+    )  # fmt: skip
+    return allowances_for(graph, output, Tolerance(**tolerance))
+
+
+expm1_with_exp_slope = jax.custom_jvp(lambda x: jnp.expm1(x))  # as in JAX 0.12
+expm1_with_exp_slope.defjvps(lambda tangent, value, x: tangent * jnp.exp(x))
+
+# For each allowance, a function of a bfloat16 matrix and a scalar whose gradient has it.
+EXAMPLES = {
+    "float32_scalar": lambda x, beta: x.astype("float32") * (1 - beta),
+    "wider_constant": lambda x, _: x * 0.1,
+    "wider_count": lambda x, _: x / 257,
+    "flushed_operand": lambda x, _: x * x,
+    "distributed_sum": lambda x, _: jnp.exp(x - 1),
+    "one_accumulator": lambda x, _: jnp.exp(x.astype("float32").sum() + 1),
+    "scaled_terms": lambda x, _: jnp.exp(x.mean()),
+    "division_by_constant": lambda x, _: x.astype("float32") * (1 / 3),
+    "from_near_one": lambda x, _: jnp.tanh(x),
+    "mirrored_softplus": lambda x, _: jnp.exp(jnp.log1p(jnp.exp(x))),
+    "half_matmul_operands": lambda x, _: x.astype("float32") @ x.astype("float32"),
+    "scaled_queries": lambda x, _: jax.nn.softmax(x @ x.T) @ x,
+    "half_vector_terms": lambda x, _: x @ x[0],
+    "either_side_of_kink": lambda x, _: jax.nn.relu(x),
+    "backward_division": lambda x, _: x * x,
+    "slope_from_sigmoid": lambda x, _: 1 / (1 + jnp.exp(x)),
+    "slope_from_expm1": lambda x, _: expm1_with_exp_slope(x),
+    "subnormal_saved_factor": lambda x, _: x * x,
+    "recomputed_without_cast": lambda x, _: jnp.exp(x.astype("float32")).astype(BF16) * x,
+    "saved_in_half": lambda x, _: jax.nn.log_softmax(x.astype("float32")),
+    "saved_mean": lambda x, _: (x - x.mean()) * x,
+    "half_backward": lambda x, _: x * x,
+}
+
+
+@pytest.mark.parametrize("name", ALLOWANCES)
+def test_an_allowance_applies_to_its_example_and_not_to_a_copy(name):
+    assert name in applying(EXAMPLES[name])
+    assert name not in applying(lambda x, _: x, np.float32)
+
+
+def test_allowances_depend_on_the_output_and_its_tolerance():
+    def function(x, _):
+        return {"a": jnp.tanh(x), "b": lax.while_loop(lambda y: y < 9, lambda y: y + 1, 0.0)}
+
+    assert applying(function, output="a") == ["flushed_operand", "from_near_one"]
+    assert applying(function, output="b") == ["flushed_operand", "distributed_sum"]
+    assert applying(function, output="a", as_written=True) == ["flushed_operand"]
+    assert applying(function, rule="exact") == []
+    assert "half_backward" in set(applying(function)) - set(applying(function, np.float32))
+
+
+@pytest.mark.parametrize(
+    "widening",
+    [
+        {"widen_result": lambda step, result, x: result.widened(0, 1)},
+        {"widen_operand": lambda step, node, x: Interval.of(x).widened(0, 5)},
+    ],
+)
+def test_one_row_adds_an_allowance(widening, monkeypatch):
+    row = Allowance("guess", {"sqrt"}, operand=lambda x: x.primitive == "abs", **widening)
+    monkeypatch.setitem(ALLOWANCES, "guessed_root", row)
+    assert bounds(lambda x: jnp.sqrt(abs(x)), f32(4)).high == pytest.approx(3)
+    assert bounds(lambda x: jnp.sqrt(abs(x)), f32(4), as_written=True).high == pytest.approx(2)
+    assert bounds(jnp.sqrt, f32(4)).high == pytest.approx(2)
+
+
+def test_the_table_has_what_rules_ask_for_and_what_the_docs_list():
+    package = Path(oracle.__file__).parent
+    source = "".join(path.read_text() for path in package.glob("envelope/**/*.py"))
+    assert set(re.findall(r'allows\("(.+?)"\)', source)) <= set(ALLOWANCES)
+    page = (package.parent / "docs" / "envelope.md").read_text()
+    assert set(re.findall(r"^\|.*\| `(\w+)` \|.*\|$", page, re.M)) == set(ALLOWANCES)
+
+
+def test_a_scalars_error_is_found_after_a_trace_in_another_dtype():
+    def call(scalars, named):
+        return named["x"] * (1 - scalars.get("beta", 0.999))
+
+    tracer = ReferenceTracer()
+    for dtype in BF16, np.dtype(np.float32):
+        graph = tracer.graph(call, {"x": ((2,), dtype)}, {"beta": 0.999})
+    assert "float32_scalar" in allowances_for(graph, "out", Tolerance())
 
 
 def test_an_exact_tie_stays_exact_through_a_power_of_two():
@@ -110,7 +203,7 @@ def test_as_written_drops_the_allowance_for_distributing():
 
 def test_exact_values_are_ieee_where_xla_is_not():
     x = np.concatenate([np.random.default_rng(0).random(99, np.float32), f32(1e-40, -0.0)])
-    graph = trace(lambda named: named["x"] / 448, {"x": (x.shape, x.dtype)})
+    graph = traced(lambda named: named["x"] / 448, {"x": (x.shape, x.dtype)})
     assert exact_values(graph, {"x": x})["out"].tobytes() == (x / np.float32(448)).tobytes()
 
 
@@ -120,7 +213,7 @@ def test_an_unknown_primitive_is_named_with_its_line():
 
 
 def gradient_bounds(function, x, **tolerance):
-    graph = trace(lambda named: function(named["x"]), {"x": (x.shape, x.dtype)}, ["x"])
+    graph = traced(lambda named: function(named["x"]), {"x": (x.shape, x.dtype)}, ["x"])
     ones = {cotangent_key(name): np.ones(*own) for name, own in graph.cotangents.items()}
     found = Interval.of(envelope(graph, {"x": x, **ones}, Tolerance(**tolerance))["grad:x"])
     return np.round([found.low, found.high], 4).T.tolist()

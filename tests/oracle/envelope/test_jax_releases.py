@@ -15,8 +15,9 @@ from jax.scipy import special
 from oracle.declare.tolerances import Tolerance
 from oracle.envelope.compare import admits
 from oracle.envelope.evaluate import envelope
-from oracle.graph.tracing import trace
 from oracle.model.names import cotangent_key
+
+from .values import traced
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -74,7 +75,7 @@ FUNCTIONS = {
 
 
 def allowed(function, x, grad=(), **options):
-    graph = trace(lambda named: function(named["x"]), {"x": (x.shape, x.dtype)}, grad, **options)
+    graph = traced(lambda named: function(named["x"]), {"x": (x.shape, x.dtype)}, grad, **options)
     return envelope(graph, {"x": x, cotangent_key("out"): np.ones_like(x)}, Tolerance())
 
 
@@ -126,7 +127,7 @@ def test_a_rewritten_primitive_keeps_the_references_line():
     def reference(named):
         return lax.ragged_dot(named["x"], named["x"][None], np.int32([2]))
 
-    graph = trace(reference, {"x": ((2, 2), np.dtype(np.float32))})
+    graph = traced(reference, {"x": ((2, 2), np.dtype(np.float32))})
     line = reference.__code__.co_firstlineno + 1
     assert graph.outputs["out"].source.endswith(f"test_jax_releases.py:{line}")
 

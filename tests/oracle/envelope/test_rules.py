@@ -18,10 +18,9 @@ from oracle.envelope.compare import admits
 from oracle.envelope.evaluate import envelope
 from oracle.envelope.interval import Interval
 from oracle.envelope.rules import RULES
-from oracle.graph.tracing import trace
 from oracle.model.names import cotangent_key
 
-from .values import BF16, fuzzy
+from .values import BF16, fuzzy, traced
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -208,7 +207,7 @@ STEPWISE = {
 
 def graph_and_jax(function, arrays, gradients):
     types = {name: (array.shape, array.dtype) for name, array in arrays.items()}
-    graph = trace(lambda named: function(**named), types, list(arrays) if gradients else ())
+    graph = traced(lambda named: function(**named), types, list(arrays) if gradients else ())
 
     @jax.jit
     def run(x, y, cotangents):

@@ -7,8 +7,9 @@ from oracle import Mismatch, assert_matches
 from oracle.declare.tolerances import Tolerance
 from oracle.envelope.interval import Interval
 from oracle.envelope.sampled import sampled_bounds
-from oracle.graph.tracing import trace
 from oracle.report.wording import report
+
+from .values import traced
 
 ONE = np.ones(1, np.float32)
 
@@ -19,7 +20,7 @@ def normal(*shape, seed=0):
 
 def bounds(function, *arrays, **settings):
     inputs = {str(index): np.asarray(x) for index, x in enumerate(arrays)}
-    graph = trace(
+    graph = traced(
         lambda given: function(*given.values()), {n: (x.shape, x.dtype) for n, x in inputs.items()}
     )
     found = sampled_bounds(graph, inputs, Tolerance(rule="sampled", **settings))

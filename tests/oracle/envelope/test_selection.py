@@ -10,8 +10,9 @@ from oracle.declare.tolerances import Tolerance
 from oracle.envelope.evaluate import envelope
 from oracle.envelope.interval import Interval
 from oracle.envelope.selection import follow
-from oracle.graph.tracing import trace
 from oracle.model.names import cotangent_key
+
+from .values import traced
 
 X = np.array([[1, 5, 3, 3, 0], [2, 2, 2, 7, 9]], np.float32)
 
@@ -24,7 +25,7 @@ TOP_TWO = {
 
 
 def followed(function, chosen, ordered=True, grad=()):
-    graph = trace(lambda named: function(named["x"]), {"x": (X.shape, X.dtype)}, grad)
+    graph = traced(lambda named: function(named["x"]), {"x": (X.shape, X.dtype)}, grad)
     return follow(graph, {"x": X}, Tolerance(), "picks", np.array(chosen), ordered)
 
 

@@ -3,7 +3,14 @@
 import ml_dtypes
 import numpy as np
 
+from oracle.envelope.allowances import rewritten
+from oracle.graph.tracing import trace
+
 BF16 = np.dtype(ml_dtypes.bfloat16)
+
+
+def traced(*args, **options):
+    return rewritten(trace(*args, **options))
 
 
 def fuzzy(x):

@@ -1,4 +1,4 @@
-"""Large graphs, a strip of rows at a time. Strips stay in the cache, and run on several cores."""
+"""Evaluating large graphs in blocks of rows, which stay in the cache and run on several cores."""
 
 import math
 import os
@@ -15,37 +15,36 @@ from oracle.graph import Node
 from .interval import Interval, Value, moved
 from .rules import RULES
 
-STRIPS_FROM = 2**19  # elements in the largest array
-STRIP_ELEMENTS = 2**17  # NumPy's calls cost more than the cache saves on fewer
+BLOCKS_FROM = 2**19  # elements in the largest array, from which on a graph is cut up
+BLOCK_ELEMENTS = 2**17  # NumPy's calls cost more than the cache saves on fewer
 LEAST_COLUMNS = 32
 MOST_THREADS = 4  # Python's lock leaves no work for more
 
+Known = Mapping[Node, Any]
 Apply = Callable[[Node, list[Any]], Any]
 # Takes the nodes to run, the values that are known, and the nodes whose values to return.
-Evaluate = Callable[[Sequence[Node], Mapping[Node, Any], list[Node]], list[Any]]
+Evaluate = Callable[[Sequence[Node], Known, list[Node]], list[Any]]
 
 
-def in_strips(
-    evaluate: Evaluate, nodes: Sequence[Node], given: Mapping[Node, Value], wanted: list[Node]
-) -> list[Any]:
-    """The same values as `evaluate` gives on the whole."""
-    large = [node for node in nodes if _size(node) >= STRIPS_FROM]
+def in_row_blocks(evaluate: Evaluate, nodes: list[Node], given: Known, wanted: list[Node]) -> list:
+    """What `evaluate` gives, with the large steps run a block of rows at a time."""
+    large = [node for node in nodes if _size(node) >= BLOCKS_FROM]
     if not large:
         return evaluate(nodes, given, wanted)
     rows = max(
         sorted({next(size for size in node.shape if size > 1) for node in large}, reverse=True),
         key=lambda rows: sum(_size(node) for node in large if _cut_operands(node, rows)),
     )
-    height = max(1, STRIP_ELEMENTS * rows // max(map(_size, large)))
+    height = max(1, BLOCK_ELEMENTS * rows // max(map(_size, large)))
 
-    # Even stages run whole and odd ones in strips. A sum over all rows, say, ends a stage.
+    # Even stages run whole and odd ones in row blocks. A sum over all rows, say, ends a stage.
     stages: dict[Node, int] = {}
     for node in nodes:
         cuts = _cut_operands(node, rows)
         pairs = list(zip(node.operands, cuts or [False] * len(node.operands), strict=True))
         ready = max((stages[x] + (stages[x] % 2 and not cut) for x, cut in pairs), default=0)
         is_large = any(
-            _size(x) >= STRIPS_FROM or stages.get(x, 0) % 2 for x in (node, *node.operands)
+            _size(x) >= BLOCKS_FROM or stages.get(x, 0) % 2 for x in (node, *node.operands)
         )
         stages[node] = ready + (ready % 2 != (cuts is not None and is_large))
     values = dict(given)
@@ -54,26 +53,25 @@ def in_strips(
         kept = {*wanted, *(x for node in nodes if stages[node] > stage for x in node.operands)}
         results = [node for node in own if node in kept]
         if stage % 2 and own:
-            found = _Stage(evaluate, own, values, results, rows).run(height)
+            found = _run_stage(evaluate, own, values, results, rows, height)
         else:
             found = evaluate(own, values, results)
-        values = {
-            n: x for n, x in (*values.items(), *zip(results, found, strict=True)) if n in kept
-        }
+        values.update(zip(results, found, strict=True))
+        values = {node: value for node, value in values.items() if node in kept}
     return [values[node] for node in wanted]
 
 
-def in_columns(apply: Apply) -> Apply:
-    """For a reduction over all rows, which no strip of rows can do: a few columns at a time."""
+def in_column_blocks(apply: Apply) -> Apply:
+    """Wrap `apply` so that a large reduction over all rows is run a few columns at a time."""
 
     def split(node: Node, operands: list[Value]) -> Value:
-        is_large = len(operands) == 1 and _size(node.operands[0]) >= 4 * STRIPS_FROM
+        is_large = len(operands) == 1 and _size(node.operands[0]) >= 4 * BLOCKS_FROM
         axis = _row_axis(node, 1) if is_large and "axes" in node.params else None
         sources = None if axis is None else RULES[node.primitive].follows(node, axis)
         if axis is None or not sources or (source := sources[0]) is None:
             return apply(node, operands)
-        length, whole = node.shape[axis], _Whole(node.shape)
-        width = max(LEAST_COLUMNS, STRIP_ELEMENTS * length // _size(node.operands[0]))
+        length, whole = node.shape[axis], _Assembled(node.shape)
+        width = max(LEAST_COLUMNS, BLOCK_ELEMENTS * length // _size(node.operands[0]))
 
         def block(start: int) -> None:
             def cut(full: Node, along: int) -> tuple[Node, tuple[slice, ...]]:
@@ -94,7 +92,7 @@ def in_columns(apply: Apply) -> Apply:
 
 
 def _on_threads(work: Callable[[int], None], starts: range) -> None:
-    # Once glibc has freed a block this large, it keeps twice as much rather than give each strip's
+    # Once glibc has freed an array this large, it keeps twice as much rather than give each block's
     # memory back to the system. Fetching it again would take half of the time.
     np.empty(31 * 2**20, np.uint8)
     with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
@@ -106,13 +104,13 @@ def _size(node: Node) -> int:
 
 
 def _row_axis(node: Node, rows: int) -> int | None:
-    """Its first axis of any length, if a whole number of that axis's indices go to each row."""
+    """The node's first axis longer than 1, if `rows` divides it."""
     axis = next((axis for axis, size in enumerate(node.shape) if size != 1), None)
     return axis if axis is not None and _size(node) and node.shape[axis] % rows == 0 else None
 
 
 def _cut_operands(node: Node, rows: int) -> list[bool] | None:
-    """Which operands a strip of the node needs only that strip of. None if it has no strips."""
+    """Which operands are cut into row blocks along with the node. None if it cannot be cut."""
     axis, rule = _row_axis(node, rows), RULES.get(node.primitive)
     if axis is None or rule is None or (sources := rule.follows(node, axis)) is None:
         return None
@@ -122,30 +120,20 @@ def _cut_operands(node: Node, rows: int) -> list[bool] | None:
     return None
 
 
-class _Stage:
-    def __init__(
-        self,
-        evaluate: Evaluate,
-        nodes: list[Node],
-        known: Mapping[Node, Value],
-        results: list[Node],
-        rows: int,
-    ) -> None:
-        self._evaluate, self._nodes, self._known, self._rows = evaluate, nodes, known, rows
-        self._results = {node: _Whole(node.shape) for node in results}
+def _run_stage(
+    evaluate: Evaluate, nodes: list[Node], known: Known, results: list[Node], rows: int, height: int
+) -> list[Value]:
+    """Run all of these nodes on one block of rows, then on the next, and join the results."""
+    assembled = [_Assembled(node.shape) for node in results]
 
-    def run(self, height: int) -> list[Value]:
-        starts = range(0, self._rows, height)
-        _on_threads(lambda start: self._strip(start, min(start + height, self._rows)), starts)
-        return [whole.value() for whole in self._results.values()]
-
-    def _strip(self, start: int, stop: int) -> None:
+    def block(start: int) -> None:
+        stop = min(start + height, rows)
         copies: dict[Node, Node] = {}
         given: dict[Node, Value] = {}
 
         def part(node: Node) -> tuple[slice, ...]:
-            axis = _row_axis(node, self._rows) or 0
-            each = node.shape[axis] // self._rows
+            axis = _row_axis(node, rows) or 0
+            each = node.shape[axis] // rows
             return (*(slice(0, 1),) * axis, slice(start * each, stop * each))
 
         def shape(node: Node) -> tuple[int, ...]:
@@ -153,24 +141,26 @@ class _Stage:
 
         def operand(node: Node, cut: bool) -> Node:
             if not cut:
-                given[node] = self._known[node]
+                given[node] = known[node]
                 return node
             if node not in copies:
-                copies[node], value = replace(node, shape=shape(node)), self._known[node]
-                given[copies[node]] = moved(value, lambda array: array[part(node)])
+                copies[node] = replace(node, shape=shape(node))
+                given[copies[node]] = moved(known[node], lambda array: array[part(node)])
             return copies[node]
 
-        for node in self._nodes:
-            cuts = _cut_operands(node, self._rows) or ()
-            operands = tuple(map(operand, node.operands, cuts))
+        for node in nodes:
+            operands = tuple(map(operand, node.operands, _cut_operands(node, rows) or ()))
             copies[node] = replace(node, operands=operands, shape=shape(node))
-        nodes, wanted = ([copies[node] for node in own] for own in (self._nodes, self._results))
-        for node, value in zip(self._results, self._evaluate(nodes, given, wanted), strict=True):
-            self._results[node].put(part(node), value)
+        values = evaluate([copies[x] for x in nodes], given, [copies[x] for x in results])
+        for node, whole, value in zip(results, assembled, values, strict=True):
+            whole.put(part(node), value)
+
+    _on_threads(block, range(0, rows, height))
+    return [whole.value() for whole in assembled]
 
 
-class _Whole:
-    """A value that arrives in strips, some of which may be known to the bit."""
+class _Assembled:
+    """A value that arrives in row blocks, some of which may be known to the bit."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._arrays: list[tuple[tuple[slice, ...], np.ndarray]] = []

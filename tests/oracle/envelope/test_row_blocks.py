@@ -1,4 +1,4 @@
-"""A graph that is run in strips gives what it gives whole."""
+"""A graph that is run in row blocks gives what it gives whole."""
 
 import jax
 import jax.numpy as jnp
@@ -7,11 +7,12 @@ import pytest
 from jax import lax
 
 from oracle.declare.tolerances import Tolerance
-from oracle.envelope import strips
+from oracle.envelope import row_blocks
 from oracle.envelope.evaluate import envelope
 from oracle.envelope.interval import Interval
-from oracle.graph.tracing import trace
 from oracle.model.names import cotangent_key
+
+from .values import traced
 
 FUNCTIONS = {
     "norms": lambda x, w: (
@@ -38,20 +39,20 @@ FUNCTIONS = {
 
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_strips_change_nothing(name, dtype, monkeypatch):
+def test_row_blocks_change_nothing(name, dtype, monkeypatch):
     types = {"x": ((6, 12), np.dtype(dtype)), "w": ((12,), np.dtype(dtype))}
-    graph = trace(lambda named: FUNCTIONS[name](**named), types, ["x", "w"])
+    graph = traced(lambda named: FUNCTIONS[name](**named), types, ["x", "w"])
     types |= {cotangent_key(output): own for output, own in graph.cotangents.items()}
     rng = np.random.default_rng(0)
     inputs = {key: rng.standard_normal(shape).astype(own) for key, (shape, own) in types.items()}
     whole = envelope(graph, inputs, Tolerance())
 
     cut = []
-    monkeypatch.setattr(strips, "STRIPS_FROM", 16)
-    monkeypatch.setattr(strips, "STRIP_ELEMENTS", 56)
-    monkeypatch.setattr(strips, "LEAST_COLUMNS", 5)
-    put = strips._Whole.put
-    monkeypatch.setattr(strips._Whole, "put", lambda *args: cut.append(put(*args)))
+    monkeypatch.setattr(row_blocks, "BLOCKS_FROM", 16)
+    monkeypatch.setattr(row_blocks, "BLOCK_ELEMENTS", 56)
+    monkeypatch.setattr(row_blocks, "LEAST_COLUMNS", 5)
+    put = row_blocks._Assembled.put
+    monkeypatch.setattr(row_blocks._Assembled, "put", lambda *args: cut.append(put(*args)))
     for output, value in envelope(graph, inputs, Tolerance()).items():
         found, wanted = Interval.of(value), Interval.of(whole[output])
         np.testing.assert_allclose([found.low, found.high], [wanted.low, wanted.high], rtol=1e-12)
