@@ -257,10 +257,11 @@ def _judge_values(
         result = dict(judged_part(expected, own))
         followed = expected.following(result)
         judged = followed if isinstance(followed, Expected) else expected
-        kind, start = Kind.VALUE, ""
         if outcome.race and own is outcome.results[-1]:
-            kind, start = Kind.RACE, f"{outcome.race}\n"
-        if wrong := _misses(judged, result, kind, start):
+            wrong = _misses(judged, result, Kind.RACE, f"{outcome.race}\n", outcome.race_line)
+        else:
+            wrong = _misses(judged, result, Kind.VALUE)
+        if wrong:
             break
     for rerun in outcome.reruns:
         changed = {**result, **judged_part(expected, rerun.result)}
@@ -271,10 +272,16 @@ def _judge_values(
 
 
 def _misses(
-    expected: Expected, result: Mapping[str, Sample], kind: Kind, start: str
+    expected: Expected,
+    result: Mapping[str, Sample],
+    kind: Kind,
+    start: str = "",
+    line: str | None = None,
 ) -> list[Problem]:
     found = misses(expected, result)
-    return [Problem(kind, f"{start}{miss}", miss.output, where=miss.where) for miss in found]
+    return [
+        Problem(kind, f"{start}{miss}", miss.output, where=miss.where, line=line) for miss in found
+    ]
 
 
 def _test_properties(history: History, run: RightRun) -> tuple[History, list[Problem]]:

@@ -67,7 +67,10 @@ def bit_width(dtype: np.dtype) -> int:
 
 def stands_for(found: str, wanted: np.dtype) -> bool:
     """Whether an output has the reference's dtype. JAX says int32 where others say int64."""
-    return found == wanted.name or (found, wanted.name) == ("int64", "int32")
+    return found == wanted.name or (found, wanted.name) in (
+        ("int64", "int32"),
+        ("uint64", "uint32"),
+    )
 
 
 def passes_32_bits(array: np.ndarray) -> bool:

@@ -85,7 +85,7 @@ class Buffer:
 def sample(framework: Framework, array: Any, spec: ArraySpec) -> Sample:
     """Bring an output to the host. If it repeats: its first period, its end and what differs."""
     axis, period = spec.axis, spec.period
-    dtype = spec.dtype if array.itemsize == spec.dtype.itemsize else np.dtype(np.int64)
+    dtype = spec.dtype if array.itemsize == spec.dtype.itemsize else np.dtype(f"{spec.dtype.kind}8")
     if axis is None:
         return Sample(framework.download(array).view(dtype))
     odd = period + np.flatnonzero(framework.download(_breaks_period(array, axis, period)))

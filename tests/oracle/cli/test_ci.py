@@ -61,14 +61,15 @@ def test_a_missing_gpu_does_not_turn_a_shard_green(write, cli):
     assert second.returncode == 3 and "--require gpu: it did not run on" in second.stdout
 
 
-H100, CPU = Ready("cuda (NVIDIA H100)", True, True), Ready("cpu", False, False)
+H100 = Ready("cuda (NVIDIA H100)", True, True, frozenset({"cuda", "gpu"}))
+CPU = Ready("cpu", False, False, frozenset({"cpu"}))
 
 
 @pytest.mark.parametrize(
     ("name", "framework", "short"),
     [
         ("cuda", H100, []),
-        ("cuda", Ready("gpu (NVIDIA H100)", True, False), []),
+        ("cuda", Ready("gpu (NVIDIA H100)", True, False, H100.kinds), []),
         ("cuda", CPU, ["kernel", "optional"]),
         ("gpu", None, ["kernel", "optional"]),
         ("all", H100, ["optional"]),

@@ -64,10 +64,7 @@ def test_a_dtype_that_safetensors_lacks_is_saved_as_its_bits(tmp_path, monkeypat
 
 
 @every_row
-def test_a_right_kernel_passes_and_a_wrong_one_fails(row, gate, unshrunk, request):
-    if row.name == "uint64":
-        reason = "JAX says uint32, and `stands_for` lets only int64 stand for a narrower type"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_a_right_kernel_passes_and_a_wrong_one_fails(row, gate, unshrunk):
     source = f"""
         @op(inputs={{"x": Array("rows cols", ["{row.name}"])}})
         def reverse(x):
