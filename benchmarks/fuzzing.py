@@ -17,7 +17,7 @@ import oracle
 from oracle.commands.fuzz import Campaign
 from oracle.declare.targets import Check
 from oracle.gate.settings import Settings
-from oracle.parallel import Setup
+from oracle.parallel import JobSetup
 from oracle.parallel.local import local_jobs
 
 CAN_PIN = hasattr(os, "sched_getaffinity")
@@ -45,14 +45,14 @@ def plain(x, w, eps):
 
 
 def campaign_on(cores, seconds):
-    """The campaign, again and again as it runs, with a job for each core."""
+    """Run a campaign with a job for each core, and yield it after each event."""
     if CAN_PIN:
         os.sched_setaffinity(0, cores)
     checks = [Check(str(Path(__file__).resolve()), rms_norm, plain)]
     with tempfile.TemporaryDirectory() as out:
         settings = Settings(seed=1, out=Path(out))
         campaign = Campaign(checks, settings, seconds)
-        jobs = local_jobs(Setup.of(checks, settings), checks, len(cores))
+        jobs = local_jobs(JobSetup.of(checks, settings), checks, len(cores))
         with closing(campaign.run(jobs)) as events:
             for _ in events:
                 yield campaign
@@ -65,7 +65,7 @@ def rate(cores, seconds):
 
 
 def resident(pid):
-    """Megabytes, with all its descendants."""
+    """The megabytes that a process and all its descendants hold in RAM."""
     try:
         pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
         lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
@@ -84,12 +84,14 @@ def main():
     if not CAN_PIN:
         print("this system cannot pin a job to a core, so one job may use several")
 
-    for _ in range(3 * bool(options.seconds)):
+    for _ in range(3 if options.seconds else 0):
         one, two = (rate(cores, options.seconds) for cores in ({first}, {first, second}))
         print(f"one job {one:.0f} cases/s, two jobs {two:.0f}: {two / one:.2f} x", flush=True)
 
     samples, step = [], options.cases // 10
-    for campaign in campaign_on({first}, 1e6) if step else ():
+    if not step:
+        return
+    for campaign in campaign_on({first}, 1e6):
         samples.append(resident(os.getpid()))
         if campaign.cases >= step:
             print(f"to case {step}: median {np.median(samples):.0f} MB, most {max(samples):.0f}")

@@ -1,12 +1,15 @@
-"""The `oracle` command. Each file imports the engine late, so that --help is instant."""
+"""The `oracle` command: its options, output and exit status.
+
+Each command that runs kernels has a file, `show` has the others, and `shared` what they have in
+common. All import the engine late, so that --help is instant.
+"""
 
 import typer
 
 from .bisect import bisect
 from .check import check
 from .fuzz import fuzz
-from .power import power
-from .show import doctor, init, list_ops, version
+from .show import doctor, init, list_ops, power, version
 
 app = typer.Typer(
     help="Tells whether a kernel is right, from a plain JAX reference.",

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from oracle.errors import OracleError
 
-from .shared import Json, Ops, Out, Seed, Subjects, Timeout, Tolerances, command, find
+from .shared import Json, Ops, Out, Seed, Subjects, Timeout, Tolerances, command, find_targets
 
 Target = Annotated[
     str | None,
@@ -50,10 +50,9 @@ def bisect(
     Exit status: 0 one commit is named; 2 the call, an end or a file is wrong; 3 several are left.
     """
     with command() as terminal:
-        from oracle.commands.bisect import History
         from oracle.commands.bisect.commits import Commits
-        from oracle.commands.bisect.declared import load_checks
-        from oracle.commands.bisect.ends import Ends
+        from oracle.commands.bisect.find_fault import FaultFinder
+        from oracle.commands.bisect.history import RevisionHistory, load_checks
         from oracle.commands.bisect.processes import scratch_folder
         from oracle.commands.bisect.releases import Releases
         from oracle.commands.bisect.report import Display, write_json, write_no_answer
@@ -81,11 +80,11 @@ def bisect(
         )
 
         def find_checks() -> list[Check]:
-            found = find(terminal, [target] if target else None, ops, subjects)
+            found = find_targets(terminal, [target] if target else None, ops, subjects)
             return concerned([check for own in found.values() for check in own], settings.files)
 
         with scratch_folder() as scratch:
-            history: History = (
+            history: RevisionHistory = (
                 Releases(package, good, bad, scratch)
                 if package
                 else Commits(repo or Path(), good, bad, build, scratch)
@@ -95,7 +94,7 @@ def bisect(
             checks = load_checks(history, find_checks, display.note)
             if not case:
                 _hide_from_git(out)
-            prober = Ends(RevisionRunner(history, settings), checks, risk, display).tell_apart()
+            prober = FaultFinder(RevisionRunner(history, settings), checks, risk, display).find()
             answer = Search(prober, risk).answer()
         display.answer(answer, prober)
         if json:

@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from . import shared
-from .shared import command, find
+from .shared import command, find_targets
 
 
 def check(
@@ -52,7 +52,7 @@ def check(
     Exit status: 0 passed; 1 a kernel is wrong; 2 the call, a declaration or a file is wrong;
     3 inconclusive, or nothing ran, or not all that --require names.
     """
-    from oracle.report import ReportFiles
+    from oracle.report.files import ReportFiles
 
     reports = ReportFiles(seed, json, junit, markdown, html)
     with command(reports) as terminal:
@@ -61,7 +61,7 @@ def check(
         from oracle.engine import concerned
         from oracle.gate.settings import Settings, demands
         from oracle.model.result import Result, exit_status
-        from oracle.parallel.gate import run_in_jobs
+        from oracle.parallel.local import run_in_jobs
         from oracle.storage.case_files import read_case_file
 
         settings = Settings(
@@ -77,7 +77,7 @@ def check(
             sanitize=sanitize,
             pictures=html is not None,
         )
-        found = find(terminal, targets, ops, subjects)
+        found = find_targets(terminal, targets, ops, subjects)
         reports = replace(reports, bare_ops=[op.name for op in found if not op.subjects])
         asked = targets, ops, subjects, cases, files, require, shard, sanitize
         if not (settings.project.targets or any(asked)):
@@ -85,18 +85,18 @@ def check(
             settings = replace(settings, cpu_cases=tour_cases())
         else:
             jobs = jobs or 1
-        checks = [check for own in found.values() for check in own]
+        checks = [check for of_op in found.values() for check in of_op]
         settings = replace(settings, demands=demands(require or (), checks))
         checks = part_of(concerned(checks, settings.files), shard or "1/1")
         finished: dict[int, Result] = {}
-        under_way: dict[int, Result] = {}  # those that have shown a fault, as they then stood
+        under_way: dict[int, Result] = {}  # the result so far of each that has shown a fault
 
         def results() -> list[Result]:
             return [result for _, result in sorted((under_way | finished).items())]
 
         def on_fault(check: Check, so_far: Result) -> None:
             under_way[checks.index(check)] = so_far
-            terminal.fault_on_the_way(so_far)
+            terminal.fault_so_far(so_far)
             reports.write_so_far(results())
 
         try:

@@ -15,7 +15,7 @@ from oracle.errors import OracleError, printable
 if TYPE_CHECKING:
     from oracle.declare.op import DeclaredOp
     from oracle.declare.targets import Check
-    from oracle.report import ReportFiles
+    from oracle.report.files import ReportFiles
     from oracle.report.terminal import Terminal
 
 Targets = Annotated[
@@ -52,12 +52,13 @@ Require = Annotated[
 Out = Annotated[Path, Option(help="The folder for failing cases.")]
 
 
-def find(
+def find_targets(
     terminal: "Terminal",
     targets: list[str] | None,
     ops: list[str] | None,
     subjects: list[str] | None,
 ) -> "dict[DeclaredOp, list[Check]]":
+    """Load the targets, or else the default ones, and select the named ops and subjects."""
     import jax
 
     from oracle.declare.project import read_project
@@ -78,7 +79,7 @@ def find(
 
 @contextmanager
 def command(reports: "ReportFiles | None" = None) -> Iterator["Terminal"]:
-    """Only a wrong kernel may end with status 1, so every error here ends with 2."""
+    """Wrap a command's work, so that any error ends with status 2: only a wrong kernel gives 1."""
     try:
         if reports:
             reports.begin()

@@ -1,33 +1,70 @@
-"""`oracle init`, `oracle list`, `oracle doctor` and `oracle --version`, which judge nothing."""
+"""The commands that run no kernel: `list`, `doctor`, `power`, `init` and `--version`."""
 
 import os
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument
+from typer import Argument, Option
 
 from oracle.errors import OracleError
 from oracle.storage import write_atomically
 
-from .shared import Ops, Subjects, Targets, command, find
+from .shared import Json, Ops, Seed, Subjects, Targets, Tolerances, command, find_targets
 
-STARTER = Path(__file__).with_name("starter")
+_STARTER = Path(__file__).with_name("starter")
 
 
 def list_ops(targets: Targets = None, ops: Ops = None, subjects: Subjects = None) -> None:
     """Show the declared ops and their subjects."""
     with command() as terminal:
-        terminal.ops(find(terminal, targets, ops, subjects))
+        terminal.ops(find_targets(terminal, targets, ops, subjects))
 
 
 def doctor() -> None:
     """Show what can run here, and how to get the rest."""
     with command() as terminal:
-        from oracle.commands.doctor import examine
+        from oracle.commands.doctor import capabilities
 
-        terminal.findings(examine())
+        terminal.capabilities(capabilities())
+
+
+def power(
+    targets: Targets = None,
+    ops: Ops = None,
+    seed: Seed = 0,
+    cases: Annotated[
+        int | None, Option(min=1, help="Cases for each op. By default, the whole sweep.")
+    ] = None,
+    tolerances: Tolerances = None,
+    json: Json = None,
+) -> None:
+    """Plant faults in each reference, and list those that its inputs and tolerance let through.
+
+    No kernel runs, so the exit status is 0, or 2 if the call, a declaration or a file is wrong.
+    """
+    with command() as terminal:
+        from oracle.commands.power import Power, power_lines, power_of
+        from oracle.declare.project import read_project
+        from oracle.gate.settings import Settings
+        from oracle.report.files import write_fields
+
+        settings = Settings(seed=seed, cases=cases, tolerances=tolerances, project=read_project())
+        found: list[Power] = []
+        try:
+            declared = find_targets(terminal, targets, ops, None)
+            with terminal.progress() as progress:
+                for op in declared:
+                    found.append(power_of(op, settings, progress))
+                    first, *lines = power_lines(found[-1])
+                    terminal.say((op.name, "bold"), f"      {first}")
+                    for line in lines:
+                        terminal.say("  ", line)
+        finally:
+            if json:
+                write_fields(json, seed=seed, complete=sys.exception() is None, power=found)
 
 
 def _print_version(is_asked: bool) -> None:
@@ -40,7 +77,7 @@ def _print_version(is_asked: bool) -> None:
 
 def version(
     _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+        bool, Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
     pass
@@ -52,9 +89,10 @@ def init(folder: Annotated[Path, Argument(help="Where to write them.")] = Path()
         checks = folder / "checks.py"
         if os.path.lexists(checks):
             raise OracleError(f"{checks} exists already; name another folder: oracle init FOLDER")
-        short = folder / "tolerances.yml"
-        for path in checks, short if os.path.lexists(short) else folder / "tolerances.yaml":
+        yml = folder / "tolerances.yml"
+        tolerances = yml if os.path.lexists(yml) else folder / "tolerances.yaml"
+        for path in checks, tolerances:
             if is_new := not os.path.lexists(path):
-                write_atomically(path, (STARTER / path.name).read_bytes())
+                write_atomically(path, (_STARTER / path.name).read_bytes())
             terminal.say(f"{'wrote' if is_new else 'kept'} {path}")
         terminal.say(f"next: oracle check {shlex.quote(str(checks))}")

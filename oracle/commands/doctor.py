@@ -1,4 +1,4 @@
-"""What can run on this machine, and how to get the rest."""
+"""`oracle doctor`: what can run on this machine, and how to get the rest."""
 
 import importlib.util
 import platform
@@ -13,20 +13,15 @@ from oracle.worker.client import Worker
 from oracle.worker.process import sanitizer
 
 
-class Finding(NamedTuple):
+class Capability(NamedTuple):
     what: str
     works: bool
     detail: str
 
 
-def _version(module: str) -> str:
-    """Its distribution may go by another name, such as cupy-cuda13x."""
-    return metadata.version(metadata.packages_distributions().get(module, [module])[0])
-
-
-def examine() -> Iterator[Finding]:
-    """Each framework is started in a real worker, as a check would start it."""
-    yield Finding("python", True, platform.python_version())
+def capabilities() -> Iterator[Capability]:
+    """Find what works here. Each framework is started in a real worker, as in a check."""
+    yield Capability("python", True, platform.python_version())
     workers = {name: Worker(name, None) for name in FRAMEWORKS}
     try:
         answers = {name: worker.open(None) for name, worker in workers.items()}
@@ -35,21 +30,26 @@ def examine() -> Iterator[Finding]:
             worker.stop()
     for name, answer in answers.items():
         if isinstance(answer, Problem):
-            yield Finding(f"{name} subjects", False, answer.message)
+            yield Capability(f"{name} subjects", False, answer.message)
         else:
-            yield Finding(f"{name} subjects", True, f"{name} {_version(name)} on {answer.device}")
+            yield Capability(
+                f"{name} subjects", True, f"{name} {_version(name)} on {answer.device}"
+            )
 
     torch = answers["torch"]
     if isinstance(torch, Problem) or not importlib.util.find_spec("triton"):
-        yield Finding("Triton kernels", False, f"they need {extra('triton')}")
+        yield Capability("Triton kernels", False, f"they need {extra('triton')}")
     else:
         where = f"on {torch.device}" if torch.accelerated else "in its interpreter, corrected"
-        yield Finding("Triton kernels", True, f"triton {_version('triton')} {where}")
+        yield Capability("Triton kernels", True, f"triton {_version('triton')} {where}")
     program = sanitizer.find()
-    yield Finding("--sanitize", bool(program), program or f"it {sanitizer.NEEDS}")
-    if not any(
-        not isinstance(answer, Problem) and answer.accelerated for answer in answers.values()
-    ):
+    yield Capability("--sanitize", bool(program), program or f"it {sanitizer.NEEDS}")
+    if not any(not isinstance(x, Problem) and x.accelerated for x in answers.values()):
         advice = "none is seen; `examples` need one, with a CUDA build of torch or JAX"
         advice += ", or its Vulkan, Metal or Direct3D driver for wgpu"
-        yield Finding("accelerator", False, advice)
+        yield Capability("accelerator", False, advice)
+
+
+def _version(module: str) -> str:
+    """A module's version. Its distribution may have another name, such as cupy-cuda13x."""
+    return metadata.version(metadata.packages_distributions().get(module, [module])[0])

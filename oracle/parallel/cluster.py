@@ -1,4 +1,7 @@
-"""Jobs on a Ray cluster. A Ray task starts the same process as a local job, and relays it."""
+"""Jobs on a Ray cluster, and the bundle of the user's files that is shipped to its nodes.
+
+A Ray task unpacks the bundle, starts the same process as a local job does, and relays its events.
+"""
 
 import io
 import logging
@@ -6,7 +9,7 @@ import os
 import sys
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,30 +20,24 @@ from oracle.declare.tolerances import file_for
 from oracle.errors import OracleError, extra, is_users, short_path
 from oracle.gate.settings import Settings
 
-from . import TICK_SECONDS, Job, LocalJob, Lost, Setup, Task
-from .local import wants_gpu
+from . import TICK_SECONDS, Job, JobLost, JobSetup, Task
+from .local import LocalJob, wants_gpu
 
 LARGEST_FILE = 2**25  # bytes. A larger one is taken for data, such as a model's weights.
 LARGEST_BUNDLE = 2**29
 
 
-try:
-    import ray
-except ImportError:
-    raise OracleError(f"--ray needs {extra('ray')}") from None
-
-
 @dataclass(frozen=True)
 class Bundle:
-    """Files keep their whole paths, so those between them hold wherever it is unpacked."""
+    """The user's files as a tar. They keep their whole paths, so they still find each other."""
 
     archive: bytes
     folder: Path  # the current one
     search_path: list[Path]
-    left_behind: list[Path]
+    too_large: list[Path]  # the files that were left out
 
     def unpack(self, root: Path) -> tuple[Path, list[str]]:
-        """The current folder and the search path, under `root`."""
+        """Unpack it under `root`, and return the current folder and the search path there."""
 
         def under_root(path: Path) -> Path:
             return root / path.relative_to(path.anchor)
@@ -53,9 +50,20 @@ class Bundle:
 
 @contextmanager
 def cluster_jobs(
-    address: str, setup: Setup, bundle: Bundle, checks: Sequence[Check], count: int | None
+    address: str,
+    checks: Sequence[Check],
+    settings: Settings,
+    count: int | None,
+    say: Callable[[str], None],
 ) -> Iterator[list[Job]]:
-    """By default one for each GPU, if a subject can use one, and otherwise one for each CPU."""
+    """Join a cluster, and make a job for each GPU, if a subject can use one, or else each CPU."""
+    try:
+        import ray
+    except ImportError:
+        raise OracleError(f"--ray needs {extra('ray')}") from None
+    setup, bundle = JobSetup.of(checks, settings), pack(checks, settings)
+    for file in bundle.too_large:
+        say(f"too large to ship: {short_path(file)}")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if address.startswith("ray://"):
         raise OracleError("--ray takes the head's HOST:PORT, or auto; Ray Client cannot stream")
@@ -77,48 +85,9 @@ def cluster_jobs(
         ray.shutdown()
 
 
-class _ClusterJob:
-    def __init__(self, remote: Any, setup: Setup, bundle: Any) -> None:
-        self._remote, self._setup, self._bundle = remote, setup, bundle
-        self._stopped = False
-
-    def run(self, task: Task) -> Iterator[Any]:
-        stream = self._remote.remote(self._setup, self._bundle, task)
-        try:
-            while not self._stopped:
-                # Never for long: Ray crashes if it shuts down under a thread that waits.
-                if not ray.wait([stream], timeout=TICK_SECONDS)[0]:
-                    continue
-                if (reference := next(stream, None)) is None:
-                    return
-                if isinstance(event := ray.get(reference), Exception):
-                    raise event
-                yield event
-            ray.cancel(stream)
-        except ray.exceptions.RayTaskError as error:
-            raise OracleError(f"a node cannot start a job: {error.cause!r}") from None
-        except ray.exceptions.RayError as error:
-            raise Lost(f"Ray lost a job ({type(error).__name__})") from None
-
-    def stop(self) -> None:
-        self._stopped = True
-
-
-def _relay(setup: Setup, bundle: Bundle, task: Task) -> Iterator[Any]:
-    with tempfile.TemporaryDirectory(prefix="oracle-") as root:
-        folder, search_path = bundle.unpack(Path(root).resolve())
-        job = LocalJob(setup, {}, folder, [*search_path, *sys.path])
-        try:
-            yield from job.run(task)
-        except (OracleError, RuntimeError) as error:
-            yield error
-        finally:
-            job.stop()
-
-
 def pack(checks: Sequence[Check], settings: Settings) -> Bundle:
-    """All that Python could import here and that is not installed, and the files beside it."""
-    search_path = [path for path in _import_roots() if _is_own(path)]
+    """Bundle the tolerances, and every folder that Python imports from but for installed ones."""
+    search_path = [path for path in _import_roots() if _is_users_folder(path)]
     tolerances = (file_for(c.op, settings.tolerances, settings.project.tolerances) for c in checks)
     files = {Path(os.path.abspath(path)) for path in tolerances if path}  # noqa: PTH100
     files.update(file for root in search_path for file in _files_in(root))
@@ -139,8 +108,50 @@ def pack(checks: Sequence[Check], settings: Settings) -> Bundle:
     return Bundle(content.getvalue(), Path.cwd(), search_path, sorted(files.difference(kept)))
 
 
+class _ClusterJob:
+    def __init__(self, remote: Any, setup: JobSetup, bundle: Any) -> None:
+        self._remote, self._setup, self._bundle = remote, setup, bundle
+        self._stopped = False
+
+    def run(self, task: Task) -> Iterator[Any]:
+        import ray
+
+        stream = self._remote.remote(self._setup, self._bundle, task)
+        try:
+            while not self._stopped:
+                # Never for long: Ray crashes if it shuts down under a thread that waits.
+                if not ray.wait([stream], timeout=TICK_SECONDS)[0]:
+                    continue
+                if (reference := next(stream, None)) is None:
+                    return
+                if isinstance(event := ray.get(reference), Exception):
+                    raise event
+                yield event
+            ray.cancel(stream)
+        except ray.exceptions.RayTaskError as error:
+            raise OracleError(f"a node cannot start a job: {error.cause!r}") from None
+        except ray.exceptions.RayError as error:
+            raise JobLost(f"Ray lost a job ({type(error).__name__})") from None
+
+    def stop(self) -> None:
+        self._stopped = True
+
+
+def _relay(setup: JobSetup, bundle: Bundle, task: Task) -> Iterator[Any]:
+    """Run one task on a node. Errors are yielded, so that Ray does not wrap them in its own."""
+    with tempfile.TemporaryDirectory(prefix="oracle-") as root:
+        folder, search_path = bundle.unpack(Path(root).resolve())
+        job = LocalJob(setup, {}, folder, [*search_path, *sys.path])
+        try:
+            yield from job.run(task)
+        except (OracleError, RuntimeError) as error:
+            yield error
+        finally:
+            job.stop()
+
+
 def _import_roots() -> list[Path]:
-    """An editable install may be found without being on the search path."""
+    """The search path, and each loaded package's parent, which covers editable installs."""
     roots = [Path(entry).resolve() for entry in sys.path]
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
@@ -149,13 +160,13 @@ def _import_roots() -> list[Path]:
     return list(dict.fromkeys(roots))
 
 
-def _is_own(folder: Path) -> bool:
+def _is_users_folder(folder: Path) -> bool:
     is_installed = not is_users(f"{folder}/") or folder == Path(sys.executable).parent
     return folder.is_dir() and not is_installed
 
 
 def _files_in(root: Path) -> Iterator[Path]:
-    """But not hidden ones, which may hold secrets."""
+    """The files below `root`, without hidden ones, which may hold secrets."""
     for folder, children, names in os.walk(root):
         children[:] = [child for child in children if is_source_folder(Path(folder, child))]
         files = (Path(folder, name) for name in names if not name.startswith("."))

@@ -1,4 +1,7 @@
-"""Subjects as pytest's tests. In a project that declares no op, this imports nothing more."""
+"""The pytest plugin, which makes a test of each subject. `gate` collects and runs those tests.
+
+pytest loads this file in every project, so it imports `gate` only where an op may be declared.
+"""
 
 import re
 import sys
@@ -8,6 +11,7 @@ from types import ModuleType
 import pytest
 
 _DECLARES = re.compile(rb"(?m)^\s*(import|from) [^\n]*\boracle\b|\.subject\(\s*framework")
+_TOOL_TABLE = re.compile(rb"(?m)^\s*\[tool\.oracle\]")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -15,26 +19,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--oracle-seed", type=int, default=0, metavar="N", help="another seed gives other cases")
     add("--oracle-cases", type=int, metavar="N", help="cases for each subject, not the whole sweep")
     add("--oracle-timeout", type=float, default=60, metavar="SECONDS", help="for one case")
-    add(
-        "--oracle-require",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="fail unless this ran: cuda, gpu, all, an op or a subject",
-    )
+    required = "fail unless this ran: cuda, gpu, all, an op or a subject"
+    add("--oracle-require", action="append", default=[], metavar="NAME", help=required)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "oracle: a subject, judged against its op's reference")
     project = config.rootpath / "pyproject.toml"
-    if project.is_file() and re.search(rb"(?m)^\s*\[tool\.oracle\]", project.read_bytes()):
+    is_configured = project.is_file() and _TOOL_TABLE.search(project.read_bytes())
+    if is_configured or config.option.oracle_require:  # which must fail if there is no subject
         from .gate import gate_of
 
-        gate_of(config).add_targets()
-    elif config.option.oracle_require:  # which must not pass for want of a subject
-        from .gate import gate_of
-
-        gate_of(config)
+        gate = gate_of(config)
+        if is_configured:
+            gate.add_targets()
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)  # the innermost, so that --lf sees these tests too
@@ -42,7 +40,7 @@ def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     if type(collector) is pytest.Module and _DECLARES.search(collector.path.read_bytes()):
-        import_without_gpu(collector)
+        _import_without_gpu(collector)
     report = yield
     ops = sys.modules.get("oracle.declare.op")
     has_declarations = ops and (ops.declared or ops.unapplied)
@@ -53,8 +51,8 @@ def pytest_make_collect_report(
     return report
 
 
-def import_without_gpu(collector: pytest.Module) -> None:
-    """Have the collector import its file as `oracle check` does: again, if it wants a GPU."""
+def _import_without_gpu(collector: pytest.Module) -> None:
+    """Have the collector import as `oracle check` does: with a simulated GPU, if it needs one."""
     from oracle.declare.without_gpu import import_anywhere
 
     import_file, file = collector._getobj, str(collector.path)

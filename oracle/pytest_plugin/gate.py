@@ -1,4 +1,4 @@
-"""One pytest session's engine, and the files whose subjects it collects."""
+"""Collecting check files and subjects as pytest's nodes, and running them on one engine."""
 
 import os
 import sys
@@ -24,18 +24,21 @@ from oracle.worker.client import Worker
 _NAME = "kernel-oracle-gate"
 
 
-def gate_of(config: pytest.Config) -> "Gate":
+def gate_of(config: pytest.Config) -> "GatePlugin":
+    """The plugin of this run of pytest, which is registered on first use."""
     if not config.pluginmanager.has_plugin(_NAME):
         try:
-            config.pluginmanager.register(Gate(config), _NAME)
+            config.pluginmanager.register(GatePlugin(config), _NAME)
         except OracleError as error:
             raise pytest.UsageError(str(error)) from None
     gate = config.pluginmanager.get_plugin(_NAME)
-    assert isinstance(gate, Gate)
+    assert isinstance(gate, GatePlugin)
     return gate
 
 
-class Gate:
+class GatePlugin:
+    """The hooks that only a project with ops needs, and the engine that its tests share."""
+
     def __init__(self, config: pytest.Config) -> None:
         options = config.option
         if options.oracle_seed < 0:
@@ -68,7 +71,7 @@ class Gate:
         config.add_cleanup(self._engine.close)
 
     def add_targets(self) -> None:
-        """With no path on the command line, `testpaths` must not hide [tool.oracle]'s files."""
+        """With no path on the command line, collect [tool.oracle]'s files, despite `testpaths`."""
         config = self._config
         if config.args_source == pytest.Config.ArgsSource.TESTPATHS:
             config.args += map(str, self._targets)
@@ -76,7 +79,7 @@ class Gate:
             config.args += (str(f) for f in self._targets if not f.is_relative_to(config.rootpath))
 
     def collect(self, module: pytest.Module, report: pytest.CollectReport) -> None:
-        """An imported op brings only those of its subjects that no file of their own would."""
+        """Add a test for each subject of a module's ops, unless its own file is collected too."""
         file = module.path.resolve()
         source = self._targets.get(file, str(file))
         try:
@@ -87,8 +90,8 @@ class Gate:
         self._ops += ops
         for op, subject in ((own, subject) for own in ops for subject in own.subjects):
             home = Path(subject.file).resolve()
-            if home == file or not self._is_collected(home):
-                # What conftest.py or another test's import added, this file alone does not load.
+            if home == file or not (home in self._targets or self._is_test_file(home)):
+                # A worker that loads this file misses what conftest.py or another test added.
                 is_loaded = home == file or subject.file == op.file or not home.is_file()
                 check = Check(source if is_loaded else _source_of(subject.file), op, subject)
                 self._checks.append(check)
@@ -98,6 +101,7 @@ class Gate:
     def pytest_collect_file(
         self, file_path: Path, parent: pytest.Collector
     ) -> Generator[None, list[pytest.Collector], list[pytest.Collector]]:
+        """Collect a target of [tool.oracle] as a `CheckFile`, unless it is a test file."""
         others = yield
         source = self._targets.get(file_path.resolve())
         if source is None or self._is_test_file(file_path):
@@ -119,15 +123,14 @@ class Gate:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if names := dict.fromkeys(op.name for op in self._ops if not op.subjects):
-            terminalreporter.write_line(
-                printable(f"kernel-oracle: {NO_SUBJECT}: {', '.join(names)}")
-            )
+            line = f"kernel-oracle: {NO_SUBJECT}: {', '.join(names)}"
+            terminalreporter.write_line(printable(line))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        """A skip mark, such as a file's for want of a GPU, does not excuse a required subject."""
+        """Fail a required subject that a mark skips, such as a file's for want of a GPU."""
         report = yield
         is_skipped = report.when == "setup" and report.skipped
         if is_skipped and isinstance(item, SubjectTest) and (why := item.unmet_if_skipped()):
@@ -135,31 +138,8 @@ class Gate:
             vars(report).pop("wasxfail", None)
         return report
 
-    def _is_collected(self, file: Path) -> bool:
-        return file in self._targets or self._is_test_file(file)
-
     def _is_test_file(self, file: Path) -> bool:
         return any(map(file.match, self._config.getini("python_files")))
-
-
-def _source_of(file: str) -> str:
-    """A package's module goes by its name, which its relative imports need."""
-    modules = list(sys.modules.items())
-    name = next((n for n, m in modules if getattr(m, "__dict__", {}).get("__file__") == file), "")
-    return name if "." in name and Path(file).name != "conftest.py" else str(Path(file).resolve())
-
-
-def _file_of(source: str, root: Path) -> Path:
-    if source.endswith(".py"):
-        return Path(source)
-    search_first(root)
-    try:
-        spec = find_spec(source)
-    except ImportError:
-        spec = None
-    if spec is None or spec.origin is None:
-        raise OracleError(f"[tool.oracle]: there is no file, folder or module {source}")
-    return Path(spec.origin).resolve()
 
 
 class CheckFile(pytest.Module):
@@ -215,3 +195,23 @@ class SubjectTest(pytest.Item):
         code = getattr(self._check.subject.function, "__code__", None)
         is_here = code is not None and Path(code.co_filename) == self.path
         return self.path, code.co_firstlineno - 1 if code and is_here else 0, self.name
+
+
+def _source_of(file: str) -> str:
+    """What loads a file: its path or, in a package, its name, which relative imports need."""
+    modules = list(sys.modules.items())
+    name = next((n for n, m in modules if getattr(m, "__dict__", {}).get("__file__") == file), "")
+    return name if "." in name and Path(file).name != "conftest.py" else str(Path(file).resolve())
+
+
+def _file_of(source: str, root: Path) -> Path:
+    if source.endswith(".py"):
+        return Path(source)
+    search_first(root)
+    try:
+        spec = find_spec(source)
+    except ImportError:
+        spec = None
+    if spec is None or spec.origin is None:
+        raise OracleError(f"[tool.oracle]: there is no file, folder or module {source}")
+    return Path(spec.origin).resolve()

@@ -1,4 +1,4 @@
-"""The HTML report: one file, with no script and nothing to fetch. A user's words stay text."""
+"""The HTML report: one file, with no script and nothing to fetch. A user's words are escaped."""
 
 import math
 from collections.abc import Mapping
@@ -43,16 +43,17 @@ def _template() -> Any:
         lstrip_blocks=True,
         finalize=lambda x: printable(x) if type(x) is str else x,
     )
-    environment.filters |= {"gist": gist, "notes": _notes, "seen": _seen, "ticks": _ticks}
+    environment.filters |= {"gist": gist, "notes": _notes, "text": _text, "ticks": _ticks}
     return environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
 
 
 def _notes(result: Result) -> list[str]:
-    """What the terminal says under the verdict, less what is drawn."""
+    """The lines that the terminal prints under a verdict, without those that the page draws."""
     return details(replace(result.with_failures([]), verdict="pass", envelope_used=None))
 
 
-def _seen(failure: Failure) -> str:
+def _text(failure: Failure) -> str:
+    """A failure's lines, without its hints and its command, which the page shows apart."""
     return "\n".join(replace(failure, hints=[], command=None).lines())
 
 

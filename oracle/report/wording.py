@@ -1,4 +1,4 @@
-"""A result in plain lines."""
+"""Putting results into plain lines, which the terminal, the report files and pytest share."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,44 +24,50 @@ def report(result: Result) -> str:
 
 def headline(result: Result) -> str:
     """What follows the verdict on its line."""
-    parts = [f"{result.op} / {result.subject}"] + [result.device] * (result.device != "none")
-    failure = result.failure
+    parts, failure = [f"{result.op} / {result.subject}"], result.failure
+    if result.device != "none":
+        parts.append(result.device)
     if result.more_failures:
-        parts.append(f"{len(result.failures)} faults in {count_cases(result.cases)}")
+        parts.append(f"{len(result.failures)} faults in {plural(result.cases, 'case')}")
     elif failure and failure.kind != Kind.MENDED:
         shrunk = "" if failure.shrink_seconds is None else f", shrunk in {failure.shrink_seconds} s"
         parts.append(f"case {failure.case or result.cases}{shrunk}")
     elif result.cases:
-        parts.append(
-            count_cases(result.cases)
-            + (f", up to {_sizes(result.largest)}" if result.largest else "")
-        )
+        largest = f", up to {_sizes(result.largest)}" if result.largest else ""
+        parts.append(plural(result.cases, "case") + largest)
     return "      ".join(parts)
 
 
 def details(result: Result) -> list[str]:
+    """The lines under the verdict: each failure and, unless it failed, what was covered."""
     texts = [result.unmet] if result.unmet else []
     for index, failure in enumerate(result.failures):
-        texts += [*["\n"] * bool(index), *failure.lines()]
+        if index:
+            texts.append("\n")
+        texts += failure.lines()
     if result.label != "fail":
         texts += _coverage(result)
     return [line for text in texts for line in text.splitlines()]
 
 
 def gist(result: Result) -> str:
-    """One line on why it did not simply pass."""
+    """One line on why a subject did not simply pass, or nothing if it did."""
     failure = next((f"{x.kind}: {x.message}" for x in result.failures if not x.known), None)
     why = f"known fault: {result.xfail}" if result.label == "xfail" else failure or result.reason
     return "; ".join(text.partition("\n")[0] for text in (result.unmet, why) if text)
 
 
 def totals(results: Sequence[Result], bare_ops: Sequence[str] = ()) -> str:
-    """`bare_ops` are the names of those that have no subject."""
+    """One line that counts each verdict, and names the `bare_ops`, which have no subject."""
     counts = Counter(result.label for result in results)
     counts["short of --require"] = sum(bool(result.unmet) for result in results)
     order = "pass", "fail", "xfail", "inconclusive", "not_run", "short of --require"
     text = ", ".join(f"{counts[n]} {n}" for n in order if counts[n]) or "no subject to run"
     return f"{text}; {NO_SUBJECT}: {', '.join(bare_ops)}" if bare_ops else text
+
+
+def plural(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _coverage(result: Result) -> Iterator[str]:
@@ -87,7 +93,7 @@ def _coverage(result: Result) -> Iterator[str]:
         by_reason[note.text.splitlines()[0]].append(note)
     for reason, notes in by_reason.items():
         count = sum(note.cases for note in notes)
-        yield f"left out {count_cases(count)} ({_least_sizes(notes)}): {reason}"
+        yield f"left out {plural(count, 'case')} ({_least_sizes(notes)}): {reason}"
     for note in result.sampled:
         yield f"sampled {_sizes(note.dims)}: {note.text}"
     if result.overflowed:
@@ -98,7 +104,7 @@ def _coverage(result: Result) -> Iterator[str]:
 
 
 def _least_sizes(notes: Sequence[Note]) -> str:
-    """Each case goes by its longest dimension."""
+    """The sizes from which cases were left out. Each case counts under its longest dimension."""
     least: dict[str, int] = {}
     for dims in (note.dims for note in notes if note.dims):
         name = max(dims, key=dims.__getitem__)
@@ -110,7 +116,3 @@ def _least_sizes(notes: Sequence[Note]) -> str:
 
 def _sizes(dims: Mapping[str, int]) -> str:
     return " ".join(f"{name}={size}" for name, size in dims.items())
-
-
-def count_cases(count: int) -> str:
-    return f"{count} case{'s' * (count != 1)}"

@@ -16,12 +16,12 @@ from oracle.declare.targets import Check
 from oracle.errors import OracleError
 from oracle.worker.provenance import Origin
 
-from . import Graph, Unusable, Version, empty_log, files_read, fresh_caches, modules_among
-from .processes import Failed, Git, run
+from .history import CommitGraph, Revision, Unusable, empty_log, files_read, modules_among
+from .processes import Git, ProgramFailed, fresh_caches, run
 
 
 class Releases:
-    """An empty commit stands for each, so that one search serves releases and commits."""
+    """A `RevisionHistory`. An empty commit stands for each release, so that git can search them."""
 
     noun = "release"
 
@@ -36,28 +36,22 @@ class Releases:
                 known = ", ".join(map(str, published))
                 raise OracleError(f"pip finds no release {end} of {package}; it finds {known}")
         between = [release for release in published if min(ends) <= release <= max(ends)]
-        self.graph = Graph(Git.new(scratch / "graph"))
-        commits = _chain(self.graph.git, len(between))
+        self.graph = CommitGraph(Git.new(scratch / "graph"))
+        commits = _empty_commits(self.graph.git, len(between))
         self._releases = dict(zip(commits, map(str, between), strict=True))
         self.good, self.bad = (commits[between.index(end)] for end in ends)
 
-    def describe(self, commit: str) -> Version:
-        return Version(self._releases[commit], f"{self._package} {self._releases[commit]}")
+    def describe(self, commit: str) -> Revision:
+        return Revision(self._releases[commit], f"{self._package} {self._releases[commit]}")
 
     def prepare(self, commit: str, checks: Collection[Check], own: bool) -> Origin:
         release = self._releases[commit]
         folder = self._scratch / "releases" / release
         if not folder.exists():
+            options = "--no-deps", "--no-compile", "--no-user", f"--target={folder}"
             try:
-                self._pip(
-                    "install",
-                    "--no-deps",
-                    "--no-compile",
-                    "--no-user",
-                    f"--target={folder}",
-                    f"{self._package}=={release}",
-                )
-            except Failed as error:
+                self._pip("install", *options, f"{self._package}=={release}")
+            except ProgramFailed as error:
                 raise Unusable(f"it cannot be installed: {error}") from None
         files = [*folder.glob("*.py"), *folder.glob("*/__init__.py")]
         self._owned |= modules_among(str(file.relative_to(folder)) for file in files)
@@ -72,7 +66,7 @@ class Releases:
             raise Unusable(f"the subject loads no code from {self._package}")
 
     def _published(self, prereleases: bool) -> list[pep440.Version]:
-        """`pip index` hides yanked releases. Asked for one that cannot exist, pip lists all."""
+        """List all releases by asking pip for an impossible one: `pip index` hides yanked ones."""
         complaint = ""
         try:
             canonicalize_name(self._package, validate=True)
@@ -80,7 +74,7 @@ class Releases:
             self._pip(*request, PIP_CONSTRAINT=os.devnull)  # else it would tell of a conflict
         except InvalidName as error:
             complaint = str(error)
-        except Failed as error:
+        except ProgramFailed as error:
             complaint = error.output
         lists = re.findall(r"(?:from|yanked) versions: ([^)\n]*)", complaint)
         found = {pep440.Version(name) for name in ", ".join(lists).split(", ") if _is_version(name)}
@@ -104,7 +98,7 @@ def _python_with_pip(folder: Path) -> str:
     if shutil.which("uv"):  # Debian's Python cannot give an environment pip by itself
         makers.append(["uv", "venv", "--seed", "--python", sys.executable])
     for maker in makers:
-        with suppress(Failed):
+        with suppress(ProgramFailed):
             run([*maker, str(folder)], Path.cwd(), os.environ)
             return str(folder / "bin" / "python")
         shutil.rmtree(folder, ignore_errors=True)
@@ -123,7 +117,7 @@ def _parsed(text: str) -> pep440.Version:
     return pep440.Version(text)
 
 
-def _chain(git: Git, length: int) -> list[str]:
+def _empty_commits(git: Git, length: int) -> list[str]:
     commit = "commit refs/heads/releases\ncommitter oracle <> {} +0000\ndata 0\n\n"
     git("fast-import", "--quiet", given="".join(map(commit.format, range(length))))
     return git("rev-list", "--reverse", "releases").split()

@@ -1,11 +1,12 @@
-"""Running the case of the fault that is sought on one version's code."""
+"""Running the case of the fault that is sought on one revision's code."""
 
-import re
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from oracle.cases.fill import adapt
 from oracle.declare.targets import Check
@@ -20,40 +21,34 @@ from oracle.storage.case_files import CaseFile
 from oracle.worker.client import Worker
 from oracle.worker.provenance import Origin
 
-from . import History, Unusable
+from .history import RevisionHistory, Unusable
 
-_CANNOT_IMPORT = re.compile(r"\b(Import|ModuleNotFound|Syntax|Indentation|Tab)Error: ")
-_EXCEPTION = re.compile(r"(?:.*?:\d+: )?(\w+)")
-_ALIKE = {**dict.fromkeys(WRONG_RESULTS, Kind.VALUE), Kind.OUT_OF_BOUNDS: Kind.CRASH}
 LEAST_RUNS = 10  # of the case in one process, before it has passed there
+_IMPORT_ERRORS = "ImportError", "ModuleNotFoundError", "SyntaxError", "IndentationError", "TabError"
+# One fault may show as several kinds.
+_ALIKE = {**dict.fromkeys(WRONG_RESULTS, Kind.VALUE), Kind.OUT_OF_BOUNDS: Kind.CRASH}
 
 
 @dataclass(frozen=True)
-class Fault:
+class SoughtFault:
+    """The fault that a bisection follows: a subject, a case, and how that fails."""
+
     check: Check
     file: CaseFile
-    own: bool  # whether each commit's own check file is run, in place of the user's
+    own_check_file: bool  # whether each commit's own is run, in place of the user's
     problem: Problem | None = None  # at the bad end, once it is seen there
 
     def shows_as(self, problem: Problem) -> bool:
-        return is_fault(problem) and _manner(problem) == _manner(self.problem or problem)
+        """Whether a problem is this fault: of a like kind and, if an exception, the same type."""
+        sought = self.problem or problem
+        if sought.kind == Kind.EXCEPTION and sought.error_type not in (None, problem.error_type):
+            return False
+        one, other = (_ALIKE.get(x.kind, x.kind) for x in (problem, sought))
+        return is_fault(problem) and one == other
 
 
-def is_fault(problem: Problem) -> bool:
-    """A subject may import its kernel only when it is called."""
-    late_import = problem.kind == Kind.EXCEPTION and _CANNOT_IMPORT.search(problem.message)
-    return problem.kind not in NOT_FAILURES and not late_import
-
-
-def _manner(problem: Problem) -> str:
-    if problem.kind == Kind.EXCEPTION and (named := _EXCEPTION.match(problem.message)):
-        return named[1]
-    return _ALIKE.get(problem.kind, problem.kind)
-
-
-@dataclass(frozen=True)
-class Round:
-    """The case in one fresh process, again and again until it has a problem."""
+class Repeats(NamedTuple):
+    """How often one process ran the case, and the problem that stopped it, if any."""
 
     runs: int
     problem: Problem | None
@@ -61,7 +56,9 @@ class Round:
 
 @dataclass(frozen=True)
 class RevisionRunner:
-    history: History
+    """Runs engines whose workers load a revision's code, in place of the user's."""
+
+    history: RevisionHistory
     settings: Settings
 
     @contextmanager
@@ -72,20 +69,20 @@ class RevisionRunner:
         with Engine(self.settings, partial(Worker, origin=origin)) as engine:
             yield engine, origin
 
-    def round(self, commit: str, fault: Fault, runs: int, seconds: float = float("inf")) -> Round:
-        """It raises `Unusable` where the version gives no verdict."""
-        with self.engine(commit, [fault.check], fault.own) as (engine, origin):
+    def run(self, commit: str, fault: SoughtFault, runs: int, seconds: float = math.inf) -> Repeats:
+        """Repeat the case in a fresh process. It raises `Unusable` if that gives no verdict."""
+        with self.engine(commit, [fault.check], fault.own_check_file) as (engine, origin):
             runner = load(engine.runner(fault.check), origin)
-            done = self._repeat(runner, fault, runs, time.monotonic() + seconds)
-        problem = done.problem and replace(
-            done.problem, message=plain(done.problem.message, origin)
-        )
-        if problem and not is_fault(problem):
-            raise Unusable(problem.message)
+            runs, problem = self.repeat(runner, fault, runs, time.monotonic() + seconds)
+        if problem:
+            problem = replace(problem, message=relative(problem.message, origin))
+            if not is_fault(problem):
+                raise Unusable(problem.message)
         self.history.require_provenance(origin)
-        return replace(done, problem=problem)
+        return Repeats(runs, problem)
 
-    def _repeat(self, runner: Runner, fault: Fault, runs: int, deadline: float) -> Round:
+    def repeat(self, runner: Runner, fault: SoughtFault, runs: int, deadline: float) -> Repeats:
+        """Run the case under every tuning, until it has a problem or runs or time are up."""
         op, subject = fault.check.op, fault.check.subject
         cases = [adapt(op, subject, case) for case in cases_in(op, fault.file)]
         if not (cases := [case for case in cases if runner.domain.holds(case)]):
@@ -94,27 +91,33 @@ class RevisionRunner:
         for run in range(1, runs + 1):
             for case in cases:
                 if problem := sweeper.run_unlimited(case).problem:
-                    return Round(run, problem)
+                    return Repeats(run, problem)
             if fault.problem and fault.problem.kind == Kind.DIFFERENT_BITS:
                 _require_compared(sweeper.runner)
             if run >= LEAST_RUNS and time.monotonic() > deadline:
                 break
-        return Round(run, None)
+        return Repeats(run, None)
+
+
+def is_fault(problem: Problem) -> bool:
+    """Whether it shows a wrong kernel, and not one that a subject cannot import when called."""
+    is_late_import = problem.kind == Kind.EXCEPTION and problem.error_type in _IMPORT_ERRORS
+    return problem.kind not in NOT_FAILURES and not is_late_import
 
 
 def load(runner: Runner, origin: Origin) -> Runner:
     runner, answer = runner.load()
     if isinstance(answer, Problem):
-        raise Unusable(plain(answer.message, origin))
+        raise Unusable(relative(answer.message, origin))
     return runner
+
+
+def relative(message: str, origin: Origin) -> str:
+    """Make a message's paths relative to the scratch copy, which is gone before it is read."""
+    return message.replace(f"{origin.copy}/", "")
 
 
 def _require_compared(runner: Runner) -> None:
     for claim in runner.history.properties:
         if isinstance(claim, SameBits) and not claim.has_compared:
             raise Unusable(f"{claim.other.subject.name} does not run: {claim.obstacle}")
-
-
-def plain(message: str, origin: Origin) -> str:
-    """Without the scratch folder, which is gone by the time that anyone reads it."""
-    return message.replace(f"{origin.copy}/", "")

@@ -1,15 +1,15 @@
-"""The search between the ends. Its answer stands once the versions on both sides confirm it."""
+"""The search between the two ends. An answer stands once the revisions beside it confirm it."""
 
 from functools import partial
 
 from oracle.errors import OracleError
 
-from . import History
+from .history import RevisionHistory
 from .probe import SEARCH_RISK, Prober
 from .report import Answer
 
 
-def is_mending(history: History) -> bool:
+def is_mending(history: RevisionHistory) -> bool:
     """Whether the good end is the newer. It raises if the ends span no history."""
     if history.good == history.bad:
         raise OracleError(f"--good and --bad are the same {history.noun}")
@@ -20,11 +20,11 @@ def is_mending(history: History) -> bool:
 
 
 class Search:
-    """A commit is `new` if it does what the newer end does: it fails, or is mended."""
+    """Finds the first `new` commit: one that behaves as the newer end does, bad or mended."""
 
     def __init__(self, prober: Prober, risk: float) -> None:
         self._prober, self._risk = prober, risk
-        self._history = history = prober.bench.history
+        self._history = history = prober.revisions.history
         self._graph, self._mending = history.graph, is_mending(history)
         ends = history.good, history.bad
         self._old, self._new = ends[::-1] if self._mending else ends
@@ -35,7 +35,7 @@ class Search:
     def answer(self) -> Answer:
         risk = max(self._risk, SEARCH_RISK)
         while True:  # each round that fails has overturned a verdict, or found a change undone
-            bases = self._sound_bases(risk)
+            bases = self._checked_bases(risk)
             is_new = partial(self._is_new, risk=risk)
             candidates, olds = self._graph.bisect(self._old, self._new, is_new)
             if answer := self._confirmed(candidates, [*bases, *olds]):
@@ -52,24 +52,27 @@ class Search:
         descends = partial(self._graph.descends, commit)
         return any(descends(done) and not descends(undone) for done, undone in self._undone)
 
-    def _sound_bases(self, risk: float) -> list[str]:
-        """Where the ends part, which is the old end unless that is on a branch of its own."""
+    def _checked_bases(self, risk: float) -> list[str]:
+        """The merge bases of the ends, which must prove old. Usually that is the old end itself."""
         good = self._prober.probe(self._history.good, risk)
         if good.verdict != "good":
-            raise OracleError(f"the good end, {good.version.label}, fails too: {good.detail}")
+            raise OracleError(f"the good end, {good.revision.label}, fails too: {good.detail}")
         bases = self._graph.bases(self._old, self._new)
         for base in bases:
             if self._is_new(base, risk) is not False:
                 probe = self._prober.probes[base]
                 raise OracleError(
-                    f"the ends part at {probe.version.label}, which does not pass: "
+                    f"the ends part at {probe.revision.label}, which does not pass: "
                     f"{probe.detail.splitlines()[0]}\ngive a --good that is an ancestor of --bad, "
-                    f"or --bad {probe.version.label} to find what mended it"
+                    f"or --bad {probe.revision.label} to find what mended it"
                 )
         return bases
 
     def _confirmed(self, candidates: list[str], olds: list[str]) -> Answer | None:
-        """git takes each ancestor of an old commit for old. Here the parents must show it."""
+        """Probe both sides of git's answer at the full risk. None if that overturns it.
+
+        git assumes that each ancestor of an old commit is old. Here the parents must show it.
+        """
         probes, after, before = self._prober.probes, candidates[-1], []
         if not self._is_new(after, self._risk):
             return None
@@ -82,7 +85,8 @@ class Search:
             if is_new:
                 self._undone.append((parent, witness))
                 return None
-            before += [] if self._has_inherited(witness) else [witness]
+            if not self._has_inherited(witness):
+                before.append(witness)
         if not before and self._is_new(self._old, self._risk) is not False:
             return None
         before = before or [self._old]
@@ -93,6 +97,6 @@ class Search:
             candidates=[self._history.describe(commit) for commit in candidates],
             before=probes[before[0]],
             after=probes[after],
-            chance=self._prober.odds.of_luck(passes),
+            chance=self._prober.rate.chance_of_luck(passes),
             latent=self._prober.passes_its_own(failing),
         )

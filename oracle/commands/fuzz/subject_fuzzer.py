@@ -1,7 +1,7 @@
-"""Running one subject's fresh cases in one job, and telling the campaign what they show."""
+"""Running one subject's fresh cases in one job, and the events that it sends its campaign."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from oracle.cases.space import Space
@@ -19,6 +19,7 @@ from oracle.gate.tunings import LEAST_SHARE
 from oracle.model.case import Recipe
 from oracle.model.problem import Kind, Problem
 from oracle.model.result import Failure
+from oracle.parallel import Send
 from oracle.storage.case_files import encode_case
 from oracle.storage.corpus import Corpus, Entry
 from oracle.worker.messages import Ready
@@ -28,26 +29,25 @@ REPEATS_SHARE = 0.3  # of its time, for shrinking cases that are likely to show 
 Dims = Mapping[str, int]
 
 
-@dataclass(frozen=True)
-class Started:
-    """Its subjects are loaded, and its clock runs."""
+class JobStarted:
+    """A job has loaded its subjects, and its time has begun."""
 
 
 @dataclass(frozen=True)
-class Counted:
-    """The cases since the last of these, and what they changed in the corpus."""
+class CasesRun:
+    """A subject's cases since the last such event, and what they changed in the corpus."""
 
-    index: int
+    index: int  # of the check
     tally: Tally
     kept: list[Entry]
     mended: list[Recipe]  # that failed in an earlier campaign, and now pass
 
 
 @dataclass(frozen=True)
-class Found:
-    """A fault comes twice: at once, so that a kill cannot lose it, and then shrunk."""
+class FaultFound:
+    """A failing case. It is sent at once, so that a kill cannot lose it, and again when shrunk."""
 
-    index: int
+    index: int  # of the check
     fault: Fault
     failure: Failure
     recipe: Recipe
@@ -59,19 +59,13 @@ class Found:
 
 
 class SubjectFuzzer:
-    """It starts with a small case, and then the corpus as the last campaign left it."""
+    """Runs recipes for one subject. `waiting` starts with a small case, and then the corpus."""
 
     def __init__(
-        self,
-        index: int,
-        runner: Runner,
-        corpus: Corpus,
-        seed: int,
-        tell: Callable[[object], None],
-        pictures: bool,
+        self, index: int, runner: Runner, corpus: Corpus, seed: int, send: Send, pictures: bool
     ) -> None:
         self._pictures = pictures
-        self.index, self.space, self._tell = index, Space(runner.domain), tell
+        self.index, self.space, self._send = index, Space(runner.domain), send
         self.waiting = gate_recipes(runner.domain, seed, 1)
         self.is_over = not self.waiting
         for recipe in self.waiting:
@@ -80,51 +74,51 @@ class SubjectFuzzer:
         self._sweeper = Sweeper(runner, self.waiting, seed, LEAST_SHARE)
         self.corpus = Corpus(entry for entry in corpus.entries if self.space.holds(entry.recipe))
         self.waiting += [entry.recipe for entry in self.corpus.entries]
-        self.frontier = Frontier()
+        self.costly_sizes = CostlySizes()
         self.cases, self.seconds = 0, 0.0
         self._failed_before = [entry.recipe for entry in self.corpus.entries if entry.failed]
         self._faults: dict[Fault, Recipe] = {}  # each with its shrunk recipe
         self._examining = 0.0  # seconds
         self._ready: Ready | None = None
         self._is_tainted = False
-        self._news, self._reported = self._blank(), time.monotonic()
-        self._news.tally.result.reason = EMPTY_DOMAIN if self.is_over else None
-        self.not_compared: list[str] = []  # of its reference, with `agrees_with`
+        self._unsent, self._sent_at = self._blank(), time.monotonic()
+        self._unsent.tally.result.reason = EMPTY_DOMAIN if self.is_over else None
+        self.not_compared: list[str] = []  # what `agrees_with` left unchecked in its reference
 
     @property
     def runner(self) -> Runner:
         return self._sweeper.runner
 
     @property
-    def has_begun(self) -> bool:
-        """However short the time, it runs one case, and those that failed in the last campaign."""
+    def has_run_minimum(self) -> bool:
+        """Whether it has run what even a short campaign must: one case, and the old failures."""
         return self.cases > len(self._failed_before)
 
-    def begin(self) -> None:
-        """A turn with the worker, which subjects share."""
-        self._ready = load_subject(self._sweeper, self._news.tally)
+    def begin_turn(self) -> None:
+        """Load the subject in its worker, which other subjects may have used since."""
+        self._ready = load_subject(self._sweeper, self._unsent.tally)
         self.is_over |= self._ready is None
-        self._reported = time.monotonic()
+        self._sent_at = time.monotonic()
 
-    def end(self) -> None:
+    def end_turn(self) -> None:
         if self._is_tainted:  # a wrong kernel may have damaged its worker
             self.runner.restart_worker()
         self._is_tainted = False
-        self._report()
+        self._send_cases()
 
-    def follow(self, recipe: Recipe) -> float:
-        """The share of the envelope that its case uses, and 0 unless it passes."""
+    def run(self, recipe: Recipe) -> float:
+        """Run a recipe's case. Return the share of the envelope that it uses, or 0 if no pass."""
         self.cases += 1
-        tally, case, used = self._news.tally, self._sweeper.make(recipe), 0.0
+        tally, case, used = self._unsent.tally, self._sweeper.make(recipe), 0.0
         if isinstance(case, Problem):
             tally.leave_out(recipe.dims, case.message)
             return used
-        # An old failure is forgotten once it passes, so it must meet all that made it fail.
+        # An old failure is forgotten once it passes, so it gets every tuning and a warm-up.
         in_full = recipe in self._failed_before
         with tally.timed(self.runner.worker):
             attempt = self._sweeper.run(recipe, case, self.cases - 1, in_full=in_full)
         tally.add(attempt)
-        self.frontier.learn(recipe, attempt.problem)
+        self.costly_sizes.learn(recipe, attempt.problem)
         if attempt.failed:
             self._is_tainted = True
             start = time.monotonic()
@@ -133,33 +127,32 @@ class SubjectFuzzer:
                 if problem not in attempt.also_wrong:
                     self._examine(recipe, attempt.about(problem))
             # `tally` may have been sent by now.
-            self._news.tally.spend({"shrinking and explaining": time.monotonic() - start})
+            self._unsent.tally.spend({"shrinking and explaining": time.monotonic() - start})
         elif attempt.problem is None:
             used = round(envelope_used(attempt.expected, attempt.result), 4)
             tally.result.envelope_used = max(used, tally.result.envelope_used or 0)
             self._keep(recipe, used)
         elif attempt.problem.kind == Kind.UNSUPPORTED:
             tally.result.reason, self.is_over = attempt.problem.message, True
-        if time.monotonic() - self._reported > REPORT_SECONDS:
-            self._report()
+        if time.monotonic() - self._sent_at > REPORT_SECONDS:
+            self._send_cases()
         return used
 
     def _keep(self, recipe: Recipe, used: float) -> None:
         if recipe in self._failed_before:
             self.corpus.forget(recipe)
-            self._news.mended.append(recipe)
+            self._unsent.mended.append(recipe)
         if self.corpus.offer(entry := Entry(recipe, used)):
-            self._news.kept.append(entry)
+            self._unsent.kept.append(entry)
 
     def _examine(self, recipe: Recipe, found: Attempt) -> None:
+        """Shrink and explain a failure, and send it on, unless it repeats a known fault."""
         assert found.problem is not None
         runner, seen = self.runner.looking_for(found.problem), first_sight(found.problem)
         start = time.monotonic()
         if not any(map(seen.is_like, self._faults)):
-            self._found(seen, unexplained_failure(runner, found), recipe, found)
-        elif not seen.is_ambiguous or (
-            self._is_foreseen(recipe, seen) and not self._has_time_to_spare
-        ):
+            self._send_fault(seen, unexplained_failure(runner, found), recipe, found)
+        elif not seen.is_ambiguous or (self._seems_old(recipe, seen) and not self._has_spare_time):
             return
         fault, recipe, shrunk = identify(runner, recipe, found, self._faults)
         seconds = time.monotonic() - start
@@ -167,10 +160,10 @@ class SubjectFuzzer:
         if not any(map(fault.is_like, self._faults)):
             self._faults[fault] = recipe
             failure = explain(runner, found, shrunk, recipe, round(seconds, 1), self._pictures)
-            self._found(fault, failure, recipe, shrunk)
+            self._send_fault(fault, failure, recipe, shrunk)
 
-    def _is_foreseen(self, recipe: Recipe, seen: Fault) -> bool:
-        """Whether it has all that the shrunk case of some known fault has."""
+    def _seems_old(self, recipe: Recipe, seen: Fault) -> bool:
+        """Whether a known fault has this symptom, on a case no larger and no more strided."""
         return any(
             fault.symptom == seen.symptom
             and all(recipe.dims[name] >= size for name, size in known.dims.items())
@@ -179,31 +172,34 @@ class SubjectFuzzer:
         )
 
     @property
-    def _has_time_to_spare(self) -> bool:
+    def _has_spare_time(self) -> bool:
         return self._examining < REPEATS_SHARE * self.seconds
 
-    def _found(self, fault: Fault, failure: Failure, recipe: Recipe, attempt: Attempt) -> None:
-        self._report()
+    def _send_fault(self, fault: Fault, failure: Failure, recipe: Recipe, attempt: Attempt) -> None:
+        self._send_cases()
         content = encode_case(self.runner.check.op.name, attempt.case)
-        self._tell(Found(self.index, fault, failure, recipe, content))
+        self._send(FaultFound(self.index, fault, failure, recipe, content))
 
-    def _report(self) -> None:
-        news, now = self._news, time.monotonic()
-        result = news.tally.result
-        result.seconds, result.tried = now - self._reported, self._sweeper.tunings.tried
+    def _send_cases(self) -> None:
+        unsent, now = self._unsent, time.monotonic()
+        result = unsent.tally.result
+        result.seconds, result.tried = now - self._sent_at, self._sweeper.tunings.tried
         if self._ready:
             record_conditions(result, self.runner, self._ready)
         result.unchecked += self.not_compared
         self.seconds += result.seconds
-        self._news, self._reported = self._blank(), now
-        self._tell(news)
+        self._unsent, self._sent_at = self._blank(), now
+        self._send(unsent)
 
-    def _blank(self) -> Counted:
-        return Counted(self.index, Tally.of(self.runner.check, self._pictures), [], [])
+    def _blank(self) -> CasesRun:
+        return CasesRun(self.index, Tally.of(self.runner.check, self._pictures), [], [])
 
 
-class Frontier:
-    """A recipe is in it if it is no smaller, in any dimension, than one that cost too much."""
+class CostlySizes:
+    """The sizes at which an emulator gave up, where each further try would waste a whole budget.
+
+    It contains a recipe that is no smaller, in any dimension, than one that cost too much.
+    """
 
     def __init__(self) -> None:
         self._costly: list[Dims] = []

@@ -1,10 +1,13 @@
-"""A job's work in a campaign: turns, each for the subject that has had least time."""
+"""A job's work in a campaign: turns, each for the subject that has had least time.
+
+A turn runs the corpus, then random recipes, then Hypothesis's targeted search for those that use
+most of the envelope. That varies one example many times over, so by itself it meets few shapes.
+"""
 
 import copy
 import math
 import random
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -16,97 +19,96 @@ from hypothesis.errors import Unsatisfiable
 
 from oracle.cases.strategies import Chooser, recipes
 from oracle.cases.sweep import gate_recipes
+from oracle.deadline import TimeIsUp
 from oracle.declare.targets import Check
 from oracle.engine import Engine
 from oracle.model.case import Recipe
+from oracle.parallel import Send
 from oracle.storage.corpus import Corpus
 
-from .subject_fuzzer import Started, SubjectFuzzer
+from .subject_fuzzer import JobStarted, SubjectFuzzer
 
 TURN_SECONDS = 20.0
 # JAX, Triton and torch keep what they have traced or compiled for each new shape.
 FORGET_AFTER_CASES = 1000
 RESTART_AFTER_CASES = 5000
-# In input elements, each as often as it is to be chosen.
-SCATTER_ROOMS = [2**11] * 80 + [2**14] * 40 + [2**17] * 6 + [2**20]
-CLIMB_ROOMS = [2**11, 2**14]
-CLIMB_SHARE = 1 / 3  # of a turn
-CLIMB_CASES = range(10, 1001)
-RETRY_SHARE = 0.02  # of the recipes past the frontier, since other scalars may cost less
-SIZE_COST = 1e-4  # of the envelope, for each doubling: else a climb drifts to large cases
+# Limits on a case's input elements, each listed as often as it is to be chosen.
+RANDOM_LIMITS = [2**11] * 80 + [2**14] * 40 + [2**17] * 6 + [2**20]
+TARGETED_LIMITS = [2**11, 2**14]
+TARGETED_SHARE = 1 / 3  # of a turn
+TARGETED_CASES = range(10, 1001)
+RETRY_SHARE = 0.02  # of the recipes at costly sizes, since other scalars may cost less
+SIZE_COST = 1e-4  # of the envelope, for each doubling: else the search drifts to large cases
 
 
 @dataclass(frozen=True)
-class Hunt:
-    """A task. `corpora` has one for each check."""
+class FuzzTask:
+    """The `Task` of fuzzing every check for some seconds. `corpora` has one for each check."""
 
     seed: int
     seconds: float
     corpora: list[Corpus]
 
-    def __call__(self, engine: Engine, checks: list[Check], tell: Callable[[object], None]) -> None:
+    def __call__(self, engine: Engine, checks: list[Check], send: Send) -> None:
         rng, pictures = random.Random(self.seed), engine.settings.pictures
-        hunts = [
-            SubjectFuzzer(index, engine.runner(check), corpus, rng.getrandbits(32), tell, pictures)
+        fuzzers = [
+            SubjectFuzzer(index, engine.runner(check), corpus, rng.getrandbits(32), send, pictures)
             for index, (check, corpus) in enumerate(zip(checks, self.corpora, strict=True))
         ]
-        for hunt in hunts:
-            hunt.not_compared = engine.test_reference(hunt.runner.check)
-            hunt.begin()
-            hunt.end()
-        tell(Started())
-        rng.shuffle(hunts)  # so that jobs with little time cover different subjects
+        for fuzzer in fuzzers:
+            fuzzer.not_compared = engine.test_reference(fuzzer.runner.check)
+            fuzzer.begin_turn()
+            fuzzer.end_turn()
+        send(JobStarted())
+        rng.shuffle(fuzzers)  # so that jobs with little time cover different subjects
         set_hypothesis_home_dir(engine.settings.out / ".hypothesis")
-        self._take_turns(engine, hunts, rng)
+        self._take_turns(engine, fuzzers, rng)
 
-    def _take_turns(self, engine: Engine, hunts: list[SubjectFuzzer], rng: random.Random) -> None:
+    def _take_turns(self, engine: Engine, fuzzers: list[SubjectFuzzer], rng: random.Random) -> None:
         deadline, cases = time.monotonic() + self.seconds, 0
-        while live := [hunt for hunt in hunts if not hunt.is_over]:
-            hunt = min(live, key=lambda hunt: (hunt.has_begun, hunt.seconds))
+        while live := [fuzzer for fuzzer in fuzzers if not fuzzer.is_over]:
+            fuzzer = min(live, key=lambda fuzzer: (fuzzer.has_run_minimum, fuzzer.seconds))
             left = deadline - time.monotonic()
-            if left <= 0 and hunt.has_begun:
+            if left <= 0 and fuzzer.has_run_minimum:
                 return
-            hunt.begin()
-            take_turn(hunt, min(TURN_SECONDS, left, self.seconds / len(live) / 2), rng)
-            hunt.end()
-            before, cases = cases, sum(hunt.cases for hunt in hunts)
+            fuzzer.begin_turn()
+            _take_turn(fuzzer, min(TURN_SECONDS, left, self.seconds / len(live) / 2), rng)
+            fuzzer.end_turn()
+            before, cases = cases, sum(fuzzer.cases for fuzzer in fuzzers)
             if before // FORGET_AFTER_CASES != cases // FORGET_AFTER_CASES:
                 jax.clear_caches()
             if before // RESTART_AFTER_CASES != cases // RESTART_AFTER_CASES:
                 engine.close()
 
 
-class _TimeIsUp(BaseException):
-    """Not an Exception, which Hypothesis would take for a failure."""
-
-
-def take_turn(hunt: SubjectFuzzer, seconds: float, rng: random.Random) -> None:
+def _take_turn(fuzzer: SubjectFuzzer, seconds: float, rng: random.Random) -> None:
     end = time.monotonic() + seconds
-    chooser = Chooser(hunt.space, SCATTER_ROOMS, rng.randrange)
-    while not hunt.is_over:
-        if hunt.waiting:
-            hunt.follow(hunt.waiting.pop(0))
+    chooser = Chooser(fuzzer.space, RANDOM_LIMITS, rng.randrange)
+    while not fuzzer.is_over:
+        if fuzzer.waiting:
+            fuzzer.run(fuzzer.waiting.pop(0))
         elif recipe := chooser.fresh():
-            if recipe not in hunt.frontier or rng.random() < RETRY_SHARE:
-                hunt.follow(recipe)
+            if recipe not in fuzzer.costly_sizes or rng.random() < RETRY_SHARE:
+                fuzzer.run(recipe)
         elif rng.random() < 0.01:  # a narrow `where` may defeat the chooser, but not the gate
-            hunt.waiting += gate_recipes(hunt.runner.domain, rng.getrandbits(32), 16)
-        if hunt.has_begun and time.monotonic() > end - CLIMB_SHARE * seconds:
+            fuzzer.waiting += gate_recipes(fuzzer.runner.domain, rng.getrandbits(32), 16)
+        if fuzzer.has_run_minimum and time.monotonic() > end - TARGETED_SHARE * seconds:
             break
-    with suppress(_TimeIsUp, Unsatisfiable):
-        _climb(hunt, end, rng)
+    with suppress(TimeIsUp, Unsatisfiable):
+        _targeted_search(fuzzer, end, rng)
 
 
-def _climb(hunt: SubjectFuzzer, end: float, rng: random.Random) -> None:
-    """Hypothesis follows its target in the second half of its examples, so they must fit."""
-    count = int((end - time.monotonic()) * hunt.cases / max(hunt.seconds, 1e-3))
-    best = [entry.recipe for entry in hunt.corpus.entries if entry.used]
-    frontier = copy.deepcopy(hunt.frontier)  # Hypothesis needs the same answers throughout
+def _targeted_search(fuzzer: SubjectFuzzer, end: float, rng: random.Random) -> None:
+    """Have Hypothesis seek recipes that use more of the envelope, until the moment `end`."""
+    # It follows its target only in the second half of its examples, so they must fit in the time.
+    count = int((end - time.monotonic()) * fuzzer.cases / max(fuzzer.seconds, 1e-3))
+    best = [entry.recipe for entry in fuzzer.corpus.entries if entry.used]
+    costly = copy.deepcopy(fuzzer.costly_sizes)  # Hypothesis needs the same answers throughout
     salt, scores = rng.getrandbits(32), dict[str, float]()
 
     @hypothesis.seed(rng.getrandbits(64))
     @hypothesis.settings(
-        max_examples=min(max(count, CLIMB_CASES[0]), CLIMB_CASES[-1]),
+        max_examples=min(max(count, TARGETED_CASES[0]), TARGETED_CASES[-1]),
         phases=[Phase.generate, Phase.target],
         database=None,
         deadline=None,
@@ -114,14 +116,14 @@ def _climb(hunt: SubjectFuzzer, end: float, rng: random.Random) -> None:
         suppress_health_check=list(HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    @hypothesis.given(recipes(hunt.space, CLIMB_ROOMS, best))
+    @hypothesis.given(recipes(fuzzer.space, TARGETED_LIMITS, best))
     def step(recipe: Recipe) -> None:
-        if hunt.is_over or time.monotonic() > end:
-            raise _TimeIsUp
-        hypothesis.assume(recipe not in frontier)
+        if fuzzer.is_over or time.monotonic() > end:
+            raise TimeIsUp  # not an Exception, which Hypothesis would take for a failure
+        hypothesis.assume(recipe not in costly)
         if (key := repr(recipe)) not in scores:
-            size = math.log2(1 + hunt.runner.domain.elements(recipe.dims, recipe.scalars))
-            scores[key] = hunt.follow(replace(recipe, seed=recipe.seed ^ salt)) - SIZE_COST * size
+            size = math.log2(1 + fuzzer.runner.domain.elements(recipe.dims, recipe.scalars))
+            scores[key] = fuzzer.run(replace(recipe, seed=recipe.seed ^ salt)) - SIZE_COST * size
         hypothesis.target(scores[key])
 
     step()

@@ -1,4 +1,7 @@
-"""Faults planted in a reference, to show which an op's inputs and tolerance would let through."""
+"""`oracle power`: planting faults in a reference, to see which its inputs and tolerance let pass.
+
+`faults` lists what can be planted. This file runs each through the gate's cases until it is caught.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -23,16 +26,16 @@ from oracle.gate.settings import Settings
 from oracle.graph import Node
 from oracle.model.case import Case, Sample
 from oracle.model.names import cotangent_key
-from oracle.report.wording import count_cases
+from oracle.report.wording import plural
 
-from .faults import Fault, Wrong, faults_in, right
+from .faults import PlantedFault, Step, faults_in, right_step
 
 MOST_ELEMENTS = 2**18  # in a case's inputs, and four times as many in one array of its reference
 
 
 @dataclass(frozen=True)
 class Missed:
-    """A fault planted in a reference that no case caught. It `changed` an output in so many."""
+    """A planted fault that no case caught, though it `changed` an output in so many cases."""
 
     source: str
     code: str
@@ -43,6 +46,8 @@ class Missed:
 
 @dataclass(frozen=True)
 class Power:
+    """What was found for one op. This and `Missed` are the records of the JSON report."""
+
     op: str
     cases: int = 0
     planted: int = 0
@@ -52,10 +57,8 @@ class Power:
 
 def power_lines(power: Power) -> Iterator[str]:
     caught = power.planted - len(power.missed)
-    yield (
-        power.reason
-        or f"{caught} of {power.planted} planted faults caught, in {count_cases(power.cases)}"
-    )
+    score = f"{caught} of {power.planted} planted faults caught, in {plural(power.cases, 'case')}"
+    yield power.reason or score
     headings = {
         True: "the tolerance lets these through:",
         False: "these changed no output: the inputs never reach them, or they are no faults:",
@@ -64,22 +67,22 @@ def power_lines(power: Power) -> Iterator[str]:
         if missed := [own for own in power.missed if bool(own.changed) == changes]:
             yield heading
         for own in missed:
-            where = f" in `{own.code}`" * bool(own.code)
-            shows = f"; it changes {count_cases(own.changed)}" * changes
+            where = f" in `{own.code}`" if own.code else ""
+            shows = f"; it changes {plural(own.changed, 'case')}" if changes else ""
             yield f"  {own.source}: {own.kind} ({own.step}){where}{shows}"
 
 
 def power_of(
     op: DeclaredOp, settings: Settings, progress: Callable[[Check, int, int], None]
 ) -> Power:
-    """Over all of the op's domain, under the entry that holds for any of its subjects."""
+    """Plant faults over an op's whole domain, under the tolerances that name no subject."""
     check, policy = _stand_in(op), policy_of(op, settings)
     if policy.has_signals:
         return Power(op.name, reason="rule: signal never looks inside the reference")
     domain = Domain(op, check.subject)
     recipes = gate_recipes(domain, settings.seed, settings.cases or check.subject.gate_cases)
-    caught: set[Fault] = set()
-    changed: dict[Fault, int] = {}  # the cases in which it made a difference
+    caught: set[PlantedFault] = set()
+    changed: dict[PlantedFault, int] = {}  # the cases in which it made a difference
     cases = 0
     for done, recipe in enumerate(recipes, 1):
         progress(check, done, len(recipes))
@@ -90,7 +93,8 @@ def power_of(
                 cases += 1
                 for fault, result in _results(case, expected, caught):
                     changed[fault] = changed.get(fault, 0) + (result is not None)
-                    caught |= {fault} if result and first_miss(expected, result) else set()
+                    if result and first_miss(expected, result):
+                        caught.add(fault)
     missed = [
         Missed(f"{short_path(x.file)}:{x.line}", x.code, x.kind, x.step, changed[x])
         for x in sorted(changed.keys() - caught)
@@ -106,9 +110,9 @@ def _stand_in(op: DeclaredOp) -> Check:
 
 
 def _results(
-    case: Case, expected: Expected, caught: set[Fault]
-) -> Iterator[tuple[Fault, dict[str, Sample] | None]]:
-    """What each fault that is still at large makes of the case. None if no output changes."""
+    case: Case, expected: Expected, caught: set[PlantedFault]
+) -> Iterator[tuple[PlantedFault, dict[str, Sample] | None]]:
+    """Each fault not yet caught, with its outputs for the case, or None if it changes none."""
     faults = {x: nodes for x, nodes in faults_in(expected.graph).items() if x not in caught}
     evaluation = _Evaluation(case, expected)
     unharmed = evaluation.outputs() if faults else {}
@@ -123,12 +127,13 @@ def _results(
 
 @dataclass
 class _Evaluation:
-    """Each step is correctly rounded, but at `nodes`. What does not depend on those is reused."""
+    """Runs the reference with a `wrong` step at `nodes`, and every other correctly rounded."""
 
     case: Case
     expected: Expected
     nodes: set[Node] = field(default_factory=set)
-    wrong: Wrong = right
+    wrong: Step = right_step
+    # Each node's operands and value with no fault. Copies share it, and reuse what is unaffected.
     known: dict[Node, tuple[Sequence[Any], np.ndarray]] = field(default_factory=dict)
 
     def outputs(self) -> dict[str, Any]:
@@ -140,7 +145,7 @@ class _Evaluation:
             before, value = self.known[node]
             if all(x is y for x, y in zip(before, operands, strict=True)):
                 return value
-        step = self.wrong if node in self.nodes else right
+        step = self.wrong if node in self.nodes else right_step
         value = np.broadcast_to(step(node, operands), node.shape).astype(node.dtype)
         if not self.nodes:
             self.known[node] = operands, value

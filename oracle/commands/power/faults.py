@@ -11,52 +11,55 @@ from itertools import islice
 import jax
 import numpy as np
 
-from oracle import envelope
+import oracle.envelope
+import oracle.graph
 from oracle.envelope.rules import RULES
 from oracle.envelope.rules.casts import rounds, truncated
 from oracle.envelope.rules.moves import OF_ONE_OPERAND
 from oracle.graph import Graph, Node
 from oracle.model.dtypes import DTYPES, is_float
 
-TILE = 32
-_LIBRARIES = *(f"{module.__path__[0]}/" for module in (jax, envelope)), contextlib.__file__
-_COMMUTE_NOT = {"sub", "div", "pow", "rem", "atan2"}
+TILE = 32  # elements; some faults imitate a kernel that loses its last, partial tile
+# The code that a trace passes through, besides the reference's own.
+_TRACERS = *(f"{x.__path__[0]}/" for x in (jax, oracle.envelope, oracle.graph)), contextlib.__file__
+_NOT_COMMUTATIVE = {"sub", "div", "pow", "rem", "atan2"}
 _ORDERINGS = {"lt", "le", "gt", "ge"}
 
-Wrong = Callable[[Node, Sequence[np.ndarray]], np.ndarray]  # in place of a step
+Step = Callable[[Node, Sequence[np.ndarray]], np.ndarray]  # computes a node from its operands
 
 
 @dataclass(frozen=True, order=True)
-class Fault:
-    """It is the same one at every shape, and in every turn of a loop."""
+class PlantedFault:
+    """A wrong step at one place in a reference. It is the same at every shape and loop turn."""
 
     file: str
     line: int
     kind: str
     step: str  # the primitive, and which part of it is wrong
     code: str  # the expression that it is part of
-    wrong: Wrong = field(compare=False)
+    wrong: Step = field(compare=False)
 
 
-def faults_in(graph: Graph) -> dict[Fault, set[Node]]:
+def faults_in(graph: Graph) -> dict[PlantedFault, set[Node]]:
+    """Each fault that can be planted in a graph, with the nodes that it changes."""
     found = defaultdict(set)
     for node in graph.nodes:
         if node.phase == "forward" and node.operands and (place := _place(node)):
             file, line, code = place
             for kind, step, wrong in _wrong_steps(node):
-                found[Fault(file, line, kind, step, code, wrong)].add(node)
+                found[PlantedFault(file, line, kind, step, code, wrong)].add(node)
     for name, node in graph.outputs.items():
         if node.shape and node.operands and max(node.shape) > TILE:
             file, line, _ = _place(node) or ("", 0, "")
-            found[Fault(file, line, "a zeroed tail", name, "", _zeroed_tail)].add(node)
+            found[PlantedFault(file, line, "a zeroed tail", name, "", _zeroed_tail)].add(node)
     return found
 
 
-def right(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray:
+def right_step(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray:
     return np.asarray(RULES[node.primitive].point(node, *operands))
 
 
-def _wrong_steps(node: Node) -> Iterator[tuple[str, str, Wrong]]:
+def _wrong_steps(node: Node) -> Iterator[tuple[str, str, Step]]:
     name, on_floats = node.primitive, is_float(node.operands[-1].dtype)
     if not on_floats or name not in RULES:
         return
@@ -67,8 +70,8 @@ def _wrong_steps(node: Node) -> Iterator[tuple[str, str, Wrong]]:
         yield "a lost term", f"{name}, one of many", _without_one_term
     if name in ("max", "min", "clamp") and (kept := _clamped(node)) is not None:
         yield "a missing clamp", name, lambda _, operands: operands[kept]
-    if name in _COMMUTE_NOT | _ORDERINGS:
-        yield "swapped operands", name, lambda node, operands: right(node, operands[::-1])
+    if name in _NOT_COMMUTATIVE | _ORDERINGS:
+        yield "swapped operands", name, lambda node, operands: right_step(node, operands[::-1])
     if rounds(node):
         yield "a truncating cast", "round" if name == "round" else f"to {node.dtype}", _truncating
     rule = RULES[name]
@@ -77,7 +80,9 @@ def _wrong_steps(node: Node) -> Iterator[tuple[str, str, Wrong]]:
 
 
 def _without_operand(index: int, node: Node, operands: Sequence[np.ndarray]) -> np.ndarray:
-    return right(node, [np.zeros_like(x) if at == index else x for at, x in enumerate(operands)])
+    return right_step(
+        node, [np.zeros_like(x) if at == index else x for at, x in enumerate(operands)]
+    )
 
 
 def _without_one_term(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray:
@@ -91,11 +96,11 @@ def _without_one_term(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray:
     if terms.ndim and terms.size and np.prod([terms.shape[axis] for axis in axes]) > TILE:
         last = len(terms) // 2 if index else -1  # a scatter's last updates are often padding
         terms[tuple(last if axis in axes else slice(None) for axis in range(terms.ndim))] = 0
-    return right(node, [terms if at == index else x for at, x in enumerate(operands)])
+    return right_step(node, [terms if at == index else x for at, x in enumerate(operands)])
 
 
 def _clamped(node: Node) -> int | None:
-    """The operand that is held to a constant. A reduction's `initial=-inf` holds nothing."""
+    """Which operand a finite constant clamps, if any. A reduction's `initial=-inf` is no clamp."""
     if node.primitive == "clamp":
         return 1
     through = {*OF_ONE_OPERAND, "convert_element_type"}
@@ -109,21 +114,21 @@ def _truncating(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _narrowed(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray:
-    return right(node, operands).astype(np.float32).astype(DTYPES["bfloat16"])
+    return right_step(node, operands).astype(np.float32).astype(DTYPES["bfloat16"])
 
 
 def _zeroed_tail(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray:
-    """What lies past the last whole tile, along the longest axis."""
-    result = np.array(np.broadcast_to(right(node, operands), node.shape))
+    """Zero what lies past the last whole tile, along the longest axis."""
+    result = np.array(np.broadcast_to(right_step(node, operands), node.shape))
     np.moveaxis(result, int(np.argmax(node.shape)), 0)[max(node.shape) // TILE * TILE :] = 0
     return result
 
 
 def _place(node: Node) -> tuple[str, int, str] | None:
-    """The file, line and expression of the reference that made it."""
+    """The file, line and expression of the reference that made a node."""
     frames = zip(*node.traceback.raw_frames(), strict=True) if node.traceback else ()
     for code, offset in frames:
-        if not code.co_filename.startswith(_LIBRARIES):
+        if not code.co_filename.startswith(_TRACERS):
             line, last, start, end = next(islice(code.co_positions(), offset // 2, None))
             text = linecache.getline(code.co_filename, line).encode()
             expression = text[start : end if line == last else None].decode(errors="replace")

@@ -14,7 +14,7 @@ from oracle.declare.targets import find_ops, part_of
 from oracle.gate.settings import demands, unmet
 from oracle.model.result import Result, exit_status
 from oracle.parallel import local
-from oracle.report import ReportFiles
+from oracle.report.files import ReportFiles
 from oracle.storage.case_files import read_case_file
 from oracle.worker.messages import Ready
 

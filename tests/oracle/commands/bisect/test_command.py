@@ -98,6 +98,16 @@ def test_a_failed_build_is_given_as_the_reason_for_a_missing_module(repo, bisect
     assert "it does not build: no make" in found.run.stderr
 
 
+def test_an_exception_is_bisected_past_a_subject_that_cannot_import(repo, bisect, declaration):
+    repo.commit("start", {"kernel.py": RIGHT})
+    repo.commit("raises", {"kernel.py": "def double(x):\n    return x[len(x)]\n"})
+    repo.finish()
+    absent = 'def absent(x):\n    import absent\n@double.subject(framework="numpy")\n'
+    repo.write("checks.py", declaration + absent + CALLS)
+    report = bisect("checks.py", *ENDS, cwd=repo.folder).report
+    assert (report["first_bad"], report["subject"]) == (repo["raises"], "kernel")
+
+
 def test_a_fault_in_30_percent_of_calls(repo, bisect, declaration, case):
     flaky = """
         import random

@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from oracle import OracleError
-from oracle.commands.bisect import Unusable
 from oracle.commands.bisect.commits import Commits
+from oracle.commands.bisect.history import Unusable
 from oracle.commands.bisect.processes import Git
 from oracle.commands.bisect.releases import Releases
 
@@ -56,7 +56,7 @@ def scratch(tmp_path):
 
 @pytest.fixture
 def run(python, tmp_path):
-    """What `subject` in a check file returns at a version, or the name of its exception."""
+    """What `subject` in a check file returns at a revision, or the name of its exception."""
 
     def at(history, commit, text=LATE, file=tmp_path / "outside/checks.py", setup=""):
         file.parent.mkdir(exist_ok=True)

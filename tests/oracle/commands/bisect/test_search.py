@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 
 from oracle import OracleError
-from oracle.commands.bisect import Unusable
 from oracle.commands.bisect.commits import Commits
-from oracle.commands.bisect.ends import Ends
-from oracle.commands.bisect.probe import Odds
+from oracle.commands.bisect.find_fault import FaultFinder
+from oracle.commands.bisect.history import Unusable
+from oracle.commands.bisect.probe import FailureRate
 from oracle.commands.bisect.report import Display
-from oracle.commands.bisect.revision_runner import Fault, Round
+from oracle.commands.bisect.revision_runner import Repeats, SoughtFault
 from oracle.commands.bisect.search import Search
 from oracle.model.problem import Problem
 from oracle.report.terminal import Terminal
@@ -22,32 +22,36 @@ WRONG = Problem("value", "1 of 1 outputs are outside the envelope")
 CHECK = SimpleNamespace(op=SimpleNamespace(name="op"), subject=SimpleNamespace(name="subject"))
 
 
-class History(Commits):
+def raised(error_type, line="k.py:3"):
+    return Problem("exception", f"{line}: {error_type}: no", line=line, error_type=error_type)
+
+
+class RevisionHistory(Commits):
     def has_other_checks(self, commit, checks):
         return False
 
 
 @dataclass
 class RevisionRunner:
-    history: History
+    history: RevisionHistory
     titles: dict
     behaviour: object  # from a commit's subject line to its problem in a fresh process
     settings = SimpleNamespace(files=[SimpleNamespace(path=Path("case"))])
 
-    def round(self, commit, fault, runs, seconds=None):
+    def run(self, commit, fault, runs, seconds=None):
         problem = self.behaviour(self.titles[commit])
         if isinstance(problem, Unusable):
             raise problem
-        return Round(1, problem)
+        return Repeats(1, problem)
 
 
 @pytest.fixture
 def search(repo, tmp_path_factory):
     def run(good, bad, behaviour, risk=0.001):
-        history = History(repo.folder, good, bad, None, tmp_path_factory.mktemp("scratch"))
+        history = RevisionHistory(repo.folder, good, bad, None, tmp_path_factory.mktemp("scratch"))
         lines = repo.git("log", "--all", "--format=%H %s").splitlines()
-        bench = RevisionRunner(history, dict(map(str.split, lines)), behaviour)
-        prober = Ends(bench, [CHECK], risk, Display(Terminal())).tell_apart()
+        revisions = RevisionRunner(history, dict(map(str.split, lines)), behaviour)
+        prober = FaultFinder(revisions, [CHECK], risk, Display(Terminal())).find()
         return Search(prober, risk).answer()
 
     return run
@@ -102,9 +106,7 @@ def test_a_sure_fault_costs_eight_more_processes_than_probes(line, search):
     assert len(seen) == len(set(seen)) + 8
 
 
-@pytest.mark.parametrize(
-    "obstacle", [Unusable("no compiler"), Problem("exception", "k.py:1: TypeError: no")]
-)
+@pytest.mark.parametrize("obstacle", [Unusable("no compiler"), raised("TypeError")])
 def test_a_commit_without_a_verdict_matters_only_beside_the_answer(line, search, obstacle):
     def behaviour(title):
         return obstacle if title == "c07" else WRONG if title >= first else None
@@ -148,22 +150,22 @@ def test_ends_that_are_alike(line, search, bad, message):
         search("c00", "c15", failing(*bad))
 
 
-def test_the_odds_are_those_of_the_worst_rate():
-    assert Odds(5, 5).of_luck(5) == pytest.approx(2**-10, rel=1e-3)
-    assert Odds(5, 5).passes_for(0.001) == 5 < Odds(5, 17).passes_for(0.001)
+def test_the_chance_of_luck_is_that_of_the_worst_rate():
+    assert FailureRate(5, 5).chance_of_luck(5) == pytest.approx(2**-10, rel=1e-3)
+    assert FailureRate(5, 5).passes_for(0.001) == 5 < FailureRate(5, 17).passes_for(0.001)
 
 
 @pytest.mark.parametrize(
-    "sought, kind, message, same",
+    "sought, problem, same",
     [
-        (WRONG, "nondeterministic", "", True),
-        (WRONG, "crash", "", False),
-        (WRONG, "refused", "", False),
-        (Problem("exception", "k.py:3: IndexError: 1"), "exception", "IndexError: 2", True),
-        (Problem("exception", "k.py:3: IndexError: 1"), "exception", "k.py:3: KeyError: 1", False),
-        (None, "exception", "k.py:3: ImportError: cannot import name 'k'", False),
-        (None, "out_of_memory", "", False),
+        (WRONG, Problem("nondeterministic", ""), True),
+        (WRONG, Problem("crash", ""), False),
+        (WRONG, Problem("refused", ""), False),
+        (raised("IndexError"), raised("IndexError", "k.py:9"), True),
+        (raised("IndexError"), raised("KeyError"), False),
+        (None, raised("ImportError"), False),
+        (None, Problem("out_of_memory", ""), False),
     ],
 )
-def test_which_problems_are_the_fault(sought, kind, message, same):
-    assert Fault(CHECK, None, False, sought).shows_as(Problem(kind, message)) == same
+def test_which_problems_are_the_fault(sought, problem, same):
+    assert SoughtFault(CHECK, None, False, sought).shows_as(problem) == same

@@ -44,7 +44,7 @@ def test_it_finds_what_the_gate_misses_and_the_gate_then_keeps_it(
     assert found["dims"] == {"n": 22} and not report(tmp_path)["complete"]
     assert list(tmp_path.glob(".oracle/*.safetensors")) == [tmp_path / found["case_file"]]
 
-    # The corpus brings it back at once, after the one small case that every hunt begins with.
+    # The corpus brings it back at once, after the one small case that every job begins with.
     again = cli("fuzz", path, "--time=0.001s", "--jobs=1")
     assert again.returncode == 1 and "case 2," in again.stdout
 
@@ -58,8 +58,8 @@ CTRL_C_ONCE_SHRUNK = """
 from oracle.cli import app
 from oracle.report.terminal import Terminal
 
-def fault(terminal, result, is_shrunk):
-    if is_shrunk:
+def fault(terminal, result):
+    if result.failure.shrink_seconds is not None:
         raise KeyboardInterrupt
 
 Terminal.fault = fault
@@ -150,7 +150,7 @@ double.subject(framework="numpy", name="known", xfail="it adds nothing")(lambda 
     ("text", "words"),
     [
         (SCALE.replace("2 * x", "np.sort(x)") + "subject(lambda x: x)", "cannot trace"),
-        (SCALE + "subject(lambda x: x)\nif 'jobs.process' in sys.orig_argv[-3]: os._exit(9)", "9"),
+        (SCALE + "subject(lambda x: x)\nif '.parallel' in sys.orig_argv[-3]: os._exit(9)", "9"),
     ],
     ids=["untraceable", "cannot start"],
 )

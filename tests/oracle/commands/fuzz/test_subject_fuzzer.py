@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from oracle import OracleError
 from oracle.cases.strategies import Chooser
 from oracle.cli.fuzz import parse_duration
-from oracle.commands.fuzz import Ledger, turns
-from oracle.commands.fuzz.subject_fuzzer import Counted, Found, SubjectFuzzer
+from oracle.commands.fuzz import SubjectFindings, turns
+from oracle.commands.fuzz.subject_fuzzer import CasesRun, FaultFound, SubjectFuzzer
 from oracle.declare.targets import find_ops
 from oracle.diagnose.faults import Fault
 from oracle.engine import Engine
@@ -37,29 +37,29 @@ def kernel(x, by):
 
 
 @pytest.fixture
-def hunt(write, monkeypatch, lasting_workers):
-    """A hunt for a file's one subject. `told` has its events."""
+def new_fuzzer(write, monkeypatch, lasting_workers):
+    """Makes a fuzzer for a file's one subject. `sent` has its events."""
     monkeypatch.setattr(sys, "path", list(sys.path))
     with Engine(Settings()) as engine:
 
         def begin(text, entries=()):
             ((check,),) = find_ops([str(write(text))]).values()
-            told = []
-            new = SubjectFuzzer(0, engine.runner(check), Corpus(entries), 0, told.append, False)
-            new.told = told
-            new.begin()
+            sent = []
+            new = SubjectFuzzer(0, engine.runner(check), Corpus(entries), 0, sent.append, False)
+            new.sent = sent
+            new.begin_turn()
             return new
 
         yield begin
 
 
-def scatter(hunt, count):
-    chooser = Chooser(hunt.space, [2**11], random.Random(0).randrange)
-    return [hunt.follow(chooser.fresh()) for _ in range(count)]
+def run_random(fuzzer, count):
+    chooser = Chooser(fuzzer.space, [2**11], random.Random(0).randrange)
+    return [fuzzer.run(chooser.fresh()) for _ in range(count)]
 
 
-def faults(hunt):
-    return [event.failure for event in hunt.told if isinstance(event, Found) and event.is_shrunk]
+def faults(fuzzer):
+    return [x.failure for x in fuzzer.sent if isinstance(x, FaultFound) and x.is_shrunk]
 
 
 @pytest.mark.parametrize(
@@ -73,17 +73,17 @@ def faults(hunt):
         ("assert cols % 8 != 5, cols\n    assert rows % 8 != 5\n    return y + (cols > 99)", 3),
     ],
 )
-def test_each_distinct_fault_is_reported_once(hunt, monkeypatch, body, count):
-    monkeypatch.setattr(SubjectFuzzer, "_has_time_to_spare", True)
-    own = hunt(f"{SCALE}    {body}")
-    scatter(own, 12 if count == 1 and "cols %" not in body else 70)
-    own.end()
-    cases = [event.tally.result.cases for event in own.told if isinstance(event, Counted)]
-    assert len(faults(own)) == count < sum(cases), [failure.dims for failure in faults(own)]
+def test_each_distinct_fault_is_reported_once(new_fuzzer, monkeypatch, body, count):
+    monkeypatch.setattr(SubjectFuzzer, "_has_spare_time", True)
+    fuzzer = new_fuzzer(f"{SCALE}    {body}")
+    run_random(fuzzer, 12 if count == 1 and "cols %" not in body else 70)
+    fuzzer.end_turn()
+    cases = [event.tally.result.cases for event in fuzzer.sent if isinstance(event, CasesRun)]
+    assert len(faults(fuzzer)) == count < sum(cases), [failure.dims for failure in faults(fuzzer)]
 
 
-def test_a_climb_goes_where_more_of_the_envelope_is_used(hunt, monkeypatch):
-    own = hunt(
+def test_a_targeted_search_goes_where_more_of_the_envelope_is_used(new_fuzzer, monkeypatch):
+    fuzzer = new_fuzzer(
         """
         @op(inputs={"x": Array("n", range=(1, 2))}, dims={"n": Dim(max=2000)})
         def total(x):
@@ -96,16 +96,16 @@ def test_a_climb_goes_where_more_of_the_envelope_is_used(hunt, monkeypatch):
             return np.float32(x.sum(dtype=float) * (1 + share * len(x) * 2.0**-24))
         """
     )
-    blind = scatter(own, 60)
-    own.corpus, steered, follow = Corpus(), [], own.follow
-    monkeypatch.setattr(own, "follow", lambda recipe: steered.append(follow(recipe)) or steered[-1])
-    monkeypatch.setattr(turns, "CLIMB_CASES", range(200, 201))
-    turns._climb(own, 1e9, random.Random(0))
+    blind = run_random(fuzzer, 60)
+    fuzzer.corpus, steered, run = Corpus(), [], fuzzer.run
+    monkeypatch.setattr(fuzzer, "run", lambda recipe: steered.append(run(recipe)) or steered[-1])
+    monkeypatch.setattr(turns, "TARGETED_CASES", range(200, 201))
+    turns._targeted_search(fuzzer, 1e9, random.Random(0))
 
     def near_the_top(shares):
         return sum(share > 0.4 for share in shares) / len(shares)
 
-    assert not faults(own) and 0.45 < own.corpus.entries[0].used < 0.55
+    assert not faults(fuzzer) and 0.45 < fuzzer.corpus.entries[0].used < 0.55
     assert near_the_top(steered) > 2 * near_the_top(blind) > 0
 
 
@@ -116,13 +116,14 @@ def recipe(**changes):
     )
 
 
-def test_a_hunt_replays_what_still_fits_and_notes_what_is_mended(hunt):
+def test_a_fuzzer_replays_what_still_fits_and_notes_what_is_mended(new_fuzzer):
     outgrown = [recipe(dims={"n": 3}), recipe(scalars={"by": 3.0}), recipe(values={"x": "gone"})]
-    own = hunt(f"{SCALE}    return y", [Entry(r, 0, failed=True) for r in (recipe(), *outgrown)])
-    assert own.waiting[1:] == [recipe()]
-    own.follow(recipe())
-    own.end()
-    assert [r for event in own.told for r in event.mended] == [recipe()]
+    entries = [Entry(r, 0, failed=True) for r in (recipe(), *outgrown)]
+    fuzzer = new_fuzzer(f"{SCALE}    return y", entries)
+    assert fuzzer.waiting[1:] == [recipe()]
+    fuzzer.run(recipe())
+    fuzzer.end_turn()
+    assert [r for event in fuzzer.sent for r in event.mended] == [recipe()]
 
 
 def test_a_corpus_keeps_the_best_of_each_kind_and_stays_small():
@@ -134,12 +135,12 @@ def test_a_corpus_keeps_the_best_of_each_kind_and_stays_small():
     assert len(corpus.entries) == 2 * MOST_ENTRIES and corpus.entries[MOST_ENTRIES].used == 0.6
 
 
-def test_a_corpus_of_version_1_loads_whole(hunt, tmp_path):
+def test_a_corpus_of_version_1_loads_whole(new_fuzzer, tmp_path):
     stored = read_corpus(Path(__file__).parents[2] / "storage/stored/corpus_v1.json")
     tuned = recipe(scalars={"by": float("inf")}, seed=5, tuning=Tuning(1, 2))
     strided = recipe(layouts={"x": "padded"}, values={"x": "ties"}, seed=4)
     assert stored.entries == [Entry(tuned, 0, failed=True), Entry(strided, 0.25)]
-    write_corpus(tmp_path / "again.json", hunt(f"{SCALE}    return y").runner.check, stored)
+    write_corpus(tmp_path / "again.json", new_fuzzer(f"{SCALE}    return y").runner.check, stored)
     assert read_corpus(tmp_path / "again.json").entries == stored.entries
 
 
@@ -165,42 +166,42 @@ def test_what_is_no_duration_is_an_error(text):
         parse_duration(text)
 
 
-def test_an_old_failure_is_not_forgotten_for_passing_under_other_params(hunt):
+def test_an_old_failure_is_not_forgotten_for_passing_under_other_params(new_fuzzer):
     text = SCALE.replace('"numpy"', '"numpy", params={"B": list(range(24))}')
     text = text.replace("kernel(x, by)", "kernel(x, by, B)") + "    return y + (B == 17)"
     old = recipe(tuning=Tuning(17))
-    own = hunt(text, [Entry(old, 0, failed=True)])
-    own.follow(old)
-    assert [failure.params for failure in faults(own)] == [{"B": 17}]
+    fuzzer = new_fuzzer(text, [Entry(old, 0, failed=True)])
+    fuzzer.run(old)
+    assert [failure.params for failure in faults(fuzzer)] == [{"B": 17}]
 
 
 @pytest.fixture
-def ledger(write, monkeypatch):
+def new_findings(write, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     ((check,),) = find_ops([str(write(f"{SCALE}    return y"))]).values()
-    return lambda out: Ledger(check, Settings(out=out))
+    return lambda out: SubjectFindings(check, Settings(out=out))
 
 
 def found(content, shrink_seconds=None):
     failure = Failure("value", "wrong", "out", {}, {}, {}, {}, [], shrink_seconds)
-    return Found(0, Fault("wrong out"), failure, recipe(), content)
+    return FaultFound(0, Fault("wrong out"), failure, recipe(), content)
 
 
-def test_a_fault_stands_where_nothing_can_be_saved(ledger, tmp_path):
-    own = ledger(tmp_path / "out")
+def test_a_fault_stands_where_nothing_can_be_saved(new_findings, tmp_path):
+    findings = new_findings(tmp_path / "out")
     (tmp_path / "out").touch()
-    assert own.record(found(b"case")) and own.result.verdict == "fail"
-    assert own.unsaved and own.corpus.entries == [Entry(recipe(), 0, failed=True)]
+    assert findings.record(found(b"case")) and findings.result.verdict == "fail"
+    assert findings.unsaved and findings.corpus.entries == [Entry(recipe(), 0, failed=True)]
 
 
-def test_a_campaign_leaves_the_case_files_of_earlier_runs(ledger, tmp_path):
-    ledger(tmp_path).record(found(b"old", 0.1))
-    later = ledger(tmp_path)
+def test_a_campaign_leaves_the_case_files_of_earlier_runs(new_findings, tmp_path):
+    new_findings(tmp_path).record(found(b"old", 0.1))
+    later = new_findings(tmp_path)
     later.record(found(b"old"))
     later.record(found(b"smaller", 0.1))
-    later.tidy()
+    later.remove_replaced_cases()
     assert {path.read_bytes() for path in tmp_path.glob("*.safetensors")} == {b"old", b"smaller"}
 
 
-def test_a_subject_that_had_no_turn_is_inconclusive(ledger, tmp_path):
-    assert ledger(tmp_path).result.verdict == "inconclusive"
+def test_a_subject_that_had_no_turn_is_inconclusive(new_findings, tmp_path):
+    assert new_findings(tmp_path).result.verdict == "inconclusive"
