@@ -22,7 +22,11 @@ from .allowances.scalars import find_scalar_errors
 
 @dataclass
 class ReferenceTracer:
-    """Traces one reference, and remembers what lets it skip work at the next shape."""
+    """Traces one reference, and remembers what lets it skip work at the next shape.
+
+    Only its first graph is traced with jit, unless that has loops. Without jit, JAX may bracket a
+    gradient's additions differently, which moves its bounds by a rounding.
+    """
 
     has_loops: bool | None = None  # in its first graph
     steady: set[Hashable] = field(default_factory=set)  # settings that magnify no scalar's error
