@@ -22,7 +22,7 @@ from pathlib import Path
 from oracle.cases import Domain
 from oracle.cases.fill import with_layouts
 from oracle.cases.repeat import make_case
-from oracle.cases.space import Space
+from oracle.cases.space import RecipeSpace
 from oracle.cases.sweep import RANDOM_ELEMENTS, gate_recipes
 from oracle.declare.targets import Check
 from oracle.declare.tolerances import policy_for
@@ -77,7 +77,7 @@ class Tally:
 def run(checks: list[Check], seed: int, plan: Plan, workers: dict) -> list[dict]:
     """One op's subjects on one seed's cases. `workers` are kept for the caller to stop."""
     domain = Domain(checks[0].op, checks[0].subject)  # the first takes all of the op's domain
-    space = Space(domain)
+    space = RecipeSpace(domain)
     tallies = [tally for check in checks if (tally := _open(check, plan, workers))]
     for recipe in gate_recipes(domain, seed, plan.cases) if tallies else ():
         cases = list(_cases(space, recipe, plan))
@@ -106,7 +106,7 @@ def _open(check: Check, plan: Plan, workers: dict) -> Tally | None:
     return Tally(runner, ready.device)
 
 
-def _cases(space: Space, recipe: Recipe, plan: Plan) -> Iterator[Case]:
+def _cases(space: RecipeSpace, recipe: Recipe, plan: Plan) -> Iterator[Case]:
     domain = space.domain
     rng, elements = random.Random(recipe.seed), domain.elements(recipe.dims, recipe.scalars)
     recipes = [recipe]

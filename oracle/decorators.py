@@ -13,7 +13,7 @@ from .declare.sizes import Dim
 from .declare.subject import KnownFaults, Subject
 from .declare.subject_options import make_subject, trusted_subjects
 from .declare.validate import case_count, check_op, name_of, stepping_of
-from .errors import DeclarationError, about, is_users, short_path
+from .errors import DeclarationError, about, is_user_code, short_path
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -198,5 +198,5 @@ def _declaring_file() -> str:
     """The user's file whose import makes this declaration, even through a helper in another."""
     codes = [frame.f_code for frame, _ in traceback.walk_stack(inspect.currentframe())]
     callers = [code for code in codes if code.co_filename != __file__]
-    own = takewhile(lambda code: is_users(code.co_filename), callers)
+    own = takewhile(lambda code: is_user_code(code.co_filename), callers)
     return next((code for code in own if code.co_name == "<module>"), callers[0]).co_filename

@@ -16,6 +16,10 @@ class DeclarationError(OracleError):
     """An op or a subject is declared in a way that cannot be run."""
 
 
+class CannotImport(OracleError):
+    """Importing a check file raised an exception that is not the oracle's own."""
+
+
 class TooLarge(OracleError):
     """The reference would build an array too large to bound."""
 
@@ -60,11 +64,11 @@ def no_module(name: str) -> str:
 def describe(error: BaseException) -> str:
     """An exception as text, after the innermost file and line of the user's own code."""
     text = str(error) if isinstance(error, OracleError) else f"{type(error).__name__}: {error}"
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users(f.filename)]
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_user_code(f.filename)]
     return f"{short_path(frames[-1].filename)}:{frames[-1].lineno}: {text}" if frames else text
 
 
-def is_users(place: str) -> bool:
+def is_user_code(place: str) -> bool:
     """Whether a path, or a line that holds one, is the user's: not the oracle's or a library's."""
     others = (f"{Path(__file__).parent}/", "site-packages", "/lib/python", "<string>", "<frozen")
     return not any(part in place for part in others)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .declare.calls import defaults_of, signature_of
-from .declare.tolerances import Entry, Policy, parse_entry
+from .declare.tolerances import Policy, ToleranceEntry, parse_entry
 from .envelope.compare import first_miss
 from .envelope.evidence import Evidence
 from .envelope.expected import Expected, leading_dtype
@@ -42,7 +42,7 @@ def assert_matches(
     if {"atol", "rtol"} & options.keys() - signature.parameters.keys():
         raise OracleError("it needs no atol or rtol; as a last resort they go in tolerance={...}")
     entry = {"rule": tolerance} if isinstance(tolerance, str) else tolerance
-    policy = Policy(Entry(), parse_entry(entry, "tolerance"))
+    policy = Policy(ToleranceEntry(), parse_entry(entry, "tolerance"))
     given = {f"input {index}": value for index, value in enumerate(inputs)} | options
     given = {name: x.item() if isinstance(x, np.generic) else x for name, x in given.items()}
     arrays = {

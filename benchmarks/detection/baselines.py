@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from oracle.cases import Domain
-from oracle.cases.space import Space
+from oracle.cases.space import RecipeSpace
 from oracle.cases.sweep import gate_recipes
 from oracle.envelope.expected import Expected
 from oracle.model.case import Recipe, Sample
@@ -40,7 +40,7 @@ def alarms(expected: Expected, result: Mapping[str, Sample] | None) -> set[str]:
 
 def one_shape(domain: Domain) -> list[Recipe]:
     """Unit normal values at one round size, under each dtype and each scalar."""
-    space, recipes = Space(domain), {}
+    space, recipes = RecipeSpace(domain), {}
     for recipe in gate_recipes(domain, 0)[:8]:
         dims = {name: space.size(name, recipe.scalars, OTHERS) for name in domain.op.dims}
         for size in LAST, LAST // 4, OTHERS:

@@ -24,7 +24,7 @@ from oracle.model.case import Case, Sample
 from oracle.model.problem import Kind, Stop
 from oracle.worker.frameworks import autotune, start
 from oracle.worker.guards import run_guarded
-from oracle.worker.guards.buffers import Stage, sample
+from oracle.worker.guards.buffers import CaseBuffers, sample
 from oracle.worker.messages import CaseRequest, Outcome
 
 SECONDS = 30  # for a case, after which it is a hang
@@ -53,10 +53,10 @@ def _time_limit() -> Iterator[None]:
 class NoWorker:
     check: Check
 
-    def submit(self, job: CaseRequest) -> None:
+    def submit(self, request: CaseRequest) -> None:
         tuned: list[Any] = []
         with _time_limit(), patch.object(autotune, "on_choice", tuned.append):
-            found = run_guarded(framework(), self.check.op, self.check.subject, job)
+            found = run_guarded(framework(), self.check.op, self.check.subject, request)
         self._outcome = Outcome(**vars(found) | {"tuned": tuple(tuned)})
 
     def has_answered(self) -> bool:
@@ -87,15 +87,17 @@ class SharingRunner(Runner):
 
 def unguarded(check: Check, case: Case, steps: int | None) -> dict[str, Sample] | None:
     """One call in zeroed memory, as a plain test makes it. None if it crashes, raises or hangs."""
-    job = request_for(check, case, warm_up=False, budget=steps)
-    stage = Stage(framework(), check.op, check.subject, job)
-    stage.load(job.values, 0)
+    request = request_for(check, case, warm_up=False, budget=steps)
+    buffers = CaseBuffers(framework(), check.op, check.subject, request)
+    buffers.load(request.values, 0)
     budget.begin(steps)
     autotune.begin(case.tuning.config)
     outputs = None
     with suppress(Exception, Stop), _time_limit(), _forgiving(), framework().watch_allocations(0):
-        outputs = stage.call()
-    return outputs and {n: sample(framework(), outputs[n], spec) for n, spec in job.outputs.items()}
+        outputs = buffers.call()
+    return outputs and {
+        n: sample(framework(), outputs[n], spec) for n, spec in request.outputs.items()
+    }
 
 
 @contextmanager

@@ -109,7 +109,7 @@ def with_cotangents(graph: Graph, case: Case, seed: int = 0, family: str = "norm
 def with_layouts(subject: Subject, graph: Graph, case: Case, wanted: Mapping[str, str]) -> Case:
     """The case with the `wanted` layouts, but for those that change nothing at its shapes."""
     shapes = {name: array.shape for name, array in case.arrays.items()}
-    shapes |= {name: graph.outputs[out].shape for name, out in buffers(subject, graph).items()}
+    shapes |= {name: graph.outputs[out].shape for name, out in out_buffers(subject, graph).items()}
     shapes |= {cotangent_key(name): array.shape for name, array in case.cotangents.items()}
     layouts = {name: wanted.get(name, subject.layouts_of(name)[0]) for name in shapes}
     for name, array in case.cotangents.items():
@@ -118,7 +118,7 @@ def with_layouts(subject: Subject, graph: Graph, case: Case, wanted: Mapping[str
     return replace(case, layouts={n: x for n, x in layouts.items() if is_unusual(x, shapes[n])})
 
 
-def buffers(subject: Subject, graph: Graph) -> dict[str, str]:
+def out_buffers(subject: Subject, graph: Graph) -> dict[str, str]:
     """The output that each of a subject's `out` parameters receives."""
     outputs = [n for n in graph.outputs if not n.startswith("grad:") and n not in subject.writes]
     if not subject.out or set(subject.out) == set(outputs):

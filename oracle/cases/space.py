@@ -19,11 +19,11 @@ from .fill import fill_inputs
 from .logits import logits_of, may_be_logits
 from .values import families_of, index_families
 
-TINY = (1, 2, 2, 3)  # in steps of the dimension: see `Space.size`
+TINY = (1, 2, 2, 3)  # in steps of the dimension: see `RecipeSpace.size`
 _MOST_SETTINGS = 16  # of an op's scalars, in which to look for softmaxes
 
 
-class Space:
+class RecipeSpace:
     """A domain, with the layouts and families of values that its recipes may have."""
 
     def __init__(self, domain: Domain) -> None:
@@ -114,7 +114,7 @@ class Space:
 @lru_cache(maxsize=64)
 def _logits(domain: Domain) -> set[str]:
     """The inputs that get -inf by default, under any of the op's scalars."""
-    op, space, rng, found = domain.op, Space(domain), random.Random(0), set[str]()
+    op, space, rng, found = domain.op, RecipeSpace(domain), random.Random(0), set[str]()
     if not any(may_be_logits(op, name) for name in op.filled):
         return found
     settings = list(islice(product(*op.choices.values()), _MOST_SETTINGS + 1))

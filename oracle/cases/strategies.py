@@ -18,7 +18,7 @@ from oracle.model.dtypes import as_bits
 
 from . import SWEEP_LIMIT, Domain
 from .fill import fill
-from .space import Space
+from .space import RecipeSpace
 
 _REACH = 4 * SWEEP_LIMIT  # how far an unbounded dimension goes
 _SHORT = 16  # a dimension's first so many sizes count as short
@@ -27,19 +27,19 @@ T = TypeVar("T")
 
 @st.composite
 def recipes(
-    draw: st.DrawFn, space: Space, element_limits: Sequence[int], bases: Sequence[Recipe] = ()
+    draw: st.DrawFn, space: RecipeSpace, element_limits: Sequence[int], bases: Sequence[Recipe] = ()
 ) -> Recipe:
     """A Hypothesis strategy for fresh recipes, or for variations on the `bases`."""
-    chooser = Chooser(space, element_limits, lambda count: draw(st.integers(0, count - 1)))
+    chooser = RecipeChooser(space, element_limits, lambda count: draw(st.integers(0, count - 1)))
     recipe = chooser.variation(bases) if bases and not draw(st.booleans()) else chooser.fresh()
     return recipe or reject()
 
 
 @dataclass(frozen=True)
-class Chooser:
+class RecipeChooser:
     """Draws recipes. Each choice is a number, and zeros give the smallest, plainest recipe."""
 
-    space: Space
+    space: RecipeSpace
     element_limits: Sequence[int]  # each recipe picks one, for the size of its inputs
     randrange: Callable[[int], int]
 
@@ -132,7 +132,7 @@ def cases(
     op: DeclaredOp, subject: Subject, framework: str, device: str | None, max_elements: int
 ) -> st.SearchStrategy[Inputs]:
     require_known("framework", [framework], _CONVERTERS)
-    space = Space(Domain(op, subject))
+    space = RecipeSpace(Domain(op, subject))
     space.layouts = {}  # the arrays are handed over as they are
 
     def inputs(recipe: Recipe) -> Inputs:

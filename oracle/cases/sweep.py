@@ -11,12 +11,12 @@ from typing import Any
 
 from oracle.declare.inputs import BuiltArray
 from oracle.errors import DeclarationError, short_path
-from oracle.model.case import Longest, Recipe, Tuning
+from oracle.model.case import Recipe, ShortenableRecipe, Tuning
 from oracle.model.dtypes import dtype_name
 from oracle.model.memory import COTANGENT_LAYOUTS, is_unusual
 
 from . import SWEEP_LIMIT, Domain
-from .space import TINY, Space
+from .space import TINY, RecipeSpace
 from .values import MOSTLY
 
 RANDOM_CASES = 16  # after the sweep
@@ -98,7 +98,7 @@ class Sweep:
         if count >= _LARGE_FROM:
             # First all dimensions together, or no case might have several tiles along every axis.
             large = [*self._large[:1], *map(maker.longest, maker.long_dims())]
-            longest = [Longest(**vars(recipe)) for recipe in large if recipe]
+            longest = [ShortenableRecipe(**vars(recipe)) for recipe in large if recipe]
             chosen = chosen[: count - 1] + longest[: max(1, (count - len(chosen)) // 3)]
         rest, left = [recipe for recipe in sweep if not recipe.layouts], max(count - len(chosen), 0)
         rest = rest if len(rest) >= left else sweep
@@ -140,7 +140,7 @@ class _RecipeMaker:
     """Makes each part of a sweep. All share one random stream, so the order of calls matters."""
 
     def __init__(self, domain: Domain, rng: random.Random) -> None:
-        self.domain, self.rng, self.space = domain, rng, Space(domain)
+        self.domain, self.rng, self.space = domain, rng, RecipeSpace(domain)
         self.families = self.space.families
         self.choices: dict[str, Sequence[Any]] = {**domain.op.choices, **domain.subject.dtypes}
         self._decks: dict[str, list[Any]] = {}
@@ -172,7 +172,7 @@ class _RecipeMaker:
         """Each layout with each dimension long, since a stride also moves from tile to tile."""
         for name, layouts in product(self.long_dims(), self._unusual_layouts()):
             if recipe := self.longest(name):
-                yield replace(Longest(**vars(recipe)), layouts=layouts)
+                yield replace(ShortenableRecipe(**vars(recipe)), layouts=layouts)
 
     def one_of_each(self) -> list[Recipe]:
         """As few small recipes as take every layout, dtype and scalar between them."""

@@ -114,6 +114,7 @@ class DeclaredOp:
         self.examples = [dict(example) for example in examples]
         self.grad, self.writes, self.outputs = as_tuple(grad), as_tuple(writes), dict(outputs)
         self.unrolls_loops = True  # when its reference is traced
+        self.tracer: Any = None  # the envelope's `ReferenceTracer`, from the first trace on
         self.subjects: list[Subject] = []
         self.trusted: list[Subject] = []  # the ways to call `agrees_with`, in the order to try
 

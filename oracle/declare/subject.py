@@ -89,7 +89,6 @@ class Subject:
     xfail: Mapping[str, tuple[KnownFault, ...]]  # by device; "" stands for every device
     gate_cases: int | None  # how many cases the gate runs, if not the whole sweep
     narrowing: tuple[str, ...]  # how its domain differs from the op's, in words
-    trusted: bool = False  # it is the op's `agrees_with`, so a mismatch blames the reference
 
     @property
     def function(self) -> Callable[..., Any]:

@@ -1,7 +1,6 @@
 """Making a `Subject` from the keywords of `Op.subject`, with their short forms expanded."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -107,7 +106,7 @@ def trusted_subjects(op: DeclaredOp, function: Function) -> Iterator[Subject]:
             grad=grad,
             deterministic=False,
         )
-        yield replace(subject, trusted=True)
+        yield subject
 
 
 def _same_bits_name(op: DeclaredOp, other: Subject | str | None) -> str | None:

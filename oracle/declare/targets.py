@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from oracle.errors import DeclarationError, OracleError, describe, short_path, unknown
+from oracle.errors import CannotImport, DeclarationError, OracleError, describe, short_path, unknown
 
 from .op import DeclaredOp, declared, unapplied
 from .subject import Subject
@@ -31,6 +31,11 @@ class Check:
     source: str
     op: DeclaredOp
     subject: Subject
+
+    @property
+    def is_one_of_several(self) -> bool:
+        """Whether a command or a tolerance entry must name the subject to single it out."""
+        return len(self.op.subjects) > 1 and self.subject not in self.op.trusted
 
 
 def is_built_in(op: DeclaredOp) -> bool:
@@ -66,7 +71,7 @@ def select(
     return {op: checks for op, checks in named.items() if checks}
 
 
-def part_of(checks: Sequence[Check], text: str) -> list[Check]:
+def shard_of(checks: Sequence[Check], text: str) -> list[Check]:
     """The checks in shard I of N, where `text` is "I/N"."""
     match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip())
     if not match or not 1 <= int(match[1]) <= int(match[2]):
@@ -93,7 +98,7 @@ def import_source(source: str) -> ModuleType:
         message = f"cannot import {shown}: {describe(error)}"
         if isinstance(error, ImportError) and error.name in _BACK_ENDS:
             message += "; import it inside its subject, which is then not_run without it"
-        raise OracleError(message) from None
+        raise CannotImport(message) from None
 
 
 def ops_in(module: ModuleType, source: str) -> list[DeclaredOp]:

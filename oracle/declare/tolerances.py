@@ -48,7 +48,7 @@ class _MatmulEntry(Struct):
     accumulate_bits: Annotated[int, Meta(ge=1, le=24)] | None = None
 
 
-class Entry(Struct):
+class ToleranceEntry(Struct):
     """An entry of tolerances.yaml, as written. None leaves a setting as it is."""
 
     rule: str | None = None
@@ -61,9 +61,9 @@ class Entry(Struct):
     rtol: _Figure | None = None
     decibels: Annotated[float, Meta(gt=0, le=20)] | None = None
     why: str | None = None
-    dtypes: dict[str, "Entry"] = {}
-    outputs: dict[str, "Entry"] = {}
-    subjects: dict[str, "Entry"] = {}
+    dtypes: dict[str, "ToleranceEntry"] = {}
+    outputs: dict[str, "ToleranceEntry"] = {}
+    subjects: dict[str, "ToleranceEntry"] = {}
 
     def __post_init__(self) -> None:
         try:
@@ -104,7 +104,7 @@ class Entry(Struct):
             result = entry.applied_to(result, subject, dtype, output) if entry else result
         return result
 
-    def _overrides(self, place: str) -> Iterator[tuple[str, "Entry"]]:
+    def _overrides(self, place: str) -> Iterator[tuple[str, "ToleranceEntry"]]:
         for kind in _OVERRIDES:
             for name, entry in getattr(self, kind).items():
                 yield f"{place}.{kind}.{name}", entry
@@ -132,8 +132,8 @@ class Entry(Struct):
 class Policy:
     """The entries that apply to one op, and the file that they came from."""
 
-    defaults: Entry
-    entry: Entry
+    defaults: ToleranceEntry
+    entry: ToleranceEntry
     place: str = "tolerance"
 
     @property
@@ -146,17 +146,17 @@ class Policy:
         return self.entry.applied_to(base, subject, dtype, output)
 
 
-def parse_entry(fields: object, place: str) -> Entry:
+def parse_entry(fields: object, place: str) -> ToleranceEntry:
     """Make an entry from its mapping. An error names the innermost `place` that is wrong."""
     if not isinstance(fields := {} if fields is None else fields, Mapping):
         raise OracleError(f"{place} must be a mapping such as {{rule: exact}}, not {fields!r}")
-    _require_keys(fields, Entry.__struct_fields__, place)
+    _require_keys(fields, ToleranceEntry.__struct_fields__, place)
     if not isinstance(matmul := fields.get("matmul") or {}, Mapping):
         raise OracleError(f"{place}.matmul must be a mapping such as {{operands: tf32}}")
     _require_keys(matmul, _MatmulEntry.__struct_fields__, f"{place}.matmul")
     overrides = {kind: _parse_entries(fields.get(kind), f"{place}.{kind}") for kind in _OVERRIDES}
     try:  # not strictly, since YAML reads 1e-3 as text
-        return msgspec.convert({**fields, **overrides}, Entry, strict=False)
+        return msgspec.convert({**fields, **overrides}, ToleranceEntry, strict=False)
     except msgspec.ValidationError as error:
         what, _, key = str(error).partition(" - at `$")
         key = key.removesuffix("`")
@@ -179,13 +179,15 @@ def file_for(op: DeclaredOp, given: Path | None, from_project: str | None = None
 def policy_for(op: DeclaredOp, given: Path | None, from_project: str | None = None) -> Policy:
     path = file_for(op, given, from_project)
     if path is None:
-        return Policy(Entry(), Entry())
+        return Policy(ToleranceEntry(), ToleranceEntry())
     defaults, entries = _read(path)
     _require_spelling(entries, op, path)
-    return Policy(defaults, entries.get(op.name, Entry()), f"{short_path(path)}: ops.{op.name}")
+    return Policy(
+        defaults, entries.get(op.name, ToleranceEntry()), f"{short_path(path)}: ops.{op.name}"
+    )
 
 
-def _parse_entries(entries: object, place: str) -> dict[str, Entry]:
+def _parse_entries(entries: object, place: str) -> dict[str, ToleranceEntry]:
     if not isinstance(entries := {} if entries is None else entries, Mapping):
         raise OracleError(f"{place} must be a mapping of names to entries, not {entries!r}")
     return {str(name): parse_entry(own, f"{place}.{name}") for name, own in entries.items()}
@@ -269,7 +271,7 @@ def _require_distinct(keys: Iterable[yaml.Node]) -> None:
         seen.add(key.value)
 
 
-def _read(path: Path) -> tuple[Entry, dict[str, Entry]]:
+def _read(path: Path) -> tuple[ToleranceEntry, dict[str, ToleranceEntry]]:
     """Read a tolerance file's defaults, and its entries by op."""
     try:
         return _parsed(yaml.load(path.read_bytes(), _Loader) or {"version": VERSION})
@@ -291,7 +293,7 @@ def _read(path: Path) -> tuple[Entry, dict[str, Entry]]:
     raise OracleError(short_path(path) + problem)
 
 
-def _parsed(content: object) -> tuple[Entry, dict[str, Entry]]:
+def _parsed(content: object) -> tuple[ToleranceEntry, dict[str, ToleranceEntry]]:
     version = str(content.get("version")) if isinstance(content, dict) else ""
     if re.fullmatch(r"[0-9]{1,9}", version) and int(version) > VERSION:
         raise OracleError(f"it is version {version}; upgrade kernel-oracle to read it")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from oracle import deadline
-from oracle.cases.space import Space
+from oracle.cases.space import RecipeSpace
 from oracle.gate.attempt import Attempt
 from oracle.gate.runner import Runner
 from oracle.model.case import Recipe
@@ -91,7 +91,7 @@ class Experiments:
 
     def _larger(self) -> Iterator[dict[str, int]]:
         if self.recipe and self.dims:
-            space, scalars = Space(self.runner.domain), self.recipe.scalars
+            space, scalars = RecipeSpace(self.runner.domain), self.recipe.scalars
             few, many = (
                 {name: max(space.size(name, scalars, steps), n) for name, n in self.dims.items()}
                 for steps in LARGER

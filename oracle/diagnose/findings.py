@@ -189,7 +189,7 @@ def with_saved_case(failure: Failure, content: bytes, check: Check, settings: Se
 def with_command(failure: Failure, path: Path, check: Check, settings: Settings) -> Failure:
     target = short_path(check.source) if check.source.endswith(".py") else check.source
     words = ["oracle", "check", target]
-    if len(check.op.subjects) > 1 and not check.subject.trusted:
+    if check.is_one_of_several:
         words += ["--subject", check.subject.name]
     if settings.tolerances:
         words += ["--tolerances", short_path(settings.tolerances)]

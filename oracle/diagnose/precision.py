@@ -146,7 +146,7 @@ def _entry_for(check: Check, way: _Coarsening, dtype: str) -> str:
     own = f'{{{way.entry}, why: "It {way.meaning}."}}'
     if way.half and any(len(dtypes) > 1 for dtypes in check.op.dtype_choices.values()):
         own = f"{{dtypes: {{{dtype}: {own}}}}}"
-    if len(check.op.subjects) > 1 and not check.subject.trusted:
+    if check.is_one_of_several:
         own = f"{{subjects: {{{key(check.subject.name)}: {own}}}}}"
     return f"  version: 1\n  ops: {{{key(check.op.name)}: {own}}}"
 

@@ -91,8 +91,8 @@ def _trace(
     # Sizes are left out of the setting, or nearly every case would be traced twice.
     chosen = (x for x in spelt_scalars if x[0] in op.choices or isinstance(x[2], float))
     setting, known = (grad, op.unrolls_loops, *chosen), op.reference.defaults | scalars
-    tracer = vars(op).setdefault("tracer", ReferenceTracer())  # an op cannot import this layer
+    op.tracer = op.tracer or ReferenceTracer()
     with about(op.name):
-        return tracer.graph(
+        return op.tracer.graph(
             call, dict(types), known, grad, setting, unroll=op.unrolls_loops, x64=x64
         )

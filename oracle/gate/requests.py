@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from oracle.cases.fill import buffers, warm_up_values_for
+from oracle.cases.fill import out_buffers, warm_up_values_for
 from oracle.cases.repeat import repeated_axes
 from oracle.declare.subject import Subject
 from oracle.declare.targets import Check
@@ -32,7 +32,7 @@ def request_for(check: Check, case: Case, warm_up: bool, budget: int | None) -> 
             (*shape[:axis], length, *shape[axis + 1 :]), dtype, layout, axis, shape[axis]
         )
 
-    given = buffers(subject, graph)
+    given = out_buffers(subject, graph)
     parameter = {output: name for name, output in given.items()}
     outputs = {
         name: spec(f"out:{name}", node.shape, node.dtype, parameter.get(name))
@@ -49,7 +49,7 @@ def request_for(check: Check, case: Case, warm_up: bool, budget: int | None) -> 
         warm_up_values=warm_up_values_for(op, case) if warm_up else None,
         scalars=case.scalars,
         outputs=outputs,
-        buffers=given,
+        out_parameters=given,
         scratch=_scratch(subject, case),
         cotangents=case.cotangents,
         specified=case.specified,

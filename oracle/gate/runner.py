@@ -170,7 +170,7 @@ class Runner:
         outcome = self._run(request, expected, meanwhile)
         history = self._history_with(case, expected, request, outcome)
         judged, result, wrong = _judge_values(expected, outcome)
-        faults = [*outcome.findings, *wrong]
+        faults = [*outcome.faults, *wrong]
         if not (outcome.obstacle or any(fault.kind in WRONG_RESULTS for fault in wrong)):
             warmed_up = request.warm_up_values is not None
             run = RightRun(
@@ -205,7 +205,7 @@ class Runner:
             why = "since rule: signal is for signals"
             unchecked |= {f"the state ({state}) against the reference, {why}"}
         if request.later_calls and not outcome.problem:
-            is_reused = any(x.kind == Kind.OVERWRITTEN for x in outcome.findings)
+            is_reused = any(x.kind == Kind.OVERWRITTEN for x in outcome.faults)
             history = replace(history, may_reuse_buffers=is_reused)
         most_steps = max(history.most_steps, outcome.steps)
         return replace(history, most_steps=most_steps, unchecked=unchecked)

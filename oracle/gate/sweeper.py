@@ -10,7 +10,7 @@ from oracle.cases.fill import LARGEST_ARRAY
 from oracle.cases.repeat import make_case
 from oracle.cases.sweep import LEAST_TILE, halved
 from oracle.errors import TooLarge
-from oracle.model.case import Case, Longest, Recipe, Tuning
+from oracle.model.case import Case, Recipe, ShortenableRecipe, Tuning
 from oracle.model.problem import Kind, Problem, Symptom
 from oracle.worker.messages import Ready
 
@@ -87,7 +87,7 @@ class Sweeper:
 
         @lru_cache(maxsize=2)  # the next case is made while the worker runs this one
         def make(index: int) -> Case | Problem | None:
-            is_fixed = index < len(recipes) and not isinstance(recipes[index], Longest)
+            is_fixed = index < len(recipes) and not isinstance(recipes[index], ShortenableRecipe)
             return self.make(recipes[index]) if is_fixed else None
 
         for index, recipe in enumerate(recipes):
@@ -127,7 +127,7 @@ class Sweeper:
         run = partial(self._under_tunings, case, warm_up, every=in_full, only=only)
         attempt = run(meanwhile=meanwhile)
         budget = self._runner.budget or max(MOST_STEPS, 4 * self._runner.history.most_steps)
-        has_chance = self._second_chances and not isinstance(recipe, Longest)
+        has_chance = self._second_chances and not isinstance(recipe, ShortenableRecipe)
         if attempt.kind == Kind.OVER_BUDGET and has_chance:
             self._second_chances -= 1
             self._runner = replace(self._runner, budget=4 * budget)

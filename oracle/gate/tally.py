@@ -12,7 +12,7 @@ from oracle.envelope.compare import envelope_used
 from oracle.envelope.evidence import Evidence
 from oracle.model.case import Case
 from oracle.model.problem import Kind
-from oracle.model.result import Coverage, Note, Result
+from oracle.model.result import CaseNote, Coverage, Result
 from oracle.worker.client import Worker
 from oracle.worker.messages import Ready
 
@@ -68,7 +68,7 @@ class Tally:
             result.largest = _larger(result.largest, case.full_dims)
             self.evidence.add(attempt.expected, attempt.result)
             if case.repeat:
-                result.sampled.append(Note(case.full_dims, _sampling(attempt)))
+                result.sampled.append(CaseNote(case.full_dims, _sampling(attempt)))
             if result.coverage:
                 used = round(envelope_used(attempt.expected, attempt.result), 4)
                 result.envelope_used = max(used, result.envelope_used or 0)
@@ -84,7 +84,7 @@ class Tally:
             self.out_of_memory += problem.kind in (Kind.OUT_OF_MEMORY, Kind.DRIVER_LIMIT)
 
     def leave_out(self, dims: Mapping[str, int], why: str) -> None:
-        self.result.left_out.append(Note(dict(dims), why))
+        self.result.left_out.append(CaseNote(dict(dims), why))
 
     def absorb(self, other: "Tally") -> None:
         """Add more cases of the same subject. Notes that read alike become one, the smallest."""
@@ -184,9 +184,9 @@ def _larger(*sizes: dict[str, int] | None) -> dict[str, int] | None:
     return max((dims for dims in sizes if dims is not None), key=_volume, default=None)
 
 
-def _gathered(notes: list[Note]) -> list[Note]:
+def _gathered(notes: list[CaseNote]) -> list[CaseNote]:
     """Merge notes that have the same longest dimension, and the same text but for its figures."""
-    alike: dict[tuple[str, str], Note] = {}
+    alike: dict[tuple[str, str], CaseNote] = {}
     for note in sorted(notes, key=lambda note: max(note.dims.values(), default=0)):
         key = _letters(note.text), max(note.dims, key=note.dims.__getitem__, default="")
         known = alike.get(key)

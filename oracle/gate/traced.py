@@ -3,7 +3,7 @@
 from contextlib import suppress
 from itertools import filterfalse
 
-from oracle.cases.fill import buffers, fill_inputs
+from oracle.cases.fill import fill_inputs, out_buffers
 from oracle.envelope.evaluate import require_rules
 from oracle.envelope.reference import graph_of
 from oracle.envelope.selection import chooser
@@ -45,7 +45,7 @@ def check_traced(runner: Runner, case: Case) -> None:
                 )
     if op.stepping:
         check_results(op, case, graph)
-    buffers(subject, graph)
+    out_buffers(subject, graph)
     with about(f"{op.name} / {subject.name}"):
         named = filter(is_cotangent, [*subject.mutates, *subject.layouts])
         require_known("cotangent", named, [*map(cotangent_key, whole.cotangents), ANY_COTANGENT])

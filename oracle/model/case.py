@@ -28,7 +28,7 @@ class Recipe:
     tuning: Tuning = Tuning()
 
 
-class Longest(Recipe):
+class ShortenableRecipe(Recipe):
     """A recipe for a long case. If too costly it is shortened, where another would be left out."""
 
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
+if TYPE_CHECKING:  # reports import this file, and are cleared before anything slow is loaded
+    import numpy as np
 
 
 class Kind(StrEnum):
@@ -79,7 +80,7 @@ class Problem:
     message: str
     output: str | None = None
     prevented: bool = False  # the interpreter stopped the access before it did harm
-    where: np.ndarray | None = field(default=None, compare=False)  # the output's wrong elements
+    where: "np.ndarray | None" = field(default=None, compare=False)  # the output's wrong elements
     at: tuple[int, ...] | None = None  # the element whose true value is to follow the message
     input: str | None = None  # the input that the subject wrote to
     is_mistake: bool = False  # an exception that no author intends, so it is never a refusal

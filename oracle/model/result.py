@@ -111,7 +111,7 @@ def _wrapped(items: Sequence[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Note:
+class CaseNote:
     """A case that was left out, or judged by a sample, and why or how."""
 
     dims: dict[str, int]
@@ -148,8 +148,8 @@ class Result:
     domain: list[str] = field(default_factory=list)  # how the subject narrows its op's
     refused: dict[str, int] = field(default_factory=dict)  # cases, by layout
     refusals: list[str] = field(default_factory=list)  # their messages, one of each sort
-    left_out: list[Note] = field(default_factory=list)
-    sampled: list[Note] = field(default_factory=list)
+    left_out: list[CaseNote] = field(default_factory=list)
+    sampled: list[CaseNote] = field(default_factory=list)
     tried: dict[str, tuple[int, int]] = field(default_factory=dict)  # tunings: (tried, of how many)
     claims: list[str] = field(default_factory=list)  # that were checked, and held
     unchecked: list[str] = field(default_factory=list)  # claims, each with the reason

@@ -17,7 +17,7 @@ from typing import Any
 
 from oracle.declare.targets import Check, is_source_folder
 from oracle.declare.tolerances import file_for
-from oracle.errors import OracleError, extra, is_users, short_path
+from oracle.errors import OracleError, extra, is_user_code, short_path
 from oracle.gate.settings import Settings
 
 from . import TICK_SECONDS, Job, JobLost, JobSetup, Task
@@ -161,7 +161,7 @@ def _import_roots() -> list[Path]:
 
 
 def _is_users_folder(folder: Path) -> bool:
-    is_installed = not is_users(f"{folder}/") or folder == Path(sys.executable).parent
+    is_installed = not is_user_code(f"{folder}/") or folder == Path(sys.executable).parent
     return folder.is_dir() and not is_installed
 
 

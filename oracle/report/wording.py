@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from oracle.errors import printable
 from oracle.model.problem import Kind
-from oracle.model.result import Note, Result
+from oracle.model.result import CaseNote, Result
 
 UNFINISHED = "the run did not finish"
 NO_SUBJECT = "not checked, for want of a subject"
@@ -103,7 +103,7 @@ def _coverage(result: Result) -> Iterator[str]:
         )
 
 
-def _least_sizes(notes: Sequence[Note]) -> str:
+def _least_sizes(notes: Sequence[CaseNote]) -> str:
     """The sizes from which cases were left out. Each case counts under its longest dimension."""
     least: dict[str, int] = {}
     for dims in (note.dims for note in notes if note.dims):

@@ -20,7 +20,7 @@ MOST_ENTRIES = 64  # of those that passed, and as many that failed
 
 
 @dataclass(frozen=True)
-class Entry:
+class CorpusEntry:
     """A recipe worth running again: it failed, or came near the edge of the envelope."""
 
     recipe: Recipe
@@ -39,23 +39,23 @@ class _File(msgspec.Struct):
     version: Literal[1]
     op: str
     subject: str
-    entries: list[Entry]
+    entries: list[CorpusEntry]
 
 
 class Corpus:
     """The recipes kept for one subject: at most one for each niche."""
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self._best: dict[str, Entry] = {}
+    def __init__(self, entries: Iterable[CorpusEntry] = ()) -> None:
+        self._best: dict[str, CorpusEntry] = {}
         for entry in entries:
             self.offer(entry)
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[CorpusEntry]:
         """Those that failed, and then the rest from the best down."""
         return sorted(self._best.values(), key=lambda entry: (not entry.failed, -entry.used))
 
-    def offer(self, entry: Entry) -> bool:
+    def offer(self, entry: CorpusEntry) -> bool:
         """Keep an entry if it is among the best, and say whether it was kept."""
         rival = self._best.get(entry.niche)
         if rival and rival.used >= entry.used:

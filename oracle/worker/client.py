@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from oracle import deadline
-from oracle.errors import OracleError, is_users
+from oracle.errors import OracleError, is_user_code
 from oracle.model.problem import Kind, Problem
 
 from .messages import CaseRequest, LoadRequest, Outcome, Ready, Tuned, Working
@@ -144,7 +144,7 @@ def _crash(child: Child) -> Problem:
     fatal = next((i for i, line in enumerate(lines) if line.startswith("Fatal Python")), None)
     printed = [line[:200] for line in lines[:fatal] if line.strip()][-3:]
     frames = [line.strip() for line in lines[fatal or 0 :] if line.startswith("  File ")]
-    theirs = [frame for frame in frames if fatal is not None and is_users(frame)]
+    theirs = [frame for frame in frames if fatal is not None and is_user_code(frame)]
     quoted = "".join(f"\n{line}" for line in [*theirs[:1], *printed])
     named = re.search(r"\b(\w+(?:Error|Exception)|SIG[A-Z]+)\b", quoted)
     error_type, line = child.fatal_signal or (named[1] if named else None), line_named_in(quoted)

@@ -53,7 +53,7 @@ class CaseRequest:
     warm_up_values: Mapping[str, np.ndarray] | None  # run first, to expose stale state
     scalars: Mapping[str, Any]
     outputs: Mapping[str, ArraySpec]
-    buffers: Mapping[str, str]  # the output for each `out` parameter
+    out_parameters: Mapping[str, str]  # the output for each `out` parameter
     scratch: Mapping[str, ArraySpec]
     cotangents: Mapping[str, np.ndarray]
     specified: Mapping[str, np.ndarray]  # the masks of those outputs that have one
@@ -101,10 +101,10 @@ class Outcome:
     race: str | None = None  # the race that gave the last result, in words
     race_line: str | None = None  # the `Problem.line` of that race
     unchecked: tuple[str, ...] = ()  # what the guards had to pass over
-    findings: tuple[Problem, ...] = ()  # faults that did not end the case
+    faults: tuple[Problem, ...] = ()  # those that did not end the case
     reruns: tuple[Rerun, ...] = ()
 
     @property
     def obstacle(self) -> Problem | None:
         """Why its results cannot be compared with another call's, if they cannot."""
-        return self.problem or next((x for x in self.findings if x.kind in WRONG_RESULTS), None)
+        return self.problem or next((x for x in self.faults if x.kind in WRONG_RESULTS), None)

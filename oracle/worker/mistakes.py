@@ -6,7 +6,7 @@ import sys
 import traceback
 from types import TracebackType
 
-from oracle.errors import is_users
+from oracle.errors import is_user_code
 from oracle.model.problem import source_line
 
 _NEVER_MEANT = NameError, AttributeError, SyntaxError, RecursionError
@@ -63,7 +63,7 @@ def is_raised(error: BaseException) -> bool:
 
 def line_of(error: BaseException) -> str | None:
     """The innermost line of the user's in its traceback, or else the first that its text names."""
-    frames = [x for x in traceback.extract_tb(error.__traceback__) if is_users(x.filename)]
+    frames = [x for x in traceback.extract_tb(error.__traceback__) if is_user_code(x.filename)]
     line = source_line(frames[-1].filename, frames[-1].lineno) if frames else None
     return line or line_named_in(str(error))
 

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from oracle.declare.op import declared
 from oracle.declare.targets import Check
-from oracle.errors import OracleError
+from oracle.errors import CannotImport, OracleError
 from oracle.worker.provenance import Origin
 from oracle.worker.provenance.redirect import Redirect
 
@@ -113,10 +113,8 @@ def load_checks(
     modules, ops = set(sys.modules), len(declared)
     try:
         return find()
-    except OracleError as error:
+    except CannotImport as error:
         complaint = error
-    if not _is_import_failure(complaint):
-        raise complaint
     reasons = []
     for end in history.bad, history.good:
         try:
@@ -130,9 +128,7 @@ def load_checks(
                     del sys.modules[name]
             with Redirect(origin, moves_files=False).installed():
                 checks = find()
-        except (Unusable, OracleError) as error:
-            if isinstance(error, OracleError) and not _is_import_failure(error):
-                raise
+        except (Unusable, CannotImport) as error:
             if str(error) != str(complaint):
                 reasons.append(f"and at {history.describe(end).label}, {error}")
             continue
@@ -159,7 +155,3 @@ def modules_among(files: Iterable[str]) -> frozenset[str]:
         if file.endswith(".py")
     )
     return frozenset(filter(str.isidentifier, stems))
-
-
-def _is_import_failure(error: OracleError) -> bool:
-    return str(error).startswith("cannot import")

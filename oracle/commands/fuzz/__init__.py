@@ -21,7 +21,7 @@ from oracle.gate.xfail import with_known_faults
 from oracle.model.case import Recipe
 from oracle.model.result import Result
 from oracle.parallel import Job, JobLost, run_together
-from oracle.storage.corpus import Corpus, Entry, corpus_path, read_corpus, write_corpus
+from oracle.storage.corpus import Corpus, CorpusEntry, corpus_path, read_corpus, write_corpus
 
 from .subject_fuzzer import CasesRun, FaultFound, JobStarted
 from .turns import FuzzTask
@@ -137,7 +137,7 @@ class SubjectFindings:
         self._found.append(replace(found, failure=failure, case_file=b""))
         if failure.case_file and is_new and not found.is_shrunk:
             self._unshrunk_files.add(failure.case_file)
-        self._store([Entry(found.recipe, 0, failed=True)], [known.recipe for known in alike])
+        self._store([CorpusEntry(found.recipe, 0, failed=True)], [known.recipe for known in alike])
         return True
 
     def remove_replaced_cases(self) -> None:
@@ -146,7 +146,7 @@ class SubjectFindings:
         for path in self._unshrunk_files - named:
             Path(path).unlink(missing_ok=True)
 
-    def _store(self, kept: list[Entry], dropped: list[Recipe]) -> None:
+    def _store(self, kept: list[CorpusEntry], dropped: list[Recipe]) -> None:
         def changed(corpus: Corpus) -> Corpus:
             for recipe in dropped:
                 corpus.forget(recipe)

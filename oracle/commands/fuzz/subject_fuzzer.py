@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from oracle.cases.space import Space
+from oracle.cases.space import RecipeSpace
 from oracle.cases.sweep import gate_recipes
 from oracle.diagnose.explain import explain, unexplained_failure
 from oracle.diagnose.faults import Fault, first_sight, identify
@@ -21,7 +21,7 @@ from oracle.model.problem import Kind, Problem
 from oracle.model.result import Failure
 from oracle.parallel import Send
 from oracle.storage.case_files import encode_case
-from oracle.storage.corpus import Corpus, Entry
+from oracle.storage.corpus import Corpus, CorpusEntry
 from oracle.worker.messages import Ready
 
 REPORT_SECONDS = 0.5
@@ -39,7 +39,7 @@ class CasesRun:
 
     index: int  # of the check
     tally: Tally
-    kept: list[Entry]
+    kept: list[CorpusEntry]
     mended: list[Recipe]  # that failed in an earlier campaign, and now pass
 
 
@@ -65,7 +65,7 @@ class SubjectFuzzer:
         self, index: int, runner: Runner, corpus: Corpus, seed: int, send: Send, pictures: bool
     ) -> None:
         self._pictures = pictures
-        self.index, self.space, self._send = index, Space(runner.domain), send
+        self.index, self.space, self._send = index, RecipeSpace(runner.domain), send
         self.waiting = gate_recipes(runner.domain, seed, 1)
         self.is_over = not self.waiting
         for recipe in self.waiting:
@@ -142,7 +142,7 @@ class SubjectFuzzer:
         if recipe in self._failed_before:
             self.corpus.forget(recipe)
             self._unsent.mended.append(recipe)
-        if self.corpus.offer(entry := Entry(recipe, used)):
+        if self.corpus.offer(entry := CorpusEntry(recipe, used)):
             self._unsent.kept.append(entry)
 
     def _examine(self, recipe: Recipe, found: Attempt) -> None:

@@ -17,7 +17,7 @@ from hypothesis import HealthCheck, Phase
 from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.errors import Unsatisfiable
 
-from oracle.cases.strategies import Chooser, recipes
+from oracle.cases.strategies import RecipeChooser, recipes
 from oracle.cases.sweep import gate_recipes
 from oracle.deadline import TimeIsUp
 from oracle.declare.targets import Check
@@ -83,7 +83,7 @@ class FuzzTask:
 
 def _take_turn(fuzzer: SubjectFuzzer, seconds: float, rng: random.Random) -> None:
     end = time.monotonic() + seconds
-    chooser = Chooser(fuzzer.space, RANDOM_LIMITS, rng.randrange)
+    chooser = RecipeChooser(fuzzer.space, RANDOM_LIMITS, rng.randrange)
     while not fuzzer.is_over:
         if fuzzer.waiting:
             fuzzer.run(fuzzer.waiting.pop(0))

@@ -58,7 +58,7 @@ def triton_driver(device: torch.device, gap: Callable[[str], BaseException]) -> 
     from triton.backends.compiler import GPUTarget
     from triton.backends.nvidia.driver import CudaDriver
 
-    def part_of(real: set[str], **members: Any) -> Any:
+    def shard_of(real: set[str], **members: Any) -> Any:
         class SimulatedDriver(SimpleNamespace):
             def __getattr__(self, name: str) -> Any:
                 if name in real and not name.startswith("__"):
@@ -82,7 +82,7 @@ def triton_driver(device: torch.device, gap: Callable[[str], BaseException]) -> 
         "set_current_device": lambda device: None,
         "get_device_capability": lambda device=None: CAPABILITY,
     }
-    return part_of(
+    return shard_of(
         {*dir(CudaDriver), *_DRIVER_FIELDS},
         **common,
         is_active=lambda: True,
@@ -90,5 +90,5 @@ def triton_driver(device: torch.device, gap: Callable[[str], BaseException]) -> 
         get_current_stream=lambda device=None: 0,
         get_current_target=lambda: target,
         get_device_interface=lambda: torch.cuda,
-        utils=part_of(_UTILS_FIELDS, **common, get_device_properties=lambda device: dict(limits)),
+        utils=shard_of(_UTILS_FIELDS, **common, get_device_properties=lambda device: dict(limits)),
     )

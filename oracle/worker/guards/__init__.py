@@ -37,7 +37,7 @@ def run_guarded(
         outcome = Outcome(problem=run.problem_of(error), steps=budget.spent())
     finally:
         framework.release()
-    return replace(outcome, findings=tuple(run.faults.values()), unchecked=tuple(run.unchecked))
+    return replace(outcome, faults=tuple(run.faults.values()), unchecked=tuple(run.unchecked))
 
 
 class _Guards:

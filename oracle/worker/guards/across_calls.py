@@ -13,7 +13,7 @@ from oracle.model.problem import NOT_FAILURES, Kind, Problem, Stop
 
 from ..frameworks import Streams, autotune
 from ..messages import Rerun
-from .buffers import ForwardPass, Outputs, Stage
+from .buffers import CaseBuffers, ForwardPass, Outputs
 from .case_run import CaseRun, differing
 
 MOST_BYTES = 2**30  # of a case, since these checks need a second set of its buffers
@@ -31,7 +31,7 @@ class AcrossCalls:
     before the case's ordinary calls, and ask for its `reruns` after them.
     """
 
-    def __init__(self, run: CaseRun, buffers: Stage) -> None:
+    def __init__(self, run: CaseRun, buffers: CaseBuffers) -> None:
         assert run.request.warm_up_values is not None
         self._run, self._buffers, self._other = run, buffers, run.new_buffers()
         self._warm_up, self._kept = run.request.warm_up_values, Outputs()
@@ -103,7 +103,7 @@ class AcrossCalls:
 
     def _may_overwrite(self, name: str) -> bool:
         """Whether `mutates` names a result, itself or by the `out` parameter that receives it."""
-        mutates, buffers = self._run.subject.mutates, self._run.request.buffers
+        mutates, buffers = self._run.subject.mutates, self._run.request.out_parameters
         return name in mutates or any(buffers.get(own) == name for own in mutates)
 
     def _while_timed(self) -> Outputs:

@@ -115,7 +115,7 @@ class ForwardPass:
     backward: Callable[[bool], Outputs]  # it is told whether another backward pass will follow
 
 
-class Stage:
+class CaseBuffers:
     """All of one case's buffers, and the calls of the subject on them."""
 
     def __init__(
@@ -124,7 +124,10 @@ class Stage:
         self._framework, self._op, self._subject, self._request = framework, op, subject, request
         self._params = subject.params[request.tuning.params]
         self._filled = {n: Buffer(framework, spec, n) for n, spec in request.inputs.items()}
-        empty = {**{n: request.outputs[o] for n, o in request.buffers.items()}, **request.scratch}
+        empty = {
+            **{n: request.outputs[o] for n, o in request.out_parameters.items()},
+            **request.scratch,
+        }
         self._empty = {n: Buffer(framework, spec, n) for n, spec in empty.items()}
         self._masks = {n: self._mask(n) for n in request.specified if n in request.outputs}
 
@@ -140,7 +143,7 @@ class Stage:
             scaled = x if factor == 1 else np.asarray(factor * x.astype(float)).astype(x.dtype)
             self._filled[cotangent_key(name)].reset(poison, scaled)
 
-    def copy_inputs_from(self, other: "Stage") -> None:
+    def copy_inputs_from(self, other: "CaseBuffers") -> None:
         """Take another set's inputs, on the current stream and without waiting for it."""
         for name, buffer in self._filled.items():
             buffer.copy_from(other._filled[name])
@@ -216,7 +219,7 @@ class Stage:
             **{name: offered[name] for name in subject.keywords(self._params)},
         )
         names = [name for name in request.outputs if not name.startswith("grad:")]
-        given = {output: empty[name] for name, output in request.buffers.items()}
+        given = {output: empty[name] for name, output in request.out_parameters.items()}
         try:
             found = given if subject.out else match_result(result, names, subject.writes)
         except ValueError as error:

@@ -21,7 +21,7 @@ from oracle.model.problem import Kind, Problem, Stop, Symptom
 from ..frameworks import Framework
 from ..messages import ArraySpec, CaseRequest
 from ..mistakes import bytes_wanted, is_mistake, line_of
-from .buffers import Outputs, Stage, sample
+from .buffers import CaseBuffers, Outputs, sample
 
 MOST_MAPPED = 2**22  # elements in an output, up to which the parent is told which are wrong
 # A failed allocation is the kernel's fault if it passes both so many bytes, and that many times
@@ -44,8 +44,8 @@ class CaseRun:
         groups = self.request.inputs, self.request.outputs, self.request.scratch
         return sum(_span(spec) for specs in groups for spec in specs.values())
 
-    def new_buffers(self) -> Stage:
-        return Stage(self.framework, self.op, self.subject, self.request)
+    def new_buffers(self) -> CaseBuffers:
+        return CaseBuffers(self.framework, self.op, self.subject, self.request)
 
     @contextmanager
     def watched(

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from oracle import DeclarationError, OracleError
 from oracle.declare.project import read_project
-from oracle.declare.targets import find_ops, part_of
+from oracle.declare.targets import find_ops, shard_of
 from oracle.gate.settings import demands, unmet
 from oracle.model.result import Result, exit_status
 from oracle.parallel import local
@@ -93,11 +93,11 @@ add("optional", framework="torch", requires=["some_module"])
 
 
 def test_shards_cover_each_check_once():
-    parts = [part_of(range(7), f"{i}/3") for i in (1, 2, 3)]
+    parts = [shard_of(range(7), f"{i}/3") for i in (1, 2, 3)]
     assert sorted(check for part in parts for check in part) == list(range(7))
     for text in "0/3", "4/3", "1", "1/0", "a/b":
         with pytest.raises(OracleError, match="I/N"):
-            part_of([], text)
+            shard_of([], text)
 
 
 def test_jobs_take_a_gpu_each_unless_no_subject_can_use_one(write, monkeypatch):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import oracle
 from oracle import Array, OracleError
-from oracle.declare.tolerances import Entry, Tolerance, policy_for
+from oracle.declare.tolerances import Tolerance, ToleranceEntry, policy_for
 from oracle.suite import quantize_e4m3
 
 X = {"x": Array("rows cols")}
@@ -112,7 +112,7 @@ def test_a_file_means_the_same_however_it_was_saved(encoding, newline, tmp_path)
         assert policy_for(op, path).tolerance("", "bfloat16", "out") == Tolerance()
 
 
-KEYS = st.sampled_from([*Entry.__struct_fields__, "operands", "bf16", 1, None])
+KEYS = st.sampled_from([*ToleranceEntry.__struct_fields__, "operands", "bf16", 1, None])
 LEAVES = st.sampled_from([None, True, -1, 2, 1e-3, float("nan"), "1e-3", "exact", "bf16", "", []])
 
 

@@ -143,7 +143,7 @@ FAULTS = {
 def test_planted_faults_fail(run, fault):
     arguments, kinds = FAULTS[fault]
     outcome = run(f"add('wrong', {arguments})")
-    assert (outcome.problem or outcome.findings[0]).kind in kinds.split()
+    assert (outcome.problem or outcome.faults[0]).kind in kinds.split()
 
 
 @pytest.mark.wgpu
@@ -206,7 +206,7 @@ def stages(x, y):
 ''',
         n=70,
     )
-    assert outcome.problem is None and not outcome.findings
+    assert outcome.problem is None and not outcome.faults
     assert outcome.results[0]["out"].values.tolist() == list(range(2, 142, 2))
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oracle import OracleError
-from oracle.cases.strategies import Chooser
+from oracle.cases.strategies import RecipeChooser
 from oracle.cli.fuzz import parse_duration
 from oracle.commands.fuzz import SubjectFindings, turns
 from oracle.commands.fuzz.subject_fuzzer import CasesRun, FaultFound, SubjectFuzzer
@@ -20,7 +20,7 @@ from oracle.engine import Engine
 from oracle.gate.settings import Settings
 from oracle.model.case import Recipe, Tuning
 from oracle.model.result import Failure
-from oracle.storage.corpus import MOST_ENTRIES, Corpus, Entry, read_corpus, write_corpus
+from oracle.storage.corpus import MOST_ENTRIES, Corpus, CorpusEntry, read_corpus, write_corpus
 
 SCALE = """
 @op(
@@ -54,7 +54,7 @@ def new_fuzzer(write, monkeypatch, lasting_workers):
 
 
 def run_random(fuzzer, count):
-    chooser = Chooser(fuzzer.space, [2**11], random.Random(0).randrange)
+    chooser = RecipeChooser(fuzzer.space, [2**11], random.Random(0).randrange)
     return [fuzzer.run(chooser.fresh()) for _ in range(count)]
 
 
@@ -118,7 +118,7 @@ def recipe(**changes):
 
 def test_a_fuzzer_replays_what_still_fits_and_notes_what_is_mended(new_fuzzer):
     outgrown = [recipe(dims={"n": 3}), recipe(scalars={"by": 3.0}), recipe(values={"x": "gone"})]
-    entries = [Entry(r, 0, failed=True) for r in (recipe(), *outgrown)]
+    entries = [CorpusEntry(r, 0, failed=True) for r in (recipe(), *outgrown)]
     fuzzer = new_fuzzer(f"{SCALE}    return y", entries)
     assert fuzzer.waiting[1:] == [recipe()]
     fuzzer.run(recipe())
@@ -127,11 +127,11 @@ def test_a_fuzzer_replays_what_still_fits_and_notes_what_is_mended(new_fuzzer):
 
 
 def test_a_corpus_keeps_the_best_of_each_kind_and_stays_small():
-    corpus = Corpus(Entry(recipe(seed=n), n % 7 / 10) for n in range(20))
+    corpus = Corpus(CorpusEntry(recipe(seed=n), n % 7 / 10) for n in range(20))
     assert [(entry.recipe.seed, entry.used) for entry in corpus.entries] == [(6, 0.6)]
     for n in range(500):
-        corpus.offer(Entry(recipe(values={"x": str(n)}), n / 1000))
-        corpus.offer(Entry(recipe(seed=n), 0, failed=True))
+        corpus.offer(CorpusEntry(recipe(values={"x": str(n)}), n / 1000))
+        corpus.offer(CorpusEntry(recipe(seed=n), 0, failed=True))
     assert len(corpus.entries) == 2 * MOST_ENTRIES and corpus.entries[MOST_ENTRIES].used == 0.6
 
 
@@ -139,7 +139,7 @@ def test_a_corpus_of_version_1_loads_whole(new_fuzzer, tmp_path):
     stored = read_corpus(Path(__file__).parents[2] / "storage/stored/corpus_v1.json")
     tuned = recipe(scalars={"by": float("inf")}, seed=5, tuning=Tuning(1, 2))
     strided = recipe(layouts={"x": "padded"}, values={"x": "ties"}, seed=4)
-    assert stored.entries == [Entry(tuned, 0, failed=True), Entry(strided, 0.25)]
+    assert stored.entries == [CorpusEntry(tuned, 0, failed=True), CorpusEntry(strided, 0.25)]
     write_corpus(tmp_path / "again.json", new_fuzzer(f"{SCALE}    return y").runner.check, stored)
     assert read_corpus(tmp_path / "again.json").entries == stored.entries
 
@@ -170,7 +170,7 @@ def test_an_old_failure_is_not_forgotten_for_passing_under_other_params(new_fuzz
     text = SCALE.replace('"numpy"', '"numpy", params={"B": list(range(24))}')
     text = text.replace("kernel(x, by)", "kernel(x, by, B)") + "    return y + (B == 17)"
     old = recipe(tuning=Tuning(17))
-    fuzzer = new_fuzzer(text, [Entry(old, 0, failed=True)])
+    fuzzer = new_fuzzer(text, [CorpusEntry(old, 0, failed=True)])
     fuzzer.run(old)
     assert [failure.params for failure in faults(fuzzer)] == [{"B": 17}]
 
@@ -191,7 +191,7 @@ def test_a_fault_stands_where_nothing_can_be_saved(new_findings, tmp_path):
     findings = new_findings(tmp_path / "out")
     (tmp_path / "out").touch()
     assert findings.record(found(b"case")) and findings.result.verdict == "fail"
-    assert findings.unsaved and findings.corpus.entries == [Entry(recipe(), 0, failed=True)]
+    assert findings.unsaved and findings.corpus.entries == [CorpusEntry(recipe(), 0, failed=True)]
 
 
 def test_a_campaign_leaves_the_case_files_of_earlier_runs(new_findings, tmp_path):
