@@ -25,7 +25,7 @@ from oracle.cases.repeat import make_case
 from oracle.cases.space import RecipeSpace
 from oracle.cases.sweep import RANDOM_ELEMENTS, gate_recipes
 from oracle.declare.targets import Check
-from oracle.declare.tolerances import policy_for
+from oracle.declare.tolerance_file import policy_for
 from oracle.envelope.evidence import Evidence
 from oracle.envelope.expected import Expected
 from oracle.errors import OracleError, TooLarge

@@ -19,7 +19,7 @@ from oracle import suite
 from oracle.cases.repeat import make_case
 from oracle.cases.sweep import gate_recipes
 from oracle.declare.targets import Check
-from oracle.declare.tolerances import policy_for
+from oracle.declare.tolerance_file import policy_for
 from oracle.envelope.compare import first_miss
 from oracle.gate.requests import request_for
 from oracle.gate.runner import Runner

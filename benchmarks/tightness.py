@@ -15,7 +15,7 @@ import numpy as np
 
 from oracle.cases.sweep import gate_recipes
 from oracle.declare.targets import Check
-from oracle.declare.tolerances import policy_for
+from oracle.declare.tolerance_file import policy_for
 from oracle.envelope.compare import first_miss
 from oracle.gate.attempt import Attempt
 from oracle.gate.runner import Runner

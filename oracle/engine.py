@@ -8,7 +8,8 @@ from typing import Self
 from .declare.op import DeclaredOp
 from .declare.subject import Subject
 from .declare.targets import Check
-from .declare.tolerances import Policy, policy_for
+from .declare.tolerance_file import policy_for
+from .declare.tolerances import Policy
 from .diagnose.findings import Findings
 from .errors import OracleError
 from .gate.agreement import AgreementRunner, require_agreement
@@ -24,7 +25,7 @@ NewWorker = Callable[[str, str | None], Worker]  # for a framework and a device
 
 
 class Engine:
-    """Takes checks to their results. Give `new_worker` to run another version's code."""
+    """Takes checks to their results. Give `new_worker` to run another revision's code."""
 
     def __init__(self, settings: Settings, new_worker: NewWorker | None = None) -> None:
         self.settings = settings
@@ -51,34 +52,34 @@ class Engine:
         on_fault: OnFault = lambda *_: None,
     ) -> Iterator[Result]:
         """Yield each check's result. Most wrong declarations and files raise before the first."""
-        runs = [(check, self._prepare(self.runner(check), self.settings)) for check in checks]
+        runs = [(check, self._prepare(check, self.settings)) for check in checks]
         for check, run in runs:
             not_compared = self.test_reference(check, progress)
             result = run.to_verdict(progress, on_fault)
             result.unchecked += not_compared
             yield result
 
-    def runner(self, check: Check, sort: type[Runner] = Runner) -> Runner:
+    def runner(self, check: Check) -> Runner:
         """A runner for a check's first case, on this engine's workers."""
         policy, worker = policy_of(check.op, self.settings), self._worker_for(check.subject)
         second_worker = partial(self._worker_for, is_second=True)
-        return sort.of(check, policy, worker, self.settings.timeout, second_worker)
+        runner_class = AgreementRunner if check.is_trusted else Runner
+        return runner_class.of(check, policy, worker, self.settings.timeout, second_worker)
 
     def test_reference(self, check: Check, progress: Progress = silently) -> list[str]:
         """Test an op's reference against its `agrees_with`, once. Return what was not compared."""
         if check.op not in self._not_compared:
             settings = replace(self.settings, examples=False, fail_fast=True)
             ways = (replace(check, subject=way) for way in check.op.trusted)
-            runs = (self._prepare(self.runner(way, AgreementRunner), settings) for way in ways)
+            runs = (self._prepare(way, settings) for way in ways)
             results = (run.to_verdict(progress) for run in runs)
             self._not_compared[check.op] = require_agreement(results, not settings.files)
         return self._not_compared[check.op]
 
-    def _prepare(self, runner: Runner, settings: Settings) -> SubjectRun:
-        op = runner.check.op
-        given = [file for file in settings.files if is_for(op, file)]
-        files = given if settings.files else self._regressions.of(op)
-        return SubjectRun(runner, settings, files, Findings(settings))
+    def _prepare(self, check: Check, settings: Settings) -> SubjectRun:
+        given = [file for file in settings.files if is_for(check.op, file)]
+        files = given if settings.files else self._regressions.of(check.op)
+        return SubjectRun(check, self.runner(check), settings, files, Findings(settings))
 
     def _worker_for(self, subject: Subject, is_second: bool = False) -> Worker:
         key = subject.framework, subject.device, is_second
@@ -91,7 +92,7 @@ def policy_of(op: DeclaredOp, settings: Settings) -> Policy:
     return policy_for(op, settings.tolerances, settings.project.tolerances)
 
 
-def concerned(checks: Sequence[Check], files: Sequence[CaseFile]) -> list[Check]:
+def checks_for_files(checks: Sequence[Check], files: Sequence[CaseFile]) -> list[Check]:
     """The checks that one of the case files is for, or all of them if there are no files."""
     for file in files:
         if checks and not any(is_for(check.op, file) for check in checks):

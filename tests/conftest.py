@@ -15,7 +15,7 @@ import pytest
 from oracle import interpret_triton
 from oracle.declare.targets import find_ops, select
 from oracle.diagnose import experiments, shrink
-from oracle.engine import Engine, concerned
+from oracle.engine import Engine, checks_for_files
 from oracle.gate.runner import Runner
 from oracle.gate.settings import Settings
 
@@ -80,7 +80,7 @@ def gate(tmp_path, write, monkeypatch):
         found = select(find_ops([str(path)]), ops, subjects)
         checks = [check for own in found.values() for check in own]
         with Engine(Settings(out=tmp_path / "out", fail_fast=fail_fast, **settings)) as engine:
-            results = engine.run(concerned(checks, engine.settings.files))
+            results = engine.run(checks_for_files(checks, engine.settings.files))
             return Found({result.subject: result for result in results})
 
     return run

@@ -9,7 +9,7 @@ import typer.main
 
 import oracle
 from oracle.cli import app
-from oracle.declare.tolerances import policy_for
+from oracle.declare.tolerance_file import policy_for
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

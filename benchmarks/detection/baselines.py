@@ -34,7 +34,7 @@ def alarms(expected: Expected, result: Mapping[str, Sample] | None) -> set[str]:
             true = expected.true[name].astype(dtype).astype(float)
             for baseline, tolerance in TOLERANCES.items():
                 close = np.isclose(got, true, *tolerance(dtype), equal_nan=True)
-                found |= {baseline} if (expected.counts(name) & ~close).any() else set()
+                found |= {baseline} if (expected.judged_mask(name) & ~close).any() else set()
     return found
 
 

@@ -18,7 +18,7 @@ from triton.runtime.interpreter import InterpretedFunction
 from oracle.cases.repeat import make_case
 from oracle.cases.sweep import gate_recipes
 from oracle.declare.targets import Check
-from oracle.declare.tolerances import policy_for
+from oracle.declare.tolerance_file import policy_for
 from oracle.diagnose.shrink import shrink
 from oracle.emulators.triton import source, statements
 from oracle.emulators.triton.faults import IN_KERNEL
@@ -186,7 +186,7 @@ class Subject:
             below = [n for n in runner.domain.sizes(name, recipe.scalars, size) if n < size]
             for other in below[:: len(below) // SMALLER + 1]:
                 dims = {**recipe.dims, name: other}
-                attempt = runner.try_recipe(replace(recipe, dims=dims))
+                runner, attempt = runner.try_recipe(replace(recipe, dims=dims))
                 if attempt and attempt.failed:
                     return record | {"could_be": dims}
         return record

@@ -23,7 +23,6 @@ from oracle.errors import OracleError
 from oracle.graph import Graph, Node
 from oracle.model.case import Case
 from oracle.model.dtypes import bit_width, float_format, is_float
-from oracle.model.names import cotangent_key
 
 _HEADROOM = 2**8  # a right kernel's intermediates may be this many times the reference's
 _BYTE_EXPONENT = 8  # the integers of the families that are not huge stay below 2 to this power
@@ -82,7 +81,7 @@ def _near_overflow(graph: Graph, case: Case) -> Counter[Node]:
 
     A float is as large as a right kernel's other formula may make it: see `_OtherFormulas`.
     """
-    inputs = {**case.arrays, **{cotangent_key(name): x for name, x in case.cotangents.items()}}
+    inputs = case.inputs
     found, formulas = Counter[Node](), _OtherFormulas(has_gradients=bool(graph.cotangents))
     halves = (np.abs(x) for x in inputs.values() if x.dtype == np.float16)
     largest_half = max((float(x.max(initial=0, where=np.isfinite(x))) for x in halves), default=0.0)

@@ -60,7 +60,7 @@ def bisect(
         from oracle.commands.bisect.search import Search, is_mending
         from oracle.declare.project import read_project
         from oracle.declare.targets import Check
-        from oracle.engine import concerned
+        from oracle.engine import checks_for_files
         from oracle.gate.settings import Settings
         from oracle.storage.case_files import read_case_file
 
@@ -81,7 +81,9 @@ def bisect(
 
         def find_checks() -> list[Check]:
             found = find_targets(terminal, [target] if target else None, ops, subjects)
-            return concerned([check for own in found.values() for check in own], settings.files)
+            return checks_for_files(
+                [check for own in found.values() for check in own], settings.files
+            )
 
         with scratch_folder() as scratch:
             history: RevisionHistory = (

@@ -58,7 +58,7 @@ def check(
     with command(reports) as terminal:
         from oracle.declare.project import read_project
         from oracle.declare.targets import BUILT_IN, Check, shard_of, tour_cases
-        from oracle.engine import concerned
+        from oracle.engine import checks_for_files
         from oracle.gate.settings import Settings, demands
         from oracle.model.result import Result, exit_status
         from oracle.parallel.local import run_in_jobs
@@ -87,7 +87,7 @@ def check(
             jobs = jobs or 1
         checks = [check for of_op in found.values() for check in of_op]
         settings = replace(settings, demands=demands(require or (), checks))
-        checks = shard_of(concerned(checks, settings.files), shard or "1/1")
+        checks = shard_of(checks_for_files(checks, settings.files), shard or "1/1")
         finished: dict[int, Result] = {}
         under_way: dict[int, Result] = {}  # the result so far of each that has shown a fault
 

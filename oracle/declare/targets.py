@@ -33,9 +33,14 @@ class Check:
     subject: Subject
 
     @property
+    def is_trusted(self) -> bool:
+        """Whether the subject is the op's `agrees_with`, so that the reference is on trial."""
+        return self.subject in self.op.trusted
+
+    @property
     def is_one_of_several(self) -> bool:
         """Whether a command or a tolerance entry must name the subject to single it out."""
-        return len(self.op.subjects) > 1 and self.subject not in self.op.trusted
+        return len(self.op.subjects) > 1 and not self.is_trusted
 
 
 def is_built_in(op: DeclaredOp) -> bool:

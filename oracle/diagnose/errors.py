@@ -20,7 +20,7 @@ class JudgedOutput:
     """The judged elements of one output of one attempt, as flat arrays."""
 
     def __init__(self, attempt: Attempt, name: str) -> None:
-        allowed, counts = attempt.expected.allowed[name], attempt.expected.counts(name)
+        allowed, counts = attempt.expected.allowed[name], attempt.expected.judged_mask(name)
         assert not isinstance(allowed, Levels)
         self.allowed = Interval.of(allowed).moved(lambda end: end[counts])
         self.values = attempt.result[name].period[counts]

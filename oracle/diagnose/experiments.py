@@ -15,7 +15,7 @@ from oracle.model.dtypes import DTYPES, bit_width
 
 SECONDS = 20.0  # for the experiments on one failure, after which they are broken off
 RUNS_SHARE = 0.75  # of that, in which new cases may start. The rest is for weighing their results.
-LARGER = 3, 37  # sizes at which a fit is no chance: for the first dimensions, and for the last
+LARGER = 3, 37  # too large for a theory to fit by chance: leading dimensions, and the last
 OTHER_VALUES = "normal", "small", "large", "large_mean", "spike"
 
 
@@ -64,7 +64,9 @@ class Experiments:
         if recipe == self.recipe:
             return self.shrunk
         if repr(recipe) not in self._runs:
-            self._runs[repr(recipe)] = None if self.is_late else self.runner.try_recipe(recipe)
+            if self.is_late:
+                return None
+            self.runner, self._runs[repr(recipe)] = self.runner.try_recipe(recipe)
         return self._runs[repr(recipe)]
 
     def fails(self, dims: Mapping[str, int] = {}, **changes: Any) -> bool | None:

@@ -109,6 +109,7 @@ def unexplained_failure(runner: Runner, attempt: Attempt) -> Failure:
         values={name: str(x[()]) for name, x in case.arrays.items() if not x.ndim},
         cuts=list(attempt.cuts),
         also_wrong=also_wrong,
+        error_type=problem.error_type,
         places=list(dict.fromkeys(filter(None, places))),
     )
 
@@ -177,7 +178,9 @@ def _lower_precision(
     ):
         return
     if error := measure_error(experiments, largest, output):
-        yield from precision.coarser(experiments.runner.check, [largest, *attempts], error)
+        yield from precision.suggest_tolerance(
+            experiments.runner.check, [largest, *attempts], error
+        )
 
 
 def _resuming_hint(experiments: Experiments) -> str:

@@ -21,12 +21,12 @@ from oracle.model.problem import Kind, Problem, Symptom
 from .shrink import shrink
 
 SECONDS = 30.0  # for the experiments on one fault
-SEEDS = 8  # that tell whether it fails on ordinary values
+SEEDS = 8  # tried, to see whether ordinary values fail too
 NEIGHBOURS = 4  # larger sizes that must fail too, for a fault to begin at a size
 ROUND_SIZES = 32, 256, 2048  # whole tiles, where a fault in a partial last one does not show
 
 _SPECIALS = frozenset({*SPECIALS, *MOSTLY})
-_FAR, _VALUES = "an offset past 2^31", "certain values"
+_VALUES = "certain values"
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Need:
     what: str
     remove: Callable[[Recipe], Recipe] = field(compare=False)
     least: int = field(default=1, compare=False)  # the size, if the need is for enough of one
+    is_layout: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Fault:
 
     @property
     def needs_a_layout(self) -> bool:
-        return any(need.what.startswith(("a layout", _FAR)) for need in self.needs or ())
+        return any(need.is_layout for need in self.needs or ())
 
     def needs_only(self, what: str) -> bool:
         return [need.what for need in self.needs or ()] == [what]
@@ -79,11 +80,6 @@ class Fault:
         # A limit on a product of sizes may be passed by one of them, or by several together.
         low, high = (math.prod(need.least for need in own) for own in (fewer, more))
         return fewer == more or (fewer < more and (low == 1 or low <= high < 2 * low))
-
-
-def first_sight(problem: Problem) -> Fault:
-    """The fault that a problem shows, as far as that is known without any experiment."""
-    return Fault(problem.symptom)
 
 
 def avoiding(faults: Sequence[Fault], recipe: Recipe) -> Recipe | None:
@@ -104,7 +100,7 @@ def fault_of(
     runner: Runner, shrunk: Recipe, problem: Problem, known: Sequence[Fault] = ()
 ) -> Fault:
     """Find what a shrunk case needs in order to fail, keeping clear of the `known` faults."""
-    fault, needs = first_sight(problem), list[Need]()
+    fault, needs = Fault(problem.symptom), list[Need]()
     if not fault.is_ambiguous:
         return fault
     with deadline.until(time.monotonic() + SECONDS):
@@ -116,10 +112,10 @@ def fault_of(
 
 def fault_in(runner: Runner, like: Recipe, problem: Problem) -> Fault:
     """The fault that a stored case shows. `like` has its sizes and layouts, but other values."""
-    fault = first_sight(problem)
+    fault = Fault(problem.symptom)
     if not fault.is_ambiguous:
         return fault
-    attempt = runner.try_recipe(like)
+    runner, attempt = runner.try_recipe(like)
     if attempt and attempt.failed:
         return fault_of(runner, shrink(runner, like, attempt)[0], problem)
     return replace(fault, needs=(Need(_VALUES, partial(_without_values, None)),))
@@ -159,7 +155,10 @@ class _NeedSearch:
     def traits(self) -> list[Callable[["_NeedSearch"], bool]]:
         """Tests that hold of this case: it needs its layouts, its values, or only enough size."""
         traits = [_NeedSearch._needs_layouts, _NeedSearch._needs_values]
-        traits += [partial(_NeedSearch._goes_on, name=name, count=2) for name in self.recipe.dims]
+        traits += [
+            partial(_NeedSearch._fails_at_next_sizes, name=name, count=2)
+            for name in self.recipe.dims
+        ]
         return [trait for trait in traits if trait(self)]
 
     def needs(self) -> Iterator[Need]:
@@ -167,10 +166,10 @@ class _NeedSearch:
         recipe, check = self.recipe, self.runner.check
         if self._needs_layouts():
             if not self._fails(layouts=_brought_near(recipe).layouts):
-                yield Need(_FAR, _brought_near)
+                yield Need("an offset past 2^31", _brought_near, is_layout=True)
             else:
                 for name in recipe.layouts:
-                    yield Need(f"a layout of {name}", self._layout_removal(name))
+                    yield Need(f"a layout of {name}", self._layout_removal(name), is_layout=True)
             return
         # A small error may be lost in one dtype's rounding, and plain in another's.
         choices = check.subject.dtypes.items()
@@ -206,7 +205,7 @@ class _NeedSearch:
         """How to take away an array's layout. "far" stays if it shows another fault than this."""
         near = _brought_near(replace(self.recipe, layouts={name: "far"})).layouts
         takes_far = "far" in self.runner.check.subject.layouts_of(name)
-        dims = {dim: self._at_least_3(dim) for dim in self.recipe.dims}  # or no rows lie far
+        dims = {dim: self._at_least_3(dim) for dim in self.recipe.dims}  # fewer rows are never far
         spares_far = takes_far and not self._fails(layouts=near, dims=dims)
         return partial(_without_layout, name, ("far",) if spares_far else ())
 
@@ -227,7 +226,7 @@ class _NeedSearch:
     def _needs_values(self) -> bool:
         return bool(self.recipe.values) and not self._fails(values={})
 
-    def _goes_on(self, name: str, count: int) -> bool:
+    def _fails_at_next_sizes(self, name: str, count: int) -> bool:
         """Whether it fails at the next few sizes too."""
         return self._next_passing(name, count) is None
 
@@ -270,7 +269,7 @@ class _NeedSearch:
         for step in range(seeds):
             changed = replace(self.recipe, seed=self.recipe.seed + step, **changes)
             recipe = avoiding(self.known, changed)
-            attempt = self.runner.try_recipe(recipe) if recipe else None
+            self.runner, attempt = self.runner.try_recipe(recipe) if recipe else (self.runner, None)
             yield attempt is None or attempt.failed
 
 

@@ -21,13 +21,13 @@ from oracle.storage import write_atomically
 from oracle.storage.case_files import encode_case, file_name
 
 from .explain import explain
-from .faults import Fault, avoiding, fault_in, fault_of, first_sight
+from .faults import Fault, avoiding, fault_in, fault_of
 from .shrink import shrink
 
 FRUITLESS_SECONDS = 60.0  # in all, for shrinking cases that turn out to show a known fault
 # Each crash costs a new worker, and a hang as much as several.
 HANG_COST = 8
-SKIP_AFTER, STOP_AFTER = 4, 24  # crashes, for cases like those that crashed, and for all others
+SKIP_AFTER, STOP_AFTER = 4, 24  # crashes, after which to skip similar cases, and then all
 _LIKE_A_CRASH = Problem(Kind.REPEAT, "it is like a case that has crashed or hung")
 _TOO_MANY_CRASHES = Problem(Kind.REPEAT, "too many cases before it have crashed or hung")
 
@@ -59,7 +59,9 @@ class _Finding:
         symptoms = [own.symptom for own in (self.problem, *self.attempt.also_wrong)]
         if problem.symptom in symptoms:
             return True
-        are_ambiguous = first_sight(problem).is_ambiguous and first_sight(self.problem).is_ambiguous
+        are_ambiguous = (
+            Fault(problem.symptom).is_ambiguous and Fault(self.problem.symptom).is_ambiguous
+        )
         return are_ambiguous and bool(self.recipe.layouts) and self.fault.needs_a_layout
 
 
@@ -120,10 +122,10 @@ class Findings:
         if apart is None:
             self.unexamined += any(known.fault.is_unfinished for known in earlier)
             return
-        if (sort := _sort_of(apart, found.problem)) in self._examined:
+        if (key := _similarity_key(apart, found.problem)) in self._examined:
             return
         if apart != recipe:
-            again = runner.try_recipe(apart)
+            runner, again = runner.try_recipe(apart)
             if not (again and again.problem and again.problem.symptom == found.problem.symptom):
                 return
             found = again
@@ -137,7 +139,7 @@ class Findings:
             _Finding(runner, recipe, shrunk, False, earlier),
         )
         if self._is_known(finding):
-            self._examined.add(sort)
+            self._examined.add(key)
             self._fruitless_seconds += time.monotonic() - start
             return
         failure = explain(runner, found, shrunk, recipe, round(seconds, 1), self._settings.pictures)
@@ -152,13 +154,13 @@ class Findings:
 
     def _record(self, finding: _Finding, failure: Failure, number: int) -> None:
         self._found[finding] = replace(failure, case=number)
-        if not first_sight(finding.problem).is_ambiguous:
+        if not Fault(finding.problem.symptom).is_ambiguous:
             problems = finding.problem, *finding.attempt.also_wrong
             self.reported.update(problem.symptom for problem in problems)
         finding.runner.restart_worker()  # a wrong kernel may have damaged it
 
 
-def _sort_of(recipe: Recipe, problem: Problem) -> object:
+def _similarity_key(recipe: Recipe, problem: Problem) -> object:
     """A key that is the same for cases which are likely to shrink to the same fault."""
     sizes = [size.bit_length() // 4 for size in recipe.dims.values()]
     return problem.symptom, frozenset(recipe.layouts), max(sizes, default=0), repr(recipe.scalars)

@@ -111,7 +111,9 @@ def other_casts(attempts: Sequence[Attempt]) -> Iterator[Hint]:
             return
 
 
-def coarser(check: Check, attempts: Sequence[Attempt], error: ErrorProfile) -> Iterator[Hint]:
+def suggest_tolerance(
+    check: Check, attempts: Sequence[Attempt], error: ErrorProfile
+) -> Iterator[Hint]:
     """Suggest the tolerance entry that accounts for the error, if there is one.
 
     Passing under it is not enough, since it would excuse small faults in the logic too. The error

@@ -64,7 +64,7 @@ class _Shrinker:
         if repr(candidate) in self.tried:
             return False
         self.tried.add(repr(candidate))
-        attempt = self.runner.try_recipe(candidate)
+        self.runner, attempt = self.runner.try_recipe(candidate)
         if attempt and attempt.failed_as(self.attempt) and self.keeps(candidate):
             self.recipe, self.attempt = candidate, attempt
         return self.recipe is candidate

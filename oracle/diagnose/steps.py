@@ -58,7 +58,7 @@ def first_wrong(runner: Runner, attempt: Attempt) -> FirstWrong | None:
 
 
 def wrong_call(runner: Runner, attempt: Attempt) -> int | None:
-    """The length of a call of a cut run that is wrong by itself, as when buffers swap each step."""
+    """The length of a call that is wrong even when run alone, as if buffers swap each step."""
     edges = [0, *attempt.cuts, steps_of(runner.check.op, attempt.case)]
     lengths = sorted({stop - start for start, stop in pairwise(edges)})
     return next((n for n in lengths if _wrong_after(runner, _uncut(attempt), n)), None)

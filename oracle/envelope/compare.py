@@ -104,12 +104,14 @@ def envelope_used(expected: Expected, result: Mapping[str, Sample]) -> float:
             error = got.astype(np.float64) - true
             room = np.where(error > 0, allowed.high - true, true - allowed.low)
             share = (np.abs(error) - 2 * format.unit * np.abs(true) - format.tiny) / room
-        shares.append(np.max(share, initial=0, where=expected.counts(name) & np.isfinite(share)))
+        shares.append(
+            np.max(share, initial=0, where=expected.judged_mask(name) & np.isfinite(share))
+        )
     return min(1.0, float(max(shares)))
 
 
 def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongLevel | None:
-    allowed, counts, got = expected.allowed[name], expected.counts(name), sample.values
+    allowed, counts, got = expected.allowed[name], expected.judged_mask(name), sample.values
     if isinstance(allowed, Levels):
         return allowed.miss(name, sample, counts)
     if sample.indices is not None:

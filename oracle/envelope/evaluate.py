@@ -19,7 +19,7 @@ from .precision import Step
 from .row_blocks import Apply, in_column_blocks, in_row_blocks
 from .rules import RULES
 from .rules.casts import truncated
-from .rules.logic import in_order
+from .rules.sorting import in_order
 
 Inputs = Mapping[str, np.ndarray]
 Recast = Mapping[Node, str]  # roundings to take as "skipped" or "truncated", to try an explanation

@@ -35,7 +35,7 @@ class Evidence:
     def add(self, expected: Expected, outputs: Iterable[str]) -> None:
         with np.errstate(all="ignore"):
             for name in outputs:
-                allowed, counts = expected.allowed[name], expected.counts(name)
+                allowed, counts = expected.allowed[name], expected.judged_mask(name)
                 self.rules.add(expected.tolerances[name].rule)
                 self.elements += int(np.count_nonzero(counts))
                 if counts.size:
@@ -68,7 +68,7 @@ class Evidence:
         assert not isinstance(value, Levels)
         allowed = Interval.of(value)
         # NaN that must be there rules out zero too, but says nothing of the other elements.
-        numbers = ~allowed.must_be_nan & expected.counts(name)
+        numbers = ~allowed.must_be_nan & expected.judged_mask(name)
         if (numbers & ~admits(allowed, np.zeros(allowed.low.shape))).any():
             self.proven.add(name)
             return

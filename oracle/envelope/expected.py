@@ -18,7 +18,7 @@ from oracle.model.names import cotangent_key
 from .evaluate import Recast, envelope, exact_values, true_values
 from .interval import Interval, Value
 from .sampled import sampled_bounds
-from .selection import chooser, follow
+from .selection import follow, selecting_node
 from .signal import Levels, allowed_levels
 
 MOST_REMEMBERED = 2**18  # elements in a graph's largest array
@@ -76,7 +76,9 @@ class Expected:
             return self
         graph = self.graph
         # One choice may be among what another has chosen, so they go in the reference's order.
-        for name in sorted(self.selections, key=lambda n: graph.nodes.index(chooser(graph, n))):
+        for name in sorted(
+            self.selections, key=lambda n: graph.nodes.index(selecting_node(graph, n))
+        ):
             chosen, ordered = result[name].period, self.selections[name].ordered
             with np.errstate(all="ignore"):
                 after = follow(graph, self._inputs, self.tolerances[name], name, chosen, ordered)
@@ -85,7 +87,7 @@ class Expected:
             graph = after
         return replace(self, graph=graph, selections={}, before_choice=self)
 
-    def counts(self, output: str) -> np.ndarray:
+    def judged_mask(self, output: str) -> np.ndarray:
         """Which of an output's elements are judged."""
         return np.broadcast_to(self.specified.get(output, True), self.graph.outputs[output].shape)
 
@@ -104,7 +106,7 @@ class Expected:
     @cached_property
     def _levels(self) -> dict[str, Levels]:
         assert self.graph.compiled
-        return allowed_levels(self.graph.compiled, self.arrays, self._decibels, self.counts)
+        return allowed_levels(self.graph.compiled, self.arrays, self._decibels, self.judged_mask)
 
     def _sampled(self, tolerance: Tolerance) -> Mapping[str, Value]:
         """The sampled bounds. They are costly, and kept for the op's next subject."""

@@ -20,7 +20,7 @@ from .row_blocks import Apply
 from .rules import RULES, indexing, moves
 from .rules.logic import ranked_along, truth
 
-UNSEEN = 1.5  # times what the samples show. A step that can reach further has a side they missed.
+UNSEEN = 1.5  # if a step's limits pass its samples' range by this factor, they missed a branch
 KINK_SHARE = 1 / 3  # of the way to its limits. Samples so placed give about those limits back.
 
 _COPIES = {*moves.RULES, *indexing.RULES, "dynamic_update_slice", "select_n", "neg"}

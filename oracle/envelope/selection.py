@@ -12,13 +12,13 @@ from oracle.graph import Graph, Node, needed_for
 from .evaluate import envelope
 from .interval import Interval
 from .rules import RULES
-from .rules.logic import CHOOSERS, axis_of, rank_key
 from .rules.moves import OF_ONE_OPERAND
+from .rules.sorting import CHOOSERS, axis_of, rank_key
 
 _PASSED = (*OF_ONE_OPERAND, "convert_element_type")
 
 
-def chooser(graph: Graph, output: str) -> Node:
+def selecting_node(graph: Graph, output: str) -> Node:
     """The top_k, argmax, argmin or sort whose indices the output is."""
     node = graph.outputs[output].origin(_PASSED)
     gives_indices = node.primitive in CHOOSERS and node.params.get("result") != 0
@@ -42,7 +42,7 @@ def follow(
     ordered: bool,
 ) -> Graph | str:
     """The graph with the kernel's choice in place of its own, or why that choice is wrong."""
-    node = chooser(graph, output)
+    node = selecting_node(graph, output)
     if not chosen.size:
         return graph
     key, labels = _rivals(graph, node, inputs, tolerance)

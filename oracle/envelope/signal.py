@@ -23,7 +23,7 @@ BELOW_STRETCH = 40  # dB under the loudest band of a channel's stretch, where a 
 BELOW_ALL = 80  # and under the loudest of the whole output
 FIRST_PAIRS, MOST_PAIRS = 2, 8  # of runs: one in float64, and one in the reference's own types
 STEADY = 0.05  # of the decibels allowed. If the first runs agree so well, they are enough.
-PARTED = 0.075  # dB between runs of one type, from which on chaos may take each anywhere
+PARTED = 0.075  # dB by which runs of one type must differ to count as parted by chaos
 STRETCHES = 8
 LEAST_CYCLES = 8  # in a stretch, at a band's centre. Lower octaves are all one band.
 

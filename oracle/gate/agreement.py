@@ -56,9 +56,7 @@ class AgreementRunner(Runner):
         return attempt
 
     def _request(self, case: Case, warm_up: bool) -> CaseRequest:
-        return replace(
-            super()._request(case, warm_up), across_calls=False, later_calls=0, is_lenient=True
-        )
+        return replace(super()._request(case, warm_up), across_calls=False, later_calls=0)
 
     def _has_a_wider_dtype(self, case: Case) -> bool:
         """Whether the op also takes float32 or float64, in which values are better compared."""

@@ -62,7 +62,7 @@ class Attempt:
         return replace(self, problem=problem, others=tuple(others))
 
     def failed_as(self, other: "Attempt") -> bool:
-        """Whether both had the same kind of problem, and in the same place where that tells."""
+        """Whether both have the same kind and origin and, for shape or dtype, the same output."""
         ours, theirs = self.problem, other.problem
         if not (ours and theirs and (ours.kind, ours.origin) == (theirs.kind, theirs.origin)):
             return False

@@ -55,6 +55,7 @@ def request_for(check: Check, case: Case, warm_up: bool, budget: int | None) -> 
         specified=case.specified,
         tuning=case.tuning,
         budget=budget,
+        is_lenient=check.is_trusted,
     )
 
 

@@ -26,7 +26,7 @@ from .requests import load_request, request_for
 from .stepping import check_results, judged_part, unjudged_state
 
 LONG_LOOP_STEPS = 40_000  # the budget of a case that is run to its end: a few rows of such a loop
-# A subject may hand its results out of a ring of buffers. One small case has calls to go round it.
+# A subject may reuse a few output buffers in rotation. Extra calls on one small case expose that.
 RING_CALLS, RING_ELEMENTS = 16, 2**16
 
 
@@ -91,15 +91,15 @@ class Runner:
         """Have the next case run in a new process, which remembers nothing of earlier ones."""
         self.worker.stop()
 
-    def try_recipe(self, recipe: Recipe) -> Attempt | None:
-        """Make and run a recipe's case. None if it neither passes nor fails, as when too costly."""
+    def try_recipe(self, recipe: Recipe) -> tuple[Self, Attempt | None]:
+        """Run a recipe's case. Return the next runner, and the attempt if it passed or failed."""
         if not self.domain.admits(recipe.dims, recipe.scalars):
-            return None
+            return self, None
         try:
             attempt = self.attempt(make_case(self.domain, recipe))
         except TooLarge:
-            return None
-        return attempt if attempt.failed or not attempt.problem else None
+            return self, None
+        return self.after(attempt), attempt if attempt.failed or not attempt.problem else None
 
     def attempt(
         self,
@@ -128,7 +128,9 @@ class Runner:
         """Run a case again and let its long loop finish, which shows whether it ever does."""
         budget = max(LONG_LOOP_STEPS, self.budget or 0)
         request = replace(self._request(case, warm_up), across_calls=False, later_calls=0)
-        attempt = self._judge(case, expected, replace(request, budget=budget, is_patient=True))
+        attempt = self._judge(
+            case, expected, replace(request, budget=budget, finishes_long_loops=True)
+        )
         if attempt.failed:
             return attempt
         left = self.history.long_loops_left - 1
@@ -152,12 +154,12 @@ class Runner:
         sought = self.sought.kind if self.sought else None
         if not warm_up or sought == Kind.VALUE:
             return request
-        goes_round = (
+        tests_reuse = (
             0 < self.domain.elements(case.full_dims, case.scalars) <= RING_ELEMENTS
             and (self.history.may_reuse_buffers or sought == Kind.OVERWRITTEN)
             and self.check.subject.framework != "jax"  # whose arrays never change
         )
-        return replace(request, across_calls=True, later_calls=RING_CALLS if goes_round else 0)
+        return replace(request, across_calls=True, later_calls=RING_CALLS if tests_reuse else 0)
 
     def _judge(
         self,

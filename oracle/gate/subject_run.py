@@ -37,7 +37,7 @@ _NOT_HERE = "production sizes run on an accelerator, or with --examples"
 
 
 class Diagnosis(Protocol):
-    """Turns failing cases into distinct faults. `oracle.diagnose.findings` is the one that does."""
+    """Groups failing cases into faults. `oracle.diagnose.findings.Findings` implements it."""
 
     unexamined: int  # failing cases for which no time was left
     reported: set[Symptom]  # that need not fail a case again
@@ -61,9 +61,14 @@ class SubjectRun:
     """
 
     def __init__(
-        self, runner: Runner, settings: Settings, files: Iterable[CaseFile], diagnosis: Diagnosis
+        self,
+        check: Check,
+        runner: Runner,
+        settings: Settings,
+        files: Iterable[CaseFile],
+        diagnosis: Diagnosis,
     ) -> None:
-        self._check, self._domain = runner.check, runner.domain
+        self._check, self._domain = check, runner.domain  # the runner's op may be a copy
         self._settings, self._diagnosis = settings, diagnosis
         self._tally = Tally.of(runner.check, settings.pictures)
         self._stored = list(self._stored_cases(files))
@@ -91,8 +96,8 @@ class SubjectRun:
 
     def _stored_cases(self, files: Iterable[CaseFile]) -> Iterator[tuple[Path, Case]]:
         for file in files:
-            for case in cases_in(self._check.op, file):
-                case = adapt(self._check.op, self._check.subject, case)
+            for case in cases_in(self._domain.op, file):
+                case = adapt(self._domain.op, self._check.subject, case)
                 if self._domain.holds(case):
                     yield file.path, case
                 else:

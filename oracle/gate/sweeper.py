@@ -105,7 +105,7 @@ class Sweeper:
         if (elements := self._elements(recipe)) > self._most_elements:
             return _TOO_LARGE
         for costly, problem in self._over_budget:
-            if elements > CHEAP_ELEMENTS and _dwarfs(recipe, costly):
+            if elements > CHEAP_ELEMENTS and _is_much_longer(recipe, costly):
                 return problem
         try:
             largest = min(4 * self._most_elements, LARGEST_ARRAY)
@@ -185,7 +185,7 @@ class Sweeper:
         return self._runner.domain.elements(recipe.dims, recipe.scalars)
 
 
-def _dwarfs(recipe: Recipe, other: Recipe) -> bool:
+def _is_much_longer(recipe: Recipe, other: Recipe) -> bool:
     """Whether a recipe is over three times as long as another, along the longest axis of both."""
     longest = {max(r.dims, key=r.dims.__getitem__, default="") for r in (recipe, other)}
     return len(longest) == 1 and all(

@@ -6,7 +6,7 @@ from itertools import filterfalse
 from oracle.cases.fill import fill_inputs, out_buffers
 from oracle.envelope.evaluate import require_rules
 from oracle.envelope.reference import graph_of
-from oracle.envelope.selection import chooser
+from oracle.envelope.selection import selecting_node
 from oracle.errors import DeclarationError, TooLarge, about, require_known
 from oracle.model.case import Case, Recipe
 from oracle.model.dtypes import stands_for
@@ -33,7 +33,7 @@ def check_traced(runner: Runner, case: Case) -> None:
     with about(op.name):
         require_known("output", op.outputs, whole.outputs)
         for name in op.selections:
-            chooser(graph, name)
+            selecting_node(graph, name)
         for name in op.writes:
             array, node = case.arrays[name], graph.outputs.get(name)
             if node is None:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .names import cotangent_key
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -52,6 +54,11 @@ class Case:
     repeat: Repeat | None = None
     tuning: Tuning = Tuning()
     specified: Mapping[str, np.ndarray] = field(default_factory=dict)  # masks, by output
+
+    @property
+    def inputs(self) -> dict[str, np.ndarray]:
+        """Its arrays and its cotangents, under the names that a graph and a case file give them."""
+        return {**self.arrays, **{cotangent_key(n): x for n, x in self.cotangents.items()}}
 
     @property
     def full_dims(self) -> dict[str, int]:

@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-if TYPE_CHECKING:  # reports import this file, and are cleared before anything slow is loaded
+if TYPE_CHECKING:  # NumPy loads slowly, and empty reports are written before it is needed
     import numpy as np
 
 

@@ -73,6 +73,7 @@ class Failure:
     also_wrong: list[str] = field(default_factory=list)  # the other wrong outputs of this case
     places: list[str] = field(default_factory=list)  # its outputs, inputs and source line
     known: str | None = None  # the reason in the subject's xfail that excuses it
+    error_type: str | None = None  # of an exception, or the signal of a crash
 
     def lines(self) -> Iterator[str]:
         if self.known:

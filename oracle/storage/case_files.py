@@ -62,9 +62,8 @@ def encode_case(op_name: str, case: Case) -> bytes:
         repeat=case.repeat,
         tuning=case.tuning,
     )
-    named = {**case.arrays, **{cotangent_key(name): a for name, a in case.cotangents.items()}}
     # json, unlike msgspec, keeps an infinite scalar.
-    return encode_tensors(named, {METADATA_KEY: json.dumps(msgspec.to_builtins(header))})
+    return encode_tensors(case.inputs, {METADATA_KEY: json.dumps(msgspec.to_builtins(header))})
 
 
 def read_case_file(path: Path) -> CaseFile:

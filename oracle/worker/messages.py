@@ -59,7 +59,9 @@ class CaseRequest:
     specified: Mapping[str, np.ndarray]  # the masks of those outputs that have one
     tuning: Tuning
     budget: int | None  # the steps that Triton's interpreter may take in one call
-    is_patient: bool = False  # the budget stops a launch between programs, and never within one
+    finishes_long_loops: bool = (
+        False  # the budget stops a launch between programs, and never within one
+    )
     across_calls: bool = False  # also look for faults over several calls; needs `warm_up_values`
     later_calls: int = 0  # extra calls that an earlier result must outlive
     is_lenient: bool = False  # take results as returned, and round a wider dtype to the reference's

@@ -9,13 +9,11 @@ from pathlib import Path
 
 from oracle.declare.targets import Check
 from oracle.errors import OracleError
-from oracle.gate.runner import Runner
-from oracle.model.problem import Kind, Problem
-from oracle.model.result import Failure
+from oracle.model.problem import Problem
 from oracle.storage.case_files import read_case_file
 
 from .history import Unusable
-from .probe import SEARCH_RISK, FailureRate, Probe, Prober, worded
+from .probe import SEARCH_RISK, FailureRate, Probe, Prober, describe_problem
 from .report import Display
 from .revision_runner import LEAST_RUNS, RevisionRunner, SoughtFault, is_fault, load, relative
 
@@ -126,7 +124,7 @@ class FaultFinder:
         with self.revisions.engine(history.bad, self.checks, own) as (engine, origin):
             for check in self.checks:
                 try:
-                    runner = load(engine.runner(check), origin)
+                    load(engine.runner(check), origin)
                 except Unusable as reason:
                     reasons.append(str(reason))
                     continue
@@ -136,7 +134,8 @@ class FaultFinder:
                 if failure := result.failure:
                     message = relative(failure.message, origin)
                     failure = replace(failure, message=message, command=None)
-                    if is_fault(problem := self._problem_of(failure, runner)):
+                    problem = Problem(failure.kind, message, error_type=failure.error_type)
+                    if is_fault(problem):
                         found = failure
                         break
                     reasons.append(failure.message)
@@ -153,14 +152,6 @@ class FaultFinder:
         if found.case_file is None:
             raise OracleError("the failing case cannot be saved; name another folder with --out")
         return SoughtFault(check, read_case_file(Path(found.case_file)), own, problem)
-
-    def _problem_of(self, failure: Failure, runner: Runner) -> Problem:
-        """A failure does not hold its exception's type, so for that its case is run again."""
-        if failure.kind == Kind.EXCEPTION and failure.case_file:
-            fault = SoughtFault(runner.check, read_case_file(Path(failure.case_file)), False)
-            if again := self.revisions.repeat(runner, fault, LEAST_RUNS, math.inf).problem:
-                return Problem(failure.kind, failure.message, error_type=again.error_type)
-        return Problem(failure.kind, failure.message)
 
     def _measure(self, fault: SoughtFault, tries: int) -> Prober | None:
         """Measure how often the bad end fails the case. None if it passes `tries` processes.
@@ -182,6 +173,8 @@ class FaultFinder:
         self.display.fault(fault, len(self.checks), rate, waits)
         prober = Prober(self.revisions, fault, rate, runs, self.display.probe)
         revision, passes = history.describe(history.bad), processes - len(waits)
-        probe = Probe(revision, "bad", passes, worded(fault.problem), fault.own_check_file)
+        probe = Probe(
+            revision, "bad", passes, describe_problem(fault.problem), fault.own_check_file
+        )
         prober.record(history.bad, probe)
         return prober

@@ -104,12 +104,14 @@ class Prober:
             if problem is None:
                 probe = replace(probe, passes=probe.passes + 1)
             elif fault.shows_as(problem):
-                probe = replace(probe, verdict="bad", detail=worded(problem))
+                probe = replace(probe, verdict="bad", detail=describe_problem(problem))
             else:
-                probe = replace(probe, verdict="skip", detail=f"another fault: {worded(problem)}")
+                probe = replace(
+                    probe, verdict="skip", detail=f"another fault: {describe_problem(problem)}"
+                )
         return probe
 
 
-def worded(problem: Problem) -> str:
+def describe_problem(problem: Problem) -> str:
     kind = "" if problem.kind == Kind.VALUE else f"{problem.kind.replace('_', ' ')}: "
     return kind + problem.message

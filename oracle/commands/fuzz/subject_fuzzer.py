@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from oracle.cases.space import RecipeSpace
 from oracle.cases.sweep import gate_recipes
 from oracle.diagnose.explain import explain, unexplained_failure
-from oracle.diagnose.faults import Fault, first_sight, identify
+from oracle.diagnose.faults import Fault, identify
 from oracle.envelope.compare import envelope_used
 from oracle.gate.attempt import Attempt
 from oracle.gate.runner import Runner
@@ -148,7 +148,7 @@ class SubjectFuzzer:
     def _examine(self, recipe: Recipe, found: Attempt) -> None:
         """Shrink and explain a failure, and send it on, unless it repeats a known fault."""
         assert found.problem is not None
-        runner, seen = self.runner.looking_for(found.problem), first_sight(found.problem)
+        runner, seen = self.runner.looking_for(found.problem), Fault(found.problem.symptom)
         start = time.monotonic()
         if not any(map(seen.is_like, self._faults)):
             self._send_fault(seen, unexplained_failure(runner, found), recipe, found)

@@ -28,7 +28,7 @@ from oracle.model.case import Case, Sample
 from oracle.model.names import cotangent_key
 from oracle.report.wording import plural
 
-from .faults import PlantedFault, Step, faults_in, right_step
+from .faults import NodeFunction, PlantedFault, faults_in, right_step
 
 MOST_ELEMENTS = 2**18  # in a case's inputs, and four times as many in one array of its reference
 
@@ -119,7 +119,9 @@ def _results(
     for fault, nodes in faults.items():
         outputs = replace(evaluation, nodes=nodes, wrong=fault.wrong).outputs()
         is_same = all(
-            ((x == unharmed[n]) | (x != x) & (unharmed[n] != unharmed[n]))[expected.counts(n)].all()
+            ((x == unharmed[n]) | (x != x) & (unharmed[n] != unharmed[n]))[
+                expected.judged_mask(n)
+            ].all()
             for n, x in outputs.items()
         )
         yield fault, None if is_same else {name: Sample(x) for name, x in outputs.items()}
@@ -132,7 +134,7 @@ class _Evaluation:
     case: Case
     expected: Expected
     nodes: set[Node] = field(default_factory=set)
-    wrong: Step = right_step
+    wrong: NodeFunction = right_step
     # Each node's operands and value with no fault. Copies share it, and reuse what is unaffected.
     known: dict[Node, tuple[Sequence[Any], np.ndarray]] = field(default_factory=dict)
 

@@ -25,7 +25,9 @@ _TRACERS = *(f"{x.__path__[0]}/" for x in (jax, oracle.envelope, oracle.graph)),
 _NOT_COMMUTATIVE = {"sub", "div", "pow", "rem", "atan2"}
 _ORDERINGS = {"lt", "le", "gt", "ge"}
 
-Step = Callable[[Node, Sequence[np.ndarray]], np.ndarray]  # computes a node from its operands
+NodeFunction = Callable[
+    [Node, Sequence[np.ndarray]], np.ndarray
+]  # computes a node from its operands
 
 
 @dataclass(frozen=True, order=True)
@@ -37,7 +39,7 @@ class PlantedFault:
     kind: str
     step: str  # the primitive, and which part of it is wrong
     code: str  # the expression that it is part of
-    wrong: Step = field(compare=False)
+    wrong: NodeFunction = field(compare=False)
 
 
 def faults_in(graph: Graph) -> dict[PlantedFault, set[Node]]:
@@ -59,7 +61,7 @@ def right_step(node: Node, operands: Sequence[np.ndarray]) -> np.ndarray:
     return np.asarray(RULES[node.primitive].point(node, *operands))
 
 
-def _wrong_steps(node: Node) -> Iterator[tuple[str, str, Step]]:
+def _wrong_steps(node: Node) -> Iterator[tuple[str, str, NodeFunction]]:
     name, on_floats = node.primitive, is_float(node.operands[-1].dtype)
     if not on_floats or name not in RULES:
         return

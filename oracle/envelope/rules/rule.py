@@ -36,7 +36,7 @@ def whole(node: Node, axis: int) -> Sources:
 
 
 def beside(parameter: str) -> Callable[[Node, int], Sources]:
-    """The `follows` of a primitive that works along this parameter's axes, and may drop them."""
+    """Make the `Rule.follows` of a primitive that works along the axes in `parameter`."""
 
     def follows(node: Node, axis: int) -> Sources:
         worked, rank = np.atleast_1d(node.params[parameter]), len(node.operands[0].shape)

@@ -15,7 +15,6 @@ from oracle.envelope.evaluate import true_values
 from oracle.envelope.reference import graph_of
 from oracle.model.case import Case, Sample
 from oracle.model.dtypes import bit_width, is_float
-from oracle.model.names import cotangent_key
 from oracle.model.problem import NOT_FAILURES, Kind, Problem
 from oracle.worker.messages import Outcome
 
@@ -187,8 +186,7 @@ class _Independence:
 
     def _values(self, case: Case) -> dict[str, np.ndarray]:
         domain = self._rows.domain
-        inputs = {**case.arrays, **{cotangent_key(n): x for n, x in case.cotangents.items()}}
-        found = true_values(graph_of(domain.op, domain.subject.grad, case), inputs)
+        found = true_values(graph_of(domain.op, domain.subject.grad, case), case.inputs)
         return {
             n: np.where(case.specified.get(n, True), x.astype(float), 0) for n, x in found.items()
         }

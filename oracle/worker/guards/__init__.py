@@ -28,7 +28,7 @@ _WHY_BITS_DIFFER = {Kind.NONDETERMINISTIC: _VARYING, Kind.STRAY_READ: _STRAY}
 def run_guarded(
     framework: Framework, op: DeclaredOp, subject: Subject, request: CaseRequest
 ) -> Outcome:
-    budget.begin(request.budget, request.is_patient)
+    budget.begin(request.budget, request.finishes_long_loops)
     autotune.begin(request.tuning.config)
     run = CaseRun(framework, op, subject, request)
     try:

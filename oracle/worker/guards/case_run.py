@@ -52,7 +52,9 @@ class CaseRun:
         self, poison: int, work: int = 1, interleaves: bool = False
     ) -> Iterator[LaunchWatch]:
         """Guard one call's allocations and launches. It may take `work` times the budget."""
-        budget.begin(self.request.budget and self.request.budget * work, self.request.is_patient)
+        budget.begin(
+            self.request.budget and self.request.budget * work, self.request.finishes_long_loops
+        )
         with self.framework.watch_allocations(poison), watching(interleaves) as watch:
             yield watch
         self.unchecked.update(filter(None, [watch.unchecked]))

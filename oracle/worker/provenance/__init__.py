@@ -8,7 +8,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Origin:
-    """A version's code, in a `copy`. A commit's stands in for the user's `tree`."""
+    """A revision's code, in a `copy`. A commit's stands in for the user's `tree`."""
 
     copy: Path
     roots: tuple[Path, ...]  # of its packages

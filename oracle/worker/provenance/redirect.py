@@ -85,7 +85,7 @@ class Redirect:
     def _absent(
         self, name: str, users: ModuleSpec | None, found: ModuleSpec | None
     ) -> ModuleSpec | None:
-        """Resolve a module that the version lacks. `found` is what Python would take instead."""
+        """Resolve a module that the revision lacks. `found` is what Python would take instead."""
         if not self.origin.is_versioned(_importer()):
             if file := self._renamed(name):
                 if _root_and_name(file)[1] == name:  # it has only moved to another root
@@ -120,7 +120,7 @@ class Redirect:
 
 
 class _Alias(Loader):
-    """Imports a file under the name that it has in this version, for its relative imports."""
+    """Imports a file under the name that it has in this revision, for its relative imports."""
 
     def __init__(self, file: Path) -> None:
         self._root, self._name = _root_and_name(file)

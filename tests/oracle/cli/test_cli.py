@@ -128,3 +128,10 @@ def test_a_hung_worker_dies_with_its_parent(write, tmp_path):
     parent.kill()
     parent.wait()
     assert started and soon(lambda: not os.path.exists(f"/proc/{started}/cwd"))  # noqa: PTH110
+
+
+def test_a_wrong_signal_is_a_failure_like_any_other(write, cli):
+    write(CHECKS)
+    write("version: 1\nops: {double: {rule: signal}}", "tolerances.yaml")
+    run = cli("check", "checks.py", "--subject", "[wrong]", "--cases", "3")
+    assert run.returncode == 1 and "FAIL double / [wrong]" in run.stdout, run.stderr

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 import oracle
 from oracle import Array, OracleError
-from oracle.declare.tolerances import Tolerance, ToleranceEntry, policy_for
+from oracle.declare.tolerance_file import policy_for
+from oracle.declare.tolerances import Tolerance, ToleranceEntry
 from oracle.suite import quantize_e4m3
 
 X = {"x": Array("rows cols")}

@@ -12,7 +12,7 @@ import pytest
 
 from oracle.declare.targets import find_ops
 from oracle.gate.settings import Settings
-from oracle.parallel.cluster import pack
+from oracle.parallel.bundle import pack
 
 LOOPBACK_ONLY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # else Ray looks for the machine's outward address

@@ -223,3 +223,15 @@ def slips_late(x, steps):
     odd, late = found["even_only"].failure, found["slips_late"].failure
     assert odd.first_wrong.step == 1 and "steps=1 is wrong too" in odd.hints[0]
     assert late.first_wrong.step == 2 and "float16" not in str(late.hints)
+
+
+def test_a_trusted_function_in_float64_gets_its_first_wrong_step(gate):
+    source = """
+def trusted(x, y, clock, force, steps):
+    results = run(x, y, clock, force, steps, slips_at=4)
+    return {**results, "x": results["x"].astype(float)}
+
+add(declare(Size("steps"), dims={"steps": Dim(values=[6])}, agrees_with=trusted), "right")
+"""
+    with pytest.raises(DeclarationError, match="first wrong after step 4 of 6"):
+        gate(LEAKY + source)
