@@ -19,27 +19,10 @@ if TYPE_CHECKING:
     from .matches import assert_matches
 
 __all__ = [
-    "Array",
-    "DeclarationError",
-    "Derived",
-    "Dim",
-    "KnownFault",
-    "Mismatch",
-    "Offsets",
-    "OneOf",
-    "Op",
-    "OracleError",
-    "Output",
-    "Selection",
-    "Size",
-    "Stepper",
-    "Subject",
-    "Values",
-    "assert_matches",
-    "dispatch_wgsl",
-    "interpret_triton",
-    "op",
-]
+    "Array", "DeclarationError", "Derived", "Dim", "KnownFault", "Mismatch", "Offsets", "OneOf",
+    "Op", "OracleError", "Output", "Selection", "Size", "Stepper", "Subject", "Values",
+    "assert_matches", "dispatch_wgsl", "interpret_triton", "op",
+]  # fmt: skip
 
 # Imported on first use, so that `oracle --help` loads neither NumPy nor JAX.
 _MODULE_OF = {

@@ -7,7 +7,6 @@ from itertools import pairwise
 from oracle import deadline
 from oracle.envelope.compare import first_miss
 from oracle.envelope.evaluate import exact_values
-from oracle.envelope.expected import WrongChoice
 from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError
 from oracle.gate.attempt import Attempt
@@ -25,7 +24,7 @@ from oracle.gate.stepping import (
     window,
 )
 from oracle.model.case import Case, Sample
-from oracle.model.problem import Kind, Problem
+from oracle.model.problem import Kind, Problem, WrongOutput
 from oracle.model.result import FirstWrong
 
 SEARCH_SECONDS = 30.0
@@ -129,7 +128,7 @@ def _wrong_after(runner: Runner, attempt: Attempt, steps: int) -> list[str] | No
             return None
         return [name for name, _ in differences(result, whole, "one call")]
     expected = (attempt.expected if is_same_run else runner.expect(case)).following(result)
-    if isinstance(expected, WrongChoice):
+    if isinstance(expected, WrongOutput):
         return [expected.output]
     fields = [name for name in judged_part(expected, result) if not name.startswith("grad:")]
     return [name for name in fields if first_miss(expected, {name: result[name]})]

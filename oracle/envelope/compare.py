@@ -7,10 +7,11 @@ import numpy as np
 
 from oracle.model.case import Sample
 from oracle.model.dtypes import as_bits, bit_width, float_format, is_float
+from oracle.model.problem import WrongOutput
 
-from .expected import Expected, WrongChoice
+from .expected import Expected
 from .interval import Interval, Value, moved
-from .signal import Levels, WrongLevel
+from .signal import Levels
 
 _HOW = {
     "exact": "differ from the reference",
@@ -42,18 +43,14 @@ class Miss:
         )
 
 
-def first_miss(
-    expected: Expected, result: Mapping[str, Sample]
-) -> Miss | WrongChoice | WrongLevel | None:
+def first_miss(expected: Expected, result: Mapping[str, Sample]) -> Miss | WrongOutput | None:
     return next(misses(expected, result), None)
 
 
-def misses(
-    expected: Expected, result: Mapping[str, Sample]
-) -> Iterator[Miss | WrongChoice | WrongLevel]:
+def misses(expected: Expected, result: Mapping[str, Sample]) -> Iterator[Miss | WrongOutput]:
     """Yield a miss for each wrong output. After a wrong selection, no others can be judged."""
     followed = expected.following(result)
-    if isinstance(followed, WrongChoice):
+    if isinstance(followed, WrongOutput):
         yield followed
         return
     for name, sample in result.items():
@@ -110,7 +107,7 @@ def envelope_used(expected: Expected, result: Mapping[str, Sample]) -> float:
     return min(1.0, float(max(shares)))
 
 
-def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongLevel | None:
+def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongOutput | None:
     allowed, counts, got = expected.allowed[name], expected.judged_mask(name), sample.values
     if isinstance(allowed, Levels):
         return allowed.miss(name, sample, counts)

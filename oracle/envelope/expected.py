@@ -14,6 +14,7 @@ from oracle.graph import Graph
 from oracle.model.case import Sample
 from oracle.model.dtypes import is_float
 from oracle.model.names import cotangent_key
+from oracle.model.problem import WrongOutput
 
 from .evaluate import Recast, envelope, exact_values, true_values
 from .interval import Interval, Value
@@ -25,18 +26,6 @@ MOST_REMEMBERED = 2**18  # elements in a graph's largest array
 
 # For each graph, the arguments and the result of its last `sampled_bounds`, a pure function.
 _last_sampled: WeakKeyDictionary[Graph, tuple[object, Mapping[str, Value]]] = WeakKeyDictionary()
-
-
-@dataclass(frozen=True)
-class WrongChoice:
-    """A selection that no rounding of the scores could lead to."""
-
-    output: str
-    reason: str
-    where = None
-
-    def __str__(self) -> str:
-        return self.reason
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +59,7 @@ class Expected:
     def true(self) -> dict[str, np.ndarray]:
         return true_values(self.bounded, self._inputs)
 
-    def following(self, result: Mapping[str, Sample]) -> "Expected | WrongChoice":
+    def following(self, result: Mapping[str, Sample]) -> "Expected | WrongOutput":
         """What is expected of a kernel with this result's selections, or why they are wrong."""
         if not self.selections:
             return self
@@ -83,7 +72,7 @@ class Expected:
             with np.errstate(all="ignore"):
                 after = follow(graph, self._inputs, self.tolerances[name], name, chosen, ordered)
             if isinstance(after, str):
-                return WrongChoice(name, after)
+                return WrongOutput(name, after)
             graph = after
         return replace(self, graph=graph, selections={}, before_choice=self)
 

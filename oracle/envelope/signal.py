@@ -14,6 +14,7 @@ from oracle.errors import DeclarationError
 from oracle.graph import Arrays, CompiledReference
 from oracle.model.case import Sample
 from oracle.model.dtypes import is_float
+from oracle.model.problem import WrongOutput
 
 from .allowances.scalars import NUDGE
 from .precision import FLOAT32
@@ -26,18 +27,6 @@ STEADY = 0.05  # of the decibels allowed. If the first runs agree so well, they 
 PARTED = 0.075  # dB by which runs of one type must differ to count as parted by chaos
 STRETCHES = 8
 LEAST_CYCLES = 8  # in a stretch, at a band's centre. Lower octaves are all one band.
-
-
-@dataclass(frozen=True)
-class WrongLevel:
-    """A signal that has a level outside its margin, or a value that is not finite."""
-
-    output: str
-    reason: str
-    where = None
-
-    def __str__(self) -> str:
-        return self.reason
 
 
 @dataclass(frozen=True)
@@ -64,7 +53,7 @@ class Levels:
     def rules_out_silence(self) -> bool:
         return bool((self.middle - self.margin > _decibels(self.floor)).any())
 
-    def miss(self, output: str, sample: Sample, counts: np.ndarray) -> WrongLevel | None:
+    def miss(self, output: str, sample: Sample, counts: np.ndarray) -> WrongOutput | None:
         own, got = self, sample.values if sample.axis else sample.period
         if sample.indices is not None and sample.axis:  # its channels repeat
             parts = self.middle, self.margin, self.floor, counts
@@ -73,7 +62,9 @@ class Levels:
         signal = _judged(got, counts)
         if (broken := ~np.isfinite(signal) & ~own.lost).any():
             at = np.argwhere(broken)[0].tolist()
-            return WrongLevel(output, f"{output} is {got[tuple(at)]} at {at}; its reference is not")
+            return WrongOutput(
+                output, f"{output} is {got[tuple(at)]} at {at}; its reference is not"
+            )
         found = _decibels(_powers(signal) + own.floor)
         excess = np.nan_to_num(np.abs(found - own.middle) - own.margin)
         if not (excess > 0).any():
@@ -83,7 +74,7 @@ class Levels:
         if sample.indices is not None and sample.axis:
             channel[sample.axis - 1] = int(sample.indices[channel[sample.axis - 1]])
         index = ", ".join([f"{stretch.start}:{stretch.stop}", *map(str, channel)])
-        return WrongLevel(
+        return WrongOutput(
             output,
             f"{(excess > 0).sum()} of {excess.size} levels differ from the reference; "
             f"worst is {band}, in {output}[{index}]\n  got {found[worst]:.2f} dB   "

@@ -4,7 +4,7 @@ The function goes through the gate as a subject would. But what is on trial is t
 the function is judged for what it means, and not as a kernel would be.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -40,14 +40,8 @@ class AgreementRunner(Runner):
         }
         return replace(expected, tolerances=tolerances)
 
-    def attempt(
-        self,
-        case: Case,
-        warm_up: bool = True,
-        meanwhile: Callable[[], object] = lambda: None,
-        expected: Expected | None = None,
-    ) -> Attempt:
-        attempt = super().attempt(case, warm_up, meanwhile, expected)
+    def _judge(self, case: Case, *args: Any, **options: Any) -> Attempt:
+        attempt = super()._judge(case, *args, **options)
         is_declined = attempt.kind in (Kind.EXCEPTION, Kind.NO_GRADIENT, Kind.REFUSED) or (
             attempt.kind == Kind.VALUE and self._has_a_wider_dtype(case)
         )

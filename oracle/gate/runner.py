@@ -259,30 +259,24 @@ def _judge_values(
         result = dict(judged_part(expected, own))
         followed = expected.following(result)
         judged = followed if isinstance(followed, Expected) else expected
+        sort = Problem(Kind.VALUE, "")
         if outcome.race and own is outcome.results[-1]:
-            wrong = _misses(judged, result, Kind.RACE, f"{outcome.race}\n", outcome.race_line)
-        else:
-            wrong = _misses(judged, result, Kind.VALUE)
-        if wrong:
+            sort = replace(outcome.race, message=f"{outcome.race.message}\n")
+        if wrong := _misses(judged, result, sort):
             break
     for rerun in outcome.reruns:
         changed = {**result, **judged_part(expected, rerun.result)}
-        again = _misses(expected, changed, rerun.kind, f"{rerun.how}, ")
+        again = _misses(expected, changed, Problem(rerun.kind, f"{rerun.how}, "))
         seen = {x.output for x in wrong if x.kind in (Kind.VALUE, Kind.RACE, rerun.kind)}
         wrong += [problem for problem in again if problem.output not in seen]
     return judged, result, wrong
 
 
-def _misses(
-    expected: Expected,
-    result: Mapping[str, Sample],
-    kind: Kind,
-    start: str = "",
-    line: str | None = None,
-) -> list[Problem]:
-    found = misses(expected, result)
+def _misses(expected: Expected, result: Mapping[str, Sample], sort: Problem) -> list[Problem]:
+    """A problem for each wrong output, with the kind of `sort` and its message as a prefix."""
     return [
-        Problem(kind, f"{start}{miss}", miss.output, where=miss.where, line=line) for miss in found
+        replace(sort, message=f"{sort.message}{miss}", output=miss.output, where=miss.where)
+        for miss in misses(expected, result)
     ]
 
 

@@ -65,6 +65,18 @@ WRONG_RESULTS = {
 FATAL = {Kind.CRASH, Kind.OUT_OF_BOUNDS, Kind.CUDA_GRAPH}
 
 
+@dataclass(frozen=True)
+class WrongOutput:
+    """An output that is wrong as a whole, and not in some elements: a selection or a signal."""
+
+    output: str
+    reason: str
+    where = None
+
+    def __str__(self) -> str:
+        return self.reason
+
+
 class Symptom(NamedTuple):
     """What stays the same when one fault shows in another case. Any wrong result is a VALUE."""
 

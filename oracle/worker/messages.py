@@ -100,8 +100,7 @@ class Outcome:
     problem: Problem | None = None  # what ended the case before it had results
     steps: int = 0  # that Triton's interpreter took in one call
     tuned: tuple[Tuned, ...] = ()
-    race: str | None = None  # the race that gave the last result, in words
-    race_line: str | None = None  # the `Problem.line` of that race
+    race: Problem | None = None  # the race that gave the last result
     unchecked: tuple[str, ...] = ()  # what the guards had to pass over
     faults: tuple[Problem, ...] = ()  # those that did not end the case
     reruns: tuple[Rerun, ...] = ()

@@ -1,10 +1,12 @@
 """What the guards need of an array library. Only its own worker imports a `NAME_adapter`."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any, Protocol
+from unittest.mock import patch
 
 import numpy as np
 
@@ -19,6 +21,30 @@ Forward = Callable[[Arrays], dict[str, Any]]
 # From cotangents to gradients. It is told whether another backward pass will follow.
 Pullback = Callable[[Arrays, bool], dict[str, Any]]
 Captured = tuple[dict[str, Any], Callable[[], None]]  # a CUDA graph's outputs, and its replay
+
+_LIBRARIES = {"torch", "numpy", "numba", "scipy", "jax", "oracle"}  # whose own calls stay unguarded
+
+
+class ImportedNames:
+    """Replaces a library's functions in modules that import them: `from torch import empty`."""
+
+    def __init__(self, replacements: Mapping[Any, Any]) -> None:
+        self._by_id = {id(function): own for function, own in replacements.items()}
+        self._searched: set[str] = set()
+        self._patches: list[Any] = []
+
+    @contextmanager
+    def replaced(self) -> Iterator[None]:
+        if len(sys.modules) != len(self._searched):
+            new, self._searched = sys.modules.keys() - self._searched, set(sys.modules)
+            for module in (sys.modules[x] for x in new if x.partition(".")[0] not in _LIBRARIES):
+                held = list(getattr(module, "__dict__", {}).items())
+                if found := {n: self._by_id[id(x)] for n, x in held if id(x) in self._by_id}:
+                    self._patches.append(patch.multiple(module, **found))
+        with ExitStack() as stack:
+            for own in self._patches:
+                stack.enter_context(own)
+            yield
 
 
 class Streams(Protocol):

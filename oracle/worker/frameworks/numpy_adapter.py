@@ -14,7 +14,7 @@ from oracle.model.dtypes import DTYPES, as_bits
 from oracle.model.memory import pattern
 from oracle.model.problem import Kind, Stop
 
-from . import Framework
+from . import Framework, ImportedNames
 
 
 class Adapter(Framework):
@@ -31,6 +31,7 @@ class Adapter(Framework):
                 stack.enter_context(numba_allocations.poisoned(poison))
             stack.enter_context(patch.object(_Poisoning, "poison", poison))
             stack.enter_context(patch.multiple(np, **_ALLOCATORS))
+            stack.enter_context(_IMPORTED.replaced())
             yield
 
 
@@ -64,3 +65,4 @@ class _Poisoning:
 
 
 _ALLOCATORS: dict[str, Any] = {x: _Poisoning(getattr(np, x)) for x in ("empty", "empty_like")}
+_IMPORTED = ImportedNames({getattr(np, name): own for name, own in _ALLOCATORS.items()})

@@ -3,10 +3,10 @@
 Each tensor's storage covers only the memory between its bands, so the subject finds its offset
 and its size as they would be without them.
 
-The allocators are replaced as attributes, which misses a name bound earlier by `from torch import
-empty`. torch's own hooks see that one, but serve worse (measured with torch 2.13). Neither mode is
-active in a custom op or a new thread, nor a `TorchFunctionMode` in a backward pass. Under a
-`TorchDispatchMode`, torch.compile runs eager code. They slow a small `a + b` 2 to 5 times.
+The allocators are replaced as attributes, in torch and in each module that imports one by name.
+torch's own hooks serve worse (measured with torch 2.13). Neither mode is active in a custom op or a
+new thread, nor a `TorchFunctionMode` in a backward pass. Under a `TorchDispatchMode`, torch.compile
+runs eager code. They slow a small `a + b` 2 to 5 times.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,6 +20,8 @@ from oracle.emulators.cuda.tensors import forwards
 from oracle.errors import describe
 from oracle.model.memory import GUARD, MOST_WATCHED
 from oracle.model.problem import Kind, Stop
+
+from . import ImportedNames
 
 _FILLS = ("empty", "zeros", "ones", "full")
 _ALLOCATORS: list[tuple[Any, str]] = [
@@ -49,13 +51,15 @@ class Allocations:
             # Taken now, since the guard on streams replaces it to delay those of the subject.
             self._set_stream = torch.cuda.set_stream
         self._originals = {(owner, name): getattr(owner, name) for owner, name in self._wrappers}
+        self._imported = ImportedNames({x: self._wrappers[at] for at, x in self._originals.items()})
 
     @contextmanager
     def watched(self, poison: int) -> Iterator[None]:
         self._poison = poison
         _put(self._wrappers)
         try:
-            yield
+            with self._imported.replaced():
+                yield
         except RuntimeError as error:
             if "storage that is not resizable" not in str(error):
                 raise

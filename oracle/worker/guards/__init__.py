@@ -59,8 +59,7 @@ class _Guards:
             results += self._replayed(first)
         reruns = across.reruns(self._without_faulty(first)) if across else ()
         samples = [self.run.samples(self._without_faulty(result)) for result in results]
-        race, race_line = (self.race.message, self.race.line) if self.race else (None, None)
-        return Outcome(list(samples), steps=steps, race=race, race_line=race_line, reruns=reruns)
+        return Outcome(list(samples), steps=steps, race=self.race, reruns=reruns)
 
     def _without_faulty(self, outputs: Outputs) -> Outputs:
         return {name: bits for name, bits in outputs.items() if name not in self.faulty}

@@ -132,6 +132,6 @@ def test_a_hung_worker_dies_with_its_parent(write, tmp_path):
 
 def test_a_wrong_signal_is_a_failure_like_any_other(write, cli):
     write(CHECKS)
-    write("version: 1\nops: {double: {rule: signal}}", "tolerances.yaml")
+    write("version: 1\nops: {double: {rule: signal, why: chaos}}", "tolerances.yaml")
     run = cli("check", "checks.py", "--subject", "[wrong]", "--cases", "3")
     assert run.returncode == 1 and "FAIL double / [wrong]" in run.stdout, run.stderr

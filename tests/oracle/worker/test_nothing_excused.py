@@ -221,3 +221,25 @@ def test_only_an_nvidia_card_is_sm90(hip, is_sm90, monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     adapter = torch_adapter.Adapter("cuda")
     assert (_lacks(adapter, "sm90") is None, _lacks(adapter, "cuda")) == (is_sm90, None)
+
+
+@pytest.mark.parametrize("library", ["torch", "numpy"])
+def test_an_allocator_that_is_imported_by_name_gives_poison(library, gate, unshrunk):
+    source = f"""
+from {library} import empty_like
+
+@op(inputs={{"x": Array("n", ["float32"])}})
+def double(x):
+    return 2 * x
+
+def written_from(start):
+    def kernel(x):
+        out = empty_like(x)
+        out[start:] = 2 * x[start:]
+        return out
+    return kernel
+
+double.subject(framework="{library}", name="right")(written_from(0))
+double.subject(framework="{library}", name="skips_one")(written_from(1))
+"""
+    assert gate(source, cases=4).wrong == {"skips_one": "unwritten"}
