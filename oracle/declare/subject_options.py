@@ -95,7 +95,7 @@ def trusted_subjects(op: DeclaredOp, function: Function) -> Iterator[Subject]:
         raise DeclarationError(f"{op.name}: agrees_with must be a function, not {function!r}")
     ways = [("numpy", False), ("torch", False)]
     for framework, grad in [("torch", True), *ways] if op.grad else ways:
-        subject = make_subject(
+        yield make_subject(
             op,
             function,
             framework=framework,
@@ -106,7 +106,6 @@ def trusted_subjects(op: DeclaredOp, function: Function) -> Iterator[Subject]:
             grad=grad,
             deterministic=False,
         )
-        yield subject
 
 
 def _same_bits_name(op: DeclaredOp, other: Subject | str | None) -> str | None:

@@ -56,8 +56,7 @@ def advice_for(problem: Problem) -> Iterator[Hint]:
 
 def declaration_hints(runner: Runner, attempt: Attempt) -> Iterator[str]:
     """Name any option, left out of the op's declaration, that would account for the failure."""
-    op, problem = runner.check.op, attempt.problem
-    assert problem is not None
+    op, problem = runner.check.op, attempt.failure
     if problem.kind == Kind.VALUE and not op.selections:
         for name in filter(lambda name: _passes_as_selection(attempt, name), attempt.result):
             yield (

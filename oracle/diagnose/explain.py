@@ -52,8 +52,7 @@ def explain(
     `found` is the case that first failed, and `recipe` is that of `shrunk`. A stored case has no
     recipe, and is both.
     """
-    problem = shrunk.problem
-    assert problem is not None
+    problem = shrunk.failure
     if shrunk.cuts:
         require_resumable(runner, shrunk)
     hints: list[Hint] = []
@@ -85,8 +84,7 @@ def explain(
 
 def unexplained_failure(runner: Runner, attempt: Attempt) -> Failure:
     """A failed attempt as a `Failure` with no hints, which would take more runs."""
-    problem, case = attempt.problem, attempt.case
-    assert problem is not None
+    problem, case = attempt.failure, attempt.case
     shapes = runner.check.op.shapes({**case.full_dims, **case.scalars})
     params = runner.check.subject.params[case.tuning.params]
     also_wrong = [other.output for other in attempt.also_wrong if other.output]

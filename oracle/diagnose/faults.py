@@ -128,8 +128,7 @@ def identify(
 
     def shrunk_to(keeps: Callable[[Recipe], bool]) -> tuple[Fault, Recipe, Attempt]:
         small, attempt = shrink(runner, recipe, found, keeps)
-        assert attempt.problem is not None
-        return fault_of(runner, small, attempt.problem), small, attempt
+        return fault_of(runner, small, attempt.failure), small, attempt
 
     fault, small, attempt = shrunk_to(lambda _: True)
     if not any(map(fault.is_like, known)):

@@ -21,31 +21,27 @@ def one_layout(experiments: Experiments) -> Iterator[Hint]:
 
 def varies(experiments: Experiments) -> Iterator[Hint]:
     """Give a hint if a nearby case varied between runs. This one's may have agreed by chance."""
-    if any(x.problem and x.problem.kind == Kind.NONDETERMINISTIC for x in experiments.attempts):
+    if any(x.kind == Kind.NONDETERMINISTIC for x in experiments.attempts):
         yield Hint("on a case near this one, its result varies from run to run", "varies")
 
 
 def some_values(experiments: Experiments) -> Iterator[Hint]:
-    if experiments.recipe and experiments.recipe.values and experiments.fails(values={}) is False:
+    values = experiments.recipe.values if experiments.recipe else {}
+    if values and experiments.fails(values={}) is False:
         larger = experiments.run_larger(values={})
         if not (larger and larger.failed):
-            families = ", ".join(
-                f"{name}: {own}" for name, own in experiments.recipe.values.items()
-            )
+            families = ", ".join(f"{name}: {own}" for name, own in values.items())
             text = f"passes on unit normal values, and fails on these ({families})"
-            if huge := [name for name, own in experiments.recipe.values.items() if own in HUGE]:
+            if huge := [name for name, own in values.items() if own in HUGE]:
                 text += f"\nif it never meets such values, give {huge[0]} a range in Array(...)"
             yield Hint(text, "some_values")
 
 
 def some_dtypes(experiments: Experiments) -> Iterator[Hint]:
-    if experiments.recipe is None:
+    if (recipe := experiments.recipe) is None:
         return
     for name, dtypes in experiments.runner.check.subject.dtypes.items():
-        fails = {
-            own: experiments.fails(dtypes={**experiments.recipe.dtypes, name: own})
-            for own in dtypes
-        }
+        fails = {own: experiments.fails(dtypes={**recipe.dtypes, name: own}) for own in dtypes}
         if fine := [own for own in dtypes if fails[own] is False]:
             yield Hint(f"passes with {name} as {' or '.join(fine)}", "some_dtypes")
 

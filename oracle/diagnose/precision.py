@@ -20,7 +20,7 @@ from oracle.envelope.rules.casts import narrows, rounds
 from oracle.gate.attempt import Attempt
 from oracle.graph import Graph, Node
 from oracle.model.case import Case
-from oracle.model.dtypes import DTYPES, bit_width, float_format, is_float
+from oracle.model.dtypes import DTYPES, float_format, is_float, is_fp8
 
 from .errors import judged_outputs
 from .experiments import Experiments, Hint
@@ -166,7 +166,7 @@ def _applies(expected: Expected, settings: dict) -> bool:
     """Whether the op uses such a precision. If not, it is an unlikely cause of the error."""
     dtypes = {node.dtype for node in expected.graph.nodes}
     if "accumulate_bits" in settings:
-        return any(is_float(dtype) and bit_width(dtype) == 8 for dtype in dtypes)
+        return any(map(is_fp8, dtypes))
     return not ("float16" in settings.values() and DTYPES["bfloat16"] in dtypes)
 
 

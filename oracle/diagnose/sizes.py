@@ -49,8 +49,7 @@ def _past(experiments: Experiments, name: str, whole: int) -> Attempt | None:
 
 def _is_confined(name: str, longer: Attempt, whole: int, shorter: Attempt) -> bool:
     """Whether both are right up to their last whole tile: `whole`, and half of it."""
-    assert longer.problem is not None
-    output, wrong = longer.problem.output, longer.problem.where
+    output, wrong = longer.failure.output, longer.failure.where
     if wrong is None or output not in shorter.expected.graph.outputs:
         return False
     other = shorter.expected.graph.outputs[output].shape

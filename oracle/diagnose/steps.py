@@ -36,8 +36,7 @@ _KINDS = (Kind.VALUE, Kind.CUT_DEPENDENT, Kind.UNWRITTEN, Kind.STRAY_READ)
 
 def first_wrong(runner: Runner, attempt: Attempt) -> FirstWrong | None:
     """Search for the first step after which a stepper is wrong."""
-    op, case, problem = runner.check.op, attempt.case, attempt.problem
-    assert problem is not None
+    op, case, problem = runner.check.op, attempt.case, attempt.failure
     steps, output = steps_of(op, case), problem.output or ""
     if not steps or problem.kind not in _KINDS or output.startswith("grad:"):
         return None
@@ -110,19 +109,18 @@ def _can_stop_at(runner: Runner, attempt: Attempt, steps: int) -> bool:
 
 def _wrong_after(runner: Runner, attempt: Attempt, steps: int) -> list[str] | None:
     """The fields that are wrong in the way that the attempt's are. None if that cannot be told."""
-    assert attempt.problem is not None
     case, cuts = window(runner.check.op, attempt.case, 0, steps), attempt.cuts
     cuts = tuple(cut for cut in cuts if cut < steps)
     if attempt.cuts and not cuts:
         return _wrong_after(runner, _uncut(attempt), steps)
     is_same_run = steps == steps_of(runner.check.op, attempt.case)
-    if is_same_run and attempt.problem.kind == Kind.VALUE:
+    if is_same_run and attempt.failure.kind == Kind.VALUE:
         result: Results | Problem = attempt.result
     else:
         result = run_in_calls(runner.check, runner.worker, runner.timeout, attempt.case, case, cuts)
     if isinstance(result, Problem):
         return [result.output] if result.kind in _KINDS and result.output else None
-    if attempt.problem.kind == Kind.CUT_DEPENDENT and runner.check.subject.deterministic:
+    if attempt.failure.kind == Kind.CUT_DEPENDENT and runner.check.subject.deterministic:
         whole = run_in_calls(runner.check, runner.worker, runner.timeout, attempt.case, case, ())
         if isinstance(whole, Problem):
             return None

@@ -41,6 +41,12 @@ class Attempt:
         return self.problem is not None and self.problem.kind not in NOT_FAILURES
 
     @property
+    def failure(self) -> Problem:
+        """The `problem` of an attempt that is known to have failed."""
+        assert self.problem is not None
+        return self.problem
+
+    @property
     def kind(self) -> Kind | None:
         return self.problem.kind if self.problem else None
 

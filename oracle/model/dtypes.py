@@ -65,6 +65,10 @@ def bit_width(dtype: np.dtype) -> int:
     return RECORDS[dtype].bits
 
 
+def is_fp8(dtype: np.dtype) -> bool:
+    return is_float(dtype) and bit_width(dtype) == 8
+
+
 def stands_for(found: str, wanted: np.dtype) -> bool:
     """Whether an output has the reference's dtype. JAX says int32 where others say int64."""
     return found == wanted.name or (found, wanted.name) in (

@@ -147,8 +147,7 @@ class SubjectFuzzer:
 
     def _examine(self, recipe: Recipe, found: Attempt) -> None:
         """Shrink and explain a failure, and send it on, unless it repeats a known fault."""
-        assert found.problem is not None
-        runner, seen = self.runner.looking_for(found.problem), Fault(found.problem.symptom)
+        runner, seen = self.runner.looking_for(found.failure), Fault(found.failure.symptom)
         start = time.monotonic()
         if not any(map(seen.is_like, self._faults)):
             self._send_fault(seen, unexplained_failure(runner, found), recipe, found)

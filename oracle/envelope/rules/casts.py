@@ -4,7 +4,7 @@ import numpy as np
 
 from oracle.errors import DeclarationError
 from oracle.graph import Node
-from oracle.model.dtypes import as_bits, bit_width, float_format, is_float
+from oracle.model.dtypes import as_bits, bit_width, float_format, is_float, is_fp8
 
 from ..interval import ANYTHING, Interval, Value, choose, hull, whole_range
 from ..precision import Step
@@ -34,10 +34,6 @@ def truncated(node: Node, x: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(x), finite, x)
 
 
-def _is_fp8(dtype: np.dtype) -> bool:
-    return is_float(dtype) and bit_width(dtype) == 8
-
-
 def _cast(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     x = np.asarray(x)
     if not is_float(x.dtype):
@@ -62,7 +58,7 @@ def _convert(step: Step, value: Value) -> Value:
         return x
 
     ends, nan = [x.low, x.high], x.nan
-    if _is_fp8(node.dtype) and not max(-x.least, x.most) <= float_format(node.dtype).largest:
+    if is_fp8(node.dtype) and not max(-x.least, x.most) <= float_format(node.dtype).largest:
         ends, nan = _saturate(x, node.dtype)
     if node.operands[0].dtype == np.float32:  # from which ml_dtypes casts ten times as fast
         ends = [end.astype(np.float32) for end in ends]
@@ -135,7 +131,7 @@ RULES = {
     "convert_element_type": Rule(
         lambda node, x: _cast(x, node.dtype),
         _convert,
-        lambda node: not _is_fp8(node.dtype),
+        lambda node: not is_fp8(node.dtype),
         computes=False,
     ),
     "bitcast_convert_type": Rule(_reinterpret, _bitcast, always, _bitcast_follows),

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from oracle.machine import IS_SANITIZED
-from oracle.model.dtypes import bit_width, is_float
+from oracle.model.dtypes import is_fp8
 from oracle.model.memory import GUARD, MOST_WATCHED, Shape
 from oracle.model.problem import Kind, Stop
 
@@ -60,13 +60,13 @@ class Adapter(Framework):
         return cupy.asnumpy(array)
 
     def typed(self, bits: Any, dtype: np.dtype) -> Any:
-        return bits.view(np.uint8 if _is_fp8(dtype) else dtype)
+        return bits.view(np.uint8 if is_fp8(dtype) else dtype)
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, cupy.ndarray)
 
     def stands_for(self, found: str, wanted: np.dtype) -> bool:
-        return (found == "uint8" and _is_fp8(wanted)) or super().stands_for(found, wanted)
+        return (found == "uint8" and is_fp8(wanted)) or super().stands_for(found, wanted)
 
     def snapshot(self, array: Any) -> tuple[Any, str]:
         bits = array.view(f"i{array.itemsize}") if array.itemsize <= 8 else array
@@ -160,7 +160,3 @@ class CupyStreams:
             for name in "__enter__", "use", "wait_event":
                 stack.enter_context(patch.object(streams, name, visiting(getattr(streams, name))))
             yield
-
-
-def _is_fp8(dtype: np.dtype) -> bool:
-    return is_float(dtype) and bit_width(dtype) == 8
