@@ -13,7 +13,6 @@ from .sizes import Dim, FunctionOfSizes
 
 FRAMEWORKS = ("torch", "jax", "numpy", "cupy", "wgpu")
 DEVICES = ("cpu", "cuda", "gpu")  # "gpu" is any accelerator
-CLAIMS = ("batch_invariant", "cuda_graph")
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,6 @@ class Subject:
     deterministic: bool
     same_bits_as: str | None
     claims: tuple[str, ...]
-    batch_dims: tuple[str, ...]  # along which it claims to be batch invariant
     xfail: Mapping[str, tuple[KnownFault, ...]]  # by device; "" stands for every device
     gate_cases: int | None  # how many cases the gate runs, if not the whole sweep
     narrowing: tuple[str, ...]  # how its domain differs from the op's, in words

@@ -80,7 +80,6 @@ def make_subject(
             deterministic=deterministic,
             same_bits_as=_same_bits_name(op, same_bits_as),
             claims=as_tuple(claims),
-            batch_dims=_batch_dims(as_tuple(claims), op.dims),
             xfail=_known_faults(xfail, device),
             gate_cases=case_count(cases) or op.gate_cases,
             narrowing=tuple(narrowing),
@@ -159,13 +158,6 @@ def _known_faults(xfail: Any, device: str | None) -> dict[str, tuple[KnownFault,
 
 def _is_list(values: Any) -> bool:
     return isinstance(values, Sequence) and not isinstance(values, str) and len(values) > 0
-
-
-def _batch_dims(claims: Sequence[Any], dims: Mapping[str, Dim]) -> tuple[str, ...]:
-    """The dimensions along which a subject claims to be batch invariant."""
-    named = [name for name in dims if f"batch_invariant:{name}" in claims]
-    usual = [name for name, dim in dims.items() if dim.independent] or list(dims)[:1]
-    return tuple(dict.fromkeys(named + usual if "batch_invariant" in claims else named))
 
 
 def _dtypes(op: DeclaredOp, narrowed: Any) -> dict[str, tuple[str, ...]]:

@@ -7,7 +7,7 @@ from oracle.model.dtypes import DTYPES, is_float
 
 from .inputs import Array, BuiltArray, Derived, Input, OneOf, Shaped, Size
 from .op import DeclaredOp, Function, Output, Selection, Stepper, Stepping, check_dims
-from .subject import CLAIMS, FRAMEWORKS, Subject
+from .subject import FRAMEWORKS, Subject
 
 # A kernel language that may be mistaken for a framework, and the framework that is meant.
 _LANGUAGES = {"triton": "torch", "cuda": "cupy", "wgsl": "wgpu", "webgpu": "wgpu", "pallas": "jax"}
@@ -54,13 +54,6 @@ def check_subject(op: DeclaredOp, subject: Subject) -> None:
             f"framework names a kernel's arrays: for {subject.framework}, say {meant!r}"
         )
     require_known("framework", [subject.framework], FRAMEWORKS)
-    named = [claim for claim in subject.claims if str(claim).startswith("batch_invariant:")]
-    require_known("dimension in a claim:", [claim.partition(":")[2] for claim in named], op.dims)
-    require_known("claim", [claim for claim in subject.claims if claim not in named], CLAIMS)
-    if "batch_invariant" in subject.claims and not op.dims:
-        raise DeclarationError("batch_invariant needs an op with a dimension that counts rows")
-    if subject.batch_dims and not subject.deterministic:
-        raise DeclarationError("bits that change from run to run cannot be batch_invariant")
     check_dims(op, subject.dims)
     if subject.framework == "jax" and (subject.out or subject.scratch):
         raise DeclarationError("scratch and out must be written to, which a JAX array cannot be")

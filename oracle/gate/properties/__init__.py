@@ -7,6 +7,7 @@ import pkgutil
 from importlib import import_module
 
 from oracle.declare.targets import Check
+from oracle.errors import about, require_known
 
 from .base import Property, SecondWorker
 
@@ -16,4 +17,8 @@ def properties_of(check: Check, second_worker: SecondWorker | None) -> tuple[Pro
     for module in pkgutil.iter_modules(__path__):
         import_module(f".{module.name}", __name__)
     sorts = sorted(Property.__subclasses__(), key=lambda sort: (sort.rank, sort.__name__))
-    return tuple(own for sort in sorts for own in sort.of(check, second_worker))
+    known = ["cuda_graph", *(sort.claim for sort in sorts if sort.claim)]  # a guard tests the first
+    known += [f"batch_invariant:{dim}" for dim in check.op.dims]
+    with about(f"{check.op.name} / {check.subject.name}"):
+        require_known("claim", check.subject.claims, known)
+        return tuple(own for sort in sorts for own in sort.of(check, second_worker))

@@ -45,11 +45,12 @@ class Property:
     """One claim about one subject. A subclass's fields hold what it has tested so far."""
 
     rank: ClassVar[int] = 100  # lower ranks go first, and the first problem ends a case
+    claim: ClassVar[str | None] = None  # its name in a subject's `claims=`, if it has one
 
     @classmethod
     def of(cls, check: Check, second_worker: SecondWorker | None) -> list[Self]:
         """An instance for each claim of this sort that the subject makes. Often there is none."""
-        raise NotImplementedError
+        return [cls()] if cls.claim in check.subject.claims else []
 
     def loaded(self) -> Self:
         """Get ready to test, now that the subject is loaded in its worker."""

@@ -13,6 +13,7 @@ from oracle.declare.targets import Check
 from oracle.envelope.compare import first_miss
 from oracle.envelope.evaluate import true_values
 from oracle.envelope.reference import graph_of
+from oracle.errors import DeclarationError
 from oracle.model.case import Case, Sample
 from oracle.model.dtypes import bit_width, is_float
 from oracle.model.problem import NOT_FAILURES, Kind, Problem
@@ -30,7 +31,7 @@ ONE_IN = 3  # of the cases that are not warmed up. It is odd, since the sweep's 
 
 @dataclass(frozen=True)
 class BatchInvariance(Property):
-    rank = 20
+    rank, claim = 20, "batch_invariant"
 
     dim: str
     compared: frozenset[str] = frozenset()  # outputs whose rows were the same in another batch
@@ -41,7 +42,15 @@ class BatchInvariance(Property):
 
     @classmethod
     def of(cls, check: Check, second_worker: SecondWorker | None) -> list[Self]:
-        return [cls(dim) for dim in check.subject.batch_dims]
+        dims, claims = check.op.dims, check.subject.claims
+        named = [name for name in dims if f"{cls.claim}:{name}" in claims]
+        if cls.claim in claims:
+            if not dims:
+                raise DeclarationError(f"{cls.claim} needs an op with a dimension that counts rows")
+            named += [name for name, dim in dims.items() if dim.independent] or list(dims)[:1]
+        if named and not check.subject.deterministic:
+            raise DeclarationError(f"bits that change from run to run cannot be {cls.claim}")
+        return [cls(dim) for dim in dict.fromkeys(named)]
 
     def test(self, run: RightRun) -> tuple[Self, Problem | None]:
         own = self if run.warmed_up else replace(self, costly_cases=self.costly_cases + 1)

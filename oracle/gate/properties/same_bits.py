@@ -7,7 +7,7 @@ from typing import Self
 from oracle.cases import Domain
 from oracle.cases.fill import adapt
 from oracle.declare.targets import Check
-from oracle.errors import about, require_known
+from oracle.errors import require_known
 from oracle.model.case import Tuning
 from oracle.model.problem import Kind, Problem
 from oracle.worker.client import Worker
@@ -31,8 +31,7 @@ class SameBits(Property):
         if (name := check.subject.same_bits_as) is None or second_worker is None:
             return []
         others = {other.name: other for other in check.op.subjects if other is not check.subject}
-        with about(f"{check.op.name} / {check.subject.name}"):
-            require_known("subject in same_bits_as:", [name], others)
+        require_known("subject in same_bits_as:", [name], others)
         return [cls(replace(check, subject=others[name]), second_worker(others[name]))]
 
     def loaded(self) -> Self:

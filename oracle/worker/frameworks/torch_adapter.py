@@ -96,6 +96,8 @@ class Adapter(Framework):
         return array.cpu().numpy()
 
     def typed(self, bits: Tensor, dtype: np.dtype) -> Tensor:
+        if not hasattr(torch, dtype.name):
+            raise Stop(Kind.UNSUPPORTED, f"torch {torch.__version__} has no {dtype.name}")
         return bits.view(getattr(torch, dtype.name)).detach()
 
     def is_array(self, value: Any) -> bool:

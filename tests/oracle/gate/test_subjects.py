@@ -170,7 +170,6 @@ numpy("alone", lambda x: x / 3, same_bits_as="absent")
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"claims": ["cuda_graphs"]}, "did you mean 'cuda_graph'"),
         ({"params": {"BLOCK": 64}}, "lists by name"),
         ({"params": {"x": [1]}}, "new parameters"),
         ({"params": {"BLOCK": [1]}}, r"cannot be called with \(x, BLOCK\)"),
@@ -193,6 +192,8 @@ def test_a_wrong_option_says_what_is_wrong(options, words):
         ("backward=lambda dy, y: 0", "may be any of: x, w, out, grad_out"),
         ("backward=lambda x, w: 0", "needs a cotangent"),
         ("mutates=['cotangent:y']", "did you mean 'cotangent:"),
+        ("claims=['cuda_graphs']", "did you mean 'cuda_graph'"),
+        ("claims=['batch_invariance']", "did you mean 'batch_invariant'"),
         ("same_bits_as='kernel'", "unknown subject in same_bits_as"),
     ],
 )

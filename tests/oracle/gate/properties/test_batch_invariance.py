@@ -181,11 +181,13 @@ def test_an_autotuner_that_is_keyed_on_the_batch_must_not_change_the_bits(gate):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"claims": ["batch_invariant:row"]}, "did you mean 'rows'"),
+        ({"claims": ["batch_invariant:row"]}, "did you mean 'batch_invariant:rows'"),
         ({"claims": ["batch_invariant"], "deterministic": False}, "from run to run"),
     ],
 )
-def test_a_claim_that_cannot_hold_is_a_declaration_error(options, message):
-    double = oracle.op(inputs={"x": oracle.Array("rows")}, name="double")(lambda x: 2 * x)
-    with pytest.raises(oracle.DeclarationError, match=message):
-        double.subject(framework="numpy", name="twice", **options)(lambda x: 2 * x)
+def test_a_claim_that_cannot_hold_is_a_declaration_error(gate, options, message):
+    with pytest.raises(oracle.DeclarationError, match=f"double / twice: .*{message}"):
+        gate(f"""
+            double = op(inputs={{"x": Array("rows")}}, name="double")(lambda x: 2 * x)
+            double.subject(framework="numpy", name="twice", **{options})(lambda x: 2 * x)
+        """)

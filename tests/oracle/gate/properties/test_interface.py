@@ -16,11 +16,11 @@ SOURCE = """
 def sine(x):
     return jnp.sin(x)
 
-@sine.subject(framework="numpy")
+@sine.subject(framework="numpy", claims=["odd"])
 def odd_right(x):
     return np.sin(x)
 
-@sine.subject(framework="numpy")
+@sine.subject(framework="numpy", claims=["odd"])
 def odd_wrong(x):
     return np.nextafter(np.sin(x), np.float32(np.inf))
 """
@@ -30,15 +30,15 @@ def odd_wrong(x):
 class Odd(Property):
     """Negating the input negates the output, to the bit."""
 
-    cases: int = 0
+    claim = "odd"
 
-    @classmethod
-    def of(cls, check, second_worker):
-        return [cls()] if check.subject.name.startswith("odd_") else []
+    cases: int = 0
 
     def test(self, run):
         negated = run.run(replace(run.case, arrays={"x": -run.case.arrays["x"]}))
-        mirrored = {"out": Sample(-negated.results[0]["out"].values)}
+        if negated.obstacle:
+            return self, negated.obstacle
+        mirrored = {"out": Sample(-negated.results[0]["out"].period)}
         for name, message in differences(run.outcome.results[0], mirrored, "the negated input"):
             return self, Problem(Kind.DIFFERENT_BITS, message, name)
         return replace(self, cases=self.cases + 1), None
