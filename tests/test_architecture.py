@@ -4,12 +4,12 @@ import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-import grimp
-
 ROOT = Path(__file__).parents[1]
 
 
 def test_no_files_import_each_other_in_a_circle():
+    import grimp  # here, so that the `gpu` tests can be collected where no linter is installed
+
     graph = grimp.build_graph("oracle", cache_dir=None)
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     order = list(TopologicalSorter(imports).static_order())  # which raises on a circle
