@@ -14,10 +14,12 @@ NON_FINITE = ["nan", "inf", "-inf"]
 ANY_VALUE = [*NON_FINITE, "extreme"]
 
 GROUP = OneOf(32, 128)
-RULE = OneOf("rceil", "floor", "ceil", "even", "float32")
 BLOCKED = OneOf(False, True)
+RULE = OneOf("rceil", "floor", "ceil", "even", "float32")
+SCALING = {"group": GROUP, "rule": RULE, "blocked": BLOCKED}
 ALIGNMENT = OneOf(32, 1, 6, 16)
 ENDS = Offsets("groups", total="tokens")
+UNPADDED = Array("tokens cols", FLOATS, specials=ANY_VALUE)
 
 ROWS = {"rows": Dim(min=0, independent=True)}
 TOKENS = {"tokens": Dim(min=0), "groups": Dim(max=1024)}
@@ -74,12 +76,7 @@ def _swiglu_qdq(*inputs: Any, y: Any) -> None:
 
 
 quantize_e4m3 = oracle.op(
-    inputs={
-        "x": Array("rows cols", FLOATS, specials=ANY_VALUE),
-        "group": GROUP,
-        "rule": RULE,
-        "blocked": BLOCKED,
-    },
+    inputs={"x": Array("rows cols", FLOATS, specials=ANY_VALUE), **SCALING},
     dims={**ROWS, "cols": Dim(min=0, multiple_of="group")},
     examples=[{"rows": 16384, "cols": 7168, "group": 128, "rule": "float32"}, *MATRICES],
 )(reference.quantize_e4m3)
@@ -113,11 +110,7 @@ def _dequantize(codes: Any, scales: Any, group: int, blocked: bool, dtype: str, 
 
 
 pad_token_groups = oracle.op(
-    inputs={
-        "x": Array("tokens cols", FLOATS, specials=ANY_VALUE),
-        "ends": ENDS,
-        "alignment": ALIGNMENT,
-    },
+    inputs={"x": UNPADDED, "ends": ENDS, "alignment": ALIGNMENT},
     dims={**TOKENS, "cols": Dim(min=0, independent=True)},
     examples=TOKEN_GROUPS,
     grad=["x"],
@@ -154,14 +147,7 @@ def _unpad(*inputs: Any) -> Any:
 
 
 pad_quantize_e4m3 = oracle.op(
-    inputs={
-        "x": Array("tokens cols", FLOATS, specials=ANY_VALUE),
-        "ends": ENDS,
-        "alignment": ALIGNMENT,
-        "group": GROUP,
-        "rule": RULE,
-        "blocked": BLOCKED,
-    },
+    inputs={"x": UNPADDED, "ends": ENDS, "alignment": ALIGNMENT, **SCALING},
     dims={**TOKENS, "cols": Dim(min=0, multiple_of="group", independent=True)},
     examples=[{**TOKEN_GROUPS[1], "alignment": 128, "blocked": True}, *TOKEN_GROUPS],
 )(reference.pad_quantize_e4m3)
