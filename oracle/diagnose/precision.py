@@ -2,10 +2,10 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,8 +99,16 @@ def other_casts(attempts: Sequence[Attempt]) -> Iterator[Hint]:
     rules = {tolerance.rule for tolerance in first.tolerances.values()}
     needs = {"skipped": {"envelope", "sampled"}, "truncated": {"envelope"}}
     ways = [how for how, fitting in needs.items() if rules <= fitting]
-    for how, chosen in product(ways, choices):
-        if _all_pass(attempts, partial(_recast, how=how, places=chosen)):
+    by_dtypes = defaultdict(list)  # a compiler may leave out other roundings under other dtypes
+    for attempt in attempts:
+        by_dtypes[tuple(x.dtype for x in attempt.case.arrays.values())].append(attempt)
+    for how in ways:
+        recasts = [(own, partial(_recast, how=how, places=own)) for own in choices]
+        fits = (
+            next((own for own, recast in recasts if _all_pass(alike, recast)), [])
+            for alike in by_dtypes.values()
+        )
+        if (chosen := next(fits)) and all(fits):
             where = f"{chosen[0][0]} at {', '.join(source for _, source in chosen)}"
             if how == "skipped":
                 text = f"passes if the reference does not round to {where}"
