@@ -141,7 +141,8 @@ class _RecipeMaker:
 
     def __init__(self, domain: Domain, rng: random.Random) -> None:
         self.domain, self.rng, self.space = domain, rng, RecipeSpace(domain)
-        self.families = self.space.families
+        families = self.space.families.items()  # "one_hot" is kept for long sums
+        self.families = {name: [f for f in own if f != "one_hot"] for name, own in families}
         self.choices: dict[str, Sequence[Any]] = {**domain.op.choices, **domain.subject.dtypes}
         self._decks: dict[str, list[Any]] = {}
         self._defaults = {name: own[0] for name, own in domain.op.choices.items()}
@@ -302,7 +303,11 @@ class _RecipeMaker:
                 families += ["positive", "trend"]
             # With no array to fill, more than one family would only repeat the size.
             for family in families if self.families else families[:1]:
-                yield self._recipe(self._steps(TINY), {name: size}, values=self._in_all(family))
+                recipe = self._recipe(self._steps(TINY), {name: size}, values=self._in_all(family))
+                yield recipe
+                # In a long mean one term is less than a rounding, unless most others are zero.
+                if recipe and family == "integers" and size > _LONG_SUM // 2:
+                    yield replace(recipe, values=dict.fromkeys(recipe.values, "one_hot"))
 
     def _covering_set(self, steps: Callable[[], Mapping[str, int]]) -> list[Recipe]:
         """A few recipes that between them take every dtype and scalar."""

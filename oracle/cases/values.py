@@ -133,6 +133,10 @@ def _extreme(draw: Draw) -> np.ndarray:
     return draw.signs() * draw.rng.uniform(1, 2, draw.shape) * 2.0 ** (tops - draw.integers(0, 12))
 
 
+def _one_hot(draw: Draw) -> np.ndarray:
+    return draw.signs() * (np.arange(draw.shape[1]) == draw.normal().argmax(1, keepdims=True))
+
+
 def _wide(draw: Draw) -> np.ndarray:
     reach = min(12, int(np.log2(float_format(draw.dtype).largest)) // 3)
     return draw.normal() * 2.0 ** draw.integers(-reach, reach)
@@ -169,6 +173,7 @@ FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
     "wide": _wide,
     "ties": _ties,
     "constants": _constants,
+    "one_hot": _one_hot,
 }
 
 

@@ -83,6 +83,29 @@ def test_a_constant_that_is_off_by_less_than_one_rounding_gets_no_entry(gate):
     }
 
 
+@pytest.mark.parametrize(("window", "seed"), [(256, 2), (1024, 1)])
+def test_a_long_window_that_is_one_key_off_fails_in_16_bits(window, seed, gate, unshrunk):
+    source = ATTENTION.format(window=window, dtypes=["bfloat16"]) + 'add("right")'
+    found = gate(source, subjects=["window too wide", "window too narrow", "right"], seed=seed)
+    assert found.wrong == {"window too wide": "value", "window too narrow": "value"}
+    assert found["right"].verdict == "pass"
+
+
+def test_a_rounding_that_is_left_out_is_named_though_it_differs_by_dtype(gate):
+    found = gate("""
+        @op(inputs={"x": Array("n", ["float32", "float16"], range=(1, 2))}, dims={"n": Dim(min=64)})
+        def triple(x):
+            x = x.astype("bfloat16").astype("float32")
+            return (3 * x).astype("bfloat16").astype("float32") + 0.5
+
+        @triple.subject(framework="numpy", layouts=["contiguous"])
+        def fused(x):
+            return 3 * (x.astype(jnp.bfloat16) if x.itemsize == 2 else x).astype("float32") + 0.5
+    """)
+    failure = found["fused"].failure
+    assert failure.arrays == {"x": "float16[64]"} and failure.causes == ["skips_a_cast"]
+
+
 @pytest.mark.slow
 def test_no_planted_logic_fault_gets_an_entry(tmp_path):
     logic = [x for x in every_fault() if x[0] not in ("lower_precision", "past_2_31")]
