@@ -42,7 +42,7 @@ def _words(result: dict[str, Any]) -> str:
     if not (failure := result["failure"]):
         return f"{result['verdict']}, {result['cases']} cases"
     seen = failure["message"].splitlines()[0].rpartition("/")[2]
-    return f"fail at case {result['cases']}, {failure['dims']}: {seen} {failure['hints']}"
+    return f"fail at case {failure['case']}, {failure['dims']}: {seen} {failure['hints']}"
 
 
 def main() -> None:

@@ -43,7 +43,7 @@ class Sweeper:
     def __init__(
         self, runner: Runner, recipes: Sequence[Recipe], seed: int, cases: int | None = None
     ) -> None:
-        self._runner = runner
+        self._runner, self._budget = runner, runner.budget
         cases = len(recipes) if cases is None else cases
         self.tunings = Tunings(runner.check.subject.params, cases, seed)
         self._most_elements = max(MOST_ELEMENTS, 4 * min(map(self._elements, recipes), default=0))
@@ -125,16 +125,16 @@ class Sweeper:
         """Run the sweep's case number `index`. With `in_full`, warm up and try every tuning."""
         warm_up = in_full or not self._runner.history.most_steps or index % WARM_UP_EVERY == 0
         run = partial(self._under_tunings, case, warm_up, every=in_full, only=only)
+        self._runner = replace(self._runner, budget=self._budget)
         attempt = run(meanwhile=meanwhile)
-        budget = self._runner.budget or max(MOST_STEPS, 4 * self._runner.history.most_steps)
+        self._budget = self._budget or max(MOST_STEPS, 4 * self._runner.history.most_steps)
+        self._runner = replace(self._runner, budget=self._budget)
         has_chance = self._second_chances and not isinstance(recipe, ShortenableRecipe)
         if attempt.kind == Kind.OVER_BUDGET and has_chance:
             self._second_chances -= 1
-            self._runner = replace(self._runner, budget=4 * budget)
+            # This lasts until the next case, since shrinking a failure needs the same room.
+            self._runner = replace(self._runner, budget=4 * self._budget)
             attempt = run()
-            if attempt.failed:  # shrinking it needs the same room
-                budget *= 4
-        self._runner = replace(self._runner, budget=budget)
         if attempt.problem and attempt.kind in _OVER_BUDGET:
             self._over_budget.append((recipe, attempt.problem))
         if attempt.kind == Kind.REFUSED and len(case.layouts) == 1:

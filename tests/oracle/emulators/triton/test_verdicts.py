@@ -177,3 +177,31 @@ def test_a_slow_loop_that_must_end_is_no_hang(gate, unshrunk, monkeypatch):
         timeout=3,
     )
     assert found.wrong == {"endless": "hang"}
+
+
+def test_a_failure_buys_later_cases_no_more_of_the_interpreters_time(gate, unshrunk):
+    results = gate(
+        """
+        import torch, triton, triton.language as tl
+
+        @triton.jit
+        def kernel(x, y, FACTOR: tl.constexpr):
+            at = tl.program_id(0)
+            tl.store(y + at, tl.load(x + at) * FACTOR)
+
+        @op(inputs={"x": Array("n", range=(1, 2))}, dims={"n": Dim(max=4097)})
+        def double(x):
+            return 2 * x
+
+        def declare(name, factor):
+            @double.subject(framework="torch", out=["y"], name=name, layouts=["contiguous"])
+            def launch(x, y):
+                kernel[(len(x),)](x, y, factor)
+
+        declare("right", 2)
+        declare("wrong", 3)
+        """,
+        fail_fast=False,
+    )
+    assert results.wrong == {"wrong": "value"}
+    assert results["right"].left_out and results["wrong"].cases == results["right"].cases
