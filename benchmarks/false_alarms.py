@@ -138,7 +138,7 @@ def _judge(tally: Tally, case: Case, envelopes: dict[tuple, Expected], out: Path
         tally.cases += 1
         tally.evidence.add(attempt.expected, attempt.result)
     elif not attempt.failed:
-        tally.left_out[attempt.problem.kind] += 1
+        tally.left_out[attempt.problem.kind.value] += 1
     else:
         tally.cases += 1
         shapes = ", ".join(f"{n} {x.dtype}{list(x.shape)}" for n, x in case.arrays.items())
