@@ -33,7 +33,7 @@ from oracle.gate.requests import load_request
 from oracle.gate.runner import Runner
 from oracle.gate.sweeper import MOST_ELEMENTS, MOST_STEPS
 from oracle.model.case import Case, Recipe
-from oracle.model.problem import Problem
+from oracle.model.problem import Kind, Problem
 from oracle.storage.case_files import encode_case
 from oracle.worker.client import Worker
 
@@ -98,7 +98,7 @@ def _open(check: Check, plan: Plan, workers: dict) -> Tally | None:
     key = subject.framework, subject.device
     workers[key] = worker = workers.get(key) or Worker(*key)
     ready = worker.open(load_request(check))
-    if isinstance(ready, Problem) and ready.kind != "missing":
+    if isinstance(ready, Problem) and ready.kind != Kind.MISSING:
         raise OracleError(f"{check.op.name} / {subject.name}: {ready.message}")
     if isinstance(ready, Problem) or ready.accelerated != plan.gpu:
         return None
