@@ -51,7 +51,7 @@ def measure(
     right, graph, counts = jax.jit(reference), None, Counter[str]()
     for arrays in cases:
         types = {name: (x.shape, x.dtype) for name, x in arrays.items()}
-        graph = graph or trace(reference, types, unroll=tolerance.rule != "signal")
+        graph = graph or trace(reference, types)
         expected = Expected(graph, arrays, {}, dict.fromkeys(graph.outputs, tolerance))
         results = {"false alarms": right(arrays)} | {n: f(right, arrays) for n, f in faults.items()}
         counts["cases"] += 1

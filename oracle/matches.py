@@ -57,7 +57,7 @@ def assert_matches(
 
     types = {name: (array.shape, array.dtype) for name, array in arrays.items()}
     scalars = defaults_of(signature, list(signature.parameters)[: len(inputs)]) | given
-    graph = ReferenceTracer().graph(call, types, scalars, unroll=not policy.has_signals)
+    graph = ReferenceTracer().graph(call, types, scalars)
     policy.entry.require_names(policy.place, "outputs", graph.outputs)
     try:
         outputs = match_result(actual, list(graph.outputs))

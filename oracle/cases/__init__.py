@@ -21,6 +21,7 @@ class Domain:
 
     op: DeclaredOp
     subject: Subject
+    rules: frozenset[str] = frozenset()  # of its tolerances, which decide how large a case may be
 
     def sizes(self, name: str, scalars: Scalars, reach: int = 0) -> Sequence[int]:
         """Every size that a dimension may take, in order. An unbounded one goes past `reach`."""

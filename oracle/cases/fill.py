@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from oracle.declare.inputs import Array, Derived, Offsets, Size
 from oracle.declare.op import DeclaredOp, Function
 from oracle.declare.sizes import Sizes
 from oracle.declare.subject import Subject
+from oracle.envelope.judges import LARGEST_ARRAY, can_judge, fits_whole
 from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, TooLarge, about, describe
 from oracle.graph import Graph
@@ -25,22 +26,30 @@ from .logits import may_be_logits, minus_inf_places, stays_defined
 from .masks import require_unused_unread, with_specified, with_unused_slots
 from .values import HUGE, MINUS_INF, ReferenceFacts, Shape, make_indices, make_offsets, make_values
 
-LARGEST_ARRAY = 2**27  # elements
-_STEP_ELEMENTS = 1024  # one more step of a graph takes as long to bound as this many elements
 _WARM_UP_SEEDS = range(2**32, 2**32 + 4)
 
+_MOST_SEARCHED = 2**23  # elements in a value, for a reference to be run in search of its limits
 _COTANGENT = Array("")
 _NEED_FACTS = {"constants", *HUGE, *MINUS_INF}  # families that depend on the reference
 
 
-def fill(op: DeclaredOp, subject: Subject, recipe: Recipe, largest: int = LARGEST_ARRAY) -> Case:
-    """Make a recipe's case. `largest` limits the reference's arrays, which may dwarf its inputs."""
+def fill(
+    op: DeclaredOp,
+    subject: Subject,
+    recipe: Recipe,
+    largest: int = LARGEST_ARRAY,
+    rules: Collection[str] = (),
+) -> Case:
+    """Make a recipe's case. `largest` limits the reference's arrays, which may dwarf its inputs.
+
+    Under the default rule a deep op may pass that limit. `rules` are the others that it has.
+    """
     _require_room(op, recipe, largest)
     case = fill_inputs(op, recipe)
     graph = graph_of(op, subject.grad, case)
-    if graph.largest > largest:
-        raise _too_large(op, recipe, graph.largest)
-    if graph.has_loops and len(graph.nodes) * _STEP_ELEMENTS > largest:
+    if not can_judge(graph, rules, largest):
+        if graph.largest > largest:
+            raise _too_large(op, recipe, graph.largest)
         raise TooLarge(f"{op.name}: at {dict(recipe.dims)} the reference loops too long to bound")
     # A sum stays exact only if all that enters it is whole.
     family = "integers" if set(recipe.values.values()) == {"integers"} else "normal"
@@ -171,7 +180,9 @@ def _too_large(op: DeclaredOp, recipe: Recipe, elements: int) -> TooLarge:
 
 def _facts_for(op: DeclaredOp, subject: Subject, recipe: Recipe, plain: Case) -> ReferenceFacts:
     """Work out what the recipe's families must know. `plain` is its case as made without that."""
-    facts = ReferenceFacts(graph_of(op, subject.grad, plain).constants)
+    facts = ReferenceFacts((graph := graph_of(op, subject.grad, plain)).constants)
+    if not fits_whole(graph, _MOST_SEARCHED):
+        return facts
 
     def case_at(exponent: int) -> Case:
         case = fill_inputs(op, recipe, replace(facts, exponent=exponent))
@@ -181,7 +192,7 @@ def _facts_for(op: DeclaredOp, subject: Subject, recipe: Recipe, plain: Case) ->
         facts = replace(facts, exponent=huge_exponent(op, subject, huge, case_at))
     logits = {n: x for n, x in recipe.values.items() if x in MINUS_INF and may_be_logits(op, n)}
     if logits:
-        graph, finite = graph_of(op, (), plain), fill_inputs(op, recipe, facts)
+        graph, finite = graph_of(op, (), plain).unrolled, fill_inputs(op, recipe, facts)
         places = minus_inf_places(np.random.default_rng(recipe.seed), graph, finite, logits)
         masked = replace(facts, minus_inf=places)
         if places and stays_defined(graph, finite, lambda: fill_inputs(op, recipe, masked)):

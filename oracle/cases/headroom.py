@@ -47,7 +47,7 @@ def huge_exponent(
     """The greatest exponent for the `huge` inputs that brings no more elements near overflow."""
     near_one = case_at(0)
     graph = graph_of(op, subject.grad, near_one)
-    if any(node.primitive in ("while", "loop") for node in graph.nodes):
+    if any(node.primitive == "while" for node in graph.every_node):
         return 0  # huge values may keep a loop from ending
     usual = cache(lambda graph: _near_overflow(graph, near_one))
 
@@ -92,10 +92,10 @@ def _near_overflow(graph: Graph, case: Case) -> Counter[Node]:
             fits = formulas.magnitude(node, operands, value) <= _limit(node.dtype, largest_half)
             if _is_in_softplus(node):
                 fits = fits & (np.abs(operands[0].astype(np.float64)) <= LARGEST_LOGIT)
-            found[node] = int(np.count_nonzero(~fits))
+            found[node] += int(np.count_nonzero(~fits))
         elif (whole := _unwrapped(node, operands)) is not None:
             ends = np.iinfo(node.dtype)
-            found[node] = int(np.count_nonzero(~((ends.min <= whole) & (whole < ends.max + 1.0))))
+            found[node] += int(np.count_nonzero(~((ends.min <= whole) & (whole < ends.max + 1.0))))
         return value
 
     run_whole(apply, graph, inputs)

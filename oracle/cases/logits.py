@@ -9,6 +9,7 @@ import numpy as np
 
 from oracle.declare.op import DeclaredOp
 from oracle.envelope.evaluate import Inputs, true_values
+from oracle.envelope.judges import MOST_UNROLLED
 from oracle.envelope.reference import graph_of
 from oracle.envelope.rules import RULES, indexing, moves
 from oracle.errors import DeclarationError
@@ -33,7 +34,8 @@ def may_be_logits(op: DeclaredOp, name: str) -> bool:
 
 def logits_of(op: DeclaredOp, case: Case) -> set[str]:
     """The inputs that get -inf by default, under this case's scalars."""
-    softmaxes = _softmaxes_in(graph_of(op, (), case))
+    graph = graph_of(op, (), case)
+    softmaxes = _softmaxes_in(graph.unrolled if graph.steps <= MOST_UNROLLED else graph)
     return {name for softmax in softmaxes for name in softmax.inputs if may_be_logits(op, name)}
 
 
@@ -41,8 +43,6 @@ def minus_inf_places(
     rng: np.random.Generator, graph: Graph, case: Case, families: Mapping[str, str]
 ) -> dict[str, np.ndarray]:
     """For each input, where it is to be -inf. Every row of every softmax keeps a finite logit."""
-    if any(node.primitive == "loop" for node in graph.nodes):
-        return {}
     softmaxes = [x for x in _softmaxes_in(graph) if x.inputs & families.keys()]
     found = [softmax.rows(case.arrays, families) for softmax in softmaxes]
     # Each has one element more, for the places that are -1.

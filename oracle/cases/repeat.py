@@ -14,12 +14,13 @@ from oracle.declare.op import DeclaredOp
 from oracle.declare.tolerances import Tolerance
 from oracle.envelope.evaluate import envelope, true_values
 from oracle.envelope.interval import Interval
+from oracle.envelope.judges import LARGEST_ARRAY
 from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, TooLarge
 from oracle.model.case import Case, Recipe, Repeat
 
 from . import Domain
-from .fill import LARGEST_ARRAY, fill, fill_inputs
+from .fill import fill, fill_inputs
 
 _WHOLE_UP_TO = 2**22  # input elements
 _SAMPLE_ELEMENTS = 2**20
@@ -44,10 +45,11 @@ def make_case(domain: Domain, recipe: Recipe, largest: int = LARGEST_ARRAY) -> C
         if run := _shortest_run(domain, recipe, dim):
             runs = next((n for n in _PERIODS if n * run * elements <= _SAMPLE_ELEMENTS * size), 3)
             if runs * run < size:
-                sample = fill(op, subject, replace(recipe, dims={**recipe.dims, dim: runs * run}))
+                short = replace(recipe, dims={**recipe.dims, dim: runs * run})
+                sample = fill(op, subject, short, rules=domain.rules)
                 _require_independent(op, subject.grad, sample, dim, run)
                 return replace(sample, repeat=Repeat(dim, size))
-    return fill(op, subject, recipe, largest)
+    return fill(op, subject, recipe, largest, domain.rules)
 
 
 def repeated_axes(

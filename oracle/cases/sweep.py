@@ -119,6 +119,19 @@ def halved(domain: Domain, recipe: Recipe, name: str) -> Recipe | None:
     return None
 
 
+def thinned(domain: Domain, recipe: Recipe) -> Recipe | None:
+    """A recipe that is long in one dimension only, with each of the others as short as it can be."""
+    short = [name for name, size in recipe.dims.items() if size <= LEAST_TILE]
+    dims = {
+        **recipe.dims,
+        **{name: next(filter(None, domain.sizes(name, recipe.scalars)), 0) for name in short},
+    }
+    is_thinner = len(short) == len(dims) - 1 and dims != recipe.dims
+    return (
+        replace(recipe, dims=dims) if is_thinner and domain.admits(dims, recipe.scalars) else None
+    )
+
+
 def example_recipes(domain: Domain, seed: int) -> list[Recipe]:
     """The op's production sizes. What an example leaves open takes its first declared choice."""
     recipes = []

@@ -1,10 +1,8 @@
 """An op as it is declared: its reference, its inputs, and what it says of its results."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from oracle.errors import DeclarationError, require_known
 
@@ -113,7 +111,6 @@ class DeclaredOp:
         self.where = FunctionOfSizes(where) if where else None
         self.examples = [dict(example) for example in examples]
         self.grad, self.writes, self.outputs = as_tuple(grad), as_tuple(writes), dict(outputs)
-        self.unrolls_loops = True  # when its reference is traced
         self.tracer: Any = None  # the envelope's `ReferenceTracer`, from the first trace on
         self.subjects: list[Subject] = []
         self.trusted: list[Subject] = []  # the ways to call `agrees_with`, in the order to try
@@ -136,15 +133,6 @@ class DeclaredOp:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.reference.function(*args, **kwargs)
-
-    @cached_property
-    def with_closed_loops(self) -> Self:
-        """A copy that is traced without unrolling its loops, for a rule that never looks inside."""
-        if not self.unrolls_loops:  # caches go by an op's identity, so there is only one copy
-            return self
-        closed = copy.copy(self)
-        closed.unrolls_loops = False
-        return closed
 
     @property
     def dtype_choices(self) -> dict[str, tuple[str, ...]]:

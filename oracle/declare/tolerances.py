@@ -30,6 +30,7 @@ class Tolerance:
     atol: float = 0.0
     rtol: float = 0.0
     decibels: float = 1.5
+    wgsl: bool = False  # no entry sets it: whether the subject is a WGSL shader
 
 
 class _MatmulEntry(Struct):
@@ -78,8 +79,10 @@ class ToleranceEntry(Struct):
             raise ValueError("decibels goes with `rule: signal`")
 
     @property
-    def has_signals(self) -> bool:
-        return self.rule == "signal" or any(entry.has_signals for _, entry in self._overrides(""))
+    def rules(self) -> frozenset[str]:
+        """The rules that it and its overrides name."""
+        own = "allclose" if self.atol is not None else self.rule
+        return frozenset([own] if own else []).union(*(x.rules for _, x in self._overrides("")))
 
     def applied_to(self, base: Tolerance, subject: str, dtype: str, output: str) -> Tolerance:
         """`base` with this entry's settings, then those of its overrides that apply."""
@@ -126,9 +129,9 @@ class Policy:
     place: str = "tolerance"
 
     @property
-    def has_signals(self) -> bool:
-        """Whether `rule: signal` is anywhere in it."""
-        return self.defaults.has_signals or self.entry.has_signals
+    def rules(self) -> frozenset[str]:
+        """The rules other than the default that are named anywhere in it."""
+        return (self.defaults.rules | self.entry.rules) - {Tolerance.rule}
 
     def tolerance(self, subject: str, dtype: str, output: str) -> Tolerance:
         base = self.defaults.applied_to(Tolerance(), subject, dtype, output)

@@ -27,6 +27,15 @@ class JudgedOutput:
         self.got = self.values.astype(np.float64)
         self.true = attempt.expected.true[name].astype(np.float64)[counts]
         self.wrong = ~admits(self.allowed, self.values)
+        problem = attempt.problem
+        if (
+            not self.wrong.any()
+            and problem
+            and problem.output == name
+            and problem.where is not None
+            and problem.where.shape == counts.shape
+        ):
+            self.wrong = problem.where[counts]  # a region that is wrong as a whole
 
 
 def judged_outputs(attempts: Sequence[Attempt], name: str | None) -> list[JudgedOutput]:

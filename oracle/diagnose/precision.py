@@ -16,6 +16,7 @@ from oracle.declare.targets import Check
 from oracle.envelope.compare import first_miss
 from oracle.envelope.evidence import Evidence
 from oracle.envelope.expected import Expected, leading_dtype
+from oracle.envelope.judges import MOST_UNROLLED
 from oracle.envelope.rules.casts import narrows, rounds
 from oracle.gate.attempt import Attempt
 from oracle.graph import Graph, Node
@@ -60,7 +61,7 @@ class _Coarsening(NamedTuple):
 
     def accounts_for(self, error: ErrorProfile, graph: Graph) -> bool:
         """Whether an error is of this size and kind. Truncation's is steadier than rounding's."""
-        terms = max(node.summed for node in graph.nodes) if self.is_for_sums else 1
+        terms = max(node.summed for node in graph.every_node) if self.is_for_sums else 1
         is_small = error.size <= MOST_ROUNDINGS * self.unit * math.sqrt(terms)
         if self.half:
             return is_small and error.steadiness <= 1 and error.bias <= MOST_BIAS
@@ -93,7 +94,7 @@ _COARSENINGS = [
 def other_casts(attempts: Sequence[Attempt]) -> Iterator[Hint]:
     """Give a hint if all pass once one of the reference's roundings is left out, or truncates."""
     first = attempts[0].expected
-    places = list(dict.fromkeys(map(_place, filter(rounds, first.graph.nodes))))
+    places = list(dict.fromkeys(map(_place, filter(rounds, _castable(first)))))
     everywhere = [[p for p in places if p[0] == kind] for kind in dict.fromkeys(dict(places))]
     choices = [[place] for place in places] + [own for own in everywhere if len(own) > 1]
     rules = {tolerance.rule for tolerance in first.tolerances.values()}
@@ -172,7 +173,7 @@ def _place(node: Node) -> tuple[str, str]:
 
 def _applies(expected: Expected, settings: dict) -> bool:
     """Whether the op uses such a precision. If not, it is an unlikely cause of the error."""
-    dtypes = {node.dtype for node in expected.graph.nodes}
+    dtypes = {node.dtype for node in expected.graph.every_node}
     if "accumulate_bits" in settings:
         return any(map(is_fp8, dtypes))
     return not ("float16" in settings.values() and DTYPES["bfloat16"] in dtypes)
@@ -186,8 +187,14 @@ def _overflows(attempt: Attempt, settings: dict) -> bool:
     return loose.overflowed > strict.overflowed
 
 
+def _castable(expected: Expected) -> list[Node]:
+    """The nodes that the judges run: the noise model's, and the envelope's of each loop's turns."""
+    graph = expected.bounded
+    return [*graph.every_node, *(graph.unrolled.nodes if graph.steps <= MOST_UNROLLED else ())]
+
+
 def _recast(expected: Expected, how: str, places: list[tuple[str, str]]) -> Expected:
-    nodes = (x for x in expected.graph.nodes if rounds(x) and _place(x) in places)
+    nodes = (x for x in _castable(expected) if rounds(x) and _place(x) in places)
     return replace(
         expected, recast={x: how for x in nodes if how != "skipped" or (x.users and narrows(x))}
     )

@@ -9,13 +9,16 @@ from oracle.model.case import Sample
 from oracle.model.dtypes import as_bits, bit_width, float_format, is_float
 from oracle.model.problem import WrongOutput
 
+from .accuracy import severity
 from .expected import Expected
 from .interval import Interval, Value, moved
+from .noise.spread import Spread
 from .signal import Levels
 
 _HOW = {
     "exact": "differ from the reference",
     "sampled": "are outside the sampled bounds, which are statistical",
+    "noise": "are further off than rounding explains",
 }
 
 
@@ -32,6 +35,7 @@ class Miss:
     rule: str
     where: np.ndarray = field(compare=False)
     expected: Expected = field(compare=False)
+    result: np.ndarray = field(compare=False)
 
     def __str__(self) -> str:
         what = "outputs" if self.output == "out" else f"elements of {self.output}"
@@ -39,7 +43,8 @@ class Miss:
         return (
             f"{self.wrong} of {self.total} {what} {how}; worst at {list(self.index)}\n"
             f"  got {self.got}   allowed {self.allowed}"
-            f"{beside_true(self.expected, self.output, self.index)}"
+            f"{beside_true(self.expected, self.output, self.index)}\n"
+            f"  {severity(self.expected, self.output, self.result, self.where)}"
         )
 
 
@@ -116,7 +121,7 @@ def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongOutpu
         counts = np.take(counts, sample.indices, sample.axis, mode="wrap")
     wrong = counts & ~admits(allowed, got, expected.zeros_have_signs(name))
     if not wrong.any():
-        return None
+        return _off_region(expected, name, sample.period)
 
     interval, values = Interval.of(allowed), got.astype(np.float64)
     beyond = np.maximum(interval.low - values, values - interval.high)
@@ -139,10 +144,19 @@ def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongOutpu
         tuple(index),
         _number(values[at], got.dtype),
         text,
-        expected.tolerances[name].rule,
+        expected.judges(name)[-1],
         wrong,
         expected,
+        sample.period,
     )
+
+
+def _off_region(expected: Expected, name: str, got: np.ndarray) -> WrongOutput | None:
+    spread = expected.noise.get(name)
+    if not (isinstance(spread, Spread) and (region := spread.off_region(got))):
+        return None
+    text = f"{name}{region.text}\n  {severity(expected, name, got, region.where)}"
+    return WrongOutput(name, text, region.where)
 
 
 def _repeated(allowed: Value, indices: np.ndarray, axis: int) -> Value:

@@ -13,7 +13,7 @@ from oracle.errors import DeclarationError, OracleError
 from oracle.graph import Graph, Node
 from oracle.model.names import cotangent_key
 
-from .allowances import in_force, mark, widened_operands, widened_result
+from .allowances import in_force, mark, widened_operands, widened_result, widens_result
 from .interval import ANYTHING, NOTHING, Interval, Value, choose, hull
 from .precision import Step
 from .row_blocks import Apply, in_column_blocks, in_row_blocks
@@ -24,7 +24,7 @@ from .rules.sorting import in_order
 Inputs = Mapping[str, np.ndarray]
 Recast = Mapping[Node, str]  # roundings to take as "skipped" or "truncated", to try an explanation
 AS_WRITTEN: Recast = {}
-_STRUCTURE = ("input", "constant", "while", "result")
+_STRUCTURE = ("input", "constant", "scan", "while", "result")
 MOST_TURNS = 100_000
 MOST_OPEN_TURNS = 256  # turns of a while loop after which rounding decides whether it ends
 Run = Callable[[Graph, dict[str, Value]], dict[str, Value]]
@@ -34,6 +34,7 @@ def envelope(
     graph: Graph, inputs: Inputs, tolerance: Tolerance, recast: Recast = AS_WRITTEN
 ) -> dict[str, Value]:
     """What each output may be: an interval, or an array where only one value is right."""
+    graph = graph.unrolled  # so that allowances see from one turn into the next
     bounds = bounding(graph, inputs, tolerance, recast)
     return where_defined(_run(bounds, graph, inputs, whole=bool(recast)))
 
@@ -44,7 +45,7 @@ def bounding(
     """A function that bounds one node of the graph, given what its operands may be."""
     cotangents = (inputs[cotangent_key(name)] for name in graph.cotangents)
     cotangent_size = max((float(np.abs(x).max(initial=0)) for x in cotangents), default=0)
-    mark(graph.without(()).nodes)
+    mark(graph.nodes)
     holding = in_force(tolerance, graph.half)
 
     def bounds(node: Node, operands: list[Value]) -> Value:
@@ -54,7 +55,8 @@ def bounding(
         if how := recast.get(node):
             x = Interval.of(operands[0])
             return x if how == "skipped" else x.increasing(partial(truncated, node))
-        if rule.exact(node) and all(isinstance(operand, np.ndarray) for operand in operands):
+        are_known = all(isinstance(operand, np.ndarray) for operand in operands)
+        if are_known and rule.exact(node) and not widens_result(step):
             return _to_type(node, rule.point(node, *operands))
         result = widened_result(step, rule.bounds(step, *operands), operands)
         if isinstance(result, np.ndarray) or result.low.shape == result.high.shape == node.shape:
@@ -88,11 +90,8 @@ def true_values(graph: Graph, inputs: Inputs) -> dict[str, np.ndarray]:
 
 def require_rules(graph: Graph) -> None:
     """Raise if the graph has a primitive that the oracle has no rule for."""
-    for node in graph.nodes:
-        if node.primitive == "while":
-            require_rules(node.params["cond"])
-            require_rules(node.params["body"])
-        elif node.primitive not in RULES and node.primitive not in _STRUCTURE:
+    for node in graph.every_node:
+        if node.primitive not in RULES and node.primitive not in _STRUCTURE:
             raise DeclarationError(
                 f"{node.source}: the oracle has no rule for JAX's primitive `{node.primitive}`. "
                 "Write that step with other functions, or add a rule in oracle/envelope/rules/."
@@ -100,18 +99,26 @@ def require_rules(graph: Graph) -> None:
 
 
 def run_whole(apply: Apply, graph: Graph, inputs: Inputs) -> dict[str, Value]:
-    """The outputs, from calling `apply` once on each node in order, with no blocks of rows."""
+    """The outputs, from calling `apply` on each node in order, with no blocks of rows."""
+    graph = _runnable(graph)
     require_rules(graph)
     values = _evaluate(apply, graph, graph.nodes, _given(graph, inputs), [*graph.outputs.values()])
     return dict(zip(graph.outputs, values, strict=True))
 
 
+def _runnable(graph: Graph) -> Graph:
+    """Unroll a graph that has a while loop, which must know of each cond around it."""
+    return graph.unrolled if any(x.primitive == "while" for x in graph.every_node) else graph
+
+
 def _given(graph: Graph, inputs: Inputs) -> dict[Node, np.ndarray]:
-    return {x: _input(x, inputs[x.params["name"]]) for x in graph.nodes if x.primitive == "input"}
+    return {
+        x: given_value(x, inputs[x.params["name"]]) for x in graph.nodes if x.primitive == "input"
+    }
 
 
 def _run(apply: Apply, graph: Graph, inputs: Inputs, whole: bool = False) -> dict:
-    graph, apply = graph.without(()), in_column_blocks(apply)
+    graph, apply = _runnable(graph), in_column_blocks(apply)
     if whole or graph.chosen:  # both name the graph's own nodes, and a block runs copies of them
         return run_whole(apply, graph, inputs)
     require_rules(graph)
@@ -138,6 +145,8 @@ def _evaluate(
                 values[node] = node.params["value"]
             elif node.primitive == "while":
                 values[node] = _run_while(node, operands, run_part)
+            elif node.primitive == "scan":
+                values[node] = _run_scan(node, operands, run_part)
             elif node.primitive == "result":
                 values[node] = operands[0][node.params["index"]]
             elif node in graph.chosen:
@@ -151,7 +160,8 @@ def _evaluate(
     return [values[node] for node in wanted]
 
 
-def _input(node: Node, array: np.ndarray) -> np.ndarray:
+def given_value(node: Node, array: np.ndarray) -> np.ndarray:
+    """An input's array, in the type that the graph has for it."""
     narrowed = array.astype(node.dtype, copy=False)  # JAX reads int64 as int32
     if narrowed is not array and not np.array_equal(narrowed, array):
         raise OracleError(
@@ -163,6 +173,24 @@ def _input(node: Node, array: np.ndarray) -> np.ndarray:
 
 def _to_type(node: Node, array: np.ndarray) -> np.ndarray:
     return np.asarray(array).astype(node.dtype, copy=False)
+
+
+def _run_scan(node: Node, operands: Sequence[Any], run: Run) -> list[Any]:
+    """Run a scan on arrays that are known to the bit."""
+    fixed, carried = node.params["fixed"], node.params["carried"]
+    direction, carry = -1 if node.params["reverse"] else 1, operands[fixed : fixed + carried]
+    turns = []
+    for turn in range(node.params["length"])[::direction]:
+        given = [*operands[:fixed], *carry, *(x[turn, ...] for x in operands[fixed + carried :])]
+        results: list[Any] = [*run(node.params["body"], by_number(given)).values()]
+        carry = results[:carried]
+        turns.append(results[carried:])
+    return [*carry, *map(np.stack, zip(*turns[::direction], strict=True))]
+
+
+def by_number(values: Sequence[Any]) -> dict[str, Any]:
+    """Values under the names that a loop's body gives its inputs and outputs."""
+    return {str(index): value for index, value in enumerate(values)}
 
 
 def _run_while(node: Node, operands: Sequence[Value], run: Run) -> list[Value]:
@@ -179,8 +207,7 @@ def _run_while(node: Node, operands: Sequence[Value], run: Run) -> list[Value]:
     ended, running, open_turns = [NOTHING] * len(state), np.ones((), bool), 0
 
     def call(part: str) -> list[Value]:
-        inputs = {str(index): value for index, value in enumerate([*fixed[part], *state])}
-        return list(run(node.params[part], inputs).values())
+        return list(run(node.params[part], by_number([*fixed[part], *state])).values())
 
     for _ in range(MOST_TURNS):
         test = Interval.of(call("cond")[0])

@@ -1,4 +1,4 @@
-"""Whether the cases that passed could have failed."""
+"""Whether the cases that passed could have failed, and in which parts of each output."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,61 +7,73 @@ import numpy as np
 
 from oracle.model.dtypes import float_format, is_float
 
-from .compare import admits, overflowed
+from .allowances import ALLOWANCES, allowances_for
+from .compare import overflowed
 from .expected import Expected
 from .interval import Interval
+from .noise.spread import Spread
 from .signal import Levels
+
+BLOCK = 16  # indices along one axis, that make a region
+NEGLIGIBLE = 2.0**-6  # of an output's root mean square, for the largest value in a region
+
+Region = tuple[int, int]  # an axis, and the number of a block along it
+_WHOLE = (-1, 0)
 
 
 @dataclass
-class Evidence:
-    """Tallies which outputs are proven: those for which zeros would have failed in some case."""
+class OutputEvidence:
+    """What one output's cases add up to. A region is proven once zeros there would have failed."""
 
-    proven: set[str] = field(default_factory=set)
-    nonzero: set[str] = field(default_factory=set)  # outputs that were not always truly zero
-    hidden: dict[str, bool] = field(default_factory=dict)  # whether masks left nothing of an output
-    rules: set[str] = field(default_factory=set)  # the tolerance rules that judged them
     elements: int = 0
+    judged: int = 0  # elements that were held to less than the size of the values
     overflowed: int = 0  # elements that proved nothing
+    is_hidden: bool | None = None  # whether masks have left nothing of it
+    judges: set[str] = field(default_factory=set)
+    allowances: set[str] = field(default_factory=set)
+    proven: set[Region] = field(default_factory=set)
+    nonzero: set[Region] = field(default_factory=set)  # not always negligible
 
     @property
-    def unproven(self) -> list[str]:
-        return self._never_specified or sorted(self.nonzero - self.proven)
+    def blind(self) -> list[Region]:
+        return sorted(self.nonzero - self.proven)
 
     @property
-    def _never_specified(self) -> list[str]:
-        return [name for name, always in self.hidden.items() if always]
+    def named_allowances(self) -> list[str]:
+        return [name for name in ALLOWANCES if name in self.allowances]
 
-    def add(self, expected: Expected, outputs: Iterable[str]) -> None:
-        with np.errstate(all="ignore"):
-            for name in outputs:
-                allowed, counts = expected.allowed[name], expected.judged_mask(name)
-                self.rules.add(expected.tolerances[name].rule)
-                self.elements += int(np.count_nonzero(counts))
-                if counts.size:
-                    self.hidden[name] = self.hidden.get(name, True) and not counts.any()
-                if isinstance(allowed, Interval):
-                    self.overflowed += int((overflowed(allowed) & counts).sum())
-                if isinstance(allowed, Levels):
-                    self.overflowed += int((allowed.lost & counts).sum())
-                    if allowed.rules_out_silence:
-                        self.proven.add(name)
-                    if not allowed.is_silent:
-                        self.nonzero.add(name)
-                elif name not in self.proven:
-                    # A kernel's own choice is always allowed, so ask what was open to it.
-                    before = expected.before_choice
-                    source = before if before and name in before.selections else expected
-                    self._weigh(source, name)
+    def add(self, expected: Expected, name: str) -> None:
+        allowed, counts = expected.allowed[name], expected.judged_mask(name)
+        self.judges.update(expected.judges(name))
+        self.elements += (elements := int(np.count_nonzero(counts)))
+        if counts.size:
+            self.is_hidden = self.is_hidden is not False and not elements
+        if isinstance(allowed, Levels):
+            self.overflowed += (lost := int((allowed.lost & counts).sum()))
+            self.judged += elements - lost
+            self.proven |= {_WHOLE} if allowed.rules_out_silence else set()
+            self.nonzero |= set() if allowed.is_silent else {_WHOLE}
+            return
+        self.allowances.update(allowances_for(expected.graph, name, expected.tolerances[name]))
+        if isinstance(allowed, Interval):
+            self.overflowed += int((overflowed(allowed) & counts).sum())
+            elements -= int(np.count_nonzero(_is_wide(allowed) & counts))
+        self.judged += elements
+        if not self.proven.issuperset(_regions(counts.shape)):
+            # A kernel's own choice is always allowed, so ask what was open to it.
+            before = expected.before_choice
+            self._weigh(before if before and name in before.selections else expected, name)
 
-    def absorb(self, other: "Evidence") -> None:
+    def absorb(self, other: "OutputEvidence") -> None:
+        self.elements += other.elements
+        self.judged += other.judged
+        self.overflowed += other.overflowed
+        if other.is_hidden is not None:
+            self.is_hidden = other.is_hidden and self.is_hidden is not False
+        self.judges |= other.judges
+        self.allowances |= other.allowances
         self.proven |= other.proven
         self.nonzero |= other.nonzero
-        self.rules |= other.rules
-        for name, always in other.hidden.items():
-            self.hidden[name] = always and self.hidden.get(name, True)
-        self.elements += other.elements
-        self.overflowed += other.overflowed
 
     def _weigh(self, expected: Expected, name: str) -> None:
         value = expected.allowed[name]
@@ -69,22 +81,111 @@ class Evidence:
         allowed = Interval.of(value)
         # NaN that must be there rules out zero too, but says nothing of the other elements.
         numbers = ~allowed.must_be_nan & expected.judged_mask(name)
-        if (numbers & ~admits(allowed, np.zeros(allowed.low.shape))).any():
-            self.proven.add(name)
+        self.proven.update(_regions_with(numbers & ~allowed.contains(0)))
+        if not (left := set(_regions(numbers.shape)) - self.proven):
             return
-        dtype = expected.graph.outputs[name].dtype
+        if not left.intersection(_regions_with(numbers & (allowed.magnitude > 0))):
+            return
+        dtype, true = expected.graph.outputs[name].dtype, np.abs(expected.true[name].astype(float))
         # A true zero comes out of float64 as noise, far below the width of its envelope.
         noise = 2.0**-24 * np.fmin(allowed.high - allowed.low, 1)
-        tiny = float_format(dtype).least if is_float(dtype) else 0
-        negligible = np.abs(expected.true[name].astype(np.float64)) <= np.maximum(noise, tiny)
-        if (numbers & ~negligible).any():
-            self.nonzero.add(name)
+        least = np.maximum(noise, float_format(dtype).least if is_float(dtype) else 0)
+        usual = _root_mean_square(true[numbers & np.isfinite(true)])
+        left &= set(_regions_with(numbers & ~(true <= np.maximum(least, NEGLIGIBLE * usual))))
+        self.nonzero |= left
+        if isinstance(spread := expected.noise.get(name), Spread):
+            self.proven |= {x for x in left if spread.rules_out_zeros(_index(x, numbers.shape))}
+
+
+@dataclass
+class Evidence:
+    """Tallies each output's evidence over the cases that passed."""
+
+    outputs: dict[str, OutputEvidence] = field(default_factory=dict)
+
+    @property
+    def elements(self) -> int:
+        return sum(own.elements for own in self.outputs.values())
+
+    @property
+    def overflowed(self) -> int:
+        return sum(own.overflowed for own in self.outputs.values())
+
+    @property
+    def unproven(self) -> list[str]:
+        """The outputs for which zeros would have passed, in all of them or in some region."""
+        return self._never_specified or sorted(n for n, own in self.outputs.items() if own.blind)
 
     @property
     def reason(self) -> str:
         if self._never_specified:
             return f"`where` left no element of {', '.join(self.unproven)} to judge, in any case"
+        places = ", ".join(_place(name, self.outputs[name].blind) for name in self.unproven)
         return (
-            f"zeros would have passed for {', '.join(self.unproven)}: the envelope is wider than "
-            "the values. Try other input ranges, or a steadier formula in the reference."
+            f"zeros would have passed for {places}: rounding may move the values by more than "
+            "their size. Try other input ranges, or a steadier formula in the reference."
         )
+
+    @property
+    def _never_specified(self) -> list[str]:
+        return [name for name, own in self.outputs.items() if own.is_hidden]
+
+    def add(self, expected: Expected, outputs: Iterable[str]) -> None:
+        with np.errstate(all="ignore"):
+            for name in outputs:
+                self.outputs.setdefault(name, OutputEvidence()).add(expected, name)
+
+    def absorb(self, other: "Evidence") -> None:
+        for name, theirs in other.outputs.items():
+            self.outputs.setdefault(name, OutputEvidence()).absorb(theirs)
+
+
+def _is_wide(allowed: Interval) -> np.ndarray:
+    """Where an interval is wider than its own values, and than the output's usual ones."""
+    widths, sizes = allowed.high - allowed.low, np.abs(allowed.high + allowed.low) / 2
+    if not (wide := widths > sizes).any():
+        return np.isinf(widths)
+    usual = _root_mean_square(sizes[~wide & np.isfinite(sizes)])
+    return np.isinf(widths) | wide & (widths > usual)
+
+
+def _root_mean_square(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(values * values))) if values.size else 0.0
+
+
+def _regions(shape: tuple[int, ...]) -> list[Region]:
+    return [
+        _WHOLE,
+        *((axis, n) for axis, size in enumerate(shape) for n in range(-(-size // BLOCK))),
+    ]
+
+
+def _index(region: Region, shape: tuple[int, ...]) -> tuple[slice, ...]:
+    """A region's elements. An axis's last block reaches back, so as not to be a few by chance."""
+    axis, block = region
+    stop = min((block + 1) * BLOCK, shape[axis]) if axis >= 0 else 0
+    own = slice(max(stop - BLOCK, 0), stop)
+    return tuple(own if each == axis else slice(None) for each in range(len(shape)))
+
+
+def _regions_with(mask: np.ndarray) -> Iterable[Region]:
+    """The regions in which some element is marked."""
+    if not mask.any():
+        return
+    yield _WHOLE
+    for axis in range(mask.ndim):
+        line = mask.any(tuple(other for other in range(mask.ndim) if other != axis))
+        blocks = np.logical_or.reduceat(line, np.arange(0, len(line), BLOCK))
+        blocks[-1] = line[-BLOCK:].any()
+        yield from ((axis, int(block)) for block in np.flatnonzero(blocks))
+
+
+def _place(name: str, blind: list[Region]) -> str:
+    """An output, with its first blind stretch unless all of it is blind."""
+    (axis, first), found = blind[0], set(blind)
+    if axis < 0:
+        return name
+    end = next(
+        block for block in range(first, first + len(blind) + 1) if (axis, block) not in found
+    )
+    return f"{name}[{':, ' * axis}{first * BLOCK}:{end * BLOCK}]"

@@ -16,8 +16,13 @@ from oracle.model.dtypes import is_float
 from oracle.model.names import cotangent_key
 from oracle.model.problem import WrongOutput
 
-from .evaluate import Recast, envelope, exact_values, true_values
+from .depth import depth_of
+from .evaluate import Recast, envelope, exact_values, true_values, where_defined
 from .interval import Interval, Value
+from .judges import has_envelope, narrowed, wants_help
+from .noise import spreads
+from .noise.conditioning import conditioning
+from .noise.spread import CLOSE, Spread
 from .sampled import sampled_bounds
 from .selection import follow, selecting_node
 from .signal import Levels, allowed_levels
@@ -47,8 +52,34 @@ class Expected:
 
     @cached_property
     def allowed(self) -> dict[str, Value | Levels]:
-        by_tolerance = {t: self._under(t) for t in set(self.tolerances.values())}
-        return {name: by_tolerance[t][name] for name, t in self.tolerances.items()}
+        """What each element may be. For an output in `noise`, regions are judged too."""
+        allowed = dict(self._bounds)
+        for name, own in self.noise.items():
+            interval = own.interval if isinstance(own, Spread) else own
+            if isinstance(bounds := allowed.get(name), Interval):
+                is_deep = self.bounded.outputs[name] in depth_of(self.bounded).deep
+                allowed[name] = narrowed(bounds, interval, is_deep)
+            else:
+                allowed |= where_defined({name: interval})
+        return {name: allowed[name] for name in self.tolerances}
+
+    @cached_property
+    def noise(self) -> dict[str, Spread | Interval]:
+        """What the noise model says of the outputs that it judges."""
+        names = [name for name in self.tolerances if self._gets_noise(name)]
+        return {name: self.spreads(self.tolerances[name])[name] for name in names}
+
+    def judges(self, output: str) -> list[str]:
+        """The names of what judges an output: a tolerance's rule, and the noise model."""
+        rules = [self.tolerances[output].rule] if output in self._bounds else []
+        return [*rules, "noise"] if output in self.noise else rules
+
+    def spreads(self, tolerance: Tolerance) -> dict[str, Spread | Interval]:
+        """The noise model's runs, whether or not they judge anything."""
+        if tolerance not in self._spreads:
+            arguments = self.bounded, self._inputs, tolerance, self.specified, self.recast
+            self._spreads[tolerance] = spreads(*arguments)
+        return self._spreads[tolerance]
 
     @cached_property
     def bounded(self) -> Graph:
@@ -57,13 +88,17 @@ class Expected:
 
     @cached_property
     def true(self) -> dict[str, np.ndarray]:
+        """The outputs in float64. Where the envelope judges none, with no cast rounding them."""
+        if not self._by_rule:
+            runs = self.noise.items()
+            return {name: x.centre if isinstance(x, Spread) else x.low for name, x in runs}
         return true_values(self.bounded, self._inputs)
 
     def following(self, result: Mapping[str, Sample]) -> "Expected | WrongOutput":
         """What is expected of a kernel with this result's selections, or why they are wrong."""
         if not self.selections:
             return self
-        graph = self.graph
+        graph = self.graph.unrolled
         # One choice may be among what another has chosen, so they go in the reference's order.
         for name in sorted(
             self.selections, key=lambda n: graph.nodes.index(selecting_node(graph, n))
@@ -87,6 +122,38 @@ class Expected:
     @property
     def _inputs(self) -> dict[str, np.ndarray]:
         return {**self.arrays, **{cotangent_key(n): x for n, x in self.cotangents.items()}}
+
+    @cached_property
+    def _spreads(self) -> dict[Tolerance, dict[str, Spread | Interval]]:
+        return {}
+
+    @cached_property
+    def _by_rule(self) -> dict[str, Tolerance]:
+        """The outputs that are not left to the noise model alone."""
+        return {
+            name: own
+            for name, own in self.tolerances.items()
+            if own.rule != "envelope" or has_envelope(self.bounded, name, own)
+        }
+
+    @cached_property
+    def _bounds(self) -> dict[str, Value | Levels]:
+        by_tolerance = {t: self._under(t) for t in set(self._by_rule.values())}
+        return {name: by_tolerance[t][name] for name, t in self._by_rule.items()}
+
+    @cached_property
+    def _conditioning(self) -> dict[str, float]:
+        return conditioning(self.bounded, self._inputs)
+
+    def _gets_noise(self, name: str) -> bool:
+        bounds, tolerance = self._bounds.get(name), self.tolerances[name]
+        if bounds is None or isinstance(bounds, Levels) or tolerance.rule != "envelope":
+            return bounds is None
+        if not wants_help(self.bounded, name, tolerance, bounds):
+            return False
+        # On hard values a shallow output keeps to its envelope, which allows for any cancellation.
+        is_deep = self.bounded.outputs[name] in depth_of(self.bounded).deep
+        return is_deep or self._conditioning[name] <= CLOSE
 
     @property
     def _decibels(self) -> dict[str, float]:

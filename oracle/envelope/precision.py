@@ -65,7 +65,13 @@ class Step:
     @once
     def unit(self) -> float:
         """The unit roundoff of the step's result."""
-        return max(self.fine, max(format.unit for format in self.formats) * self.tolerance.slack)
+        coarsest = max(format.unit for format in self.formats) * self.tolerance.slack
+        return max(self.fine, coarsest) * self._directed
+
+    @property
+    def _directed(self) -> int:
+        """2 if it may round either way. Sampled bounds reach six roundings, so they allow it."""
+        return 2 if self.allows("wgsl_rounding") and self.tolerance.rule != "sampled" else 1
 
     @property
     def storage(self) -> float:
@@ -79,7 +85,9 @@ class Step:
             return float_format(DTYPES[self.tolerance.accumulate]).unit * self.tolerance.slack
         # The few gradients that overlapping windows send to an element are added where it lies.
         is_pooling = "window_dimensions" in self.node.params
-        return self.unit if is_pooling and self.allows("half_backward") else self.fine
+        return (
+            self.unit if is_pooling and self.allows("half_backward") else self.fine * self._directed
+        )
 
     @property
     def wide(self) -> np.dtype:

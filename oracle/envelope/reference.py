@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
@@ -51,7 +51,14 @@ class ReferenceTracer:
             self.has_loops = graph.has_loops
         if setting not in self.steady and not find_scalar_errors(graph, scalars, traced):
             self.steady.add(setting)
-        return graph
+        if setting in self.steady or not graph.unroll:
+            return graph
+
+        def unroll() -> Graph:
+            find_scalar_errors(graph.unrolled, scalars, lambda replaced: traced(replaced).unrolled)
+            return graph.unrolled
+
+        return replace(graph, unroll=cache(unroll))
 
 
 def graph_of(op: DeclaredOp, grad: tuple[str, ...], case: Case, **dims: int) -> Graph:
@@ -70,7 +77,9 @@ def graph_of(op: DeclaredOp, grad: tuple[str, ...], case: Case, **dims: int) -> 
 
 
 def _has_float64(graph: Graph) -> bool:
-    return any(node.dtype == np.float64 and node.primitive != "constant" for node in graph.nodes)
+    return any(
+        node.dtype == np.float64 and node.primitive != "constant" for node in graph.every_node
+    )
 
 
 @lru_cache(maxsize=128)  # enough for the next subject to find most of a sweep
@@ -90,9 +99,7 @@ def _trace(
 
     # Sizes are left out of the setting, or nearly every case would be traced twice.
     chosen = (x for x in spelt_scalars if x[0] in op.choices or isinstance(x[2], float))
-    setting, known = (grad, op.unrolls_loops, *chosen), op.reference.defaults | scalars
+    setting, known = (grad, *chosen), op.reference.defaults | scalars
     op.tracer = op.tracer or ReferenceTracer()
     with about(op.name):
-        return op.tracer.graph(
-            call, dict(types), known, grad, setting, unroll=op.unrolls_loops, x64=x64
-        )
+        return op.tracer.graph(call, dict(types), known, grad, setting, x64=x64)

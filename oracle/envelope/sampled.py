@@ -33,6 +33,7 @@ def sampled_bounds(
     graph: Graph, inputs: Inputs, tolerance: Tolerance, recast: Recast = AS_WRITTEN
 ) -> dict[str, Value]:
     """Bounds that each output of a right kernel is all but sure to lie in. They are seeded."""
+    graph = graph.unrolled
     sampler = _Sampler(bounding(graph, inputs, tolerance), np.random.default_rng(0))
     outputs = run_whole(
         lambda node, xs: xs[0] if node in recast else sampler.apply(node, xs), graph, inputs

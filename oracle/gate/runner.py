@@ -54,14 +54,12 @@ class Runner:
         **fields: Any,
     ) -> Self:
         """A runner for a subject's first case, with all the properties that apply to it."""
-        if policy.has_signals:
-            check = replace(check, op=check.op.with_closed_loops)
         history = History(properties_of(check, second_worker))
         return cls(check, policy, worker, timeout, history, **fields)
 
     @property
     def domain(self) -> Domain:
-        return Domain(self.check.op, self.check.subject)
+        return Domain(self.check.op, self.check.subject, self.policy.rules)
 
     def graph(self, case: Case) -> Graph:
         return graph_of(self.check.op, self.check.subject.grad, case)
@@ -232,6 +230,8 @@ def expectation(check: Check, policy: Policy, case: Case) -> Expected:
     if op.stepping:
         check_results(op, case, graph)
     tolerances = {name: policy.tolerance(subject.name, dtype, name) for name in graph.outputs}
+    if subject.framework == "wgpu":
+        tolerances = {name: replace(own, wgsl=True) for name, own in tolerances.items()}
     if unjudged := unjudged_state(op, tolerances):
         tolerances = {name: own for name, own in tolerances.items() if name not in unjudged}
         graph = replace(graph, outputs={name: graph.outputs[name] for name in tolerances})

@@ -68,7 +68,7 @@ class SubjectRun:
         files: Iterable[CaseFile],
         diagnosis: Diagnosis,
     ) -> None:
-        self._check, self._domain = check, runner.domain  # the runner's op may be a copy
+        self._check, self._domain = check, runner.domain
         self._settings, self._diagnosis = settings, diagnosis
         self._tally = Tally.of(runner.check, settings.pictures)
         self._stored = list(self._stored_cases(files))
@@ -83,6 +83,7 @@ class SubjectRun:
         elif self._recipes:
             check_traced_at(runner, self._recipes[0])
         self._sweeper = Sweeper(runner, self._recipes, settings.seed)
+        self._passed: list[Recipe] = []
         self._total = 0  # cases, as far as is known
         self._is_whole = not settings.files  # whether it has met all the cases that it was to meet
 
@@ -133,7 +134,9 @@ class SubjectRun:
                 result.reason, self._is_whole = attempt.problem.message, False
                 return
             with tally.timed(worker):
-                tally.add(attempt)
+                tally.add(attempt, isinstance(origin, Path) or origin.is_plain)
+            if isinstance(origin, Recipe) and not attempt.problem:
+                self._passed.append(origin)
             if attempt.problem and attempt.kind == Kind.DECLINED:
                 first_declined = first_declined or attempt.problem.message
                 if not result.cases and done >= MOST_DECLINED:
@@ -177,9 +180,24 @@ class SubjectRun:
                 self._total += len(edges)
             yield from sweep([recipe for recipe, _ in edges], [own for _, own in edges])
             yield from sweep(drawn)
+            self._total += len(plain := self._longest_with_plain_values())
+            yield from sweep(plain)
         for recipe in self._examples:
             skipped = self._diagnosis.reason_to_skip(recipe)
             yield recipe, skipped or sweeper.run_unlimited(make_case(self._domain, recipe))
+
+    def _longest_with_plain_values(self) -> list[Recipe]:
+        """The longest case along each dimension again, if hard values may have left it unjudged."""
+        evidence = self._tally.evidence
+        has_noise = any("noise" in own.judges for own in evidence.outputs.values())
+        if not self._passed or not (evidence.unproven or (has_noise and not self._count)):
+            return []
+        longest = (
+            max(self._passed, key=lambda recipe: (recipe.dims[name], recipe.is_plain))
+            for name in self._domain.op.dims
+        )
+        distinct = {recipe.seed: recipe for recipe in longest if not recipe.is_plain}
+        return [replace(recipe, values={}) for recipe in distinct.values()]
 
     def _result_so_far(self, ready: Ready | None, is_whole: bool) -> Result:
         result = self._tally.result.with_failures(self._diagnosis.failures)

@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from math import inf
 
-from oracle.cases.fill import LARGEST_ARRAY
 from oracle.cases.repeat import make_case
-from oracle.cases.sweep import LEAST_TILE, halved
+from oracle.cases.sweep import LEAST_TILE, halved, thinned
+from oracle.envelope.depth import depth_of
+from oracle.envelope.judges import LARGEST_ARRAY
 from oracle.errors import TooLarge
 from oracle.model.case import Case, Recipe, ShortenableRecipe, Tuning
 from oracle.model.problem import Kind, Problem, Symptom
@@ -19,6 +20,7 @@ from .runner import Runner
 from .tunings import Tunings
 
 MOST_ELEMENTS = 2**21  # in a case's inputs; one array in its reference may hold four times as many
+DEEP_ROOM = 2  # times as many for a deep op, whose faults show only in long sequences
 MOST_STEPS = 1500  # in one call under Triton's interpreter: some 130 simple programs
 SECOND_CHANCES = 4  # cases that get four times that, so that costly scalars are still tried
 CHEAP_ELEMENTS = 2**15  # a case this small is tried even if similar ones were over budget
@@ -47,7 +49,7 @@ class Sweeper:
         cases = len(recipes) if cases is None else cases
         self.tunings = Tunings(runner.check.subject.params, cases, seed)
         self._most_elements = max(MOST_ELEMENTS, 4 * min(map(self._elements, recipes), default=0))
-        self._second_chances = SECOND_CHANCES
+        self._second_chances, self._is_deep = SECOND_CHANCES, False
         self._over_budget: deque[tuple[Recipe, Problem]] = deque(maxlen=64)
         self._refused: set[tuple[str, str]] = set()  # arrays, each in a layout
         self._longest: dict[str, int] = {}  # sizes to which long cases had to be cut
@@ -92,6 +94,12 @@ class Sweeper:
 
         for index, recipe in enumerate(recipes):
             case = reason_to_skip(recipe) or make(index)
+            if (
+                case is _TOO_LARGE
+                and self._is_deep
+                and (thin := thinned(self._runner.domain, recipe))
+            ):
+                recipe, case = thin, self.make(thin)
             if case is None:
                 yield from self._as_long_as_it_runs(recipe, index)
             elif isinstance(case, Problem):
@@ -102,7 +110,8 @@ class Sweeper:
 
     def make(self, recipe: Recipe) -> Case | Problem:
         """A recipe's case, or the reason why it is not worth making."""
-        if (elements := self._elements(recipe)) > self._most_elements:
+        most = self._most_elements * (DEEP_ROOM if self._is_deep else 1)
+        if (elements := self._elements(recipe)) > most:
             return _TOO_LARGE
         for costly, problem in self._over_budget:
             if elements > CHEAP_ELEMENTS and _is_much_longer(recipe, costly):
@@ -151,6 +160,8 @@ class Sweeper:
     ) -> Attempt:
         """Run a case under several tunings. Return the first failure, or else a pass if any."""
         expected, attempts = self._runner.expect(case), []
+        if not self._runner.policy.rules:
+            self._is_deep |= bool(depth_of(expected.graph).deep)
         for tuning in only or self.tunings.choose(case.tuning, every):
             tuned = replace(case, tuning=tuning)
             attempt = self._runner.attempt(tuned, warm_up, meanwhile, expected)

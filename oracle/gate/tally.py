@@ -8,11 +8,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from oracle.declare.targets import Check
+from oracle.envelope.accuracy import accuracy
 from oracle.envelope.compare import envelope_used
 from oracle.envelope.evidence import Evidence
+from oracle.envelope.noise import work_of
 from oracle.model.case import Case
+from oracle.model.dtypes import is_float
 from oracle.model.problem import Kind
-from oracle.model.result import CaseNote, Coverage, Result
+from oracle.model.result import Accuracy, CaseNote, Coverage, OutputReport, Result
 from oracle.worker.client import Worker
 from oracle.worker.messages import Ready
 
@@ -21,6 +24,8 @@ from .runner import Runner
 from .settings import Demand, unmet
 
 EMPTY_DOMAIN = "no case is in its domain"
+GROWTH = 8  # by which an output must be larger, for its error to be measured again
+MOST_MEASURED = 2**19  # work, up to which the noise model is run only to measure an error
 
 T = TypeVar("T")
 
@@ -31,6 +36,7 @@ class Tally:
 
     result: Result
     evidence: Evidence = field(default_factory=Evidence)
+    errors: dict[tuple[str, str], Accuracy] = field(default_factory=dict)  # by output and dtype
     out_of_memory: int = 0  # cases, with those past another limit of the device
     framework: Ready | None = None  # where the subject's framework started, if it did
 
@@ -61,12 +67,15 @@ class Tally:
     def spend(self, seconds: Mapping[str, float]) -> None:
         self.result.spent = {n: round(x, 4) for n, x in _added(self.result.spent, seconds).items()}
 
-    def add(self, attempt: Attempt) -> None:
+    def add(self, attempt: Attempt, is_plain: bool = False) -> None:
+        """Count a case. If its values are ordinary, and it passed, its errors may be measured."""
         result, problem, case = self.result, attempt.problem, attempt.case
         if problem is None:
             result.cases += 1
             result.largest = _larger(result.largest, case.full_dims)
             self.evidence.add(attempt.expected, attempt.result)
+            if is_plain:
+                self._measure(attempt)
             if case.repeat:
                 result.sampled.append(CaseNote(case.full_dims, _sampling(attempt)))
             if result.coverage:
@@ -82,6 +91,19 @@ class Tally:
         else:
             self.leave_out(case.full_dims, problem.message)
             self.out_of_memory += problem.kind in (Kind.OUT_OF_MEMORY, Kind.DRIVER_LIMIT)
+
+    def _measure(self, attempt: Attempt) -> None:
+        """Measure each float output that is much larger than any so far, if that costs little."""
+        expected = attempt.expected
+        is_cheap = work_of(expected.bounded) <= MOST_MEASURED
+        for name, sample in attempt.result.items():
+            got = sample.period
+            if not (is_float(got.dtype) and got.size and name in expected.bounded.outputs):
+                continue
+            known = self.errors.get(key := (name, got.dtype.name))
+            is_larger = not known or expected.judged_mask(name).sum() > GROWTH * known.elements
+            if is_larger and (is_cheap or not known or name in expected.noise):
+                self.errors[key] = accuracy(expected, name, got)
 
     def leave_out(self, dims: Mapping[str, int], why: str) -> None:
         self.result.left_out.append(CaseNote(dict(dims), why))
@@ -109,13 +131,20 @@ class Tally:
             ours.coverage = _merged(ours.coverage or Coverage(), theirs.coverage)
         ours.claims = theirs.claims or ours.claims
         self.evidence.absorb(other.evidence)
+        for key, theirs_own in other.errors.items():
+            self.errors[key] = max(
+                self.errors.get(key, theirs_own), theirs_own, key=lambda x: x.elements
+            )
         self.out_of_memory += other.out_of_memory
         self.framework = self.framework or other.framework
 
     def concluded(self, demands: Sequence[Demand]) -> Result:
         """The result with its verdict. One that has a `reason` already could not be judged here."""
         result = replace(self.result, overflowed=self.evidence.overflowed)
-        result.rules = sorted(self.evidence.rules)
+        result.outputs = [*map(self._report, self.evidence.outputs)]
+        result.rules = sorted(
+            {x.replace("noise", "envelope") for own in result.outputs for x in own.judges}
+        )
         if result.failure:
             result.verdict, result.reason = "fail", None
         elif result.reason:
@@ -132,6 +161,12 @@ class Tally:
             result.verdict = "pass"
         result.unmet = unmet(demands, result, self.framework)
         return result
+
+    def _report(self, name: str) -> OutputReport:
+        own = self.evidence.outputs[name]
+        share = math.floor(1000 * own.judged / own.elements) / 1000 if own.elements else 0.0
+        errors = [error for (output, _), error in self.errors.items() if output == name]
+        return OutputReport(name, share, sorted(own.judges), own.named_allowances, errors)
 
 
 def record_conditions(result: Result, runner: Runner, ready: Ready) -> None:

@@ -52,7 +52,10 @@ class CompiledReference:
 
 @dataclass(eq=False)
 class Node:
-    """One value: an "input", a "constant", or the result of a primitive."""
+    """One value: an "input", a "constant", or the result of a primitive.
+
+    A "scan" or a "while" has its body as a graph in `params`, and a "result" picks from its values.
+    """
 
     primitive: str
     operands: tuple["Node", ...]
@@ -116,16 +119,38 @@ class Graph:
     # For each result of a sort, a top-k or an argmax: the order that a kernel chose.
     chosen: Mapping[Node, np.ndarray] = field(default_factory=dict)
     compiled: CompiledReference | None = None
-    unrolled: Callable[[], "Graph"] | None = None  # set if each loop was left as one node
+    unroll: Callable[[], "Graph"] | None = None  # makes the graph again, with no "scan" node
     differentiation: Differentiation | None = None
 
     def without(self, outputs: Collection[str]) -> "Graph":
-        """The graph of the other outputs, with every loop that they need unrolled."""
+        """The graph of the other outputs."""
         kept = {name: node for name, node in self.outputs.items() if name not in outputs}
-        nodes = needed_for(kept.values()) if outputs else self.nodes
-        if self.unrolled and any(node.primitive == "loop" for node in nodes):
-            return self.unrolled().without(outputs)
-        return replace(self, nodes=nodes, outputs=kept, unrolled=None) if outputs else self
+        return replace(self, nodes=needed_for(kept.values()), outputs=kept) if outputs else self
+
+    @cached_property
+    def unrolled(self) -> "Graph":
+        """The graph with nodes for each turn of each scan. Only the envelope needs that."""
+        if not self.unroll or all(node.primitive != "scan" for node in self.every_node):
+            return self
+        whole = self.unroll()
+        return whole.without(whole.outputs.keys() - self.outputs.keys())
+
+    @cached_property
+    def every_node(self) -> dict[Node, int]:
+        """Its nodes and those inside its loops, each with how many times its scans run it."""
+        found = {}
+        for node in self.nodes:
+            if node.primitive in ("scan", "while"):
+                turns = node.params.get("length", 1)
+                for part in (node.params[key] for key in ("cond", "body") if key in node.params):
+                    found |= {inner: turns * times for inner, times in part.every_node.items()}
+            found[node] = 1
+        return found
+
+    @cached_property
+    def steps(self) -> int:
+        """About how many nodes it has once it is unrolled."""
+        return sum(times for node, times in self.every_node.items() if node.operands)
 
     @cached_property
     def half(self) -> np.dtype | None:
@@ -137,14 +162,14 @@ class Graph:
     @cached_property
     def largest(self) -> int:
         """How many elements the largest array has that is built to bound the graph."""
-        return max((math.prod(node.shape) * _window(node) for node in self.nodes), default=0)
+        return max(map(elements_of, self.every_node), default=0)
 
     @cached_property
     def constants(self) -> list[float]:
         """The float scalars in the reference. Its behaviour often changes near them."""
         scalars = (
             float(node.params["value"])
-            for node in self.nodes
+            for node in self.every_node
             if node.primitive == "constant" and not node.shape and is_float(node.dtype)
         )
         return sorted({value for value in scalars if np.isfinite(value)})
@@ -202,6 +227,11 @@ def _summed(node: Node) -> int:
 def _is_mask_or_number(node: Node) -> bool:
     origin = node.origin(("broadcast_in_dim", "reshape", "convert_element_type"))
     return origin.dtype == np.bool_ or (origin.primitive == "constant" and not origin.shape)
+
+
+def elements_of(node: Node) -> int:
+    """How many elements the largest array has that is built for this node."""
+    return math.prod(node.shape) * _window(node)
 
 
 def _window(node: Node) -> int:

@@ -1,4 +1,4 @@
-"""Flattening a jaxpr: calls are inlined, scans unrolled, and repeats merged."""
+"""Flattening a jaxpr: calls are inlined and repeats merged. A scan is one node, or is unrolled."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -31,7 +31,7 @@ cotangent_p.def_abstract_eval(lambda output, name: output)
 class Flattener:
     """Makes nodes of jaxprs. `own_gradients` counts their own `jax.grad` as a backward pass."""
 
-    def __init__(self, unrolls: bool = True, own_gradients: bool = False) -> None:
+    def __init__(self, unrolls: bool = False, own_gradients: bool = False) -> None:
         self.has_loops, self.has_gradients, self._unrolls = False, False, unrolls
         self._own_gradients, self._transposed = own_gradients, False
         self._guards: list[Node] = []  # whether each enclosing branch of a cond is taken
@@ -84,12 +84,14 @@ class Flattener:
         like: Any,
         traceback: Any = None,
     ) -> Node:
-        # What the reference goes on to do with a gradient of its own is a forward pass again.
-        follows = not self._own_gradients and any(x.phase == "backward" for x in operands)
-        is_backward = self._transposed or follows
-        phase: Phase = "backward" if is_backward else "forward"
+        phase: Phase = "backward" if self._is_backward(operands) else "forward"
         node = Node(primitive, tuple(operands), params, like.shape, like.dtype, phase, traceback)
         return self._nodes.setdefault((primitive, node.operands, tuple(params.items())), node)
+
+    def _is_backward(self, operands: Sequence[Node]) -> bool:
+        # What the reference goes on to do with a gradient of its own is a forward pass again.
+        follows = not self._own_gradients and any(x.phase == "backward" for x in operands)
+        return self._transposed or follows
 
     def _constant(self, value: Any, like: Any) -> Node:
         with np.errstate(over="ignore"):
@@ -129,12 +131,8 @@ class Flattener:
                 return self.inline(params["branches"][operands[0].params["value"]], operands[1:])
             case "cond":
                 return self._cond(params["branches"], operands, traceback)
-            case "scan" | "while" if not self._unrolls:  # only its shapes are of use
-                self.has_loops = True
-                loop = self._add("loop", operands, {"equation": id(equation)}, _FLAG, traceback)
-                return [self._add("result", [loop], {"index": i}, x) for i, x in enumerate(avals)]
             case "scan":
-                return self._scan(params, operands, avals)
+                return self._scan(params, operands, avals, traceback)
             case "while":
                 return self._while(params, operands, avals, traceback)
         if not equation.primitive.multiple_results:
@@ -157,7 +155,7 @@ class Flattener:
         ]
 
     def _scan(
-        self, params: Mapping[str, Any], operands: list[Node], avals: list[Any]
+        self, params: Mapping[str, Any], operands: list[Node], avals: list[Any], traceback: Any
     ) -> list[Node]:
         self.has_loops = True
         body, length = params["jaxpr"], params["length"]
@@ -168,6 +166,13 @@ class Flattener:
         )
         carried = sum(x.ndim == v.aval.ndim for x, v in zip(avals, inner.outvars, strict=True))
         fixed = len(operands) - scanned - carried
+        if length and not self._unrolls:
+            is_backward = self._is_backward(operands)
+            phases = [x.phase for x in operands]
+            phases[fixed : fixed + carried] = ["backward" if is_backward else "forward"] * carried
+            own = {"body": self._part(body, phases), "fixed": fixed, "carried": carried}
+            own |= {"length": length, "reverse": params["reverse"]}
+            return self._loop("scan", operands, own, avals, traceback)
         carry, sequences = operands[fixed : fixed + carried], operands[fixed + carried :]
         direction = -1 if params["reverse"] else 1
         turns: list[list[Node]] = []
@@ -196,11 +201,27 @@ class Flattener:
     ) -> list[Node]:
         """Keep a while loop as one node, since how long it runs depends on the values."""
         self.has_loops = True
-        parts = {part: _graph(params[f"{part}_jaxpr"]) for part in ("cond", "body")}
+        parts = {part: self._part(params[f"{part}_jaxpr"]) for part in ("cond", "body")}
         counts = {f"{part}_nconsts": params[f"{part}_nconsts"] for part in parts}
         counts["guards"] = len(self._guards)
-        loop = self._add("while", [*self._guards, *operands], parts | counts, _FLAG, traceback)
+        return self._loop("while", [*self._guards, *operands], parts | counts, avals, traceback)
+
+    def _loop(
+        self, kind: str, operands: list[Node], params: Any, avals: list[Any], traceback: Any
+    ) -> list[Node]:
+        loop = self._add(kind, operands, params, _FLAG, traceback)
         return [self._add("result", [loop], {"index": i}, aval) for i, aval in enumerate(avals)]
+
+    def _part(self, jaxpr: Any, phases: Sequence[Phase] = ()) -> Graph:
+        """The graph of a loop's test or body. Its inputs and outputs are named by number."""
+        inner = Flattener(self._unrolls, self._own_gradients and bool(phases))
+        inner._transposed = self._transposed and bool(phases)
+        inputs = inner.inputs(map(str, range(len(getattr(jaxpr, "jaxpr", jaxpr).invars))), jaxpr)
+        for node, phase in zip(inputs, phases, strict=False):
+            node.phase = phase
+        outputs = inner.inline(jaxpr, inputs)
+        self.has_gradients |= inner.has_gradients
+        return Graph(linked(outputs), {str(index): node for index, node in enumerate(outputs)})
 
 
 def _is_transposed(equation: Any) -> bool:
@@ -212,11 +233,3 @@ def _is_literal(operand: Node, cast: Any, dtype: np.dtype) -> bool:
     """Whether a cast only gives a type to a Python number that a jitted function was passed."""
     is_number = operand.primitive == "constant" and cast.invars[0].aval.weak_type
     return is_number and is_float(dtype) and bit_width(dtype) > 8
-
-
-def _graph(jaxpr: Any) -> Graph:
-    """The graph of a while loop's test or body. Its inputs and outputs are named by number."""
-    flattener = Flattener()
-    names = map(str, range(len(getattr(jaxpr, "jaxpr", jaxpr).invars)))
-    outputs = flattener.inline(jaxpr, flattener.inputs(names, jaxpr))
-    return Graph(linked(outputs), {str(index): node for index, node in enumerate(outputs)})

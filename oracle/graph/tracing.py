@@ -21,13 +21,11 @@ def trace(
     inputs: Mapping[str, ArrayType],
     grad: Sequence[str] = (),
     may_loop: bool = True,
-    unroll: bool = True,
     x64: bool = False,
 ) -> Graph:
     """Trace a function of named arrays, with its gradients for the inputs that `grad` names.
 
-    With `may_loop` off, a function without loops takes a third of the time. With `unroll` off, each
-    loop stays one node until its values are needed, unless there are gradients.
+    With `may_loop` off, a function without loops takes a third of the time.
     """
     names: list[str] = []
     cotangents: dict[str, ArrayType] = {}
@@ -78,12 +76,12 @@ def trace(
             varied = {x for x in arguments if (x.params["name"] in grad if grad else x.float_bits)}
             differentiation = Differentiation(varied, not grad, flattener.nodes)
             _find_residuals(nodes, outputs, differentiation)
-        unrolled = None if unrolls else cache(lambda: flattened(True))
+        unroll = cache(lambda: flattened(True)) if flattener.has_loops and not unrolls else None
         return Graph(
-            nodes, outputs, cotangents, flattener.has_loops, {}, compiled, unrolled, differentiation
+            nodes, outputs, cotangents, flattener.has_loops, {}, compiled, unroll, differentiation
         )
 
-    return flattened(unroll or bool(grad))
+    return flattened(False)
 
 
 def _find_residuals(nodes: list[Node], outputs: dict[str, Node], of: Differentiation) -> None:

@@ -29,6 +29,11 @@ class Recipe:
     seed: int = 0
     tuning: Tuning = Tuning()
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether all of its values are normal ones."""
+        return set(self.values.values()) <= {"normal"}
+
 
 class ShortenableRecipe(Recipe):
     """A recipe for a long case. If too costly it is shortened, where another would be left out."""

@@ -67,11 +67,11 @@ FATAL = {Kind.CRASH, Kind.OUT_OF_BOUNDS, Kind.CUDA_GRAPH}
 
 @dataclass(frozen=True)
 class WrongOutput:
-    """An output that is wrong as a whole, and not in some elements: a selection or a signal."""
+    """An output that is wrong as a whole, and not in single elements, such as a signal."""
 
     output: str
     reason: str
-    where = None
+    where: "np.ndarray | None" = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return self.reason

@@ -130,6 +130,28 @@ class Coverage:
     used: list[int] = field(default_factory=lambda: [0] * 10)  # cases, by tenths of the envelope
 
 
+@dataclass(frozen=True)
+class Accuracy:
+    """An output's error in one dtype, on a case of ordinary values with so many `elements`."""
+
+    dtype: str
+    elements: int
+    steps: float  # of the dtype, at most
+    rms_sigmas: float | None = None  # in σ of the noise model, if that can run
+    most_sigmas: float | None = None
+
+
+@dataclass(frozen=True)
+class OutputReport:
+    """How closely one output was judged, over the cases that passed."""
+
+    name: str
+    judged: float  # the share of its elements that were held to less than the size of the values
+    judges: list[str]  # "envelope" or a tolerance's other rule, and "noise"
+    allowances: list[str]
+    errors: list[Accuracy]
+
+
 @dataclass
 class Result:
     """The verdict on one subject, and what was and was not checked."""
@@ -155,6 +177,7 @@ class Result:
     claims: list[str] = field(default_factory=list)  # that were checked, and held
     unchecked: list[str] = field(default_factory=list)  # claims, each with the reason
     rules: list[str] = field(default_factory=list)  # that the cases which passed were judged by
+    outputs: list[OutputReport] = field(default_factory=list)
     overflowed: int = 0  # elements that proved nothing, since a right kernel may overflow there
     envelope_used: float | None = None  # the greatest share, in a campaign or with pictures
     coverage: Coverage | None = None

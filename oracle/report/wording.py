@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from oracle.errors import printable
 from oracle.model.problem import Kind
-from oracle.model.result import CaseNote, Result
+from oracle.model.result import Accuracy, CaseNote, OutputReport, Result
 
 UNFINISHED = "the run did not finish"
 NO_SUBJECT = "not checked, for want of a subject"
 
 _TUNINGS = {"params": "sets of params", "configs": "autotune configs"}
+_JUDGES = {"envelope": "the envelope", "noise": "the noise model", "allclose": "atol and rtol"}
 _RULES = {
     "sampled": "rule: sampled is statistical: its bounds come from runs with random rounding",
     "signal": "rule: signal judges octave-band levels, and not single samples",
@@ -76,6 +77,7 @@ def _coverage(result: Result) -> Iterator[str]:
     if result.thinned:
         yield "only a spread of the sweep, which may miss what the whole would catch"
     yield from (_RULES[rule] for rule in result.rules if rule in _RULES)
+    yield from _outputs(result.outputs)
     if result.envelope_used:
         yield f"used up to {result.envelope_used:.0%} of the envelope"
     if result.domain:
@@ -101,6 +103,26 @@ def _coverage(result: Result) -> Iterator[str]:
             f"{result.overflowed} elements proved nothing: on the hardest values a right kernel "
             "may overflow there, or divide by a sum that may be 0"
         )
+
+
+def _outputs(outputs: Sequence[OutputReport]) -> Iterator[str]:
+    """A line for each output, and then one for each set of allowances that some of them had."""
+    by_allowances = defaultdict(list)
+    for output in outputs:
+        judges = " and ".join(_JUDGES.get(judge, f"rule: {judge}") for judge in output.judges)
+        errors = "".join(f"; {_error(own)}" for own in output.errors)
+        yield f"{output.name}: {100 * output.judged:.4g}% judged, by {judges}{errors}"
+        by_allowances[", ".join(output.allowances)].append(output.name)
+    for allowances, names in by_allowances.items():
+        if allowances:
+            yield f"allowances for {', '.join(names)}: {allowances}"
+
+
+def _error(error: Accuracy) -> str:
+    text = f"{error.dtype} within {error.steps:g} steps"
+    if error.most_sigmas is None:
+        return text
+    return f"{text} and {error.most_sigmas:g}σ ({error.rms_sigmas:g}σ rms)"
 
 
 def _least_sizes(notes: Sequence[CaseNote]) -> str:

@@ -11,8 +11,9 @@ from oracle import Array, assert_matches
 from oracle.cases.values import FAMILIES, make_values
 from oracle.declare.tolerances import Tolerance
 from oracle.envelope.allowances import rewritten
-from oracle.envelope.compare import admits
-from oracle.envelope.evaluate import envelope
+from oracle.envelope.compare import first_miss
+from oracle.envelope.expected import Expected
+from oracle.model.case import Sample
 from oracle.graph.tracing import trace
 from oracle.model.dtypes import DTYPES
 from oracle.model.names import cotangent_key
@@ -109,9 +110,9 @@ def test_it_stays_inside(road, dtype):
         )
         out = kernel(x, y)
         results = out, *torch.autograd.grad(out, [x, y], cotangent, materialize_grads=True)
-        allowed = envelope(graph, arrays, Tolerance())
-        for (name, bounds), got in zip(allowed.items(), results, strict=True):
-            assert admits(bounds, got.detach().float().numpy().astype(own)).all(), (family, name)
+        expected = Expected(graph, arrays, {}, dict.fromkeys(graph.outputs, Tolerance()))
+        samples = (Sample(got.detach().float().numpy().astype(own)) for got in results)
+        assert not first_miss(expected, dict(zip(graph.outputs, samples, strict=True))), family
 
 
 @pytest.mark.parametrize(

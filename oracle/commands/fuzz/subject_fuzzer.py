@@ -9,6 +9,7 @@ from oracle.cases.sweep import gate_recipes
 from oracle.diagnose.explain import explain, unexplained_failure
 from oracle.diagnose.faults import Fault, identify
 from oracle.envelope.compare import envelope_used
+from oracle.envelope.evidence import Evidence
 from oracle.gate.attempt import Attempt
 from oracle.gate.runner import Runner
 from oracle.gate.subject_run import load_subject
@@ -81,6 +82,7 @@ class SubjectFuzzer:
         self._examining = 0.0  # seconds
         self._ready: Ready | None = None
         self._is_tainted = False
+        self._evidence = Evidence()  # of which only the regions count
         self._unsent, self._sent_at = self._blank(), time.monotonic()
         self._unsent.tally.result.reason = EMPTY_DOMAIN if self.is_over else None
         self.not_compared: list[str] = []  # what `agrees_with` left unchecked in its reference
@@ -117,7 +119,7 @@ class SubjectFuzzer:
         in_full = recipe in self._failed_before
         with tally.timed(self.runner.worker):
             attempt = self._sweeper.run(recipe, case, self.cases - 1, in_full=in_full)
-        tally.add(attempt)
+        tally.add(attempt, recipe.is_plain)
         self.costly_sizes.learn(recipe, attempt.problem)
         if attempt.failed:
             self._is_tainted = True
@@ -132,6 +134,9 @@ class SubjectFuzzer:
             used = round(envelope_used(attempt.expected, attempt.result), 4)
             tally.result.envelope_used = max(used, tally.result.envelope_used or 0)
             self._keep(recipe, used)
+            self._evidence.absorb(tally.evidence)
+            if self._evidence.unproven and not recipe.is_plain:  # its values may be to blame
+                self.run(replace(recipe, values={}))
         elif attempt.problem.kind == Kind.UNSUPPORTED:
             tally.result.reason, self.is_over = attempt.problem.message, True
         if time.monotonic() - self._sent_at > REPORT_SECONDS:

@@ -77,9 +77,9 @@ def power_of(
 ) -> Power:
     """Plant faults over an op's whole domain, under the tolerances that name no subject."""
     check, policy = _stand_in(op), policy_of(op, settings)
-    if policy.has_signals:
+    if "signal" in policy.rules:
         return Power(op.name, reason="rule: signal never looks inside the reference")
-    domain = Domain(op, check.subject)
+    domain = Domain(op, check.subject, policy.rules)
     recipes = gate_recipes(domain, settings.seed, settings.cases or check.subject.gate_cases)
     caught: set[PlantedFault] = set()
     changed: dict[PlantedFault, int] = {}  # the cases in which it made a difference

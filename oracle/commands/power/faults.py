@@ -45,7 +45,7 @@ class PlantedFault:
 def faults_in(graph: Graph) -> dict[PlantedFault, set[Node]]:
     """Each fault that can be planted in a graph, with the nodes that it changes."""
     found = defaultdict(set)
-    for node in graph.nodes:
+    for node in graph.every_node:
         if node.phase == "forward" and node.operands and (place := _place(node)):
             file, line, code = place
             for kind, step, wrong in _wrong_steps(node):

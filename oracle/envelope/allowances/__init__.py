@@ -16,7 +16,7 @@ from ..interval import Interval, Value
 from ..precision import Step
 from ..rules import RULES, functions, matmul
 from ..rules.rule import always
-from . import formulas, gradients, operands
+from . import formulas, gradients, operands, wgsl
 
 _ADDS = {"add", "add_any", "sub"}
 _SUMS = {"reduce_sum", "cumsum", "reduce_window_sum", "scatter-add", "scatter-sub"}
@@ -54,6 +54,7 @@ class Allowance:
     widen_result: Callable[..., Interval] | None = None  # takes step, result and operands
     rewrite: Callable[[Graph, Differentiation], None] | None = None  # edits a backward pass
     needs_half: bool = False  # whether it is only for a 16-bit op
+    needs_wgsl: bool = False  # whether it is only for a WGSL subject
     even_as_written: bool = False  # whether it holds under `as_written: true` too
 
 
@@ -98,6 +99,10 @@ ALLOWANCES = {
         "build a function from values near 1, as tanh from 2 * logistic(2x) - 1",
         functions.FROM_NEAR_ONE,
     ),
+    "approximate_tanh": Allowance(
+        "take tanh from the GPU's own instruction, which is good to 11 bits", {"tanh"},
+        needs_half=True, widen_result=lambda step, y, _: y.widened(2**-11 * step.tolerance.slack),
+    ),
     "mirrored_softplus": Allowance(
         "take softplus(-t) as softplus(t) - t", {"log1p"},
         operand=lambda x: x.primitive == "exp", widen_result=formulas.from_mirrored_softplus,
@@ -107,8 +112,12 @@ ALLOWANCES = {
         matmul.RULES, operand=lambda x: x.float_bits > 16, needs_half=True,
     ),
     "scaled_queries": Allowance(
-        "fold attention's scale and log2(e) into the queries before it rounds them, or with no "
-        "softmax round k'v instead of qk'", matmul.RULES, formulas.is_attention_scores,
+        "fold attention's scale and log2(e) into the queries before it rounds them",
+        matmul.RULES, formulas.is_attention_scores,
+    ),
+    "half_partial_sums": Allowance(
+        "split a long product that is rounded to 16 bits, and round each part's sum once",
+        matmul.RULES, formulas.may_be_split, needs_half=True,
     ),
     "half_vector_terms": Allowance(
         "round each term of a 16-bit matrix-vector product, which needs no matrix unit",
@@ -153,13 +162,30 @@ ALLOWANCES = {
         "work the backward pass in the op's 16-bit type",
         where=lambda node: node.phase != "forward", needs_half=True,
     ),
+    "wgsl_functions": Allowance(
+        "call a built-in function that is only as accurate as WGSL demands", wgsl.FUNCTIONS,
+        wgsl.is_native, widen_result=wgsl.built_in, needs_wgsl=True, even_as_written=True,
+    ),
+    "wgsl_remainder": Allowance(
+        "take x % y as x - y * trunc(x / y)", {"rem"}, wgsl.is_native,
+        widen_result=wgsl.remainder, needs_wgsl=True, even_as_written=True,
+    ),
+    "wgsl_rounding": Allowance(
+        "round a sum or a product up or down, and not to the nearest",
+        {*_ADDS, *_SUMS, *matmul.RULES, "mul", "square", "integer_pow"}, wgsl.is_native,
+        needs_wgsl=True, even_as_written=True,
+    ),
+    "wgsl_cast": Allowance(
+        "round up or down in a cast to float16", {"convert_element_type"}, wgsl.is_cast_to_half,
+        widen_result=wgsl.either_neighbour, needs_wgsl=True, even_as_written=True,
+    ),
 }  # fmt: skip
 
 
 def rewritten(graph: Graph) -> Graph:
     """A newly traced graph after every allowance's rewrite. Its nodes are edited in place."""
-    if unrolled := graph.unrolled:
-        graph = replace(graph, unrolled=cache(lambda: rewritten(unrolled())))
+    if unroll := graph.unroll:
+        graph = replace(graph, unroll=cache(lambda: rewritten(unroll())))
     if not (differentiation := graph.differentiation):
         return graph
     for allowance in ALLOWANCES.values():
@@ -173,7 +199,7 @@ def rewritten(graph: Graph) -> Graph:
 
 
 def mark(nodes: list[Node]) -> list[Node]:
-    """Set `allowances` on each node that has none yet, also inside while loops. Return them all.
+    """Set `allowances` on each node that has none yet, also inside loops. Return them all.
 
     This waits until a graph is bounded. Many never are, and a long scan's patterns are costly.
     """
@@ -184,8 +210,9 @@ def mark(nodes: list[Node]) -> list[Node]:
     }
     for node in fresh:
         node.allowances = _matching(node, rows[node.primitive])
-    loops = [node.params for node in nodes if node.primitive == "while"]
-    return nodes + [x for p in loops for x in mark(p["cond"].nodes + p["body"].nodes)]
+    loops = [node.params for node in nodes if node.primitive in ("scan", "while")]
+    parts = [params[key] for params in loops for key in ("cond", "body") if key in params]
+    return nodes + [inner for part in parts for inner in mark(part.nodes)]
 
 
 def in_force(tolerance: Tolerance, half: np.dtype | None) -> set[str]:
@@ -195,6 +222,7 @@ def in_force(tolerance: Tolerance, half: np.dtype | None) -> set[str]:
         for name, own in ALLOWANCES.items()
         if (own.even_as_written or not tolerance.as_written)
         and (half is not None or not own.needs_half)
+        and (tolerance.wgsl or not own.needs_wgsl)
     }
 
 
@@ -202,7 +230,7 @@ def allowances_for(graph: Graph, output: str, tolerance: Tolerance) -> list[str]
     """The allowances that apply to some step on the way to an output, in the table's order."""
     if tolerance.rule not in ("envelope", "sampled"):
         return []
-    nodes = mark(needed_for([graph.without(()).outputs[output]]))
+    nodes = mark(needed_for([graph.outputs[output]]))
     found = in_force(tolerance, graph.half) & {n for node in nodes for n in node.allowances or ()}
     return [name for name in ALLOWANCES if name in found]
 
@@ -214,6 +242,10 @@ def widened_operands(step: Step, values: Sequence[Value]) -> list[Value]:
             for index in indices:
                 values[index] = widen(step, step.node.operands[index], values[index])
     return values
+
+
+def widens_result(step: Step) -> bool:
+    return any(ALLOWANCES[name].widen_result for name in step.allowances)
 
 
 def widened_result(step: Step, result: Value, values: Sequence[Value]) -> Value:

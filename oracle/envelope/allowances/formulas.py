@@ -1,20 +1,20 @@
 """Patterns and widenings for the other formulas by which a kernel may reach a step's result."""
 
 import math
-from itertools import chain
 
 import numpy as np
 
 from oracle.graph import Node
 
+from ..depth import LONG_SUM, terms_of
 from ..interval import Interval
 from ..precision import Step
 from ..rules import moves
+from ..rules.casts import narrows
 from ..rules.functions import LARGEST_LOGIT
 
 SHORT_CONSTANT_BITS = 12  # a constant such as 0.75 is exact, and stands for no quotient
-_LINEAR = {*moves.RULES, "mul", "div", "add", "sub", "select_n"}
-_TO_SCORES = {*_LINEAR, "convert_element_type", "tanh"}
+_TO_SCORES = {*moves.RULES, "mul", "div", "add", "sub", "select_n", "convert_element_type", "tanh"}
 
 
 def is_long_constant(x: Node) -> bool:
@@ -31,12 +31,22 @@ def is_scaled(node: Node) -> bool:
 
 
 def is_attention_scores(node: Node) -> bool:
-    """Whether it is the first of attention's two products, with or without a softmax between."""
+    """Whether it is the first of attention's two products, which a softmax lies between."""
     if node.phase != "forward" or node.operands[0].float_bits < 16:
         return False
     exps = (user for user in node.uses(_TO_SCORES) if user.primitive in ("exp", "exp2"))
-    later = chain(node.uses(_LINEAR), *(exp.uses(_TO_SCORES) for exp in exps))
+    later = (user for exp in exps for user in exp.uses(_TO_SCORES))
     return any(user.primitive == "dot_general" and user.phase == "forward" for user in later)
+
+
+def may_be_split(node: Node) -> bool:
+    """Whether it is a product so long that a library may split it, and is rounded to 16 bits."""
+    if terms_of(node) < LONG_SUM:
+        return False
+    users = [user for user in node.uses(moves.RULES) if user.primitive not in moves.RULES]
+    return node.float_bits == 16 or (
+        bool(users) and all(narrows(x) and x.float_bits == 16 for x in users)
+    )
 
 
 def is_half_vector_product(node: Node) -> bool:

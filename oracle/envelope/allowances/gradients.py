@@ -10,7 +10,7 @@ from oracle.model.dtypes import is_float
 _ORDERINGS = {"lt", "le", "gt", "ge"}
 _RESHAPES = {"reshape", "broadcast_in_dim", "squeeze", "convert_element_type"}
 _SCATTERS = {"scatter-max", "scatter-min"}
-_TOTALS = {"reduce_sum", "dot_general"}
+_TOTALS = {"reduce_sum", "dot_general", "scan"}
 _KINKS = {"kink", "wins", "wins_scatter", "select_and_scatter_add"}
 
 

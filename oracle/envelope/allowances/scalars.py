@@ -31,11 +31,11 @@ def find_scalar_errors(
         for name, x in scalars.items()
         if isinstance(x, float) and abs(x) < 1e38 and float(np.float32(x)) != x
     }
-    if not any(map(_is_float32_constant, graph.nodes)):  # in another dtype it may have some
+    if not any(map(_is_float32_constant, graph.every_node)):  # in another dtype it may have some
         return True
     if nudged:
         with suppress(DeclarationError):  # the reference takes only the values that it was given
-            return _compare_constants(graph.nodes, traced(nudged).nodes)
+            return _compare_constants([*graph.every_node], [*traced(nudged).every_node])
     return False
 
 

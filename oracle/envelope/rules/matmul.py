@@ -14,7 +14,8 @@ from oracle.graph import Node
 from oracle.model.dtypes import float_format, is_float
 
 from ..interval import ANYTHING, Interval, Value, choose
-from ..precision import Step, within
+from ..precision import FLOAT32, Step, within
+from .moves import OF_ONE_OPERAND
 from .reductions import (
     finest_exact_grid,
     finished_sum,
@@ -28,7 +29,7 @@ from .rule import Rule, Sources, on_intervals, whole
 BACKWARD_PRODUCT = 3  # 16-bit roundings: of each operand, and of the result
 LEAST_SCALE = 1 / 32  # of attention's scores: 1 / sqrt(head size), for a head of 1,024
 # The bits that an operand keeps, and its error. TF32 drops the low bits rather than round them.
-_OPERANDS = {"tf32": (11, 2.0**-10), "float16": (11, 2.0**-11), "bfloat16": (8, 2.0**-8)}
+OPERANDS = {"tf32": (11, 2.0**-10), "float16": (11, 2.0**-11), "bfloat16": (8, 2.0**-8)}
 Arrange = Callable[[Node, np.ndarray], np.ndarray]
 
 
@@ -65,13 +66,22 @@ def _product_bounds(step: Step, a: Interval, b: Interval) -> Interval:
     bits = step.tolerance.accumulate_bits
     unit = 2.0**-bits * step.tolerance.slack if bits else step.accumulator
     magnitudes = _product(p.magnitude, q.magnitude)
+    lifted = [_as_aligned(step, side, x.magnitude) for side, x in enumerate((p, q))]
+    is_plain = lifted[0] is p.magnitude and lifted[1] is q.magnitude
+    aligned = magnitudes if is_plain else _product(*lifted)
     grid = _coarsest_grid(p_middle)[:, :, None] * _coarsest_grid(q_middle)[:, None, :]
-    representable = grid >= finest_exact_grid(magnitudes, unit / step.tolerance.slack)
-    error = order_error(step, unit, p.low.shape[2], magnitudes, radii, representable)
+    representable = grid >= finest_exact_grid(aligned, unit / step.tolerance.slack)
+    # A unit that keeps so few bits drops the rest, which loses twice what rounding would.
+    error = order_error(
+        step, 2 * unit if bits else unit, p.low.shape[2], aligned, radii, representable
+    )
     if step.allows("half_vector_terms"):
         largest = p.magnitude.max(2, initial=0)[:, :, None] * q.magnitude.max(2, initial=0)[:, None]
         error = error + (grid < finest_exact_grid(largest, step.unit)) * step.unit * magnitudes
         error = error + (magnitudes > 0) * p.low.shape[2] * float_format(node.dtype).least / 2
+    if step.allows("half_partial_sums"):
+        is_exact = grid >= finest_exact_grid(magnitudes, step.half_format.unit)
+        error = error + ~is_exact * step.half_unit * magnitudes
     if step.allows("half_backward"):
         error = error + BACKWARD_PRODUCT * step.unit * magnitudes
     # Each product may underflow.
@@ -96,10 +106,23 @@ def _as_operand(step: Step, side: int, x: Interval) -> Interval:
         x = x.widened(2 * step.fine)  # the scale's own rounding, and the product's
     if not (narrower := step.tolerance.operands or step.tolerance.compute):
         return x
-    bits, unit = _OPERANDS[narrower]
+    bits, unit = OPERANDS[narrower]
     significands = np.ldexp(np.frexp(x.low)[0], bits)
     is_held = x.is_point & (significands == np.rint(significands))
     return x.widened(unit * step.tolerance.slack * ~is_held)
+
+
+def _as_aligned(step: Step, side: int, magnitude: np.ndarray) -> np.ndarray:
+    """An operand's size as a matrix unit takes it, which lines products up by their exponents.
+
+    It does not normalize them first, so a subnormal counts as the least normal value.
+    """
+    source = step.node.operands[side]
+    types = source.origin((*OF_ONE_OPERAND, "convert_element_type")).dtype, source.dtype, step.half
+    tiny = max((float_format(x).tiny for x in types if x is not None and is_float(x)), default=0)
+    if tiny <= FLOAT32.tiny or not (is_subnormal := (magnitude > 0) & (magnitude < tiny)).any():
+        return magnitude
+    return np.where(is_subnormal, tiny, magnitude)
 
 
 def _coarsest_grid(matrices: np.ndarray) -> np.ndarray:

@@ -37,14 +37,6 @@ def test_the_decorator_has_the_keywords_and_defaults_of_make_subject():
     assert keywords(oracle.Op.subject) == keywords(make_subject)
 
 
-def test_an_op_has_one_copy_with_closed_loops():
-    op = oracle.op(inputs=X)(identity)
-    closed = op.with_closed_loops
-    assert op.unrolls_loops and not closed.unrolls_loops
-    assert closed is op.with_closed_loops is closed.with_closed_loops
-    assert closed.subjects is op.subjects
-
-
 @given(st.integers(0, 999), st.integers(1, 999))
 def test_shapes_do_arithmetic(a, b):
     shape = Shape("a 2 * b cdiv(a, b) ( a+b )//2 7")

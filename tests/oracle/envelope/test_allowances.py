@@ -1,6 +1,7 @@
 """The envelope allows what it says, and no more."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -75,18 +76,25 @@ EXAMPLES = {
     "saved_in_half": lambda x, _: jax.nn.log_softmax(x.astype("float32")),
     "saved_mean": lambda x, _: (x - x.mean()) * x,
     "half_backward": lambda x, _: x * x,
+    "approximate_tanh": lambda x, _: jnp.tanh(x),
+    "half_partial_sums": lambda x, _: jnp.exp(jnp.tile(x, (1, 128)) @ jnp.tile(x, (128, 1))),
+    "wgsl_functions": lambda x, _: jnp.sin(x.astype("float32")),
+    "wgsl_remainder": lambda x, _: lax.rem(x.astype("float32"), 0.7) * x,
+    "wgsl_rounding": lambda x, _: jnp.exp(x.astype("float32") + 1),
+    "wgsl_cast": lambda x, _: jnp.exp(x.astype("float32").astype("float16")),
 }
 
 
 @pytest.mark.parametrize("name", ALLOWANCES)
 def test_an_allowance_applies_to_its_example_and_not_to_a_copy(name):
-    assert name in applying(EXAMPLES[name])
-    assert name not in applying(lambda x, _: x, np.float32)
+    assert name in applying(EXAMPLES[name], wgsl=True)
+    assert name not in applying(lambda x, _: x, np.float32, wgsl=True)
+    assert name.startswith("wgsl") != (name in applying(EXAMPLES[name]))
 
 
 def test_allowances_depend_on_the_output_and_its_tolerance():
     def function(x, _):
-        return {"a": jnp.tanh(x), "b": lax.while_loop(lambda y: y < 9, lambda y: y + 1, 0.0)}
+        return {"a": jnp.arctan(x), "b": lax.while_loop(lambda y: y < 9, lambda y: y + 1, 0.0)}
 
     assert applying(function, output="a") == ["flushed_operand", "from_near_one"]
     assert applying(function, output="b") == ["flushed_operand", "distributed_sum"]
@@ -181,7 +189,7 @@ def test_nan_is_tracked_as_certain_or_possible():
     [
         ({}, 2 * U),
         ({"slack": 3}, 6 * U),
-        ({"accumulate_bits": 14}, 2 * 2.0**-14),
+        ({"accumulate_bits": 14}, 2 * 2.0**-13),
         ({"operands": "tf32"}, 2 * 2.0**-10),
         ({"compute": "bfloat16"}, 3 * 2.0**-8),
     ],
@@ -189,6 +197,55 @@ def test_nan_is_tracked_as_certain_or_possible():
 def test_an_entry_sets_a_matmuls_allowance(entry, width):
     found = bounds(jnp.dot, f32(0.7, 1.3), f32(1.9, 0.3), **entry)
     assert (found.high - found.low) / (found.high + found.low) == pytest.approx(width, rel=0.01)
+
+
+def test_fourteen_bits_allow_what_hoppers_fp8_units_drop():
+    a, b = np.array([[64, *[0.9375] * 31], [128, *[1] * 31]], E4M3)
+    found = bounds(partial(jnp.dot, preferred_element_type="float32"), a, b, accumulate_bits=14)
+    assert found.contains(8192) and not found.contains(8128)
+
+
+def test_a_subnormal_factor_coarsens_the_sum_as_a_normal_one_would():
+    a = np.array([2.0**-24, *[1.999 * 2**-10] * 31], np.float16)
+    b = np.array([1024, *[1.37 * 2**-10] * 31], np.float16)
+    grid = 2.0 ** (-14 + 10 - 25)  # Hopper keeps 25 bits below the largest exponents' sum
+    truncated = (np.floor(a.astype(float) * b.astype(float) / grid) * grid).sum()
+    found = bounds(partial(jnp.dot, preferred_element_type="float32"), a, b)
+    assert found.contains(truncated) and not found.contains(truncated * 1.01)
+
+
+def test_only_a_16_bit_op_may_take_tanh_to_11_bits():
+    def widths(dtype):
+        found = bounds(lambda x: jnp.tanh(x.astype("float32")), np.ones(1, dtype))
+        return (found.high - found.low) / (found.high + found.low)
+
+    assert widths(BF16) == pytest.approx(2**-11, rel=0.01) and widths(np.float32) < 2**-19
+
+
+def test_a_product_is_no_looser_for_feeding_another():
+    def chain(a):
+        first = a.astype("float32") @ a.astype("float32")
+        return {"out": first, "second": first @ first}
+
+    found = bounds(chain, np.full((4, 4), 0.7, BF16))
+    assert (found.high - found.low).max() < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "off"),
+    [
+        (jnp.arctan, 2, 4000 * 2**-23),
+        (jnp.arcsin, 0.01, 6.7e-5),
+        (jnp.sin, 3, 2**-11),
+        (lambda x: jnp.fmod(x, 0.7), 98.1, 7e-6),
+        (lambda x: x.astype("float16"), 1 + 2**-12, 2**-10),
+    ],
+)
+def test_only_a_wgsl_subject_gets_wgsls_accuracy(function, x, off):
+    got = float(function(f32(x))[0]) + off
+    assert bounds(function, f32(x), wgsl=True).contains(got)
+    assert not bounds(function, f32(x)).contains(got)
+    assert not bounds(function, f32(x), wgsl=True).contains(got + 100 * off)
 
 
 def test_operands_that_tf32_holds_get_no_allowance_from_it():

@@ -9,6 +9,7 @@ from oracle.envelope.interval import Interval
 from oracle.envelope.sampled import sampled_bounds
 from oracle.report.wording import report
 
+from .test_allowances import bounds as by_intervals
 from .values import traced
 
 ONE = np.ones(1, np.float32)
@@ -39,8 +40,7 @@ def chain():
 
 
 def test_it_judges_a_chain_of_products_that_intervals_cannot(chain):
-    with pytest.raises(Mismatch, match="inconclusive"):
-        assert_matches(turned(*chain), turned, *chain)
+    assert by_intervals(turned, *chain).contains(0).all()
     assert_matches(turned(*chain), turned, *chain, tolerance="sampled")
     with pytest.raises(Mismatch, match="statistical"):
         assert_matches(turned(*chain) * np.float32(1.0002), turned, *chain, tolerance="sampled")

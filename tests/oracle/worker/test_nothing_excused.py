@@ -182,7 +182,7 @@ def test_every_wrong_value_is_shown_beside_the_true_one(gate, unshrunk):
         """
     )
     assert found.wrong == {name: name for name in found}
-    assert all(re.search(r"got .*   true 6$", x.failure.message) for x in found.values())
+    assert all(re.search(r"(?m)got .*   true 6$", x.failure.message) for x in found.values())
 
 
 def test_a_slow_case_does_not_keep_an_explanation_past_its_time(gate, monkeypatch, lasting_workers):

@@ -1,0 +1,76 @@
+"""How far a result is from the true values, whether or not that is allowed."""
+
+import math
+
+import numpy as np
+
+from oracle.model.dtypes import DTYPES, float_format, is_float
+from oracle.model.result import Accuracy
+
+from .expected import Expected
+from .judges import has_noise_model
+from .noise.spread import Spread
+
+# An error is slight up to this share of the values' size or, in a 16-bit op, so many roundings.
+SLIGHT, SLIGHT_ROUNDINGS = 2.0**-7, 24
+
+
+def accuracy(expected: Expected, name: str, got: np.ndarray) -> Accuracy:
+    """A float output's error. Under the default rule that takes the noise model's runs."""
+    tolerance, counts = expected.tolerances[name], expected.judged_mask(name)
+    errors, sizes = _errors(expected, name, got)
+    measured = Accuracy(
+        got.dtype.name, int(counts.sum()), _rounded(_steps(errors, sizes, got.dtype))
+    )
+    if tolerance.rule != "envelope" or not has_noise_model(expected.bounded):
+        return measured
+    if not isinstance(spread := expected.spreads(tolerance)[name], Spread):
+        return measured
+    sigmas = np.abs(spread.sigmas_off(got))
+    usual = math.sqrt(np.square(sigmas).sum() / max(measured.elements, 1))
+    most = _rounded(sigmas.max(initial=0))
+    return Accuracy(measured.dtype, measured.elements, measured.steps, _rounded(usual), most)
+
+
+def severity(expected: Expected, name: str, got: np.ndarray, wrong: np.ndarray) -> str:
+    """Say whether wrong elements are off by no more than a lower precision might make them."""
+    if not is_float(got.dtype):
+        return "plainly wrong"
+    errors, sizes = _errors(expected, name, got)
+    errors = np.where(wrong, errors, 0) if wrong.shape == errors.shape else errors
+    with np.errstate(all="ignore"):
+        worst = float(np.max(errors / sizes, initial=0, where=errors > 0))
+    if not worst < 1:
+        return "plainly wrong"
+    unit = float_format(expected.graph.half or got.dtype).unit
+    limit = max(SLIGHT, SLIGHT_ROUNDINGS * min(unit, float_format(DTYPES["bfloat16"]).unit))
+    steps = _steps(errors, sizes, got.dtype)
+    is_slight = worst <= limit or steps <= 1
+    return (
+        f"{'a little imprecise' if is_slight else 'plainly wrong'}: off by up to "
+        f"{_rounded(100 * worst):g}% of the values' size, or {_rounded(steps):g} steps of {got.dtype}"
+    )
+
+
+def _errors(expected: Expected, name: str, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each element's error, and its size: its true value, or the output's usual one if larger."""
+    true, counts = np.asarray(expected.true[name], np.float64), expected.judged_mask(name)
+    with np.errstate(all="ignore"):
+        values, known = got.astype(np.float64), true[counts & np.isfinite(true)]
+        usual = np.sqrt(np.mean(known * known)) if known.size else 0
+        is_same = (values == true) | np.isnan(values) & np.isnan(true) | ~counts
+        errors = np.nan_to_num(np.abs(values - true), nan=np.inf, posinf=np.inf)
+        return np.where(is_same, 0, errors), np.fmax(np.nan_to_num(np.abs(true)), usual)
+
+
+def _steps(errors: np.ndarray, sizes: np.ndarray, dtype: np.dtype) -> float:
+    """The largest finite error, in steps between neighbouring values of that size."""
+    format = float_format(dtype)
+    steps = errors / np.maximum(
+        np.ldexp(format.unit, np.frexp(sizes)[1]) * (sizes > 0), format.least
+    )
+    return float(np.max(steps, initial=0, where=np.isfinite(steps)))
+
+
+def _rounded(figure: float) -> float:
+    return float(f"{figure:.2g}")

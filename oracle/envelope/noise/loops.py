@@ -1,0 +1,145 @@
+"""Running a scan in all runs at once, a turn at a time and with bounded memory."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+from oracle import deadline
+from oracle.graph import Node
+
+from .libraries import Array, Function, Library
+from .steps import RUNS, along, joined, stacked, stays_on_device, step_for
+
+CHUNK = 64  # turns between two saved states
+LEAST_REPEATED = 24  # turns, for which it pays to make the body quick to repeat
+
+
+def in_order_of(
+    library: Library, nodes: Sequence[Node], wanted: Sequence[Node]
+) -> Callable[[Mapping[Node, Any]], list[Any]]:
+    """A function that runs these nodes, given what else they need, and returns the wanted ones."""
+    uses, steps = Counter([*wanted, *(x for node in nodes for x in node.operands)]), []
+    for node in nodes:
+        uses.subtract(node.operands)
+        steps.append((node, step_or_loop(library, node), {x for x in node.operands if not uses[x]}))
+
+    def run(known: Mapping[Node, Any]) -> list[Any]:
+        values = dict(known)
+        for node, step, finished in steps:
+            values[node] = step(library, node, *[values[x] for x in node.operands])
+            for operand in finished:
+                del values[operand]
+        return [values[node] for node in wanted]
+
+    return run
+
+
+def step_or_loop(library: Library, node: Node) -> Callable[..., Any]:
+    if node.primitive == "result":
+        return lambda _, node, results: results[node.params["index"]]
+    return _scan if node.primitive == "scan" else step_for(library, node)
+
+
+@dataclass(frozen=True)
+class _Recomputed:
+    """A scan's values in all its turns, where they are too many to keep.
+
+    The backward pass's scan asks for them a chunk at a time, and they are run again from the state
+    at the start of that chunk.
+    """
+
+    chunk: Callable[[int], Sequence[Array]]
+    index: int
+
+
+def _scan(library: Library, node: Node, *operands: Any) -> list[Any]:
+    xp, (fixed, carried, length) = library.xp, map(node.params.get, ("fixed", "carried", "length"))
+    assert fixed is not None and carried is not None and length
+    direction, sequences = -1 if node.params["reverse"] else 1, operands[fixed + carried :]
+    state = [xp.broadcast_to(x, (RUNS, *x.shape[1:])) if own.float_bits else x
+             for own, x in zip(node.operands[fixed:], operands[fixed : fixed + carried], strict=False)]  # fmt: skip
+    turn = _body(library, node, operands[:fixed])
+
+    def run_chunk(start: int, state: Sequence[Array]) -> tuple[Sequence[Array], list[list[Array]]]:
+        nonlocal turn
+        items = [_chunk_of(sequence, start) for sequence in sequences]
+        turns = []
+        for index in range(min(CHUNK, length - start))[::direction]:
+            deadline.check()
+            results = turn([*state, *(x[:, index] for x in items)])
+            state = results[:carried]
+            turns.append(results[carried:])
+        return state, [list(own) for own in zip(*turns[::direction], strict=True)]
+
+    if length >= LEAST_REPEATED and _can_be_repeated(library, node):
+        start = (length - 1) // CHUNK * CHUNK * node.params["reverse"]
+        turn = library.repeatable(turn, [*state, *(_chunk_of(x, start)[:, 0] for x in sequences)])
+
+    saved: dict[int, Sequence[Array]] = {}
+    again = lru_cache(1)(lambda start: [stacked(xp, x) for x in run_chunk(start, saved[start])[1]])
+    passed_on = _only_for_scans(library, node)
+    kept: list[list[Array]] = [[] for _ in [*node.params["body"].outputs][carried:]]
+    for start in range(0, length, CHUNK)[::direction]:
+        if passed_on:
+            saved[start] = state
+        state, chunk = run_chunk(start, state)
+        for index, own in enumerate(chunk):
+            if index not in passed_on:
+                kept[index].append(stacked(xp, own))
+    return [
+        *state,
+        *(joined(xp, own[::direction]) if own else _Recomputed(again, index)
+          for index, own in enumerate(kept)),
+    ]  # fmt: skip
+
+
+def _chunk_of(sequence: Any, start: int) -> Array:
+    if isinstance(sequence, _Recomputed):
+        return sequence.chunk(start)[sequence.index]
+    return sequence[along(0, slice(start, start + CHUNK))]
+
+
+def _body(library: Library, scan: Node, fixed: Sequence[Array]) -> Function:
+    """One turn, from the state and the turn's items. What no turn changes is worked out now."""
+    body = scan.params["body"]
+    inputs = {x: int(x.params["name"]) - len(fixed) for x in body.nodes if x.primitive == "input"}
+    changing = {node for node, index in inputs.items() if index >= 0}
+    for node in body.nodes:
+        if not changing.isdisjoint(node.operands):
+            changing.add(node)
+    known = {node: fixed[index] for node, index in inputs.items() if index < 0}
+    steady = [node for node in body.nodes if node not in changing and node not in inputs]
+    known |= dict(zip(steady, in_order_of(library, steady, steady)(known), strict=True))
+    rest = [node for node in body.nodes if node in changing and node not in inputs]
+    run = in_order_of(library, rest, [*body.outputs.values()])
+    return lambda given: run(known | {x: given[at] for x, at in inputs.items() if at >= 0})
+
+
+def _can_be_repeated(library: Library, scan: Node) -> bool:
+    state = scan.operands[scan.params["fixed"] :][: scan.params["carried"]]
+    steps = (node for node in scan.params["body"].nodes if node.primitive != "input")
+    on_device = partial(stays_on_device, library)
+    return all(x.float_bits for x in state) and all(
+        on_device(node) and node.primitive != "rivalled" for node in steps
+    )
+
+
+def _only_for_scans(library: Library, scan: Node) -> set[int]:
+    """Which of the values that a scan stacks are large, and go only to scans that step over them."""
+
+    def is_stepped_over(result: Node, user: Node) -> bool:
+        if user.primitive != "scan":
+            return False
+        return result not in user.operands[: user.params["fixed"] + user.params["carried"]]
+
+    carried = scan.params["carried"]
+    return {
+        result.params["index"] - carried
+        for result in scan.users
+        if result.params["index"] >= carried
+        and math.prod(result.shape) > library.most_stored
+        and all(is_stepped_over(result, user) for user in result.users)
+    }

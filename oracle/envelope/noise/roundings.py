@@ -1,0 +1,109 @@
+"""Making the nodes by which the samples stray from the centre. `steps` says what each does."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from oracle.graph import Node
+
+from ..rounding_samples import SAMPLES
+from .steps import RUNS
+
+# Over a binade, a rounding's relative error has a root mean square of 0.43 units. So has a number
+# that is drawn evenly from this far on either side of zero.
+REACH = 0.75
+ROUNDING = REACH / math.sqrt(3)
+_FLOAT64 = np.dtype(np.float64)
+
+
+@dataclass
+class Roundings:
+    """Each node gets random numbers of its own, which are the same whenever the graph is made."""
+
+    rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+    _made: dict[tuple[Node, float, bool], Node] = field(default_factory=dict)
+
+    def for_a_loop(self) -> "Roundings":
+        return Roundings(self.rng)
+
+    def step(self, primitive: str, operands: Sequence[Node], like: Node, **params: Any) -> Node:
+        return Node(primitive, (*operands,), params, like.shape, like.dtype)
+
+    def constant(self, value: np.ndarray) -> Node:
+        return self._in_runs(np.asarray(value)[None])
+
+    def number(self, value: float) -> Node:
+        return self.constant(np.array(value, _FLOAT64))
+
+    def rounded(self, x: Node, unit: float, truncates: bool = False) -> Node:
+        """x with a relative error. A value is rounded once, however many steps then take it."""
+        if x.primitive == "broadcast_in_dim":
+            return replace(x, operands=(self.rounded(x.operands[0], unit, truncates),))
+        if (x, unit, truncates) not in self._made:
+            # Truncation errs to one side, so each sample leans one way throughout.
+            gain = self._in_runs(1 + truncates * unit * ROUNDING * self._signs())
+            random = self._random(unit / 2 if truncates else unit)
+            bits = min(round(1 - math.log2(unit)), 52)
+            self._made[x, unit, truncates] = self._noisy(
+                "rounded", [x, *random, gain], max(bits, 1)
+            )
+        return self._made[x, unit, truncates]
+
+    def shaken(self, x: Node, size: Node, unit: float) -> Node:
+        """x with the error of rounding a value of this size."""
+        return self._noisy("shaken", [x, size, *self._random(unit)], 52)
+
+    def limited(self, x: Node, largest: float) -> Node:
+        """x, or an infinity in the samples where it is so large that a kernel may overflow."""
+        limits = np.array([np.inf, *[largest * 0.98] * SAMPLES])
+        return self.step("limited", [x, self._in_runs(limits)], x)
+
+    def pushed(self, x: Node, rival: Node, open_ties: bool) -> Node:
+        shape = np.broadcast_shapes(x.shape, rival.shape)
+        return Node("pushed", (x, rival), {"open_ties": open_ties}, shape, x.dtype)
+
+    def over_terms(self, total: Node, function: str | None, **params: Any) -> Node:
+        """A sum again, in the centre alone, with a function of each term or factor."""
+
+        def term(x: Node) -> Node:
+            centre = self.step("centre", [x], x)
+            return self.step(function, [centre], x) if function and x.float_bits else centre
+
+        operands, params = (*map(term, total.operands),), {**total.params, **params}
+        return replace(total, operands=operands, params=params, dtype=_FLOAT64)
+
+    def added_up(self, x: Node, total: Node, terms: int, unit: float) -> Node:
+        """x with the error of adding up the terms of `total` one by one, in any order.
+
+        Partial sums reach up to half of the terms' magnitudes, and their errors add up as a random
+        walk does. But where the terms are alike so are their errors, which then grow in step.
+        """
+        magnitudes, count = self.over_terms(total, "abs"), self.number(terms)
+        if total.primitive == "scatter-add":
+            count = self.over_terms(self.over_terms(total, "abs"), "sign")
+        size = self.step("mul", [magnitudes, self.step("sqrt", [count], count)], x)
+        x = self.shaken(x, size, unit * 3 / 8)
+        centre, least = self.step("centre", [total], x), self.number(1e-300)
+        share = self.step("div", [centre, self.step("max", [magnitudes, least], x)], x)
+        drift = self.step("mul", [self.step("mul", [share, centre], x), count], x)
+        leaning = self.step("mul", [drift, self._in_runs(unit / 4 * self._signs())], x)
+        return self.step("add", [x, leaning], x)
+
+    def _noisy(self, primitive: str, operands: list[Node], bits: int) -> Node:
+        return Node(primitive, (*operands,), {"bits": bits}, operands[0].shape, _FLOAT64)
+
+    def _random(self, unit: float) -> list[Node]:
+        """The salt and the scale for errors of this unit roundoff. The centre gets none."""
+        salts = self.rng.integers(-(2**63), 2**63, RUNS) | 1
+        scales = np.array([0, *[REACH * unit * 2.0**-63] * SAMPLES])
+        return [self._in_runs(salts), self._in_runs(scales)]
+
+    def _signs(self) -> np.ndarray:
+        return np.array([0, *self.rng.permutation([1, -1] * (SAMPLES // 2))])
+
+    def _in_runs(self, value: np.ndarray) -> Node:
+        constant = Node("constant", (), {"value": value}, value.shape[1:], value.dtype)
+        return self.step("load", [constant], constant)

@@ -1,0 +1,182 @@
+"""What the runs say of one output: each element's σ, and whether a kernel's errors fit them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from oracle.model.dtypes import float_format
+
+from ..interval import NOWHERE, Interval
+from ..precision import FLOAT32
+from .regions import Index, named, suspects
+from .roundings import ROUNDING
+from .steps import STRAY_SCALE
+
+MOST_SIGMAS = 10  # that one element may be off by
+# In σ, over a region of many independent errors: their root mean square, and that of the part of
+# them which is a common factor. Chance adds so many σ over the root of their number.
+MOST_RMS, MOST_LEAN, CHANCE = 1.4, 0.75, 6
+CLOSE = 1.5  # conditioning up to which values count as well-conditioned
+# On other values: the most by which σ is widened, and the further factor for regions.
+MOST_WIDENING, ROOM = 16, 3
+
+LEAST_ROW = 16  # elements over which σ is pooled
+NEIGHBOURS = 2  # rows on each side, along each axis
+FLOOR = 0.5  # of a neighbouring row's σ, and of the median row's
+MOST_COMPARED = 2**16  # elements from which it is found how alike a region's errors are
+
+
+class OffRegion(NamedTuple):
+    """Elements that are each near enough, but too far off together."""
+
+    where: np.ndarray
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """One float output in all runs.
+
+    spread: the samples' root mean square distance from the centre. Not finite if one overflowed.
+    strays: each sample's distance from the centre, in spreads times STRAY_SCALE.
+    conditioning: as `conditioning` measures it. It widens σ if the output `is_deep`.
+    """
+
+    centre: np.ndarray
+    spread: np.ndarray
+    strays: np.ndarray
+    dtype: np.dtype
+    unit: float  # the unit roundoff of the op's 16-bit type, or 0
+    conditioning: float
+    is_deep: bool
+    counts: np.ndarray  # which elements are specified
+
+    @cached_property
+    def sigma(self) -> np.ndarray:
+        """Each element's spread, raised to what the elements around it suggest.
+
+        Eight samples may fall close together by luck. And where the reference gets an exact zero,
+        another algorithm may get it by cancellation.
+        """
+        format, spread = float_format(self.dtype), self._known(self.spread)
+        if not spread.any():
+            return spread
+        scale, size = spread.max(), np.abs(self._known(self.centre))
+        variance, squares = (_in_rows(np.square(x / scale)) for x in (spread, size))
+        rows = variance.mean(-1, keepdims=True)
+        columns = variance.reshape(-1, variance.shape[-1]).mean(0)
+        pooled = np.maximum(variance, rows * np.maximum(columns / columns.mean(), 1))
+        floor = FLOOR**2 * np.maximum(_largest_nearby(rows), np.median(rows))
+        widening = min(self.conditioning, MOST_WIDENING) if self.is_deep else 1
+        if widening > 1:
+            share = (widening - 1) / (MOST_WIDENING - 1)
+            overall = max(
+                rows.mean(), (max(format.unit, self.unit) * ROUNDING) ** 2 * squares.mean()
+            )
+            floor = np.maximum(floor, share * overall)
+        sigma = np.sqrt(np.maximum(pooled, floor, out=pooled), out=pooled).reshape(spread.shape)
+        underflow = format.least if format.tiny > FLOAT32.tiny else format.tiny  # which may flush
+        own = ROUNDING * format.unit * size + underflow / 2
+        return np.maximum(sigma * (scale * widening), own)
+
+    @cached_property
+    def interval(self) -> Interval:
+        reach, centre = MOST_SIGMAS * self.sigma, self.centre
+        if self.conditioning == np.inf:
+            reach = np.abs(self._known(centre)) + float_format(self.dtype).largest
+        if self._is_finite:
+            return Interval(centre - reach, centre + reach)
+        lost = ~np.isfinite(self.spread) & ~np.isnan(centre)
+        low, high = np.where(lost, -np.inf, centre - reach), np.where(lost, np.inf, centre + reach)
+        # Another algorithm may pass a NaN on to other elements, as 0 × inf under a mask does.
+        spreads = (~np.isfinite(self.spread + centre) & self.counts).any()
+        return Interval(low, high, np.asarray(True) if spreads else NOWHERE | np.isnan(centre))
+
+    def sigmas_off(self, got: np.ndarray) -> np.ndarray:
+        """A result's error in σ, or 0 where that has no meaning."""
+        with np.errstate(all="ignore"):
+            errors = (got.astype(np.float64) - self.centre) / self.sigma
+        is_known = np.isfinite(errors) & self.counts
+        return np.where(
+            is_known if self._is_finite else is_known & np.isfinite(self.spread), errors, 0
+        )
+
+    def off_region(self, got: np.ndarray) -> OffRegion | None:
+        """A region in which a result's errors are too large together, or lean one way."""
+        if not self._judges_regions:
+            return None
+        errors, values = self.sigmas_off(got), self._known(self.centre) / self.sigma
+        fields = errors * errors, errors * values, values * values, self._mask
+        for index, rms, lean in suspects(fields, self._limits(math.inf), self._limits(1)):
+            most_rms, most_lean = self._limits(self._independent(index))
+            if abs(lean) > most_lean and (abs(lean) > rms / 2 or rms <= most_rms):
+                gain = fields[1][index].sum() / fields[2][index].sum()
+                size = f"{100 * abs(gain):.3g}% too {'large' if gain > 0 else 'small'} on the whole"
+                text = f"{size}, which is {abs(lean):.1f}σ where {most_lean:.1f}σ is allowed"
+            elif rms > most_rms:
+                text = f"off by {rms:.1f}σ in root mean square, where {most_rms:.1f}σ is allowed"
+            else:
+                continue
+            where = np.zeros(got.shape, bool)
+            where[index] = True
+            return OffRegion(where & self.counts, f"{named(index, got.shape)} is {text}")
+        return None
+
+    def rules_out_zeros(self, index: Index) -> bool:
+        """Whether `off_region` would find fault with zeros in this region."""
+        if not self._judges_regions:
+            return False
+        values = (self._known(self.centre)[index] / self.sigma[index])[self._mask[index]]
+        return math.sqrt(np.mean(values * values)) > self._limits(self._independent(index))[1]
+
+    @property
+    def _judges_regions(self) -> bool:
+        return bool(self.conditioning < np.inf and self.centre.ndim and self.sigma.any())
+
+    def _limits(self, independent: float) -> tuple[float, float]:
+        """The most root mean square and lean for a region with so many independent errors."""
+        chance, room = CHANCE / math.sqrt(independent), 1 if self.conditioning <= CLOSE else ROOM
+        return room * (MOST_RMS + chance), room * (MOST_LEAN + chance)
+
+    @property
+    def _mask(self) -> np.ndarray:
+        return np.broadcast_to(self.counts, self.centre.shape)
+
+    def _independent(self, index: Index) -> float:
+        """How many independent errors a region has. With few, its samples point the same way."""
+        weights = (self._known(self.spread)[index] / self.sigma[index]).reshape(-1)
+        some = slice(None, None, len(weights) // MOST_COMPARED | 1)
+        samples = self.strays[(slice(None), *index)].reshape(len(self.strays), -1)[:, some]
+        samples = samples * (weights[some] / STRAY_SCALE)
+        products = samples @ samples.T
+        alike = np.square(products[np.triu_indices(len(samples), 1)]).mean()
+        own = products.diagonal().mean()
+        return max(min(own * own / max(alike, 1e-300), own), 1)
+
+    @cached_property
+    def _is_finite(self) -> bool:
+        return bool(np.isfinite(self.spread.sum() + self.centre.sum()))
+
+    def _known(self, values: np.ndarray) -> np.ndarray:
+        if self._is_finite:
+            return values
+        return np.where(np.isfinite(self.spread + self.centre), values, 0)
+
+
+def _in_rows(x: np.ndarray) -> np.ndarray:
+    """The array with as many of its last axes merged as make rows of LEAST_ROW elements."""
+    kept = max((n for n in range(x.ndim) if math.prod(x.shape[n:]) >= LEAST_ROW), default=0)
+    return x.reshape(*x.shape[:kept], -1)
+
+
+def _largest_nearby(rows: np.ndarray) -> np.ndarray:
+    largest = rows.copy()
+    for axis in range(rows.ndim):
+        own, result = np.moveaxis(rows, axis, 0), np.moveaxis(largest, axis, 0)
+        for shift in range(1, min(NEIGHBOURS + 1, len(own))):
+            np.maximum(result[shift:], own[:-shift], out=result[shift:])
+            np.maximum(result[:-shift], own[shift:], out=result[:-shift])
+    return largest
