@@ -7,6 +7,7 @@ import jax
 from oracle.declare.targets import Check, find_ops
 
 KERNELS = Path(__file__).with_name("right_kernels")
+DEEP_KERNELS = KERNELS.with_name("deep_kernels")
 
 
 def checks_by_op(target: Path = KERNELS) -> dict[str, list[Check]]:

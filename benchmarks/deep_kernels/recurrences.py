@@ -1,4 +1,4 @@
-"""Linear attention and state-space layers. Each reference takes a token at a time, and each kernel
+"""Linear attention and state-space layers. Each reference takes a token at a time, and most kernels
 a chunk."""
 
 import jax
@@ -45,6 +45,13 @@ def chunked_delta_rule(q, k, v, beta):
     from fla.ops.delta_rule import chunk_delta_rule
 
     return chunk_delta_rule(q, k, v, beta, use_qk_l2norm_in_kernel=True)[0]
+
+
+@delta_rule.subject(name="recurrent", **FLA)
+def recurrent_delta_rule(q, k, v, beta):
+    from fla.ops.delta_rule import fused_recurrent_delta_rule
+
+    return fused_recurrent_delta_rule(q, k, v, beta, use_qk_l2norm_in_kernel=True)[0]
 
 
 # Forward only: fla-core refuses this backward pass on Hopper under Triton 3.6.
@@ -102,7 +109,7 @@ def chunked_retention(q, k, v):
 
 @oracle.op(
     inputs={
-        **{name: VECTORS["q"] for name in ("x", "b", "c")},
+        **dict.fromkeys(("x", "b", "c"), VECTORS["q"]),
         "dt": Array(f"batch tokens {HEADS}", range=(0.001, 0.1)),
         "a": Array(f"{HEADS}", range=(-4, -0.1)),
     },

@@ -129,7 +129,7 @@ def figure(run: dict[str, Any]) -> str:
     step, memory = Median.of(run["steps"]), run["memory"]
     title = f"One GRPO step to scale: {duration(step.seconds)}"
     counted = f"The median of {step.steps} step{'s' * (step.steps > 1)}"
-    batch = f"{run['prompts']} × {run['group']} answers of up to {run['tokens']} tokens"  # noqa: RUF001
+    batch = f"{run['prompts']} × {run['group']} answers of up to {run['tokens']} tokens"
     phases = (f"{n}, {name}, {duration(t)}" for n, (name, t) in enumerate(step.phases.items(), 1))
     canvas = Canvas(
         title,

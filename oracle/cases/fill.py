@@ -12,7 +12,9 @@ from oracle.declare.inputs import Array, Derived, Offsets, Size
 from oracle.declare.op import DeclaredOp, Function
 from oracle.declare.sizes import Sizes
 from oracle.declare.subject import Subject
+from oracle.envelope.depth import depth_of
 from oracle.envelope.judges import LARGEST_ARRAY, can_judge, fits_whole
+from oracle.envelope.noise import work_of
 from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, TooLarge, about, describe
 from oracle.graph import Graph
@@ -21,6 +23,7 @@ from oracle.model.dtypes import DTYPES, as_bits, is_float
 from oracle.model.memory import is_unusual
 from oracle.model.names import cotangent_key
 
+from . import Domain
 from .headroom import huge_exponent
 from .logits import may_be_logits, minus_inf_places, stays_defined
 from .masks import require_unused_unread, with_specified, with_unused_slots
@@ -28,7 +31,8 @@ from .values import HUGE, MINUS_INF, ReferenceFacts, Shape, make_indices, make_o
 
 _WARM_UP_SEEDS = range(2**32, 2**32 + 4)
 
-_MOST_SEARCHED = 2**23  # elements in a value, for a reference to be run in search of its limits
+# A deep op of more work than this has its huge values' limit sought at sizes of about _SHORT.
+_MOST_SEARCHED, _SHORT = 2**21, 32
 _COTANGENT = Array("")
 _NEED_FACTS = {"constants", *HUGE, *MINUS_INF}  # families that depend on the reference
 
@@ -181,23 +185,40 @@ def _too_large(op: DeclaredOp, recipe: Recipe, elements: int) -> TooLarge:
 def _facts_for(op: DeclaredOp, subject: Subject, recipe: Recipe, plain: Case) -> ReferenceFacts:
     """Work out what the recipe's families must know. `plain` is its case as made without that."""
     facts = ReferenceFacts((graph := graph_of(op, subject.grad, plain)).constants)
-    if not fits_whole(graph, _MOST_SEARCHED):
-        return facts
-
-    def case_at(exponent: int) -> Case:
-        case = fill_inputs(op, recipe, replace(facts, exponent=exponent))
-        return replace(case, cotangents=plain.cotangents)
-
     if huge := [name for name, family in recipe.values.items() if family in HUGE]:
-        facts = replace(facts, exponent=huge_exponent(op, subject, huge, case_at))
+        is_costly = work_of(graph) > _MOST_SEARCHED and (graph.has_loops or depth_of(graph).deep)
+        short = _shortened(Domain(op, subject), recipe) if is_costly else recipe
+        cotangents = plain.cotangents if short is recipe else None
+
+        def case_at(exponent: int) -> Case:
+            case = fill_inputs(op, short, replace(facts, exponent=exponent))
+            if cotangents is None:
+                return with_cotangents(graph_of(op, subject.grad, case), case, recipe.seed)
+            return replace(case, cotangents=cotangents)
+
+        # A sum grows no faster than the number of its terms.
+        growth = math.prod(
+            -(-size // short.dims[name]) for name, size in recipe.dims.items() if size
+        )
+        exponent = huge_exponent(op, subject, huge, case_at) - (growth - 1).bit_length()
+        facts = replace(facts, exponent=max(exponent, 0))
     logits = {n: x for n, x in recipe.values.items() if x in MINUS_INF and may_be_logits(op, n)}
-    if logits:
+    if logits and fits_whole(graph, LARGEST_ARRAY // 16):
         graph, finite = graph_of(op, (), plain).unrolled, fill_inputs(op, recipe, facts)
         places = minus_inf_places(np.random.default_rng(recipe.seed), graph, finite, logits)
         masked = replace(facts, minus_inf=places)
         if places and stays_defined(graph, finite, lambda: fill_inputs(op, recipe, masked)):
             return masked
     return facts
+
+
+def _shortened(domain: Domain, recipe: Recipe) -> Recipe:
+    """The recipe at sizes of a few tiles, if the domain has such."""
+    dims = {
+        name: min(size, next((n for n in domain.sizes(name, recipe.scalars) if n >= _SHORT), size))
+        for name, size in recipe.dims.items()
+    }
+    return replace(recipe, dims=dims) if domain.admits(dims, recipe.scalars) else recipe
 
 
 def _values(

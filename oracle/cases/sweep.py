@@ -120,7 +120,7 @@ def halved(domain: Domain, recipe: Recipe, name: str) -> Recipe | None:
 
 
 def thinned(domain: Domain, recipe: Recipe) -> Recipe | None:
-    """A recipe that is long in one dimension only, with each of the others as short as it can be."""
+    """A recipe that is long in one dimension only, with the others as short as they can be."""
     short = [name for name, size in recipe.dims.items() if size <= LEAST_TILE]
     dims = {
         **recipe.dims,

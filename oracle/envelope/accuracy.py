@@ -46,10 +46,9 @@ def severity(expected: Expected, name: str, got: np.ndarray, wrong: np.ndarray) 
     limit = max(SLIGHT, SLIGHT_ROUNDINGS * min(unit, float_format(DTYPES["bfloat16"]).unit))
     steps = _steps(errors, sizes, got.dtype)
     is_slight = worst <= limit or steps <= 1
-    return (
-        f"{'a little imprecise' if is_slight else 'plainly wrong'}: off by up to "
-        f"{_rounded(100 * worst):g}% of the values' size, or {_rounded(steps):g} steps of {got.dtype}"
-    )
+    verdict = "a little imprecise" if is_slight else "plainly wrong"
+    share = f"{_rounded(100 * worst):g}% of the values' size"
+    return f"{verdict}: off by up to {share}, or {_rounded(steps):g} steps of {got.dtype}"
 
 
 def _errors(expected: Expected, name: str, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -86,9 +86,11 @@ def admits(allowed: Value, got: np.ndarray, signed_zeros: bool = False) -> np.nd
     if isinstance(allowed, np.ndarray) and signed_zeros:
         return (as_bits(allowed) == as_bits(got)) | np.isnan(allowed) & np.isnan(got)
     interval, values = Interval.of(allowed), got.astype(np.float64)
+    if (inside := interval.contains(values)).all():
+        return inside
     largest = float_format(got.dtype).largest if is_float(got.dtype) else np.inf
     overflows = overflowed(interval) & ~(np.abs(values) < largest)
-    return interval.contains(values) | interval.nan & np.isnan(values) | overflows
+    return inside | interval.nan & np.isnan(values) | overflows
 
 
 def envelope_used(expected: Expected, result: Mapping[str, Sample]) -> float:

@@ -15,6 +15,7 @@ from .rules import matmul, moves
 from .rules.casts import narrows
 
 LONG_SUM = 256  # terms or turns, from which on the worst case is far from what really happens
+LEAST_PART = 8  # terms. cuBLAS takes a product of 9 as one of 8 and one of 1.
 
 SUMS = {"reduce_sum", "cumsum", "reduce_window_sum", "scatter-add", *matmul.RULES}
 _PASSING = {*moves.RULES, "convert_element_type", "input", "result"}
@@ -47,6 +48,16 @@ def terms_of(node: Node) -> int:
     return max(own, node.summed)
 
 
+def may_be_split(node: Node) -> bool:
+    """Whether it is a product that a library may take in parts, and is rounded to 16 bits."""
+    if node.primitive not in matmul.RULES or terms_of(node) <= LEAST_PART:
+        return False
+    users = [user for user in node.uses(moves.RULES) if user.primitive not in moves.RULES]
+    return node.float_bits == 16 or (
+        bool(users) and all(narrows(x) and x.float_bits == 16 for x in users)
+    )
+
+
 class Depth:
     """Sets of a graph's nodes, each worked out when it is first asked for."""
 
@@ -74,9 +85,10 @@ class Depth:
 
     @cached_property
     def long(self) -> set[Node]:
-        """All that depends on a long sum, or on a loop."""
+        """All that depends on a long sum, on one that may be split, or on a loop."""
         sums = (x for x in self._turns if x.primitive in SUMS and x.float_bits)
-        return self.after([*(x for x in sums if terms_of(x) >= LONG_SUM), *self.in_loops])
+        long = (x for x in sums if terms_of(x) >= LONG_SUM or may_be_split(x))
+        return self.after([*long, *self.in_loops])
 
     @cached_property
     def after_long_products(self) -> set[Node]:
@@ -146,7 +158,7 @@ class Depth:
 
     @cached_property
     def _sources(self) -> dict[Node, Sequence[Node]]:
-        """Each node's operands, or for a scan's inputs and results the nodes that they stand for."""
+        """Each node's operands, or for a scan's inputs and results what they stand for."""
         sources: dict[Node, Sequence[Node]] = {node: node.operands for node in self._turns}
         for scan in self._scans:
             body, fixed, carried = (scan.params[key] for key in ("body", "fixed", "carried"))

@@ -174,7 +174,7 @@ def _regions_with(mask: np.ndarray) -> Iterable[Region]:
         return
     yield _WHOLE
     for axis in range(mask.ndim):
-        line = mask.any(tuple(other for other in range(mask.ndim) if other != axis))
+        line = np.asarray(mask.any(tuple(other for other in range(mask.ndim) if other != axis)))
         blocks = np.logical_or.reduceat(line, np.arange(0, len(line), BLOCK))
         blocks[-1] = line[-BLOCK:].any()
         yield from ((axis, int(block)) for block in np.flatnonzero(blocks))

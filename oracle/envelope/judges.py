@@ -22,7 +22,7 @@ LARGEST_ARRAY = 2**27  # elements, in any value that is held whole
 # The envelope is used up to so many elements in one value of a deep graph, or of one long product,
 LARGEST_DEEP, LARGEST_PRODUCT = 2**18, 2**23
 MOST_UNROLLED = 2**13  # and up to so many steps in loops.
-# As much work as the noise model is given, for each element that the envelope may have in one value.
+# The noise model's work, for each element that the envelope may have in one value.
 WORK_ON_A_CPU, WORK_ON_A_GPU = 16, 1024
 NARROW = 2.0**-12  # of an output's size: an envelope within this, or a few roundings, needs no help
 

@@ -138,7 +138,7 @@ class Graph:
     @cached_property
     def every_node(self) -> dict[Node, int]:
         """Its nodes and those inside its loops, each with how many times its scans run it."""
-        found = {}
+        found: dict[Node, int] = {}
         for node in self.nodes:
             if node.primitive in ("scan", "while"):
                 turns = node.params.get("length", 1)

@@ -59,6 +59,12 @@ def test_a_split_sums_parts_may_be_in_16_bits_but_not_a_running_sum(dtype):
     tells_apart(split, running, jnp.matmul, a, b, says="a little imprecise")
 
 
+def test_a_product_of_nine_terms_may_be_split_as_cublas_splits_it():
+    a, b = normal(36, 9, dtype=BF16), normal(9, 134, dtype=BF16, seed=1)
+    split = ((a[:, :8] @ b[:8]).float() + a[:, 8:].float() @ b[8:].float()).to(BF16)
+    tells_apart(split, (split.float() * 1.01).to(BF16), jnp.matmul, a, b)
+
+
 def test_parts_may_not_be_rounded_where_the_reference_keeps_the_product_in_float32():
     a, b = normal(32, 512, dtype=BF16), normal(512, 32, dtype=BF16, seed=1)
     parts = [x @ y for x, y in zip(a.float().split(64, 1), b.float().split(64), strict=True)]
@@ -142,7 +148,8 @@ CHUNKED = """
     import torch
 
     @op(
-        inputs={n: Array("tokens 32", ["bfloat16"]) for n in "qkv"} | {"g": Array("tokens", range=(-0.02, 0))},
+        inputs={n: Array("tokens 32", ["bfloat16"]) for n in "qkv"}
+        | {"g": Array("tokens", range=(-0.02, 0))},
         dims={"tokens": Dim(max=160)},
         grad=["q", "k", "v", "g"],
     )

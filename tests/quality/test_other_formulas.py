@@ -13,8 +13,8 @@ from oracle.declare.tolerances import Tolerance
 from oracle.envelope.allowances import rewritten
 from oracle.envelope.compare import first_miss
 from oracle.envelope.expected import Expected
-from oracle.model.case import Sample
 from oracle.graph.tracing import trace
+from oracle.model.case import Sample
 from oracle.model.dtypes import DTYPES
 from oracle.model.names import cotangent_key
 

@@ -12,6 +12,7 @@ import numpy as np
 from oracle.declare.tolerances import Tolerance
 from oracle.graph import Differentiation, Graph, Node, linked, needed_for
 
+from ..depth import may_be_split
 from ..interval import Interval, Value
 from ..precision import Step
 from ..rules import RULES, functions, matmul
@@ -116,8 +117,8 @@ ALLOWANCES = {
         matmul.RULES, formulas.is_attention_scores,
     ),
     "half_partial_sums": Allowance(
-        "split a long product that is rounded to 16 bits, and round each part's sum once",
-        matmul.RULES, formulas.may_be_split, needs_half=True,
+        "split a product that is rounded to 16 bits, and round each part's sum once",
+        matmul.RULES, may_be_split, needs_half=True,
     ),
     "half_vector_terms": Allowance(
         "round each term of a 16-bit matrix-vector product, which needs no matrix unit",

@@ -6,11 +6,9 @@ import numpy as np
 
 from oracle.graph import Node
 
-from ..depth import LONG_SUM, terms_of
 from ..interval import Interval
 from ..precision import Step
 from ..rules import moves
-from ..rules.casts import narrows
 from ..rules.functions import LARGEST_LOGIT
 
 SHORT_CONSTANT_BITS = 12  # a constant such as 0.75 is exact, and stands for no quotient
@@ -37,16 +35,6 @@ def is_attention_scores(node: Node) -> bool:
     exps = (user for user in node.uses(_TO_SCORES) if user.primitive in ("exp", "exp2"))
     later = (user for exp in exps for user in exp.uses(_TO_SCORES))
     return any(user.primitive == "dot_general" and user.phase == "forward" for user in later)
-
-
-def may_be_split(node: Node) -> bool:
-    """Whether it is a product so long that a library may split it, and is rounded to 16 bits."""
-    if terms_of(node) < LONG_SUM:
-        return False
-    users = [user for user in node.uses(moves.RULES) if user.primitive not in moves.RULES]
-    return node.float_bits == 16 or (
-        bool(users) and all(narrows(x) and x.float_bits == 16 for x in users)
-    )
 
 
 def is_half_vector_product(node: Node) -> bool:

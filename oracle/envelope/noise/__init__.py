@@ -1,4 +1,4 @@
-"""The noise model: how far a right kernel's results really stray, where the worst case is too loose.
+"""The noise model: how far a right kernel really strays, where the worst case is too loose.
 
 The reference runs in float64 once with no rounding, which gives the centre, and eight times with
 random ones. `model` says where those go, `pieces` and `loops` run it with the `steps` of one of the
@@ -6,11 +6,13 @@ random ones. `model` says where those go, `pieces` and `loops` run it with the `
 """
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from oracle.declare.tolerances import Tolerance
 from oracle.graph import Graph, Node, elements_of, linked
+from oracle.machine import cores
 from oracle.model.dtypes import float_format
 
 from ..depth import depth_of
@@ -71,7 +73,11 @@ def spreads(
             counts,
         )
 
-    return {name: spread_of(name, node) for name, node in graph.outputs.items()}
+    found = {name: spread_of(name, node) for name, node in graph.outputs.items()}
+    large = [x for x in found.values() if isinstance(x, Spread) and x.centre.size > 2**18]
+    with ThreadPoolExecutor(cores()) as pool:  # this takes the host as long as the runs take a GPU
+        list(pool.map(lambda own: own.interval, large))
+    return found
 
 
 def _parts(x: Node, is_summed_up: bool) -> list[Node]:

@@ -16,9 +16,8 @@ from oracle.errors import TooLarge
 Array = Any  # of the library in use
 Function = Callable[[Sequence[Array]], Sequence[Array]]
 
-MOST_BYTES, MOST_SHARE = 2**33, 1 / 8  # of a GPU's memory: the smaller of the two
-# For each element of a piece: nine float64 runs, of as many arrays as may be held at once.
-_BYTES_AN_ELEMENT = 9 * 8 * 26
+MOST_BYTES, MOST_SHARE = 8e9, 1 / 8  # of a GPU's memory: the smaller of the two
+_HELD_IN_A_PIECE = 13  # values at once, with those inside a step
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,8 @@ class Library:
     """NumPy, and what a library with its functions, `xp`, must provide beyond those."""
 
     xp: Any = np
-    most_stored: int = 2**20  # elements in a value that is kept whole
-    most_in_a_piece: int = 2**17  # which then stays in the cache
+    most_in_a_piece: int = 2**18  # elements, in one value
+    most_stored: int = 2**23  # elements, in all the values that are kept whole at one time
 
     def upload(self, array: np.ndarray) -> Array:
         return self.xp.asarray(array)
@@ -78,7 +77,7 @@ class Torch(Library):
     device: str = "cuda"
 
     def upload(self, array: np.ndarray) -> Array:
-        return self.xp.from_numpy(np.require(array, requirements="CW")).to(self.device)
+        return self.xp.from_numpy(np.require(array, requirements=["C", "W"])).to(self.device)
 
     def download(self, array: Array) -> np.ndarray:
         return np.asarray(array.cpu().numpy())
@@ -105,7 +104,8 @@ class Torch(Library):
                 graph.capture_end()
         cuda.current_stream().wait_stream(stream)
 
-        def replay(given: Sequence[Array]) -> Sequence[Array]:
+        # The graph reads the arrays that the function holds, so the function must live as long.
+        def replay(given: Sequence[Array], recorded: Function = function) -> Sequence[Array]:
             for place, array in zip(held, given, strict=True):
                 place.copy_(array)
             graph.replay()
@@ -144,5 +144,5 @@ def on_a_gpu() -> Library | None:
 
 def _limits(memory: int) -> tuple[int, int]:
     """They follow from all of the memory, not what is free, so each run is cut in the same way."""
-    elements = int(min(MOST_BYTES, MOST_SHARE * memory)) // _BYTES_AN_ELEMENT
-    return elements, elements
+    elements = int(min(MOST_BYTES, MOST_SHARE * memory)) // (9 * 8) // 2  # in nine runs, for each
+    return elements // _HELD_IN_A_PIECE, elements

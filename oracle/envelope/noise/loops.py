@@ -1,17 +1,18 @@
 """Running a scan in all runs at once, a turn at a time and with bounded memory."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 from oracle import deadline
 from oracle.graph import Node
 
 from .libraries import Array, Function, Library
-from .steps import RUNS, along, joined, stacked, stays_on_device, step_for
+from .primitives import RUNS, along, joined, stacked
+from .steps import stays_on_device, step_for
 
 CHUNK = 64  # turns between two saved states
 LEAST_REPEATED = 24  # turns, for which it pays to make the body quick to repeat
@@ -56,17 +57,21 @@ class _Recomputed:
 
 
 def _scan(library: Library, node: Node, *operands: Any) -> list[Any]:
-    xp, (fixed, carried, length) = library.xp, map(node.params.get, ("fixed", "carried", "length"))
-    assert fixed is not None and carried is not None and length
-    direction, sequences = -1 if node.params["reverse"] else 1, operands[fixed + carried :]
-    state = [xp.broadcast_to(x, (RUNS, *x.shape[1:])) if own.float_bits else x
-             for own, x in zip(node.operands[fixed:], operands[fixed : fixed + carried], strict=False)]  # fmt: skip
+    xp, length, direction = library.xp, node.params["length"], -1 if node.params["reverse"] else 1
+    fixed, carried = node.params["fixed"], node.params["carried"]
+    sequences, starts = operands[fixed + carried :], range(0, length, CHUNK)[::direction]
+    first = zip(node.operands[fixed:], operands[fixed : fixed + carried], strict=False)
+    state: Sequence[Array] = [
+        xp.broadcast_to(x, (RUNS, *own.shape)) if own.float_bits else x for own, x in first
+    ]
     turn = _body(library, node, operands[:fixed])
+    if length >= LEAST_REPEATED and _can_be_repeated(library, node):
+        example = [*state, *(_chunk_of(x, starts[0])[:, 0] for x in sequences)]
+        turn = library.repeatable(turn, example)
 
     def run_chunk(start: int, state: Sequence[Array]) -> tuple[Sequence[Array], list[list[Array]]]:
-        nonlocal turn
-        items = [_chunk_of(sequence, start) for sequence in sequences]
-        turns = []
+        """The state after a chunk, and each of the other results in each of its turns."""
+        items, turns = [_chunk_of(sequence, start) for sequence in sequences], []
         for index in range(min(CHUNK, length - start))[::direction]:
             deadline.check()
             results = turn([*state, *(x[:, index] for x in items)])
@@ -74,26 +79,22 @@ def _scan(library: Library, node: Node, *operands: Any) -> list[Any]:
             turns.append(results[carried:])
         return state, [list(own) for own in zip(*turns[::direction], strict=True)]
 
-    if length >= LEAST_REPEATED and _can_be_repeated(library, node):
-        start = (length - 1) // CHUNK * CHUNK * node.params["reverse"]
-        turn = library.repeatable(turn, [*state, *(_chunk_of(x, start)[:, 0] for x in sequences)])
+    @lru_cache(1)
+    def again(start: int) -> list[Array]:
+        return [stacked(xp, own) for own in run_chunk(start, saved[start])[1]]
 
     saved: dict[int, Sequence[Array]] = {}
-    again = lru_cache(1)(lambda start: [stacked(xp, x) for x in run_chunk(start, saved[start])[1]])
-    passed_on = _only_for_scans(library, node)
-    kept: list[list[Array]] = [[] for _ in [*node.params["body"].outputs][carried:]]
-    for start in range(0, length, CHUNK)[::direction]:
-        if passed_on:
+    recomputed = _only_for_scans(library, node)
+    kept: dict[int, list[Array]] = defaultdict(list)
+    for start in starts:
+        if recomputed:
             saved[start] = state
         state, chunk = run_chunk(start, state)
-        for index, own in enumerate(chunk):
-            if index not in passed_on:
-                kept[index].append(stacked(xp, own))
-    return [
-        *state,
-        *(joined(xp, own[::direction]) if own else _Recomputed(again, index)
-          for index, own in enumerate(kept)),
-    ]  # fmt: skip
+        for index in set(range(len(chunk))) - recomputed:
+            kept[index].append(stacked(xp, chunk[index]))
+    results = {index: _Recomputed(again, index) for index in recomputed}
+    results |= {index: joined(xp, kept.pop(index)[::direction]) for index in [*kept]}
+    return [*state, *(results[index] for index in sorted(results))]
 
 
 def _chunk_of(sequence: Any, start: int) -> Array:
@@ -119,16 +120,16 @@ def _body(library: Library, scan: Node, fixed: Sequence[Array]) -> Function:
 
 
 def _can_be_repeated(library: Library, scan: Node) -> bool:
+    """Whether every turn launches the same steps on arrays of the same shapes."""
     state = scan.operands[scan.params["fixed"] :][: scan.params["carried"]]
     steps = (node for node in scan.params["body"].nodes if node.primitive != "input")
-    on_device = partial(stays_on_device, library)
     return all(x.float_bits for x in state) and all(
-        on_device(node) and node.primitive != "rivalled" for node in steps
+        stays_on_device(library, node) and node.primitive != "rivalled" for node in steps
     )
 
 
 def _only_for_scans(library: Library, scan: Node) -> set[int]:
-    """Which of the values that a scan stacks are large, and go only to scans that step over them."""
+    """Which of the values that a scan stacks are large, and are only stepped over by scans."""
 
     def is_stepped_over(result: Node, user: Node) -> bool:
         if user.primitive != "scan":
@@ -140,6 +141,6 @@ def _only_for_scans(library: Library, scan: Node) -> set[int]:
         result.params["index"] - carried
         for result in scan.users
         if result.params["index"] >= carried
-        and math.prod(result.shape) > library.most_stored
+        and math.prod(result.shape) > library.most_in_a_piece
         and all(is_stepped_over(result, user) for user in result.users)
     }

@@ -85,7 +85,7 @@ class NoisyGraph:
                 return replace(node, operands=(*operands,))
             case "kink":
                 test = node.origin(["kink"])
-                pushed = new.pushed(*operands[1:3], open_ties=True)
+                pushed = new.pushed(operands[1], operands[2], open_ties=True)
                 return replace(test, operands=(pushed, operands[2]))
             case "saved":
                 return self._to_half(node, operands[0])
@@ -207,7 +207,10 @@ class NoisyGraph:
             unit = max(unit, step.fine * max(own.summed for own in node.operands) / 8)
         if unit > FINE_STEP * step.fine or node not in self._coarse:
             x = self._rounded(node, x, max(unit, FINE_STEP * step.fine))
-        may_overflow = node.primitive in ("exp", "exp2") and node not in depth.in_loops
+        is_shifted = node.operands[0].primitive == "sub" and node in depth.after_products
+        may_overflow = node.primitive in ("exp", "exp2") and not (
+            is_shifted or node in depth.in_loops
+        )
         if node.primitive in _GROWING and (self._may_overflow or may_overflow):
             return self._within_range(step, x)
         return x
@@ -230,7 +233,12 @@ class NoisyGraph:
         is_hidden = node in self._coarse and step.half and terms * unit < step.half_unit / 2
         if is_hidden or terms * unit <= FINE_STEP * step.fine:
             return total
-        return new.added_up(total, exact, terms, unit)
+        least = (
+            max(matmul.least_aligned(step, side) for side in (0, 1))
+            if node.primitive in matmul.RULES
+            else 0
+        )
+        return new.added_up(total, exact, terms, unit, least)
 
     def _to_half(self, node: Node, x: Node, again: bool = False) -> Node:
         """Round to the op's 16-bit type, unless the value is in it and is not to be `again`."""

@@ -19,7 +19,7 @@ from ..rules import RULES
 from ..rules.rule import Sources, elementwise
 from .libraries import Library
 from .loops import in_order_of, step_or_loop
-from .steps import along
+from .primitives import RUNS, along
 
 Cut = tuple[Node, int | None]  # a node, and the axis along which it is cut if it is
 _SUMMED = -1  # in place of an axis: the node is a sum, to which each piece adds some terms
@@ -30,13 +30,16 @@ def run_in_pieces(
 ) -> list[Any]:
     """The wanted values. `nodes` are the steps that lead to them from those given, in order."""
     kept = {*wanted, *(x for x in nodes if x.primitive in ("constant", "result"))}
-    large = {x for x in nodes if _size(x) > library.most_stored} - kept
+    sizes = {_size(x) for x in nodes if x not in kept and _size(x) > library.most_in_a_piece}
+    for most in [*sorted(sizes, reverse=True), library.most_in_a_piece]:
+        large = {x for x in nodes if _size(x) > most} - kept
+        needs, stored = _stored(nodes, large, wanted) if sizes else ({}, 0)
+        if stored <= library.most_stored:
+            break
     if not large:
         return in_order_of(library, nodes, wanted)(given)
 
-    needs: dict[Node, set[Node]] = {}  # the stored values from which each is worked out
-    for node in nodes:
-        needs[node] = {y for x in node.operands for y in (needs[x] if x in large else [x])}
+    library = replace(library, most_stored=int(library.most_stored - stored))  # for within a piece
     values, pending = dict(given), [node for node in nodes if node not in large]
     uses = Counter([*wanted, *(x for node in pending for x in needs[node])])
     while pending:
@@ -47,7 +50,7 @@ def run_in_pieces(
             done, values[node] = [node], step_or_loop(library, node)(library, node, *operands)
             del operands
         else:
-            plan = _best_plan(library, ready[0], pending, large, values)
+            plan = _best_plan(library, ready[0], pending, large, set(values))
             done = [*plan.stored]
             inner_uses = Counter(x for node in done for x in needs[node])
             results = [node for node in done if uses[node] > inner_uses[node]]
@@ -57,6 +60,31 @@ def run_in_pieces(
             uses.subtract(needs[node])
         values = {node: value for node, value in values.items() if uses[node]}
     return [values[node] for node in wanted]
+
+
+def _stored(
+    nodes: Sequence[Node], large: Collection[Node], wanted: Sequence[Node]
+) -> tuple[dict[Node, set[Node]], float]:
+    """The stored values from which each node is worked out, and the most elements held at once."""
+    needs: dict[Node, set[Node]] = {}
+    runs: dict[Node, float] = {}  # the share of all runs that each has, or 0 if it is on the host
+    for node in nodes:
+        needs[node] = {y for x in node.operands for y in (needs[x] if x in large else [x])}
+        if node.primitive in ("constant", "store", "strays"):
+            runs[node] = 0
+        elif node.primitive == "load":
+            runs[node] = 1 if node.params.get("differs") else 1 / RUNS
+        else:
+            each = max((runs.get(x, 1) for x in node.operands), default=1)
+            runs[node] = 1 / RUNS if node.primitive in ("centre", "spread") else each
+    stored = [node for node in nodes if node not in large]
+    uses, held, most = Counter([*wanted, *(x for node in stored for x in needs[node])]), 0.0, 0.0
+    for node in stored:
+        held += _size(node) * runs[node]
+        most = max(most, held + _size(node) * runs[node])  # a step may make a copy
+        uses.subtract(needs[node])
+        held -= sum(_size(x) * runs.get(x, 0) for x in needs[node] if not uses[x])
+    return needs, most
 
 
 @dataclass
@@ -70,7 +98,7 @@ class _Plan:
     stored: dict[Node, int | None] = field(default_factory=dict)  # those that are not large
 
     def add(self, node: Node, axis: int | None, sources: Sequence[int | None]) -> bool:
-        """Take in a step with the large ones that it needs, if it can and shares work with these."""
+        """Take in a step and the large ones that it needs, if it fits and shares their work."""
         new: dict[Cut, Sequence[int | None]] = {}
         shares = not self.steps
 
@@ -101,9 +129,9 @@ class _Plan:
 
     def gain(self, library: Library) -> int:
         """The elements that are worked out just once, less those that each piece repeats."""
-        repeats = {None: 1, _SUMMED: 1}
         pieces = self.length // self.width(library)
-        return sum(_size(x) * (1 - pieces * repeats.get(axis, 0)) for x, axis in self.steps)  # type: ignore[arg-type]
+        repeated = sum(_size(node) for node, axis in self.steps if axis in (None, _SUMMED))
+        return sum(_size(node) for node, _ in self.steps) - pieces * repeated
 
     def run(self, library: Library, values: Mapping[Node, Any], results: list[Node]) -> list[Any]:
         if not self.length:
@@ -130,19 +158,18 @@ class _Plan:
         copies: dict[Cut, Node] = {}
         given: dict[Node, Any] = {}
 
-        def copy(node: Node, axis: int | None) -> Node:
-            if (node, axis) not in copies:
-                shape = (
-                    part.stop - part.start if a == axis else n for a, n in enumerate(node.shape)
-                )
-                sources = self.steps.get((node, axis))
-                operands = node.operands if sources is None else map(copy, node.operands, sources)
-                copies[node, axis] = own = replace(node, operands=(*operands,), shape=(*shape,))
-                if node in values:
-                    given[own] = values[node] if axis is None else values[node][along(axis, part)]
+        def copy(node: Node, axis: int | None, operands: Sequence[Node]) -> Node:
+            shape = (part.stop - part.start if a == axis else n for a, n in enumerate(node.shape))
+            copies[node, axis] = replace(node, operands=(*operands,), shape=(*shape,))
             return copies[node, axis]
 
-        nodes = [copy(*cut) for cut in self.steps]
+        nodes = []
+        for (node, axis), sources in self.steps.items():
+            cuts = [*zip(node.operands, sources, strict=True)]
+            for x, cut in (own for own in cuts if own not in copies):
+                whole = values[x]
+                given[copy(x, cut, x.operands)] = whole if cut is None else whole[along(cut, part)]
+            nodes.append(copy(node, axis, [copies[cut] for cut in cuts]))
         return run_in_pieces(library, nodes, given, [copies[x, self.stored[x]] for x in results])
 
 
@@ -186,7 +213,7 @@ def _ways_to_cut(node: Node) -> Iterator[tuple[int, Any, Any]]:
 
 
 def _follows(node: Node, axis: int) -> Sources:
-    """For a piece of a node along an axis, the axis to cut each operand along. See `Rule.follows`."""
+    """For a piece of a node along an axis, where to cut each operand. See `Rule.follows`."""
     if node.primitive in ("scan", "result", "constant") or "order" in node.params:
         return None
     if node.primitive == "rivalled":

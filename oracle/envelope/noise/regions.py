@@ -1,33 +1,29 @@
 """Searching an output for regions whose errors are too large together: rows, blocks and halves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 Index = tuple[slice, ...]
-Limits = tuple[float, float]  # on the errors' root mean square, and on their lean
+# For regions of so many elements: the most root mean square of their errors, and the most lean.
+Limits = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 BLOCKS = 1, 16, 256  # indices along one axis, that make a region
 TRIED = 3  # regions of each sort, the worst first
 
 
-def suspects(
-    fields: Sequence[np.ndarray], for_many: Limits, for_one: Limits
-) -> Iterator[tuple[Index, float, float]]:
+def suspects(fields: Sequence[np.ndarray], limits: Limits) -> Iterator[tuple[Index, float, float]]:
     """The regions that are too far off even if all their errors are independent, large ones first.
 
     `fields` are the errors squared, their products with the true values, those squared, and counts.
-    Each region comes with its errors' root mean square, and that of the part that is a common factor.
+    Each region comes with its errors' root mean square and their lean.
     """
-    shape, chance = fields[0].shape, for_one[0] - for_many[0]
+    shape = fields[0].shape
     for axes, step, (squares, products, values, counts) in _cuts(fields):
         with np.errstate(all="ignore"):
-            rms, lean = (
-                np.sqrt(squares / counts),
-                np.nan_to_num(products / np.sqrt(values * counts)),
-            )
-            beyond = np.fmax(rms - for_many[0], np.abs(lean) - for_many[1])
-            excess = np.nan_to_num(beyond * np.sqrt(counts) / chance)
+            rms, lean = np.sqrt(squares / counts), products / np.sqrt(values * counts + 1e-300)
+            most_rms, most_lean = limits(counts)
+            excess = np.nan_to_num(np.fmax(rms / most_rms, np.abs(lean) / most_lean))
         for flat in np.argsort(-excess, None)[: min(TRIED, np.count_nonzero(excess > 1))]:
             at, index = np.unravel_index(flat, excess.shape), [slice(0, size) for size in shape]
             for axis, place in zip(axes, at, strict=True):

@@ -1,4 +1,4 @@
-"""Making the nodes by which the samples stray from the centre. `steps` says what each does."""
+"""Making the nodes by which the samples stray from the centre. `perturbations` runs them."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from oracle.graph import Node
 
 from ..rounding_samples import SAMPLES
-from .steps import RUNS
+from .primitives import RUNS
 
 # Over a binade, a rounding's relative error has a root mean square of 0.43 units. So has a number
 # that is drawn evenly from this far on either side of zero.
@@ -65,29 +65,38 @@ class Roundings:
         shape = np.broadcast_shapes(x.shape, rival.shape)
         return Node("pushed", (x, rival), {"open_ties": open_ties}, shape, x.dtype)
 
-    def over_terms(self, total: Node, function: str | None, **params: Any) -> Node:
-        """A sum again, in the centre alone, with a function of each term or factor."""
+    def over_terms(
+        self, total: Node, function: str | None, least: float = 0, **params: Any
+    ) -> Node:
+        """A sum again, in the centre alone, with a function of each term or factor.
+
+        That is raised to `least`, unless it is zero.
+        """
 
         def term(x: Node) -> Node:
             centre = self.step("centre", [x], x)
-            return self.step(function, [centre], x) if function and x.float_bits else centre
+            own = self.step(function, [centre], x) if function and x.float_bits else centre
+            if not least:
+                return own
+            lifted = self.step("mul", [self.step("sign", [own], x), self.number(least)], x)
+            return self.step("max", [own, lifted], x)
 
         operands, params = (*map(term, total.operands),), {**total.params, **params}
         return replace(total, operands=operands, params=params, dtype=_FLOAT64)
 
-    def added_up(self, x: Node, total: Node, terms: int, unit: float) -> Node:
+    def added_up(self, x: Node, total: Node, terms: int, unit: float, least: float) -> Node:
         """x with the error of adding up the terms of `total` one by one, in any order.
 
         Partial sums reach up to half of the terms' magnitudes, and their errors add up as a random
         walk does. But where the terms are alike so are their errors, which then grow in step.
         """
-        magnitudes, count = self.over_terms(total, "abs"), self.number(terms)
+        magnitudes, count = self.over_terms(total, "abs", least), self.number(terms)
         if total.primitive == "scatter-add":
             count = self.over_terms(self.over_terms(total, "abs"), "sign")
         size = self.step("mul", [magnitudes, self.step("sqrt", [count], count)], x)
         x = self.shaken(x, size, unit * 3 / 8)
-        centre, least = self.step("centre", [total], x), self.number(1e-300)
-        share = self.step("div", [centre, self.step("max", [magnitudes, least], x)], x)
+        centre, nonzero = self.step("centre", [total], x), self.number(1e-300)
+        share = self.step("div", [centre, self.step("max", [magnitudes, nonzero], x)], x)
         drift = self.step("mul", [self.step("mul", [share, centre], x), count], x)
         leaning = self.step("mul", [drift, self._in_runs(unit / 4 * self._signs())], x)
         return self.step("add", [x, leaning], x)
@@ -106,4 +115,4 @@ class Roundings:
 
     def _in_runs(self, value: np.ndarray) -> Node:
         constant = Node("constant", (), {"value": value}, value.shape[1:], value.dtype)
-        return self.step("load", [constant], constant)
+        return self.step("load", [constant], constant, differs=len(value) > 1)

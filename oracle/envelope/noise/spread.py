@@ -2,22 +2,21 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oracle.model.dtypes import float_format
 
-from ..interval import NOWHERE, Interval
+from ..interval import NOWHERE, Interval, once
 from ..precision import FLOAT32
+from .perturbations import STRAY_SCALE
 from .regions import Index, named, suspects
 from .roundings import ROUNDING
-from .steps import STRAY_SCALE
 
 MOST_SIGMAS = 10  # that one element may be off by
-# In σ, over a region of many independent errors: their root mean square, and that of the part of
-# them which is a common factor. Chance adds so many σ over the root of their number.
+# In σ, over a region of many independent errors: their root mean square, and their lean, which is
+# that of the part of them that is a common factor. With fewer, chance is allowed for to so many σ.
 MOST_RMS, MOST_LEAN, CHANCE = 1.4, 0.75, 6
 CLOSE = 1.5  # conditioning up to which values count as well-conditioned
 # On other values: the most by which σ is widened, and the further factor for regions.
@@ -54,7 +53,8 @@ class Spread:
     is_deep: bool
     counts: np.ndarray  # which elements are specified
 
-    @cached_property
+    @once
+    @np.errstate(all="ignore")
     def sigma(self) -> np.ndarray:
         """Each element's spread, raised to what the elements around it suggest.
 
@@ -82,7 +82,8 @@ class Spread:
         own = ROUNDING * format.unit * size + underflow / 2
         return np.maximum(sigma * (scale * widening), own)
 
-    @cached_property
+    @once
+    @np.errstate(all="ignore")
     def interval(self) -> Interval:
         reach, centre = MOST_SIGMAS * self.sigma, self.centre
         if self.conditioning == np.inf:
@@ -99,6 +100,8 @@ class Spread:
         """A result's error in σ, or 0 where that has no meaning."""
         with np.errstate(all="ignore"):
             errors = (got.astype(np.float64) - self.centre) / self.sigma
+        if self._is_finite and self.counts.all() and np.isfinite(errors.sum()):
+            return errors
         is_known = np.isfinite(errors) & self.counts
         return np.where(
             is_known if self._is_finite else is_known & np.isfinite(self.spread), errors, 0
@@ -108,10 +111,10 @@ class Spread:
         """A region in which a result's errors are too large together, or lean one way."""
         if not self._judges_regions:
             return None
-        errors, values = self.sigmas_off(got), self._known(self.centre) / self.sigma
+        errors, values = self.sigmas_off(got), self._in_sigmas
         fields = errors * errors, errors * values, values * values, self._mask
-        for index, rms, lean in suspects(fields, self._limits(math.inf), self._limits(1)):
-            most_rms, most_lean = self._limits(self._independent(index))
+        for index, rms, lean in suspects(fields, self._limits):
+            most_rms, most_lean = self._limits(*self._chance_in(index))
             if abs(lean) > most_lean and (abs(lean) > rms / 2 or rms <= most_rms):
                 gain = fields[1][index].sum() / fields[2][index].sum()
                 size = f"{100 * abs(gain):.3g}% too {'large' if gain > 0 else 'small'} on the whole"
@@ -129,34 +132,50 @@ class Spread:
         """Whether `off_region` would find fault with zeros in this region."""
         if not self._judges_regions:
             return False
-        values = (self._known(self.centre)[index] / self.sigma[index])[self._mask[index]]
-        return math.sqrt(np.mean(values * values)) > self._limits(self._independent(index))[1]
+        values = self._in_sigmas[index][self._mask[index]]
+        return math.sqrt(np.mean(values * values)) > self._limits(*self._chance_in(index))[1]
 
-    @property
+    @once
+    def _in_sigmas(self) -> np.ndarray:
+        return self._known(self.centre) / self.sigma
+
+    @once
     def _judges_regions(self) -> bool:
         return bool(self.conditioning < np.inf and self.centre.ndim and self.sigma.any())
 
-    def _limits(self, independent: float) -> tuple[float, float]:
-        """The most root mean square and lean for a region with so many independent errors."""
-        chance, room = CHANCE / math.sqrt(independent), 1 if self.conditioning <= CLOSE else ROOM
-        return room * (MOST_RMS + chance), room * (MOST_LEAN + chance)
+    def _limits(self, independent: Any, lean: float = 0) -> tuple[Any, Any]:
+        """The most root mean square and lean for so many independent errors, which lean so far.
+
+        One of them may hold up to 1 / sqrt(independent) of the variance, and be CHANCE σ out.
+        """
+        share, room = independent**-0.5, 1 if self.conditioning <= CLOSE else ROOM
+        most_lean = MOST_LEAN + np.maximum(CHANCE * share, MOST_SIGMAS * lean)
+        return room * np.sqrt(MOST_RMS**2 + CHANCE**2 * share), room * most_lean
 
     @property
     def _mask(self) -> np.ndarray:
         return np.broadcast_to(self.counts, self.centre.shape)
 
-    def _independent(self, index: Index) -> float:
-        """How many independent errors a region has. With few, its samples point the same way."""
-        weights = (self._known(self.spread)[index] / self.sigma[index]).reshape(-1)
-        some = slice(None, None, len(weights) // MOST_COMPARED | 1)
-        samples = self.strays[(slice(None), *index)].reshape(len(self.strays), -1)[:, some]
-        samples = samples * (weights[some] / STRAY_SCALE)
-        products = samples @ samples.T
-        alike = np.square(products[np.triu_indices(len(samples), 1)]).mean()
-        own = products.diagonal().mean()
-        return max(min(own * own / max(alike, 1e-300), own), 1)
+    def _chance_in(self, index: Index) -> tuple[float, float]:
+        """How many independent errors a region has, and how far its samples lean.
 
-    @cached_property
+        With few errors, the samples all point the same way.
+        """
+        sigma = self.sigma[index].reshape(-1)
+        some = slice(None, None, len(sigma) // MOST_COMPARED | 1)
+        weights, values = (
+            self._known(x)[index].reshape(-1)[some] / sigma[some]
+            for x in (self.spread, self.centre)
+        )
+        samples = self.strays[(slice(None), *index)].reshape(len(self.strays), -1)[:, some]
+        samples = samples * (weights / STRAY_SCALE)
+        products = samples @ samples.T
+        own, alike = products.diagonal().mean(), np.square(np.triu(products, 1)).sum()
+        pairs = math.comb(len(samples), 2)
+        lean = np.square(samples @ values).mean() / max(values @ values * len(values), 1e-300)
+        return max(min(own * own * pairs / max(alike, 1e-300), own), 1), math.sqrt(lean)
+
+    @once
     def _is_finite(self) -> bool:
         return bool(np.isfinite(self.spread.sum() + self.centre.sum()))
 

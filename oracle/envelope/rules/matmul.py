@@ -112,15 +112,20 @@ def _as_operand(step: Step, side: int, x: Interval) -> Interval:
     return x.widened(unit * step.tolerance.slack * ~is_held)
 
 
-def _as_aligned(step: Step, side: int, magnitude: np.ndarray) -> np.ndarray:
-    """An operand's size as a matrix unit takes it, which lines products up by their exponents.
+def least_aligned(step: Step, side: int) -> float:
+    """The least size that a matrix unit takes an operand to have, or 0 if that is of no account.
 
-    It does not normalize them first, so a subnormal counts as the least normal value.
+    It lines products up by their factors' exponents, so a subnormal counts as a normal value.
     """
     source = step.node.operands[side]
     types = source.origin((*OF_ONE_OPERAND, "convert_element_type")).dtype, source.dtype, step.half
     tiny = max((float_format(x).tiny for x in types if x is not None and is_float(x)), default=0)
-    if tiny <= FLOAT32.tiny or not (is_subnormal := (magnitude > 0) & (magnitude < tiny)).any():
+    return tiny if tiny > FLOAT32.tiny else 0
+
+
+def _as_aligned(step: Step, side: int, magnitude: np.ndarray) -> np.ndarray:
+    tiny = least_aligned(step, side)
+    if not tiny or not (is_subnormal := (magnitude > 0) & (magnitude < tiny)).any():
         return magnitude
     return np.where(is_subnormal, tiny, magnitude)
 

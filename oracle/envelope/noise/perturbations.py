@@ -1,0 +1,89 @@
+"""The noise model's own steps, which move the samples and sum them up. `roundings` places them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from oracle.graph import Node
+
+from ..rules.sorting import axis_of
+from .libraries import Array, Library
+from .primitives import RUNS, Step, elementwise
+
+PUSH = 8  # spreads by which two of the samples are moved, ahead of a decision
+STRAY_SCALE = 40  # a sample is at most √8 spreads out, so this many times that fits an int8
+
+
+def _random(xp: Any, node: Node, x: Array, salt: Array, scale: Array) -> Array:
+    """For each element and sample, a number between ±scale / 2^63 that depends on x alone.
+
+    Like a real rounding error it is the same for values that agree in their first "bits" bits. It
+    needs no generator, so it does not depend on how the graph is cut, nor on a loop's turn.
+    """
+    return ((x.view(xp.int64) & -(1 << 52 - node.params["bits"])) * salt) * scale
+
+
+def _rounded(xp: Any, node: Node, x: Array, salt: Array, scale: Array, gain: Array) -> Array:
+    result = _random(xp, node, x, salt, scale)
+    result += gain
+    result *= x
+    return result
+
+
+def _shaken(xp: Any, node: Node, x: Array, size: Array, salt: Array, scale: Array) -> Array:
+    return x + size * _random(xp, node, x + size, salt, scale)
+
+
+def _limited(xp: Any, node: Node, x: Array, limit: Array) -> Array:
+    return xp.where(xp.abs(x) > limit, x * math.inf, x)
+
+
+def _spread(xp: Any, x: Array) -> Array:
+    """The samples' root mean square distance from the centre. It is NaN if one has overflowed."""
+    if len(x) == 1:
+        return xp.zeros_like(x)
+    strays = xp.where(x[1:] == x[:1], 0.0, x[1:] - x[:1])
+    return xp.sqrt(xp.mean(strays * strays, 0))[None]
+
+
+def _pushed(xp: Any, node: Node, x: Array, rival: Array) -> Array:
+    """Move two samples far out, one each way, so that they cross any threshold in reach."""
+    if not node.params["open_ties"] and len(x) == 1 == len(rival):
+        return x
+    x, gap = (xp.broadcast_to(own, (RUNS, *node.shape)) for own in (x, x - rival))
+    push = xp.nan_to_num(PUSH * _spread(xp, gap))
+    if node.params["open_ties"]:
+        push = push + (gap[:1] == 0) * (xp.abs(xp.nan_to_num(x[:1])) * 2.0**-50 + 1e-300)
+    push = xp.where(gap[1:2] < gap[:1], -push, push)
+    moved = xp.where(xp.isfinite(gap[:1]), gap[:1] + rival, x)
+    return xp.concatenate([x[:1], moved[1:2] + push, moved[2:3] - push, x[3:]], 0)
+
+
+def _rivalled(library: Library, node: Node, x: Array) -> Array:
+    """Like `_pushed`, for values that are put in order. Neighbours in rank move opposite ways."""
+    runs = np.array(np.broadcast_to(library.download(x), (RUNS, *node.shape)))
+    centre, axis = runs[0], axis_of(node)
+    push = np.nan_to_num(PUSH * _spread(np, runs)[0])
+    push += node.params["open_ties"] * (np.abs(np.nan_to_num(centre)) * 2.0**-50 + 1e-300)
+    push *= np.argsort(np.argsort(centre, axis), axis) % 2 * 2 - 1
+    runs[1], runs[2] = centre + push, centre - push
+    return library.upload(runs)
+
+
+def _strays(library: Library, node: Node, x: Array) -> np.ndarray:
+    xp, x = library.xp, library.xp.broadcast_to(x, (RUNS, *node.shape))
+    strays = xp.nan_to_num((x[1:] - x[:1]) * (STRAY_SCALE / _spread(xp, x)), posinf=0, neginf=0)
+    return library.download(xp.asarray(strays, dtype=xp.int8))
+
+
+PERTURBATIONS: dict[str, Step] = {
+    "centre": lambda lib, node, x: x[:1],
+    "spread": lambda lib, node, x: _spread(lib.xp, x),
+    "strays": _strays,
+    "rounded": elementwise(_rounded),
+    "shaken": elementwise(_shaken),
+    "limited": elementwise(_limited),
+    "pushed": elementwise(_pushed),
+    "rivalled": _rivalled,
+}
