@@ -208,3 +208,22 @@ def test_each_report_says_how_an_output_was_judged(cli, write, tmp_path):
     for text in done.stdout, (tmp_path / "r.html").read_text():
         assert f"out: 100% judged, by the envelope; float32 within {error['steps']:g} steps" in text
         assert "allowances for out: flushed_operand, from_near_one" in text
+
+
+@pytest.mark.gpu
+def test_cublas_passes_as_torch_sets_it(gate):
+    found = gate(
+        """
+        @op(
+            inputs={"a": Array("m k", ["bfloat16", "float16"]), "b": Array("k n", dtype_of="a")},
+            dims={"m": Dim(max=134), "n": Dim(max=134), "k": Dim(max=4097)},
+            grad=["a", "b"],
+            examples=[{"m": 2, "k": 547, "n": 2}, {"m": 36, "k": 9, "n": 134}],
+        )
+        def matmul(a, b):
+            return a @ b
+
+        matmul.subject(framework="torch", name="cublas")(lambda a, b: a @ b)
+        """
+    )
+    assert not found.wrong

@@ -38,10 +38,6 @@ def softmax(x):
 def matmul(a, b):
     return a @ b
 
-# By default torch lets cuBLAS round partial sums to 16 bits: see test_third_party_faults.py.
-torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
-torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-
 RIGHT = {
     rms_norm: lambda x, w, eps: F.rms_norm(x.float(), w.shape, w.float(), eps).to(x.dtype),
     layer_norm: lambda x, w: F.layer_norm(x.float(), w.shape, w.float()).to(x.dtype),

@@ -102,32 +102,3 @@ def test_torchs_matmul_reads_past_the_end_of_a_row_with_amx(gate, write, python,
         pytest.skip("this CPU has no AMX, or this torch is mended")
     assert (found, true) == ("nan", "47.0")
     assert gate(AMX).wrong["torch"] in ("value", "stray_read")
-
-
-SPLIT = """
-import torch
-
-@op(
-    inputs={"a": Array("m k", ["float32", "bfloat16", "float16"]), "b": Array("k n", dtype_of="a")},
-    dims={"m": Dim(max=65), "n": Dim(max=65), "k": Dim(max=4097)},
-    grad=["a", "b"],
-)
-def matmul(a, b):
-    return a @ b
-
-for name, allowed in ("default", True), ("float32 sums", False):
-    @matmul.subject(framework="torch", name=name)
-    def cublas(a, b, allowed=allowed):
-        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = allowed
-        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = allowed
-        return a @ b
-"""
-
-
-@pytest.mark.gpu
-def test_by_default_cublas_may_round_partial_sums_to_16_bits(gate):
-    found = gate(SPLIT)
-    assert found["float32 sums"].verdict == "pass"
-    if found["default"].verdict == "pass":
-        pytest.skip("cuBLAS splits none of these sums here")
-    assert found["default"].failure.causes == ["lower_precision"]
