@@ -12,8 +12,8 @@ import torch
 
 from oracle.cases.fill import fill_inputs, with_cotangents
 from oracle.declare.tolerances import Tolerance
+from oracle.envelope.cost import work_of
 from oracle.envelope.expected import Expected
-from oracle.envelope.noise import work_of
 from oracle.envelope.reference import graph_of
 from oracle.model.case import Recipe
 

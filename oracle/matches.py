@@ -11,7 +11,7 @@ import numpy as np
 from .declare.calls import defaults_of, signature_of
 from .declare.tolerances import Policy, ToleranceEntry, parse_entry
 from .envelope.compare import first_miss
-from .envelope.evidence import Evidence
+from .envelope.evidence import Evidence, is_only_gross
 from .envelope.expected import Expected, leading_dtype
 from .envelope.reference import ReferenceTracer
 from .errors import Mismatch, OracleError
@@ -85,6 +85,12 @@ def assert_matches(
         if (hypothesis := sys.modules.get("hypothesis")) and hypothesis.currently_in_test_context():
             hypothesis.reject()
         raise Mismatch(f"inconclusive: {evidence.reason}")
+    if gross := [name for name in result if is_only_gross(expected, name)]:
+        warnings.warn(
+            f"{', '.join(gross)} was checked only for gross errors, since right kernels of this "
+            "op differ widely on nearly parallel rows or outliers. Use zero-mean normal inputs.",
+            stacklevel=2,
+        )
 
 
 def _to_numpy(value: Any) -> np.ndarray:

@@ -12,9 +12,8 @@ from oracle.declare.inputs import Array, Derived, Offsets, Size
 from oracle.declare.op import DeclaredOp, Function
 from oracle.declare.sizes import Sizes
 from oracle.declare.subject import Subject
+from oracle.envelope.cost import LARGEST_ARRAY, can_judge, fits_whole, work_of
 from oracle.envelope.depth import depth_of
-from oracle.envelope.judges import LARGEST_ARRAY, can_judge, fits_whole
-from oracle.envelope.noise import work_of
 from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, TooLarge, about, describe
 from oracle.graph import Graph

@@ -12,9 +12,9 @@ import numpy as np
 from oracle.declare.inputs import counted_size
 from oracle.declare.op import DeclaredOp
 from oracle.declare.tolerances import Tolerance
+from oracle.envelope.cost import LARGEST_ARRAY
 from oracle.envelope.evaluate import envelope, true_values
 from oracle.envelope.interval import Interval
-from oracle.envelope.judges import LARGEST_ARRAY
 from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, TooLarge
 from oracle.model.case import Case, Recipe, Repeat

@@ -32,6 +32,12 @@ class Tolerance:
     decibels: float = 1.5
     wgsl: bool = False  # no entry sets it: whether the subject is a WGSL shader
 
+    @property
+    def is_loosened(self) -> bool:
+        """Whether it allows a lower precision than the default."""
+        coarser = self.compute, self.accumulate, self.operands, self.accumulate_bits
+        return any(coarser) or self.slack > 1
+
 
 class _MatmulEntry(Struct):
     operands: str | None = None

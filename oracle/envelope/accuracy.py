@@ -7,8 +7,8 @@ import numpy as np
 from oracle.model.dtypes import DTYPES, float_format, is_float
 from oracle.model.result import Accuracy
 
+from .depth import depth_of
 from .expected import Expected
-from .judges import has_noise_model
 from .noise.spread import Spread
 
 # An error is slight up to this share of the values' size or, in a 16-bit op, so many roundings.
@@ -22,7 +22,7 @@ def accuracy(expected: Expected, name: str, got: np.ndarray) -> Accuracy:
     measured = Accuracy(
         got.dtype.name, int(counts.sum()), _rounded(_steps(errors, sizes, got.dtype))
     )
-    if tolerance.rule != "envelope" or not has_noise_model(expected.bounded):
+    if tolerance.rule != "envelope" or depth_of(expected.bounded).has_while:
         return measured
     if not isinstance(spread := expected.spreads(tolerance)[name], Spread):
         return measured

@@ -84,11 +84,22 @@ class Depth:
         return self.after(x for x in self.products if self.after_products & set(x.operands))
 
     @cached_property
-    def long(self) -> set[Node]:
-        """All that depends on a long sum, on one that may be split, or on a loop."""
+    def has_while(self) -> bool:
+        """Whether it has a while loop, which the noise model cannot run."""
+        return any(node.primitive == "while" for node in self._turns)
+
+    @cached_property
+    def for_noise(self) -> set[Node]:
+        """All whose envelope may be loose: what is deep, or depends on a long sum or on a loop."""
         sums = (x for x in self._turns if x.primitive in SUMS and x.float_bits)
-        long = (x for x in sums if terms_of(x) >= LONG_SUM or may_be_split(x))
-        return self.after([*long, *self.in_loops])
+        long = [x for x in sums if terms_of(x) >= LONG_SUM or may_be_split(x)]
+        return set() if self.has_while else self.deep | self.after([*long, *self.in_loops])
+
+    @cached_property
+    def after_splits(self) -> set[Node]:
+        """The forward pass, from where a product that may be split has entered it."""
+        splits = (x for x in self.products if x.phase == "forward" and may_be_split(x))
+        return self.after(splits, lambda node: node.phase == "forward")
 
     @cached_property
     def after_long_products(self) -> set[Node]:
@@ -106,6 +117,17 @@ class Depth:
         if not (chained := [node for node in forward if linear & set(node.operands)]):
             return set()
         return self.after([*chained, *(node for node in self._turns if node.phase == "backward")])
+
+    @cached_property
+    def regrouped(self) -> set[Node]:
+        """The products among those, to whose factors a kernel may add a scale or a decay."""
+        return {node for node in self.regroupable & self.products if node.phase != "residual"}
+
+    @cached_property
+    def after_feedback(self) -> set[Node]:
+        """All that depends on a state that feeds itself through a product, as a delta rule's."""
+        has_one = any(node.phase == "forward" for node in self.regrouped & self.carried)
+        return self.regroupable if has_one else set()
 
     @cached_property
     def carried(self) -> set[Node]:

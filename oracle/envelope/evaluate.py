@@ -67,6 +67,23 @@ def bounding(
     return bounds
 
 
+def bounded_from(
+    graph: Graph,
+    inputs: Inputs,
+    tolerance: Tolerance,
+    given: Mapping[Node, Value],
+    ends: list[Node],
+) -> dict[Node, Value]:
+    """What the `ends` may be, if some nodes on the way to them are known to be within bounds."""
+    needed = set(ends)
+    for node in reversed(graph.nodes):
+        if node in needed and node not in given:
+            needed.update(node.operands)
+    nodes, known = [x for x in graph.nodes if x in needed], {**_given(graph, inputs), **given}
+    values = _evaluate(bounding(graph, inputs, tolerance), graph, nodes, known, ends)
+    return dict(zip(ends, values, strict=True))
+
+
 def where_defined(outputs: Mapping[str, Value]) -> dict[str, Value]:
     """Allow anything where JAX's gradient is NaN, as for a norm at zero or a masked NaN."""
     allowed = dict(outputs)

@@ -1,7 +1,9 @@
 """Whether the cases that passed could have failed, and in which parts of each output."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -15,10 +17,12 @@ from .noise.spread import Spread
 from .signal import Levels
 
 BLOCK = 16  # indices along one axis, that make a region
+LEAST_SLICE = 64  # elements, from which on one index of a short axis makes a region too
 NEGLIGIBLE = 2.0**-6  # of an output's root mean square, for the largest value in a region
+GROSS = 4  # a widening of σ, past which an element does not count as judged
 
-Region = tuple[int, int]  # an axis, and the number of a block along it
-_WHOLE = (-1, 0)
+Region = tuple[int, int, int]  # an axis, and where along it the region starts and stops
+_WHOLE = (-1, 0, 0)
 
 
 @dataclass
@@ -57,8 +61,9 @@ class OutputEvidence:
         self.allowances.update(allowances_for(expected.graph, name, expected.tolerances[name]))
         if isinstance(allowed, Interval):
             self.overflowed += int((overflowed(allowed) & counts).sum())
-            elements -= int(np.count_nonzero(_is_wide(allowed) & counts))
-        self.judged += elements
+            is_open = _is_wide(allowed) | allowed.nan & ~allowed.must_be_nan
+            elements -= int(np.count_nonzero(is_open & counts))
+        self.judged += 0 if is_only_gross(expected, name) else elements
         if not self.proven.issuperset(_regions(counts.shape)):
             # A kernel's own choice is always allowed, so ask what was open to it.
             before = expected.before_choice
@@ -140,6 +145,12 @@ class Evidence:
             self.outputs.setdefault(name, OutputEvidence()).absorb(theirs)
 
 
+def is_only_gross(expected: Expected, name: str) -> bool:
+    """Whether an output's values are so hard that the noise model sees only gross errors."""
+    spread = expected.noise.get(name)
+    return isinstance(spread, Spread) and spread.leeway.widening > GROSS
+
+
 def _is_wide(allowed: Interval) -> np.ndarray:
     """Where an interval is wider than its own values, and than the output's usual ones."""
     widths, sizes = allowed.high - allowed.low, np.abs(allowed.high + allowed.low) / 2
@@ -154,17 +165,24 @@ def _root_mean_square(values: np.ndarray) -> float:
 
 
 def _regions(shape: tuple[int, ...]) -> list[Region]:
-    return [
-        _WHOLE,
-        *((axis, n) for axis, size in enumerate(shape) for n in range(-(-size // BLOCK))),
-    ]
+    """All of an output, the blocks along each axis, and each index of a short one: a head, say."""
+    found = [_WHOLE]
+    for axis, size in enumerate(shape):
+        is_short = size <= BLOCK and math.prod(shape) >= LEAST_SLICE * size
+        found += _along(axis, size, size if is_short else 0)
+    return found
+
+
+def _along(axis: int, size: int, singles: int) -> list[Region]:
+    blocks = [(axis, start, start + BLOCK) for start in range(0, size, BLOCK)]
+    return blocks + [(axis, index, index + 1) for index in range(singles)]
 
 
 def _index(region: Region, shape: tuple[int, ...]) -> tuple[slice, ...]:
     """A region's elements. An axis's last block reaches back, so as not to be a few by chance."""
-    axis, block = region
-    stop = min((block + 1) * BLOCK, shape[axis]) if axis >= 0 else 0
-    own = slice(max(stop - BLOCK, 0), stop)
+    axis, start, stop = region
+    beyond = max(stop - shape[axis], 0) if axis >= 0 else 0
+    own = slice(max(start - beyond, 0), stop - beyond)
     return tuple(own if each == axis else slice(None) for each in range(len(shape)))
 
 
@@ -177,15 +195,12 @@ def _regions_with(mask: np.ndarray) -> Iterable[Region]:
         line = np.asarray(mask.any(tuple(other for other in range(mask.ndim) if other != axis)))
         blocks = np.logical_or.reduceat(line, np.arange(0, len(line), BLOCK))
         blocks[-1] = line[-BLOCK:].any()
-        yield from ((axis, int(block)) for block in np.flatnonzero(blocks))
+        yield from compress(_along(axis, len(line), BLOCK), [*blocks, *line[:BLOCK]])
 
 
 def _place(name: str, blind: list[Region]) -> str:
     """An output, with its first blind stretch unless all of it is blind."""
-    (axis, first), found = blind[0], set(blind)
-    if axis < 0:
-        return name
-    end = next(
-        block for block in range(first, first + len(blind) + 1) if (axis, block) not in found
-    )
-    return f"{name}[{':, ' * axis}{first * BLOCK}:{end * BLOCK}]"
+    axis, start, stop = blind[0]
+    for own, first, end in blind:
+        stop = max(stop, end) if own == axis and first <= stop else stop
+    return name if axis < 0 else f"{name}[{':, ' * axis}{start}:{stop}]"

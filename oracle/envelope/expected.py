@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,10 +20,9 @@ from oracle.model.problem import WrongOutput
 from .depth import depth_of
 from .evaluate import Recast, envelope, exact_values, true_values, where_defined
 from .interval import Interval, Value
-from .judges import has_envelope, narrowed, wants_help
-from .noise import spreads
-from .noise.conditioning import conditioning
-from .noise.spread import CLOSE, Spread
+from .judges import gets_envelope, gets_noise_too, narrowed
+from .noise.runs import as_bounds, spreads
+from .noise.spread import Spread
 from .sampled import sampled_bounds
 from .selection import follow, selecting_node
 from .signal import Levels, allowed_levels
@@ -55,7 +55,7 @@ class Expected:
         """What each element may be. For an output in `noise`, regions are judged too."""
         allowed = dict(self._bounds)
         for name, own in self.noise.items():
-            interval = own.interval if isinstance(own, Spread) else own
+            interval = as_bounds(own)
             if isinstance(bounds := allowed.get(name), Interval):
                 is_deep = self.bounded.outputs[name] in depth_of(self.bounded).deep
                 allowed[name] = narrowed(bounds, interval, is_deep)
@@ -64,7 +64,7 @@ class Expected:
         return {name: allowed[name] for name in self.tolerances}
 
     @cached_property
-    def noise(self) -> dict[str, Spread | Interval]:
+    def noise(self) -> dict[str, Spread | Value]:
         """What the noise model says of the outputs that it judges."""
         names = [name for name in self.tolerances if self._gets_noise(name)]
         return {name: self.spreads(self.tolerances[name])[name] for name in names}
@@ -74,7 +74,7 @@ class Expected:
         rules = [self.tolerances[output].rule] if output in self._bounds else []
         return [*rules, "noise"] if output in self.noise else rules
 
-    def spreads(self, tolerance: Tolerance) -> dict[str, Spread | Interval]:
+    def spreads(self, tolerance: Tolerance) -> dict[str, Spread | Value]:
         """The noise model's runs, whether or not they judge anything."""
         if tolerance not in self._spreads:
             arguments = self.bounded, self._inputs, tolerance, self.specified, self.recast
@@ -89,23 +89,25 @@ class Expected:
     @cached_property
     def true(self) -> dict[str, np.ndarray]:
         """The outputs in float64. Where the envelope judges none, with no cast rounding them."""
-        if not self._by_rule:
-            runs = self.noise.items()
-            return {name: x.centre if isinstance(x, Spread) else x.low for name, x in runs}
+        floats = {} if self._by_rule else self.noise
+        centres = {name: x.centre for name, x in floats.items() if isinstance(x, Spread)}
+        if len(centres) == len(self.tolerances):
+            return centres
         return true_values(self.bounded, self._inputs)
 
     def following(self, result: Mapping[str, Sample]) -> "Expected | WrongOutput":
         """What is expected of a kernel with this result's selections, or why they are wrong."""
         if not self.selections:
             return self
-        graph = self.graph.unrolled
+        graph = self.graph.unrolled if self._by_rule else self.graph
         # One choice may be among what another has chosen, so they go in the reference's order.
         for name in sorted(
             self.selections, key=lambda n: graph.nodes.index(selecting_node(graph, n))
         ):
             chosen, ordered = result[name].period, self.selections[name].ordered
             with np.errstate(all="ignore"):
-                after = follow(graph, self._inputs, self.tolerances[name], name, chosen, ordered)
+                bounds = partial(self._bounds_of, self.tolerances[name])
+                after = follow(graph, bounds, name, chosen, ordered)
             if isinstance(after, str):
                 return WrongOutput(name, after)
             graph = after
@@ -124,7 +126,7 @@ class Expected:
         return {**self.arrays, **{cotangent_key(n): x for n, x in self.cotangents.items()}}
 
     @cached_property
-    def _spreads(self) -> dict[Tolerance, dict[str, Spread | Interval]]:
+    def _spreads(self) -> dict[Tolerance, dict[str, Spread | Value]]:
         return {}
 
     @cached_property
@@ -133,7 +135,7 @@ class Expected:
         return {
             name: own
             for name, own in self.tolerances.items()
-            if own.rule != "envelope" or has_envelope(self.bounded, name, own)
+            if own.rule != "envelope" or gets_envelope(self.bounded, name, own)
         }
 
     @cached_property
@@ -141,19 +143,17 @@ class Expected:
         by_tolerance = {t: self._under(t) for t in set(self._by_rule.values())}
         return {name: by_tolerance[t][name] for name, t in self._by_rule.items()}
 
-    @cached_property
-    def _conditioning(self) -> dict[str, float]:
-        return conditioning(self.bounded, self._inputs)
-
     def _gets_noise(self, name: str) -> bool:
         bounds, tolerance = self._bounds.get(name), self.tolerances[name]
         if bounds is None or isinstance(bounds, Levels) or tolerance.rule != "envelope":
             return bounds is None
-        if not wants_help(self.bounded, name, tolerance, bounds):
-            return False
-        # On hard values a shallow output keeps to its envelope, which allows for any cancellation.
-        is_deep = self.bounded.outputs[name] in depth_of(self.bounded).deep
-        return is_deep or self._conditioning[name] <= CLOSE
+        return gets_noise_too(self.bounded, name, tolerance, bounds, self._inputs)
+
+    def _bounds_of(self, tolerance: Tolerance, part: Graph) -> Mapping[str, Any]:
+        """What the outputs of another graph on the same inputs may be."""
+        if tolerance.rule != "envelope":
+            return envelope(part, self._inputs, tolerance)
+        return Expected(part, self.arrays, {}, dict.fromkeys(part.outputs, tolerance)).allowed
 
     @property
     def _decibels(self) -> dict[str, float]:

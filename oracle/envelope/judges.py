@@ -1,94 +1,62 @@
-"""Which judge an output gets under the default rule, and which cases are too large for both.
+"""Which judges an output gets under the default rule.
 
 The envelope judges wherever it holds and is cheap. The noise model joins it where a long sum or a
 chain of products leaves it loose, and otherwise takes its place.
 """
 
-from collections.abc import Collection
-from dataclasses import replace
-
 import numpy as np
 
 from oracle.declare.tolerances import Tolerance
-from oracle.graph import Graph
+from oracle.graph import Graph, Node
 from oracle.model.dtypes import float_format
 
+from .cost import LARGEST_ARRAY
 from .depth import depth_of
+from .evaluate import Inputs
 from .interval import Interval, Value, choose
-from .noise import STEP_WORK, work_of
-from .noise.libraries import on_a_gpu
+from .noise.conditioning import WELL_CONDITIONED, conditioning
 
-LARGEST_ARRAY = 2**27  # elements, in any value that is held whole
 # The envelope is used up to so many elements in one value of a deep graph, or of one long product,
 LARGEST_DEEP, LARGEST_PRODUCT = 2**18, 2**23
 MOST_UNROLLED = 2**13  # and up to so many steps in loops.
-# The noise model's work, for each element that the envelope may have in one value.
-WORK_ON_A_CPU, WORK_ON_A_GPU = 16, 1024
-NARROW = 2.0**-12  # of an output's size: an envelope within this, or a few roundings, needs no help
+NARROW = 2.0**-12  # of an output's size: an envelope within this, or a few roundings, is left alone
 
 
-def fits_whole(graph: Graph, largest: int, has_signals: bool = False) -> bool:
-    """Whether it can be run unrolled, with no value of over `largest` elements."""
-    is_short = has_signals or not graph.has_loops or graph.steps * STEP_WORK <= largest
-    return graph.largest <= largest and is_short
-
-
-def can_judge(graph: Graph, rules: Collection[str], largest: int) -> bool:
-    """Whether a case is affordable, if the envelope may hold `largest` elements in one value."""
-    if fits_whole(graph, largest, "signal" in rules):
-        return True
-    depth = depth_of(graph)
-    if rules or not has_noise_model(graph) or not (depth.deep or depth.long):
-        return False
-    held = [x for x in graph.nodes if x.primitive in ("input", "constant")]
-    if max(np.prod(x.shape) for x in [*held, *graph.outputs.values()]) > largest:
-        return False
-    work = work_of(graph) / largest
-    return work <= WORK_ON_A_CPU or (work <= WORK_ON_A_GPU and on_a_gpu() is not None)
-
-
-def has_noise_model(graph: Graph) -> bool:
-    return all(node.primitive != "while" for node in graph.every_node)
-
-
-def needs_noise(graph: Graph, output: str) -> bool:
-    """Whether an output is of a kind for which the envelope may be loose."""
-    node, depth = graph.outputs[output], depth_of(graph)
-    return (node in depth.long or node in depth.deep) and has_noise_model(graph)
-
-
-def has_envelope(graph: Graph, output: str, tolerance: Tolerance) -> bool:
-    """Whether the envelope judges an output."""
+def gets_envelope(graph: Graph, output: str, tolerance: Tolerance) -> bool:
     depth, outputs = depth_of(graph), set(graph.outputs.values())
-    if not (depth.long or depth.deep) or not has_noise_model(graph):
+    if not depth.for_noise:
         return True
     if graph.outputs[output] in depth.regroupable and not tolerance.as_written:
         return False
-    if graph.has_loops and graph.steps > MOST_UNROLLED:
+    if depth.in_loops and (graph.steps > MOST_UNROLLED or not graph.unroll):
         return False
     if outputs & depth.deep and outputs <= depth.after_products:
         return graph.largest <= LARGEST_DEEP
-    is_one_product = outputs <= depth.after_long_products and not _is_loosened(tolerance)
+    is_one_product = outputs <= depth.after_long_products and not tolerance.is_loosened
     return graph.largest <= (LARGEST_PRODUCT if is_one_product else LARGEST_ARRAY)
 
 
-def wants_help(graph: Graph, output: str, tolerance: Tolerance, envelope: Value) -> bool:
-    """Whether the noise model is to judge an output beside the envelope."""
-    node = graph.outputs[output]
-    if not (needs_noise(graph, output) and node.float_bits > 8 and isinstance(envelope, Interval)):
+def gets_noise_too(
+    graph: Graph, output: str, tolerance: Tolerance, envelope: Value, inputs: Inputs
+) -> bool:
+    """Whether the noise model judges an output that has this envelope."""
+    node, depth = graph.outputs[output], depth_of(graph)
+    if node not in depth.for_noise or not isinstance(envelope, Interval):
         return False
-    if _is_loosened(tolerance) and node not in depth_of(graph).deep:
-        return False  # an entry says what the envelope allows, and nothing may narrow that
-    low, high = (end.reshape(-1)[:: end.size // 4096 | 1] for end in (envelope.low, envelope.high))
-    with np.errstate(all="ignore"):
-        widths, sizes = high - low, np.abs(high + low)
-        share = max(NARROW, 4 * float_format(node.dtype).unit)
-        is_known = ~np.isnan(widths)
-        return not widths[is_known].sum() < share * sizes[is_known].sum() + 1e-300
+    if node in depth.deep:
+        return not _is_narrow(node, envelope)
+    if tolerance.is_loosened:  # an entry says what the envelope allows, and nothing may narrow that
+        return False
+    if node in depth.after_splits:  # whose worst case is far too wide, on any values
+        return True
+    # On hard values only the envelope allows for all that another formula may lose.
+    is_loose = node.float_bits > 8 and not _is_narrow(node, envelope)
+    return is_loose and conditioning(graph, inputs)[node] <= WELL_CONDITIONED
 
 
-def narrowed(envelope: Interval, noise: Interval, is_deep: bool) -> Interval:
+def narrowed(envelope: Interval, noise: Value, is_deep: bool) -> Interval:
     """What both allow. The envelope alone speaks of specials, unless it has only outgrown them."""
+    noise = Interval.of(noise)
     both = Interval(np.fmax(envelope.low, noise.low), np.fmin(envelope.high, noise.high))
     applies = np.isfinite(noise.magnitude) & (both.low <= both.high) & ~envelope.must_be_nan
     if not is_deep:
@@ -96,5 +64,11 @@ def narrowed(envelope: Interval, noise: Interval, is_deep: bool) -> Interval:
     return choose(applies, Interval(both.low, both.high, envelope.nan & noise.nan), envelope)
 
 
-def _is_loosened(tolerance: Tolerance) -> bool:
-    return replace(tolerance, as_written=False, wgsl=False) != Tolerance()
+def _is_narrow(node: Node, envelope: Interval) -> bool:
+    """Whether some thousands of its elements are, on the whole."""
+    low, high = (end.reshape(-1)[:: end.size // 4096 | 1] for end in (envelope.low, envelope.high))
+    share = max(NARROW, 4 * float_format(node.dtype).unit) if node.float_bits > 8 else 0
+    with np.errstate(all="ignore"):
+        widths, sizes = high - low, np.abs(high + low)
+        is_known = ~np.isnan(widths)
+        return bool(widths[is_known].sum() < share * sizes[is_known].sum() + 1e-300)

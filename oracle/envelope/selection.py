@@ -1,20 +1,19 @@
 """Indices that a kernel chose, where any choice among near ties is right."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from oracle.declare.tolerances import Tolerance
 from oracle.errors import DeclarationError
 from oracle.graph import Graph, Node, needed_for
 
-from .evaluate import envelope
-from .interval import Interval
+from .interval import Interval, Value
 from .rules import RULES
 from .rules.moves import OF_ONE_OPERAND
 from .rules.sorting import CHOOSERS, axis_of, rank_key
 
+Bounds = Callable[[Graph], Mapping[str, Value]]  # what a graph's outputs may be, in this case
 _PASSED = (*OF_ONE_OPERAND, "convert_element_type")
 
 
@@ -34,18 +33,13 @@ def selecting_node(graph: Graph, output: str) -> Node:
 
 
 def follow(
-    graph: Graph,
-    inputs: Mapping[str, np.ndarray],
-    tolerance: Tolerance,
-    output: str,
-    chosen: np.ndarray,
-    ordered: bool,
+    graph: Graph, bounds: Bounds, output: str, chosen: np.ndarray, ordered: bool
 ) -> Graph | str:
     """The graph with the kernel's choice in place of its own, or why that choice is wrong."""
     node = selecting_node(graph, output)
     if not chosen.size:
         return graph
-    key, labels = _rivals(graph, node, inputs, tolerance)
+    key, labels = _rivals(graph, node, bounds)
     rows, ranks = _places(graph.outputs[output], node)
     picks = chosen.reshape(-1).astype(np.int64)
 
@@ -96,16 +90,14 @@ def _is_sibling(a: Node, b: Node) -> bool:
     return a.operands == b.operands and axis_of(a) == axis_of(b)
 
 
-def _rivals(
-    graph: Graph, node: Node, inputs: Mapping[str, np.ndarray], tolerance: Tolerance
-) -> tuple[Interval, np.ndarray]:
+def _rivals(graph: Graph, node: Node, bounds: Bounds) -> tuple[Interval, np.ndarray]:
     """For each row of candidates: the key that they ascend by, and the index that names each."""
     labelled = node.params["result"] if node.primitive == "sort" else 0
     wanted = {"key": node.operands[0], "labels": node.operands[labelled]}
     # The outputs stay in, since their types say whether this is a 16-bit op.
     wanted |= {f"out:{n}": x for n, x in graph.outputs.items() if not n.startswith("grad:")}
     forward = Graph(needed_for(wanted.values()), wanted, chosen=graph.chosen)
-    values = envelope(forward, inputs, tolerance)
+    values = bounds(forward)
     length = node.operands[0].shape[axis_of(node)]
     key = rank_key(node, values["key"]).moved(lambda end: end.reshape(-1, length))
     if node.primitive != "sort":

@@ -8,8 +8,8 @@ from math import inf
 
 from oracle.cases.repeat import make_case
 from oracle.cases.sweep import LEAST_TILE, halved, thinned
+from oracle.envelope.cost import LARGEST_ARRAY
 from oracle.envelope.depth import depth_of
-from oracle.envelope.judges import LARGEST_ARRAY
 from oracle.errors import TooLarge
 from oracle.model.case import Case, Recipe, ShortenableRecipe, Tuning
 from oracle.model.problem import Kind, Problem, Symptom

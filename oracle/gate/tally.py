@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from oracle.declare.targets import Check
 from oracle.envelope.accuracy import accuracy
 from oracle.envelope.compare import envelope_used
+from oracle.envelope.cost import work_of
 from oracle.envelope.evidence import Evidence
-from oracle.envelope.noise import work_of
 from oracle.model.case import Case
 from oracle.model.dtypes import is_float
 from oracle.model.problem import Kind

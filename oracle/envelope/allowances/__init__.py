@@ -12,7 +12,7 @@ import numpy as np
 from oracle.declare.tolerances import Tolerance
 from oracle.graph import Differentiation, Graph, Node, linked, needed_for
 
-from ..depth import may_be_split
+from ..depth import Depth, depth_of, may_be_split
 from ..interval import Interval, Value
 from ..precision import Step
 from ..rules import RULES, functions, matmul
@@ -54,8 +54,10 @@ class Allowance:
     widen_operand: Callable[[Step, Node, Value], Value] | None = None  # each one that fits
     widen_result: Callable[..., Interval] | None = None  # takes step, result and operands
     rewrite: Callable[[Graph, Differentiation], None] | None = None  # edits a backward pass
+    among: Callable[[Depth], set[Node]] | None = None  # its nodes, if only the noise model has it
     needs_half: bool = False  # whether it is only for a 16-bit op
     needs_wgsl: bool = False  # whether it is only for a WGSL subject
+    only_by_default: bool = False  # whether an entry that sets a rule or a precision replaces it
     even_as_written: bool = False  # whether it holds under `as_written: true` too
 
 
@@ -118,7 +120,11 @@ ALLOWANCES = {
     ),
     "half_partial_sums": Allowance(
         "split a product that is rounded to 16 bits, and round each part's sum once",
-        matmul.RULES, may_be_split, needs_half=True,
+        matmul.RULES, may_be_split, needs_half=True, only_by_default=True,
+    ),
+    "regrouped_products": Allowance(
+        "take a chain of products in another order, with scales and decays folded into its factors",
+        (), among=lambda depth: depth.regrouped,
     ),
     "half_vector_terms": Allowance(
         "round each term of a 16-bit matrix-vector product, which needs no matrix unit",
@@ -162,6 +168,10 @@ ALLOWANCES = {
     "half_backward": Allowance(
         "work the backward pass in the op's 16-bit type",
         where=lambda node: node.phase != "forward", needs_half=True,
+    ),
+    "decay_gradient": Allowance(
+        "take the gradient of a state's decay as a running sum of terms that cancel",
+        (), among=lambda depth: depth.decay_gradients,
     ),
     "wgsl_functions": Allowance(
         "call a built-in function that is only as accurate as WGSL demands", wgsl.FUNCTIONS,
@@ -223,6 +233,7 @@ def in_force(tolerance: Tolerance, half: np.dtype | None) -> set[str]:
         for name, own in ALLOWANCES.items()
         if (own.even_as_written or not tolerance.as_written)
         and (half is not None or not own.needs_half)
+        and not (own.only_by_default and (tolerance.is_loosened or tolerance.rule != "envelope"))
         and (tolerance.wgsl or not own.needs_wgsl)
     }
 
@@ -232,7 +243,10 @@ def allowances_for(graph: Graph, output: str, tolerance: Tolerance) -> list[str]
     if tolerance.rule not in ("envelope", "sampled"):
         return []
     nodes = mark(needed_for([graph.outputs[output]]))
-    found = in_force(tolerance, graph.half) & {n for node in nodes for n in node.allowances or ()}
+    found = {name for node in nodes for name in node.allowances or ()}
+    if tolerance.rule == "envelope" and (depth := depth_of(graph)).deep:
+        found |= {n for n, x in ALLOWANCES.items() if x.among and x.among(depth) & set(nodes)}
+    found &= in_force(tolerance, graph.half)
     return [name for name in ALLOWANCES if name in found]
 
 

@@ -4,11 +4,13 @@ Where rows are nearly parallel, or a few values dwarf the rest, each algorithm c
 its own, which the reference's runs do not show.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from oracle.graph import Graph, Node
+from oracle.model.dtypes import float_format
 
 from ..depth import depth_of
 from ..evaluate import Inputs
@@ -16,52 +18,68 @@ from ..evaluate import Inputs
 # Each measure counts as well-conditioned up to this.
 ALIGNMENT = 0.06  # the mean squared cosine between neighbouring rows, beyond that of chance
 KURTOSIS = 6  # which is 3 for normal values
-WEIGHT = 64  # the largest gate or scale
+WEIGHT = 64  # the largest gate or scale of a recurrence
 SCORE_SPREAD = 0.05  # of a softmax's scores, up to which their errors pass through it in proportion
-
-CHAOTIC_SPREAD = 1  # from which on rounding decides what a softmax picks
-# Past this, the exp(score - logsumexp) that a fused backward pass works out again may overflow.
-LARGEST_SCORE = 2**16
+WELL_CONDITIONED = 1.5  # times a measure, up to which regions get their usual limits
+HARDEST = 16  # times a measure, from which on values get all the leeway that there is
 LEAST_ROW = 8  # elements, for a row's direction to tell anything
 MOST_ROWS = 512  # that are looked at
 
 
+@dataclass(frozen=True)
+class Leeway:
+    """What an output is allowed beyond its samples' spread. By default, nothing."""
+
+    widening: float = 1  # the factor on σ
+    for_regions: float = 1  # the further factor on the limits for regions
+    floor: float = 0  # the share of the whole output's variance that each element has at least
+    unit: float = 0  # a rounding of the output's usual size, which that variance is at least
+    may_overflow: bool = True  # or else it must be finite even where nothing more is known
+    is_regrouped: bool = False  # so that an infinity may come out as NaN
+    turns: tuple[int, ...] = ()  # the lengths of its scans, along which a chunk may pass a NaN back
+
+
 def conditioning(
-    graph: Graph, inputs: Inputs, scores: Mapping[Node, Sequence[np.ndarray]] = {}
-) -> dict[str, float]:
-    """For each output, how many times over the worst of what it depends on passes a measure.
-
-    It is at least 1. It is infinite if only finite results can be asked for, and NaN if not even
-    those. `scores` holds the centre and the spread of each of the `largest_scores`.
-    """
-    depth, found = depth_of(graph), dict.fromkeys(graph.outputs, 1.0)
-
-    def weigh(node: Node, measured: float, prefix: str = "") -> None:
-        reached = () if measured <= 1 else depth.after([node])
-        for name in (n for n, x in graph.outputs.items() if x in reached and n.startswith(prefix)):
-            found[name] = float(np.maximum(found[name], measured))
-
+    graph: Graph,
+    inputs: Inputs,
+    score_spreads: Mapping[Node, np.ndarray] = {},
+    nodes: Iterable[Node] = (),
+) -> dict[Node, float]:
+    """For each output and each of these nodes: how many times over its values pass a measure."""
+    depth, found = depth_of(graph), dict.fromkeys([*graph.outputs.values(), *nodes], 1.0)
+    measures = {
+        node: float(spread.max(initial=0, where=np.isfinite(spread))) / SCORE_SPREAD
+        for node, spread in score_spreads.items()
+    }
     for node in (x for x in graph.nodes if x.primitive == "input" and x.float_bits):
         is_vector = node in depth.vectors or (not depth.products and len(node.shape) > 0)
-        weigh(node, _measure(node, inputs[node.params["name"]], is_vector))
-    for node, runs in scores.items():
-        size, spread = (np.abs(x).max(initial=0, where=np.isfinite(x)) for x in runs)
-        weigh(node, spread / SCORE_SPREAD if spread < CHAOTIC_SPREAD else np.inf)
-        if size > LARGEST_SCORE and node.dtype != np.float64:
-            weigh(node, np.nan, "grad:")
+        if is_vector or (depth.in_loops and depth.regroupable):
+            measures[node] = _measure(node, inputs[node.params["name"]], is_vector)
+    for node, measured in measures.items():
+        for reached in depth.after([node]) & found.keys() if measured > 1 else ():
+            found[reached] = max(found[reached], measured)
     return found
 
 
-def largest_scores(graph: Graph) -> list[Node]:
-    """The maximum in each softmax of products. Its exp magnifies their errors."""
-    passing = ("max", "reshape", "broadcast_in_dim", "sub", "select_n", "mul")
-    maxima = (x for x in graph.nodes if x.primitive == "reduce_max" and x.float_bits > 8)
-    return [
-        node
-        for node in maxima
-        if node in depth_of(graph).after_products
-        and any(user.primitive in ("exp", "exp2") for user in node.uses(passing))
-    ]
+def leeway_for(graph: Graph, node: Node, measured: float) -> Leeway:
+    """How far other algorithms are seen to stray from the model, on values so far from ordinary."""
+    depth, measured = depth_of(graph), min(measured, HARDEST)
+    if node in depth.after_feedback:  # a chunk of the delta rule inverts a matrix of its keys
+        most_widening, for_regions = HARDEST, 3.0
+    elif node in depth.deep:
+        most_widening, for_regions = 4 if node.phase == "backward" else 2, 1.5
+    else:
+        most_widening, for_regions = 1 if node in depth.after_products else 2, 1.5
+    is_regrouped = node in depth.regroupable
+    scans = (x for x in graph.every_node if x.primitive == "scan" and is_regrouped)
+    return Leeway(
+        widening=min(measured, most_widening),
+        for_regions=1 if measured <= WELL_CONDITIONED else for_regions,
+        floor=(measured - 1) / (HARDEST - 1) * (most_widening > 1),
+        unit=float_format(graph.half or node.dtype).unit,
+        is_regrouped=is_regrouped,
+        turns=tuple(scan.params["length"] for scan in scans),
+    )
 
 
 def _measure(node: Node, array: np.ndarray, is_vector: bool) -> float:

@@ -93,7 +93,7 @@ class Torch(Library):
         if self.device == "cpu":
             return function
         cuda, held = self.xp.cuda, [array.clone() for array in arrays]
-        graph, stream = cuda.CUDAGraph(), _side_stream(self.xp)
+        graph, stream = cuda.CUDAGraph(), _side_stream(self.xp, cuda.current_device())
         stream.wait_stream(cuda.current_stream())
         with cuda.stream(stream):
             function(held)  # cuBLAS sets itself up for a stream on first use
@@ -115,18 +115,26 @@ class Torch(Library):
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
+        torch = self.xp
+        # A user's test may have set this. It forbids cumsum, which repeats as it is used here.
+        is_strict = torch.are_deterministic_algorithms_enabled()
+        warns = torch.is_deterministic_algorithms_warn_only_enabled()
         try:
+            if is_strict:
+                torch.use_deterministic_algorithms(False)
             with super().in_use():
                 yield
-        except self.xp.OutOfMemoryError:
+        except torch.OutOfMemoryError:
             raise TooLarge("the GPU has too little free memory to judge this case") from None
         finally:
-            self.xp.cuda.empty_cache()  # for the kernel that is being judged
+            if is_strict:
+                torch.use_deterministic_algorithms(True, warn_only=warns)
+            torch.cuda.empty_cache()  # for the kernel that is being judged
 
 
 @cache
-def _side_stream(torch: Any) -> Any:
-    return torch.cuda.Stream()
+def _side_stream(torch: Any, device: int) -> Any:
+    return torch.cuda.Stream(device)
 
 
 @cache

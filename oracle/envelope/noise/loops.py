@@ -60,12 +60,14 @@ def _scan(library: Library, node: Node, *operands: Any) -> list[Any]:
     xp, length, direction = library.xp, node.params["length"], -1 if node.params["reverse"] else 1
     fixed, carried = node.params["fixed"], node.params["carried"]
     sequences, starts = operands[fixed + carried :], range(0, length, CHUNK)[::direction]
+    repeats = length >= LEAST_REPEATED and _can_be_repeated(library, node)
     first = zip(node.operands[fixed:], operands[fixed : fixed + carried], strict=False)
     state: Sequence[Array] = [
-        xp.broadcast_to(x, (RUNS, *own.shape)) if own.float_bits else x for own, x in first
+        xp.broadcast_to(x, (RUNS, *own.shape)) if own.float_bits or repeats else x
+        for own, x in first
     ]
     turn = _body(library, node, operands[:fixed])
-    if length >= LEAST_REPEATED and _can_be_repeated(library, node):
+    if repeats:
         example = [*state, *(_chunk_of(x, starts[0])[:, 0] for x in sequences)]
         turn = library.repeatable(turn, example)
 
@@ -121,10 +123,9 @@ def _body(library: Library, scan: Node, fixed: Sequence[Array]) -> Function:
 
 def _can_be_repeated(library: Library, scan: Node) -> bool:
     """Whether every turn launches the same steps on arrays of the same shapes."""
-    state = scan.operands[scan.params["fixed"] :][: scan.params["carried"]]
     steps = (node for node in scan.params["body"].nodes if node.primitive != "input")
-    return all(x.float_bits for x in state) and all(
-        stays_on_device(library, node) and node.primitive != "rivalled" for node in steps
+    return all(
+        stays_on_device(library, node) and node.primitive != "pushed_apart" for node in steps
     )
 
 
@@ -142,5 +143,6 @@ def _only_for_scans(library: Library, scan: Node) -> set[int]:
         for result in scan.users
         if result.params["index"] >= carried
         and math.prod(result.shape) > library.most_in_a_piece
+        and "is_returned" not in result.params  # by the body of a scan around this one
         and all(is_stepped_over(result, user) for user in result.users)
     }

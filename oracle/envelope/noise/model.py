@@ -30,6 +30,8 @@ from .roundings import Roundings
 FINE_STEP = 16
 SAVED_LOG = 8  # roundings' worth in the exp of a saved log-probability
 DECAY_CHUNK = 128  # turns over which a chunked kernel adds up a decay's gradient
+# Past this, float32 holds a score too coarsely for the exp(score - logsumexp) of a fused kernel.
+LARGEST_SCORE = 2**16
 PARTS = 8  # into which a split sum is taken to be cut
 
 _ORDERINGS = {"lt", "le", "gt", "ge"}
@@ -49,19 +51,33 @@ class NoisyGraph:
         self._depth, self._holding = depth_of(graph), in_force(tolerance, graph.half)
         self._new, self._in_half = Roundings(), set[Node]()
         # What follows a 16-bit rounding. A float32 one there would change nothing, at some cost.
-        self._coarse = self._depth.deep & self._depth.in_loops if graph.half else set[Node]()
+        self._after_half = self._depth.deep & self._depth.in_loops if graph.half else set[Node]()
         self._may_overflow = graph.half == np.float16 or any(map(_is_large, inputs.values()))
+        self.largest_scores = [x for x in graph.nodes if self._is_largest_score(x)]
         self._loss_terms: Node | None = None
         self._loop_terms: list[Node] = []
         self.copies: dict[Node, Node] = {}
         mark(graph.nodes)
         self._copy(graph.nodes)
 
+    def may_overflow(self, node: Node, largest_score: float) -> bool:
+        """Whether a right kernel may give NaN or infinity where this node's samples are lost."""
+        if self._may_overflow or (node.phase == "backward" and largest_score > LARGEST_SCORE):
+            return True
+        return node not in self._depth.after(self.largest_scores)
+
+    def _is_largest_score(self, node: Node) -> bool:
+        """Whether it is the maximum in a softmax of products, whose exp magnifies their errors."""
+        if node.primitive != "reduce_max" or node not in self._depth.after_products:
+            return False
+        passing = ("max", "reshape", "broadcast_in_dim", "sub", "select_n", "mul")
+        return any(user.primitive in ("exp", "exp2") for user in node.uses(passing))
+
     def _copy(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
             operands = [self.copies[x] for x in node.operands]
-            if not self._coarse.isdisjoint(node.operands):
-                self._coarse.add(node)
+            if not self._after_half.isdisjoint(node.operands):
+                self._after_half.add(node)
             self.copies[node] = self._node(node, operands)
 
     def _node(self, node: Node, operands: list[Node]) -> Node:
@@ -87,6 +103,10 @@ class NoisyGraph:
                 test = node.origin(["kink"])
                 pushed = new.pushed(operands[1], operands[2], open_ties=True)
                 return replace(test, operands=(pushed, operands[2]))
+            case "reduce_max" if node in self.largest_scores:
+                largest = LARGEST_SCORE if node.float_bits < 64 else math.inf
+                maximum = replace(node, operands=(*operands,))
+                return new.step("lost_if_chaotic", [maximum], node, largest=largest)
             case "saved":
                 return self._to_half(node, operands[0])
         allowances = {n: x for n, x in (node.allowances or {}).items() if n in self._holding}
@@ -110,13 +130,15 @@ class NoisyGraph:
         outer, self._new = self._new, self._new.for_a_loop()
         self._copy(body.nodes)
         results = [self.copies[x] for x in body.outputs.values()]
+        for result in (x for x in results if x.primitive == "result"):
+            result.params = {**result.params, "is_returned": True}
         self._new, _ = outer, self._loop_terms.pop()
         own = {
             "body": Graph(linked(results), by_number(results)),
             "fixed": node.params["fixed"] + 1,
         }
-        if not self._coarse.isdisjoint(body.nodes):
-            self._coarse.add(node)
+        if not self._after_half.isdisjoint(body.nodes):
+            self._after_half.add(node)
         return replace(node, operands=(terms, *operands), params={**node.params, **own})
 
     def _cast(self, step: Step, x: Node) -> Node:
@@ -142,7 +164,7 @@ class NoisyGraph:
             return [new.pushed(first, rest[0], open_ties), *rest]
         if name in (*CHOOSERS, "wins"):
             axes = (axis_of(node) % len(first.shape),)
-            return [new.step("rivalled", [first], first, axes=axes, open_ties=open_ties), *rest]
+            return [new.step("pushed_apart", [first], first, axes=axes, open_ties=open_ties), *rest]
         if name in _JUMPS:
             pushed = new.pushed(first, new.number(0), False)
             return [replace(pushed, dtype=node.operands[0].dtype), *rest]
@@ -165,7 +187,7 @@ class NoisyGraph:
                 x = self._rounded(node, x, unit, truncates=narrower == "tf32")
             # A kernel may fold a scale or a decay into a factor, and round it again.
             is_scaled = index == 0 and step.allows("scaled_queries")
-            is_regrouped = node in self._depth.regroupable and node.phase != "residual"
+            is_regrouped = node in self._depth.regrouped and "regrouped_products" in self._holding
             if "half_matmul_operands" in self._holding and source.float_bits >= 16:
                 x = self._to_half(node, x, again=is_scaled or is_regrouped)
                 if is_regrouped and node in self._depth.carried:
@@ -176,7 +198,7 @@ class NoisyGraph:
             x = self._rounded(node, x, SAVED_LOG * step.half_unit) if is_from_log else x
             x = self._to_half(node, x)
         is_magnified = node.primitive in _ADDS or node.primitive in functions.RULES
-        if is_magnified and node not in self._coarse and source.primitive != "constant":
+        if is_magnified and node not in self._after_half and source.primitive != "constant":
             return self._rounded(node, x, FINE_STEP * step.fine)
         return x
 
@@ -185,7 +207,7 @@ class NoisyGraph:
         node, new, depth = step.node, self._new, self._depth
         if node.primitive in SUMS:
             x = self._summed(step, x)
-        if node in depth.decay_gradients:
+        if node in depth.decay_gradients and "decay_gradient" in self._holding:
             # A chunked kernel takes it as a running sum of q·dq - k·dk, whose terms cancel.
             turns = self._graph.every_node[node]
             chunk = min(max(turns, *node.shape, 1), DECAY_CHUNK)
@@ -194,7 +216,7 @@ class NoisyGraph:
             x = new.shaken(x, self._size_of_the_loss_terms(), 2 * unit * share)
         if node.primitive in _ABSOLUTE:
             is_rough = step.allows("approximate_tanh") or step.allows("wgsl_functions")
-            if is_rough or node not in self._coarse:
+            if is_rough or node not in self._after_half:
                 unit = 2.0**-11 * self._tolerance.slack if is_rough else FINE_STEP * step.fine
                 x = new.shaken(x, new.number(1), unit)
         unit = step.unit
@@ -205,7 +227,7 @@ class NoisyGraph:
             unit = max(unit, step.accumulator)
         if step.allows("one_accumulator") and node.primitive in _ADDS:
             unit = max(unit, step.fine * max(own.summed for own in node.operands) / 8)
-        if unit > FINE_STEP * step.fine or node not in self._coarse:
+        if unit > FINE_STEP * step.fine or node not in self._after_half:
             x = self._rounded(node, x, max(unit, FINE_STEP * step.fine))
         is_shifted = node.operands[0].primitive == "sub" and node in depth.after_products
         may_overflow = node.primitive in ("exp", "exp2") and not (
@@ -230,7 +252,7 @@ class NoisyGraph:
                 parts = new.over_terms(exact, None, parts=PARTS)
                 squares = new.step("max", [squares, parts], squares)
             total = new.shaken(total, new.step("sqrt", [squares], squares), step.half_unit)
-        is_hidden = node in self._coarse and step.half and terms * unit < step.half_unit / 2
+        is_hidden = node in self._after_half and step.half and terms * unit < step.half_unit / 2
         if is_hidden or terms * unit <= FINE_STEP * step.fine:
             return total
         least = (
@@ -254,7 +276,7 @@ class NoisyGraph:
     def _rounded(self, node: Node, x: Node, unit: float, truncates: bool = False) -> Node:
         rounded = self._new.rounded(x, unit, truncates)
         if self._graph.half is not None and unit >= float_format(self._graph.half).unit:
-            self._coarse.add(node)
+            self._after_half.add(node)
             self._in_half.add(rounded)
         return rounded
 

@@ -12,14 +12,15 @@ from .libraries import Array, Library
 from .primitives import RUNS, Step, elementwise
 
 PUSH = 8  # spreads by which two of the samples are moved, ahead of a decision
-STRAY_SCALE = 40  # a sample is at most √8 spreads out, so this many times that fits an int8
+CHAOTIC_SPREAD = 1  # of a softmax's scores
+DIRECTION_SCALE = 40  # a sample is at most √8 spreads out, so this many times that fits an int8
 
 
 def _random(xp: Any, node: Node, x: Array, salt: Array, scale: Array) -> Array:
     """For each element and sample, a number between ±scale / 2^63 that depends on x alone.
 
     Like a real rounding error it is the same for values that agree in their first "bits" bits. It
-    needs no generator, so it does not depend on how the graph is cut, nor on a loop's turn.
+    needs no generator, so it hardly depends on how the graph is cut, or on which library runs it.
     """
     return ((x.view(xp.int64) & -(1 << 52 - node.params["bits"])) * salt) * scale
 
@@ -32,7 +33,12 @@ def _rounded(xp: Any, node: Node, x: Array, salt: Array, scale: Array, gain: Arr
 
 
 def _shaken(xp: Any, node: Node, x: Array, size: Array, salt: Array, scale: Array) -> Array:
+    size = _finite(xp, node, size)
     return x + size * _random(xp, node, x + size, salt, scale)
+
+
+def _finite(xp: Any, node: Node, x: Array) -> Array:
+    return xp.nan_to_num(x, posinf=0, neginf=0)
 
 
 def _limited(xp: Any, node: Node, x: Array, limit: Array) -> Array:
@@ -45,6 +51,14 @@ def _spread(xp: Any, x: Array) -> Array:
         return xp.zeros_like(x)
     strays = xp.where(x[1:] == x[:1], 0.0, x[1:] - x[:1])
     return xp.sqrt(xp.mean(strays * strays, 0))[None]
+
+
+def _lost_if_chaotic(xp: Any, node: Node, x: Array) -> Array:
+    """A softmax's largest score, with NaN for its samples where rounding decides what it picks."""
+    x = xp.broadcast_to(x, (RUNS, *node.shape))
+    is_large = (xp.abs(x[:1]) > node.params["largest"]) & xp.isfinite(x[:1])
+    is_lost = (_spread(xp, x) > CHAOTIC_SPREAD) | is_large
+    return xp.concatenate([x[:1], xp.where(is_lost, math.nan, x[1:])], 0)
 
 
 def _pushed(xp: Any, node: Node, x: Array, rival: Array) -> Array:
@@ -60,7 +74,7 @@ def _pushed(xp: Any, node: Node, x: Array, rival: Array) -> Array:
     return xp.concatenate([x[:1], moved[1:2] + push, moved[2:3] - push, x[3:]], 0)
 
 
-def _rivalled(library: Library, node: Node, x: Array) -> Array:
+def _pushed_apart(library: Library, node: Node, x: Array) -> Array:
     """Like `_pushed`, for values that are put in order. Neighbours in rank move opposite ways."""
     runs = np.array(np.broadcast_to(library.download(x), (RUNS, *node.shape)))
     centre, axis = runs[0], axis_of(node)
@@ -71,19 +85,21 @@ def _rivalled(library: Library, node: Node, x: Array) -> Array:
     return library.upload(runs)
 
 
-def _strays(library: Library, node: Node, x: Array) -> np.ndarray:
+def _directions(library: Library, node: Node, x: Array) -> np.ndarray:
     xp, x = library.xp, library.xp.broadcast_to(x, (RUNS, *node.shape))
-    strays = xp.nan_to_num((x[1:] - x[:1]) * (STRAY_SCALE / _spread(xp, x)), posinf=0, neginf=0)
+    strays = xp.nan_to_num((x[1:] - x[:1]) * (DIRECTION_SCALE / _spread(xp, x)), posinf=0, neginf=0)
     return library.download(xp.asarray(strays, dtype=xp.int8))
 
 
 PERTURBATIONS: dict[str, Step] = {
     "centre": lambda lib, node, x: x[:1],
     "spread": lambda lib, node, x: _spread(lib.xp, x),
-    "strays": _strays,
+    "directions": _directions,
     "rounded": elementwise(_rounded),
     "shaken": elementwise(_shaken),
+    "finite": elementwise(_finite),
+    "lost_if_chaotic": elementwise(_lost_if_chaotic),
     "limited": elementwise(_limited),
     "pushed": elementwise(_pushed),
-    "rivalled": _rivalled,
+    "pushed_apart": _pushed_apart,
 }

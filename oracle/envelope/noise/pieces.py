@@ -70,7 +70,7 @@ def _stored(
     runs: dict[Node, float] = {}  # the share of all runs that each has, or 0 if it is on the host
     for node in nodes:
         needs[node] = {y for x in node.operands for y in (needs[x] if x in large else [x])}
-        if node.primitive in ("constant", "store", "strays"):
+        if node.primitive in ("constant", "store", "directions"):
             runs[node] = 0
         elif node.primitive == "load":
             runs[node] = 1 if node.params.get("differs") else 1 / RUNS
@@ -216,7 +216,7 @@ def _follows(node: Node, axis: int) -> Sources:
     """For a piece of a node along an axis, where to cut each operand. See `Rule.follows`."""
     if node.primitive in ("scan", "result", "constant") or "order" in node.params:
         return None
-    if node.primitive == "rivalled":
+    if node.primitive == "pushed_apart":
         return None if axis in node.params["axes"] else [axis]
     if node.primitive == "dot_general":
         summed, batch = node.params["dimension_numbers"]

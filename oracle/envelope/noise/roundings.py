@@ -16,6 +16,7 @@ from .primitives import RUNS
 # that is drawn evenly from this far on either side of zero.
 REACH = 0.75
 ROUNDING = REACH / math.sqrt(3)
+SHAKEN_BITS = 30  # few enough that the order of a float64 sum seldom changes them
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -54,7 +55,7 @@ class Roundings:
 
     def shaken(self, x: Node, size: Node, unit: float) -> Node:
         """x with the error of rounding a value of this size."""
-        return self._noisy("shaken", [x, size, *self._random(unit)], 52)
+        return self._noisy("shaken", [x, size, *self._random(unit)], SHAKEN_BITS)
 
     def limited(self, x: Node, largest: float) -> Node:
         """x, or an infinity in the samples where it is so large that a kernel may overflow."""
@@ -98,6 +99,7 @@ class Roundings:
         centre, nonzero = self.step("centre", [total], x), self.number(1e-300)
         share = self.step("div", [centre, self.step("max", [magnitudes, nonzero], x)], x)
         drift = self.step("mul", [self.step("mul", [share, centre], x), count], x)
+        drift = self.step("finite", [drift], x)
         leaning = self.step("mul", [drift, self._in_runs(unit / 4 * self._signs())], x)
         return self.step("add", [x, leaning], x)
 

@@ -8,19 +8,17 @@ import numpy as np
 
 from oracle.model.dtypes import float_format
 
-from ..interval import NOWHERE, Interval, once
+from ..interval import Interval, once
 from ..precision import FLOAT32
-from .perturbations import STRAY_SCALE
+from .conditioning import Leeway
+from .perturbations import DIRECTION_SCALE
 from .regions import Index, named, suspects
 from .roundings import ROUNDING
 
 MOST_SIGMAS = 10  # that one element may be off by
 # In σ, over a region of many independent errors: their root mean square, and their lean, which is
 # that of the part of them that is a common factor. With fewer, chance is allowed for to so many σ.
-MOST_RMS, MOST_LEAN, CHANCE = 1.4, 0.75, 6
-CLOSE = 1.5  # conditioning up to which values count as well-conditioned
-# On other values: the most by which σ is widened, and the further factor for regions.
-MOST_WIDENING, ROOM = 16, 3
+MOST_RMS, MOST_LEAN, CHANCE_SIGMAS = 1.4, 0.75, 6
 
 LEAST_ROW = 16  # elements over which σ is pooled
 NEIGHBOURS = 2  # rows on each side, along each axis
@@ -39,19 +37,17 @@ class OffRegion(NamedTuple):
 class Spread:
     """One float output in all runs.
 
-    spread: the samples' root mean square distance from the centre. Not finite if one overflowed.
-    strays: each sample's distance from the centre, in spreads times STRAY_SCALE.
-    conditioning: as `conditioning` measures it. It widens σ if the output `is_deep`.
+    spread: the samples' root mean square distance from the centre. Not finite if one was lost.
+    directions: each sample's distance from the centre, in spreads times DIRECTION_SCALE.
+    specified: a mask of the elements that are judged.
     """
 
     centre: np.ndarray
     spread: np.ndarray
-    strays: np.ndarray
+    directions: np.ndarray
     dtype: np.dtype
-    unit: float  # the unit roundoff of the op's 16-bit type, or 0
-    conditioning: float
-    is_deep: bool
-    counts: np.ndarray  # which elements are specified
+    specified: np.ndarray
+    leeway: Leeway
 
     @once
     @np.errstate(all="ignore")
@@ -63,46 +59,44 @@ class Spread:
         """
         format, spread = float_format(self.dtype), self._known(self.spread)
         if not spread.any():
-            return spread
+            return np.zeros_like(spread)
         scale, size = spread.max(), np.abs(self._known(self.centre))
         variance, squares = (_in_rows(np.square(x / scale)) for x in (spread, size))
         rows = variance.mean(-1, keepdims=True)
         columns = variance.reshape(-1, variance.shape[-1]).mean(0)
         pooled = np.maximum(variance, rows * np.maximum(columns / columns.mean(), 1))
         floor = FLOOR**2 * np.maximum(_largest_nearby(rows), np.median(rows))
-        widening = min(self.conditioning, MOST_WIDENING) if self.is_deep else 1
-        if widening > 1:
-            share = (widening - 1) / (MOST_WIDENING - 1)
-            overall = max(
-                rows.mean(), (max(format.unit, self.unit) * ROUNDING) ** 2 * squares.mean()
-            )
+        if share := self.leeway.floor:
+            overall = max(rows.mean(), (self.leeway.unit * ROUNDING) ** 2 * squares.mean())
             floor = np.maximum(floor, share * overall)
         sigma = np.sqrt(np.maximum(pooled, floor, out=pooled), out=pooled).reshape(spread.shape)
         underflow = format.least if format.tiny > FLOAT32.tiny else format.tiny  # which may flush
         own = ROUNDING * format.unit * size + underflow / 2
-        return np.maximum(sigma * (scale * widening), own)
+        return np.maximum(sigma * (scale * self.leeway.widening), own)
 
     @once
     @np.errstate(all="ignore")
     def interval(self) -> Interval:
         reach, centre = MOST_SIGMAS * self.sigma, self.centre
-        if self.conditioning == np.inf:
-            reach = np.abs(self._known(centre)) + float_format(self.dtype).largest
         if self._is_finite:
             return Interval(centre - reach, centre + reach)
-        lost = ~np.isfinite(self.spread) & ~np.isnan(centre)
-        low, high = np.where(lost, -np.inf, centre - reach), np.where(lost, np.inf, centre + reach)
-        # Another algorithm may pass a NaN on to other elements, as 0 × inf under a mask does.
-        spreads = (~np.isfinite(self.spread + centre) & self.counts).any()
-        return Interval(low, high, np.asarray(True) if spreads else NOWHERE | np.isnan(centre))
+        lost, nan = ~np.isfinite(self.spread) & ~np.isnan(centre), np.isnan(centre)
+        if self.leeway.is_regrouped:
+            nan = nan | np.isinf(centre)
+            for axis in (a for a, size in enumerate(centre.shape) if size in self.leeway.turns):
+                nan = nan | (nan | lost).any(axis, keepdims=True)
+        stays_finite = np.isfinite(centre) & (not self.leeway.may_overflow)
+        limit = np.where(stays_finite, float_format(self.dtype).largest, np.inf)
+        low, high = np.where(lost, -limit, centre - reach), np.where(lost, limit, centre + reach)
+        return Interval(low, high, nan | lost & np.isinf(limit))
 
     def sigmas_off(self, got: np.ndarray) -> np.ndarray:
         """A result's error in σ, or 0 where that has no meaning."""
         with np.errstate(all="ignore"):
             errors = (got.astype(np.float64) - self.centre) / self.sigma
-        if self._is_finite and self.counts.all() and np.isfinite(errors.sum()):
+        if self._is_finite and self.specified.all() and np.isfinite(errors.sum()):
             return errors
-        is_known = np.isfinite(errors) & self.counts
+        is_known = np.isfinite(errors) & self.specified
         return np.where(
             is_known if self._is_finite else is_known & np.isfinite(self.spread), errors, 0
         )
@@ -125,7 +119,7 @@ class Spread:
                 continue
             where = np.zeros(got.shape, bool)
             where[index] = True
-            return OffRegion(where & self.counts, f"{named(index, got.shape)} is {text}")
+            return OffRegion(where & self.specified, f"{named(index, got.shape)} is {text}")
         return None
 
     def rules_out_zeros(self, index: Index) -> bool:
@@ -141,20 +135,20 @@ class Spread:
 
     @once
     def _judges_regions(self) -> bool:
-        return bool(self.conditioning < np.inf and self.centre.ndim and self.sigma.any())
+        return bool(self.centre.ndim and self.sigma.any())
 
     def _limits(self, independent: Any, lean: float = 0) -> tuple[Any, Any]:
         """The most root mean square and lean for so many independent errors, which lean so far.
 
-        One of them may hold up to 1 / sqrt(independent) of the variance, and be CHANCE σ out.
+        One of them may hold up to 1 / sqrt(independent) of the variance, and be CHANCE_SIGMAS out.
         """
-        share, room = independent**-0.5, 1 if self.conditioning <= CLOSE else ROOM
-        most_lean = MOST_LEAN + np.maximum(CHANCE * share, MOST_SIGMAS * lean)
-        return room * np.sqrt(MOST_RMS**2 + CHANCE**2 * share), room * most_lean
+        share, room = independent**-0.5, self.leeway.for_regions
+        most_lean = MOST_LEAN + np.maximum(CHANCE_SIGMAS * share, MOST_SIGMAS * lean)
+        return room * np.sqrt(MOST_RMS**2 + CHANCE_SIGMAS**2 * share), room * most_lean
 
     @property
     def _mask(self) -> np.ndarray:
-        return np.broadcast_to(self.counts, self.centre.shape)
+        return np.broadcast_to(self.specified, self.centre.shape)
 
     def _chance_in(self, index: Index) -> tuple[float, float]:
         """How many independent errors a region has, and how far its samples lean.
@@ -167,8 +161,8 @@ class Spread:
             self._known(x)[index].reshape(-1)[some] / sigma[some]
             for x in (self.spread, self.centre)
         )
-        samples = self.strays[(slice(None), *index)].reshape(len(self.strays), -1)[:, some]
-        samples = samples * (weights / STRAY_SCALE)
+        samples = self.directions[(slice(None), *index)].reshape(len(self.directions), -1)[:, some]
+        samples = samples * (weights / DIRECTION_SCALE)
         products = samples @ samples.T
         own, alike = products.diagonal().mean(), np.square(np.triu(products, 1)).sum()
         pairs = math.comb(len(samples), 2)

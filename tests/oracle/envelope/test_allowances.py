@@ -76,6 +76,12 @@ EXAMPLES = {
     "saved_in_half": lambda x, _: jax.nn.log_softmax(x.astype("float32")),
     "saved_mean": lambda x, _: (x - x.mean()) * x,
     "half_backward": lambda x, _: x * x,
+    "regrouped_products": lambda x, _: (
+        x.astype("float32") @ x.astype("float32") @ x.astype("float32")
+    ),
+    "decay_gradient": lambda x, _: lax.scan(
+        lambda s, k: (s := s * jnp.exp(k[0]) + jnp.outer(k, k), k @ s), jnp.zeros_like(x), x
+    )[1],
     "approximate_tanh": lambda x, _: jnp.tanh(x),
     "half_partial_sums": lambda x, _: jnp.exp(jnp.tile(x, (1, 128)) @ jnp.tile(x, (128, 1))),
     "wgsl_functions": lambda x, _: jnp.sin(x.astype("float32")),

@@ -8,10 +8,11 @@ from jax import lax
 
 from oracle.declare.tolerances import Tolerance
 from oracle.envelope.compare import admits
+from oracle.envelope.depth import depth_of
 from oracle.envelope.evaluate import true_values
-from oracle.envelope.judges import has_noise_model
-from oracle.envelope.noise import libraries, loops, spreads, steps
+from oracle.envelope.noise import libraries, loops, steps
 from oracle.envelope.noise.libraries import Library, Torch
+from oracle.envelope.noise.runs import spreads
 from oracle.envelope.noise.spread import Spread
 from oracle.model.names import cotangent_key
 
@@ -65,7 +66,7 @@ def case_of(function, shape, dtype, gradients=True):
 def test_each_primitives_centre_is_its_true_value(name, library):
     function = {**DIFFERENTIABLE, **STEPWISE}[name]
     graph, inputs, _ = case_of(function, (3, 5), np.float32, name in DIFFERENTIABLE)
-    if not has_noise_model(graph):
+    if depth_of(graph).has_while:
         assert name == "while and switch"
         return
     true = true_values(graph, inputs)

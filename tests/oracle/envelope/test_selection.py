@@ -1,5 +1,7 @@
 """A kernel's choice among near ties is followed, and any other wrong choice is named."""
 
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -26,7 +28,8 @@ TOP_TWO = {
 
 def followed(function, chosen, ordered=True, grad=()):
     graph = traced(lambda named: function(named["x"]), {"x": (X.shape, X.dtype)}, grad)
-    return follow(graph, {"x": X}, Tolerance(), "picks", np.array(chosen), ordered)
+    bounds = partial(envelope, inputs={"x": X}, tolerance=Tolerance())
+    return follow(graph, bounds, "picks", np.array(chosen), ordered)
 
 
 @pytest.mark.parametrize("name", TOP_TWO)
