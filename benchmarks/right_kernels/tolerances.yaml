@@ -8,11 +8,16 @@ ops:
   conv2d:
     subjects:
       torch:
-        why: On the CPU, torch adds each window's share to the gradient of x in the inputs' own type.
+        why: >-
+          On the CPU, torch adds each window's share to the gradient of x in the inputs' own type,
+          and in float16 each image's share to the gradient of w.
         outputs:
           "grad:x":
             dtypes:
               bfloat16: {accumulate: bfloat16}
+              float16: {accumulate: float16}
+          "grad:w":
+            dtypes:
               float16: {accumulate: float16}
       cudnn:
         dtypes:

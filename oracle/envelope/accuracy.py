@@ -1,6 +1,7 @@
 """How far a result is from the true values, whether or not that is allowed."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,7 +30,8 @@ def accuracy(expected: Expected, name: str, got: np.ndarray) -> Accuracy:
     sigmas = np.abs(spread.sigmas_off(got))
     usual = math.sqrt(np.square(sigmas).sum() / max(measured.elements, 1))
     most = _rounded(sigmas.max(initial=0))
-    return Accuracy(measured.dtype, measured.elements, measured.steps, _rounded(usual), most)
+    widening = _rounded(spread.leeway.widening)
+    return replace(measured, rms_sigmas=_rounded(usual), most_sigmas=most, widening=widening)
 
 
 def severity(expected: Expected, name: str, got: np.ndarray, wrong: np.ndarray) -> str:

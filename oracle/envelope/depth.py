@@ -13,11 +13,14 @@ from oracle.graph import Graph, Node
 
 from .rules import matmul, moves
 from .rules.casts import narrows
+from .rules.sorting import CHOOSERS
 
 LONG_SUM = 256  # terms or turns, from which on the worst case is far from what really happens
 LEAST_PART = 8  # terms. cuBLAS takes a product of 9 as one of 8 and one of 1.
 
 SUMS = {"reduce_sum", "cumsum", "reduce_window_sum", "scatter-add", *matmul.RULES}
+# The steps by which a gradient finds a maximum, each with the operands whose values vie for it.
+WINNERS = {"wins": (0,), "wins_scatter": (0, 2), "select_and_scatter_add": (1,)}
 _PASSING = {*moves.RULES, "convert_element_type", "input", "result"}
 _LINEAR = {*_PASSING, *SUMS, "mul", "div", "add", "add_any", "sub", "neg", "select_n"}
 
@@ -94,6 +97,11 @@ class Depth:
         sums = (x for x in self._turns if x.primitive in SUMS and x.float_bits)
         long = [x for x in sums if terms_of(x) >= LONG_SUM or may_be_split(x)]
         return set() if self.has_while else self.deep | self.after([*long, *self.in_loops])
+
+    @cached_property
+    def after_choices(self) -> set[Node]:
+        """All that depends on which of many values is the largest."""
+        return self.after(x for x in self._turns if x.primitive in (*CHOOSERS, *WINNERS))
 
     @cached_property
     def after_splits(self) -> set[Node]:

@@ -89,7 +89,12 @@ class OutputEvidence:
         self.proven.update(_regions_with(numbers & ~allowed.contains(0)))
         if not (left := set(_regions(numbers.shape)) - self.proven):
             return
-        if not left.intersection(_regions_with(numbers & (allowed.magnitude > 0))):
+        # A sparse output has regions that are rightly zero, and are held to that.
+        usual = _root_mean_square(allowed.magnitude[numbers & ~allowed.contains(0)])
+        left_open = set(_regions_with(numbers & ~(allowed.magnitude <= NEGLIGIBLE * usual)))
+        if usual:
+            self.proven |= left.intersection(_regions_with(numbers)) - left_open
+        if not (left := left & left_open):
             return
         dtype, true = expected.graph.outputs[name].dtype, np.abs(expected.true[name].astype(float))
         # A true zero comes out of float64 as noise, far below the width of its envelope.
@@ -128,7 +133,7 @@ class Evidence:
         places = ", ".join(_place(name, self.outputs[name].blind) for name in self.unproven)
         return (
             f"zeros would have passed for {places}: rounding may move the values by more than "
-            "their size. Try other input ranges, or a steadier formula in the reference."
+            "their size. Try other input ranges, a steadier formula, or a tighter entry if any."
         )
 
     @property

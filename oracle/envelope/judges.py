@@ -49,7 +49,9 @@ def gets_noise_too(
         return False
     if node in depth.after_splits:  # whose worst case is far too wide, on any values
         return True
-    # On hard values only the envelope allows for all that another formula may lose.
+    # Only the envelope allows for every way to break ties, and all that hard values may cost.
+    if node in depth.after_choices:
+        return False
     is_loose = node.float_bits > 8 and not _is_narrow(node, envelope)
     return is_loose and conditioning(graph, inputs)[node] <= WELL_CONDITIONED
 

@@ -139,6 +139,7 @@ class Accuracy:
     steps: float  # of the dtype, at most
     rms_sigmas: float | None = None  # in σ of the noise model, if that can run
     most_sigmas: float | None = None
+    widening: float = 1.0  # of that σ, if even these values were ill-conditioned
 
 
 @dataclass(frozen=True)

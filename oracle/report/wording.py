@@ -122,7 +122,8 @@ def _error(error: Accuracy) -> str:
     text = f"{error.dtype} within {error.steps:g} steps"
     if error.most_sigmas is None:
         return text
-    return f"{text} and {error.most_sigmas:g}σ ({error.rms_sigmas:g}σ rms)"
+    widened = f", with σ widened {error.widening:g} times" if error.widening > 1 else ""
+    return f"{text} and {error.most_sigmas:g}σ ({error.rms_sigmas:g}σ rms{widened})"
 
 
 def _least_sizes(notes: Sequence[CaseNote]) -> str:

@@ -136,3 +136,44 @@ def test_a_pass_that_saw_only_gross_errors_warns():
     k = (1 + wide(normal(32, 16)) / 8).astype(BF16)
     with pytest.warns(UserWarning, match="only for gross errors"):
         assert_matches(delta_rule(k), delta_rule, k)
+
+
+def test_a_gradient_may_take_its_softmax_from_a_rounded_logsumexp():
+    def value_gradient(q, k, weights):
+        return jax.grad(lambda v: (jax.nn.softmax(q @ k.T) @ v * weights).sum())(k)
+
+    q, k, weights = (wide(normal(8, 16, seed=seed)) for seed in range(3))
+    scores = q * 300 @ k.T
+    nudged = np.nextafter(jax.nn.logsumexp(scores, 1, keepdims=True), np.float32(np.inf))
+    fused = np.exp(scores - nudged).T @ weights
+    tells_apart(fused, fused * 1.01, value_gradient, q * 300, k, weights)
+
+
+def test_a_float16_result_may_overflow_where_its_bounds_do():
+    def layers(x, a, b):
+        return chain(x, a, b).astype("float16")
+
+    given = [(wide(normal(32, 32, seed=seed)) * 16).astype("float16") for seed in range(3)]
+    with np.errstate(over="ignore"):
+        right = layers(*given)
+    assert np.isinf(right).any()
+    tells_apart(right, np.where(np.isinf(right), 0, right), layers, *given)
+
+
+@pytest.mark.parametrize("picks", [(0, 2), (0, 4), (2, 4)])
+def test_any_two_of_three_tied_experts_are_not_wrong(picks):
+    def routed(x, router, experts):
+        chosen = jax.lax.top_k(x @ router, 2)[1]
+        return jax.nn.one_hot(chosen, 5).sum(0)[:, None] * (jnp.tanh(x @ experts) @ experts[0])
+
+    x, router = np.float32([1, 0, 0, 0]), np.float32([[1, -3, 1, -1, 1]] * 4)
+    experts = wide(normal(5, 4, 4)) * np.float32([100, 1, 1, 1, 1])[:, None, None]
+    each = np.tanh(x @ experts) @ experts[0]
+    with pytest.raises(Mismatch, match="^inconclusive"):  # which is not to call it wrong
+        assert_matches(np.isin(range(5), picks)[:, None] * each, routed, x, router, experts)
+
+
+def test_a_long_softmax_may_be_summed_in_turn_but_not_be_a_little_off():
+    x = np.random.default_rng(0).standard_normal((4, 131072), np.float32)
+    in_turn = np.exp(x) / np.cumsum(np.exp(x), 1)[:, -1:]
+    tells_apart(in_turn, in_turn * np.float32(1.0005), jax.nn.softmax, x)

@@ -19,6 +19,7 @@ from ..evaluate import Inputs
 ALIGNMENT = 0.06  # the mean squared cosine between neighbouring rows, beyond that of chance
 KURTOSIS = 6  # which is 3 for normal values
 WEIGHT = 64  # the largest gate or scale of a recurrence
+SIZE = 1024  # the largest input of an op with no product, whose exp or differences may magnify it
 SCORE_SPREAD = 0.05  # of a softmax's scores, up to which their errors pass through it in proportion
 WELL_CONDITIONED = 1.5  # times a measure, up to which regions get their usual limits
 HARDEST = 16  # times a measure, from which on values get all the leeway that there is
@@ -54,7 +55,11 @@ def conditioning(
     for node in (x for x in graph.nodes if x.primitive == "input" and x.float_bits):
         is_vector = node in depth.vectors or (not depth.products and len(node.shape) > 0)
         if is_vector or (depth.in_loops and depth.regroupable):
-            measures[node] = _measure(node, inputs[node.params["name"]], is_vector)
+            rows = _some_rows(inputs[node.params["name"]])
+            largest = float(np.abs(rows).max(initial=0))
+            measures[node] = _unevenness(rows) if is_vector else largest / WEIGHT
+            if not depth.products:
+                measures[node] = max(measures[node], largest / SIZE)
     for node, measured in measures.items():
         for reached in depth.after([node]) & found.keys() if measured > 1 else ():
             found[reached] = max(found[reached], measured)
@@ -64,13 +69,13 @@ def conditioning(
 def leeway_for(graph: Graph, node: Node, measured: float) -> Leeway:
     """How far other algorithms are seen to stray from the model, on values so far from ordinary."""
     depth, measured = depth_of(graph), min(measured, HARDEST)
+    is_regrouped = node in depth.regroupable
     if node in depth.after_feedback:  # a chunk of the delta rule inverts a matrix of its keys
         most_widening, for_regions = HARDEST, 3.0
     elif node in depth.deep:
-        most_widening, for_regions = 4 if node.phase == "backward" else 2, 1.5
+        most_widening, for_regions = 4 if node.phase == "backward" or is_regrouped else 2, 1.5
     else:
         most_widening, for_regions = 1 if node in depth.after_products else 2, 1.5
-    is_regrouped = node in depth.regroupable
     scans = (x for x in graph.every_node if x.primitive == "scan" and is_regrouped)
     return Leeway(
         widening=min(measured, most_widening),
@@ -82,22 +87,27 @@ def leeway_for(graph: Graph, node: Node, measured: float) -> Leeway:
     )
 
 
-def _measure(node: Node, array: np.ndarray, is_vector: bool) -> float:
-    if not array.size:
-        return 1
-    rows = array.reshape(-1, node.shape[-1] if node.shape else 1)
-    if len(rows) > MOST_ROWS:  # pairs of neighbours, from all over
+def _some_rows(array: np.ndarray) -> np.ndarray:
+    """Pairs of neighbouring rows from all over, in float64. Rows of zeros are only padding."""
+    rows = array.reshape(-1, array.shape[-1] if array.ndim and array.size else 1)
+    if len(rows) > MOST_ROWS:
         firsts = np.linspace(0, len(rows) - 2, MOST_ROWS // 2).astype(int)
         rows = rows[np.stack([firsts, firsts + 1], 1).reshape(-1)]
     rows = np.nan_to_num(rows.astype(np.float64), posinf=0, neginf=0)
-    if not (largest := np.abs(rows).max()) or not is_vector:
-        return float(largest / WEIGHT)
-    rows /= largest
+    return rows[rows.any(1)]
+
+
+def _unevenness(rows: np.ndarray) -> float:
+    """How many times over the rows pass KURTOSIS or ALIGNMENT."""
+    if not rows.size:
+        return 1
+    rows, width = rows / np.abs(rows).max(), rows.shape[1]
     squares = rows * rows
     kurtosis = np.mean(squares * squares) / np.mean(squares) ** 2
     alignment = rows.mean() ** 2 / squares.mean() - 3 / rows.size
-    if rows.shape[1] >= LEAST_ROW and len(rows) > 1:
+    if width >= LEAST_ROW and len(rows) > 1:
         units = rows / np.sqrt(np.maximum(squares.sum(1, keepdims=True), 1e-300))
-        cosines = np.sum(units[1:] * units[:-1], 1)
-        alignment = max(alignment, np.mean(cosines * cosines) - 2 / rows.shape[1])
+        # Each row with its neighbour, and with a row of ones.
+        for cosines in np.sum(units[1:] * units[:-1], 1), units.sum(1) / np.sqrt(width):
+            alignment = max(alignment, np.mean(cosines * cosines) - 2 / width)
     return float(max(kurtosis / KURTOSIS, alignment / ALIGNMENT))

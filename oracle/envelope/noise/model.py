@@ -17,7 +17,7 @@ from oracle.model.names import cotangent_key
 
 from ..allowances import in_force, mark
 from ..allowances.operands import log_softmax_sum
-from ..depth import SUMS, depth_of, terms_of
+from ..depth import SUMS, WINNERS, depth_of, terms_of
 from ..evaluate import Inputs, Recast, by_number, given_value
 from ..precision import FLOAT32, Step
 from ..rules import RULES, functions, matmul, moves
@@ -37,6 +37,7 @@ PARTS = 8  # into which a split sum is taken to be cut
 _ORDERINGS = {"lt", "le", "gt", "ge"}
 _JUMPS = {"floor", "ceil", "round", "sign", "reduce_precision", "rem"}
 _JUMPS |= {"convert_element_type", "bitcast_convert_type"}
+_TO_AN_EXP = "max", "reshape", "broadcast_in_dim", "sub", "select_n", "mul"
 _ADDS = {"add", "add_any", "sub"}
 _ABSOLUTE = {*functions.FROM_NEAR_ONE, "log", "log2", "sin", "cos"}  # whose error is not relative
 _GROWING = {"exp", "exp2", "mul", "square", "integer_pow", "pow", *SUMS}
@@ -54,6 +55,14 @@ class NoisyGraph:
         self._after_half = self._depth.deep & self._depth.in_loops if graph.half else set[Node]()
         self._may_overflow = graph.half == np.float16 or any(map(_is_large, inputs.values()))
         self.largest_scores = [x for x in graph.nodes if self._is_largest_score(x)]
+        self._normalizers = {  # the sum in each of those softmaxes
+            user: largest
+            for largest in self.largest_scores
+            for user in largest.uses((*_TO_AN_EXP, "exp", "exp2"))
+            if user.primitive == "reduce_sum"
+            and user.shape == largest.shape
+            and user.phase == "forward"
+        }
         self._loss_terms: Node | None = None
         self._loop_terms: list[Node] = []
         self.copies: dict[Node, Node] = {}
@@ -70,8 +79,7 @@ class NoisyGraph:
         """Whether it is the maximum in a softmax of products, whose exp magnifies their errors."""
         if node.primitive != "reduce_max" or node not in self._depth.after_products:
             return False
-        passing = ("max", "reshape", "broadcast_in_dim", "sub", "select_n", "mul")
-        return any(user.primitive in ("exp", "exp2") for user in node.uses(passing))
+        return any(user.primitive in ("exp", "exp2") for user in node.uses(_TO_AN_EXP))
 
     def _copy(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
@@ -130,6 +138,12 @@ class NoisyGraph:
         outer, self._new = self._new, self._new.for_a_loop()
         self._copy(body.nodes)
         results = [self.copies[x] for x in body.outputs.values()]
+        if not depth.regroupable:  # such a state may grow without end, and yet be multiplied by 0
+            for index, x in enumerate([*body.outputs.values()][: node.params["carried"]]):
+                if x.float_bits > 8:
+                    results[index] = self._new.limited(
+                        results[index], float_format(x.dtype).largest
+                    )
         for result in (x for x in results if x.primitive == "result"):
             result.params = {**result.params, "is_returned": True}
         self._new, _ = outer, self._loop_terms.pop()
@@ -149,7 +163,9 @@ class NoisyGraph:
             float_format(node.dtype).unit,
             node in self._recast or step.allows("wgsl_cast"),
         )
-        return self._within_range(step, self._rounded(node, x, unit * (1 + truncates), truncates))
+        x = self._rounded(node, x, unit * (1 + truncates), truncates)
+        is_last = not node.users and node not in self._depth.in_loops  # `Spread` has its range
+        return x if is_last else self._within_range(step, x)
 
     def _ahead_of_a_decision(self, node: Node, operands: list[Node]) -> list[Node]:
         """Spread out the operands of a step whose result jumps, so that some sample jumps too."""
@@ -158,13 +174,22 @@ class NoisyGraph:
         new, name, (first, *rest) = self._new, node.primitive, operands
         in_a_gradient = self._graph.cotangents and node in self._depth.in_loops
         open_ties = "either_side_of_kink" in self._holding and bool(
-            node.params.get("open_ties") or name == "wins" or in_a_gradient
+            node.params.get("open_ties") or name in WINNERS or in_a_gradient
         )
         if name in _ORDERINGS:
             return [new.pushed(first, rest[0], open_ties), *rest]
-        if name in (*CHOOSERS, "wins"):
-            axes = (axis_of(node) % len(first.shape),)
-            return [new.step("pushed_apart", [first], first, axes=axes, open_ties=open_ties), *rest]
+        if name in (*CHOOSERS, *WINNERS):
+
+            def apart(x: Node) -> Node:
+                own = [axis_of(node) % len(x.shape)] if name in CHOOSERS else range(len(x.shape))
+                axes = node.params.get("axes", own)
+                return new.step("pushed_apart", [x], x, axes=axes, open_ties=open_ties)
+
+            vying = WINNERS.get(name, (0,))
+            return [
+                apart(x) if at in vying and x.shape and 0 not in x.shape else x
+                for at, x in enumerate(operands)
+            ]
         if name in _JUMPS:
             pushed = new.pushed(first, new.number(0), False)
             return [replace(pushed, dtype=node.operands[0].dtype), *rest]
@@ -207,6 +232,12 @@ class NoisyGraph:
         node, new, depth = step.node, self._new, self._depth
         if node.primitive in SUMS:
             x = self._summed(step, x)
+        if (largest := self._normalizers.get(node)) is not None:
+            # A fused kernel keeps it as a logsumexp, which rounds at the size of the largest score.
+            centres = [
+                new.step("centre", [own], x) for own in (x, self.copies[largest].operands[0])
+            ]
+            x = new.shaken(x, new.step("mul", centres, x), 4 * step.fine)
         if node in depth.decay_gradients and "decay_gradient" in self._holding:
             # A chunked kernel takes it as a running sum of q·dq - k·dk, whose terms cancel.
             turns = self._graph.every_node[node]
@@ -255,6 +286,8 @@ class NoisyGraph:
         is_hidden = node in self._after_half and step.half and terms * unit < step.half_unit / 2
         if is_hidden or terms * unit <= FINE_STEP * step.fine:
             return total
+        if node.primitive in ("reduce_sum", "cumsum"):
+            return new.added_in_turn(total, unit)
         least = (
             max(matmul.least_aligned(step, side) for side in (0, 1))
             if node.primitive in matmul.RULES

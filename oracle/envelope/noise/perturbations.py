@@ -7,7 +7,6 @@ import numpy as np
 
 from oracle.graph import Node
 
-from ..rules.sorting import axis_of
 from .libraries import Array, Library
 from .primitives import RUNS, Step, elementwise
 
@@ -35,6 +34,13 @@ def _rounded(xp: Any, node: Node, x: Array, salt: Array, scale: Array, gain: Arr
 def _shaken(xp: Any, node: Node, x: Array, size: Array, salt: Array, scale: Array) -> Array:
     size = _finite(xp, node, size)
     return x + size * _random(xp, node, x + size, salt, scale)
+
+
+def _on_grid(xp: Any, node: Node, x: Array, grid: Array, scale: Array) -> Array:
+    """Round to multiples of the grid times the sample's scale. Where that is 0, x is kept."""
+    grid = grid * scale
+    rounded = xp.round(x / grid) * grid
+    return xp.where(xp.isfinite(rounded), rounded, x)
 
 
 def _finite(xp: Any, node: Node, x: Array) -> Array:
@@ -75,14 +81,27 @@ def _pushed(xp: Any, node: Node, x: Array, rival: Array) -> Array:
 
 
 def _pushed_apart(library: Library, node: Node, x: Array) -> Array:
-    """Like `_pushed`, for values that are put in order. Neighbours in rank move opposite ways."""
-    runs = np.array(np.broadcast_to(library.download(x), (RUNS, *node.shape)))
-    centre, axis = runs[0], axis_of(node)
-    push = np.nan_to_num(PUSH * _spread(np, runs)[0])
-    push += node.params["open_ties"] * (np.abs(np.nan_to_num(centre)) * 2.0**-50 + 1e-300)
-    push *= np.argsort(np.argsort(centre, axis), axis) % 2 * 2 - 1
+    """Like `_pushed`, for values that vie along some axes. Neighbours in rank move opposite ways.
+
+    The other samples break exact ties, each in an order of its own.
+    """
+    if len(x) == 1 and not node.params["open_ties"]:
+        return x
+    axes = [axis + 1 for axis in node.params["axes"]]
+    last = range(-len(axes), 0)
+    runs = np.moveaxis(np.broadcast_to(library.download(x), (RUNS, *node.shape)), axes, last)
+    shape, runs = runs.shape, np.array(runs).reshape(*runs.shape[: -len(axes)], -1)
+    centre, rivals = runs[0], runs.shape[-1]
+    nudge = np.abs(_finite(np, node, centre)) * 2.0**-40 + 1e-290
+    push = np.nan_to_num(PUSH * _spread(np, runs)[0]) + nudge
+    push *= np.argsort(np.argsort(centre)) % 2 * 2 - 1
     runs[1], runs[2] = centre + push, centre - push
-    return library.upload(runs)
+    order = np.linspace(-1, 1, rivals)
+    for run in range(3, RUNS, 2):
+        runs[run] += order * nudge
+        runs[run + 1] -= order * nudge
+        order = np.random.default_rng(run).permutation(order)
+    return library.upload(np.moveaxis(runs.reshape(shape), last, axes))
 
 
 def _directions(library: Library, node: Node, x: Array) -> np.ndarray:
@@ -97,6 +116,7 @@ PERTURBATIONS: dict[str, Step] = {
     "directions": _directions,
     "rounded": elementwise(_rounded),
     "shaken": elementwise(_shaken),
+    "on_grid": elementwise(_on_grid),
     "finite": elementwise(_finite),
     "lost_if_chaotic": elementwise(_lost_if_chaotic),
     "limited": elementwise(_limited),

@@ -9,6 +9,7 @@ Index = tuple[slice, ...]
 Limits = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 BLOCKS = 1, 16, 256  # indices along one axis, that make a region
+LEAST_REGION = 4  # elements. Fewer are judged only one by one.
 TRIED = 3  # regions of each sort, the worst first
 
 
@@ -24,6 +25,7 @@ def suspects(fields: Sequence[np.ndarray], limits: Limits) -> Iterator[tuple[Ind
             rms, lean = np.sqrt(squares / counts), products / np.sqrt(values * counts + 1e-300)
             most_rms, most_lean = limits(counts)
             excess = np.nan_to_num(np.fmax(rms / most_rms, np.abs(lean) / most_lean))
+            excess *= counts >= LEAST_REGION
         for flat in np.argsort(-excess, None)[: min(TRIED, np.count_nonzero(excess > 1))]:
             at, index = np.unravel_index(flat, excess.shape), [slice(0, size) for size in shape]
             for axis, place in zip(axes, at, strict=True):

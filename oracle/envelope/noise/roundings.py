@@ -85,6 +85,27 @@ class Roundings:
         operands, params = (*map(term, total.operands),), {**total.params, **params}
         return replace(total, operands=operands, params=params, dtype=_FLOAT64)
 
+    def added_in_turn(self, total: Node, unit: float) -> Node:
+        """A sum along axes, with each term rounded as when it is added to the largest partial sum.
+
+        So terms that are alike err alike, small ones are lost, and others make a random walk.
+        """
+        (terms,) = total.operands
+        axes = total.params.get("axes", (total.params.get("axis"),))
+        kept = [axis for axis in range(len(terms.shape)) if axis not in axes]
+        shape = tuple(terms.shape[axis] for axis in kept)
+        whole = Node("reduce_sum", (terms,), {"axes": axes}, shape, _FLOAT64)
+        # In the worst order, the terms of one sign come first.
+        both = [
+            self.over_terms(whole, "abs"),
+            self.step("abs", [self.over_terms(whole, None)], whole),
+        ]
+        grid = self.step(
+            "broadcast_in_dim", [self.step("add", both, whole)], terms, broadcast_dimensions=kept
+        )
+        scales = self._in_runs(np.array([0, *unit / 2 * 2 ** self.rng.uniform(0, 1, SAMPLES)]))
+        return replace(total, operands=(self.step("on_grid", [terms, grid, scales], terms),))
+
     def added_up(self, x: Node, total: Node, terms: int, unit: float, least: float) -> Node:
         """x with the error of adding up the terms of `total` one by one, in any order.
 

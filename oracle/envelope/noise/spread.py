@@ -12,7 +12,7 @@ from ..interval import Interval, once
 from ..precision import FLOAT32
 from .conditioning import Leeway
 from .perturbations import DIRECTION_SCALE
-from .regions import Index, named, suspects
+from .regions import LEAST_REGION, Index, named, suspects
 from .roundings import ROUNDING
 
 MOST_SIGMAS = 10  # that one element may be off by
@@ -58,13 +58,13 @@ class Spread:
         another algorithm may get it by cancellation.
         """
         format, spread = float_format(self.dtype), self._known(self.spread)
-        if not spread.any():
+        if not self.spread.any():
             return np.zeros_like(spread)
-        scale, size = spread.max(), np.abs(self._known(self.centre))
+        scale, size = spread.max() or 1, np.abs(self._known(self.centre))
         variance, squares = (_in_rows(np.square(x / scale)) for x in (spread, size))
         rows = variance.mean(-1, keepdims=True)
         columns = variance.reshape(-1, variance.shape[-1]).mean(0)
-        pooled = np.maximum(variance, rows * np.maximum(columns / columns.mean(), 1))
+        pooled = np.maximum(variance, rows * np.fmax(columns / columns.mean(), 1))
         floor = FLOOR**2 * np.maximum(_largest_nearby(rows), np.median(rows))
         if share := self.leeway.floor:
             overall = max(rows.mean(), (self.leeway.unit * ROUNDING) ** 2 * squares.mean())
@@ -77,6 +77,17 @@ class Spread:
     @once
     @np.errstate(all="ignore")
     def interval(self) -> Interval:
+        """What each element may be, with an infinity wherever that passes its type's range."""
+        found, largest = self._around_centre(), float_format(self.dtype).largest
+        if -largest <= found.least and found.most <= largest:
+            return found
+        low, high = (
+            np.where(found.low < -largest, -np.inf, found.low),
+            np.where(found.high > largest, np.inf, found.high),
+        )
+        return Interval(low, high, found.nan)
+
+    def _around_centre(self) -> Interval:
         reach, centre = MOST_SIGMAS * self.sigma, self.centre
         if self._is_finite:
             return Interval(centre - reach, centre + reach)
@@ -112,9 +123,9 @@ class Spread:
             if abs(lean) > most_lean and (abs(lean) > rms / 2 or rms <= most_rms):
                 gain = fields[1][index].sum() / fields[2][index].sum()
                 size = f"{100 * abs(gain):.3g}% too {'large' if gain > 0 else 'small'} on the whole"
-                text = f"{size}, which is {abs(lean):.1f}σ where {most_lean:.1f}σ is allowed"
+                text = f"{size}, which is {abs(lean):.2f}σ where {most_lean:.2f}σ is allowed"
             elif rms > most_rms:
-                text = f"off by {rms:.1f}σ in root mean square, where {most_rms:.1f}σ is allowed"
+                text = f"off by {rms:.2f}σ in root mean square, where {most_rms:.2f}σ is allowed"
             else:
                 continue
             where = np.zeros(got.shape, bool)
@@ -127,6 +138,8 @@ class Spread:
         if not self._judges_regions:
             return False
         values = self._in_sigmas[index][self._mask[index]]
+        if values.size < LEAST_REGION:
+            return False
         return math.sqrt(np.mean(values * values)) > self._limits(*self._chance_in(index))[1]
 
     @once
