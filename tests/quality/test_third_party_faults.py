@@ -79,7 +79,9 @@ def test_torchs_convolution_sums_its_input_gradient_in_float16_on_the_cpu(monkey
     assert (centre(torch.float16), centre(torch.float64)) == (2048, 2072)
 
 
-def test_torchs_float16_convolution_adds_up_its_weights_gradient_in_float16():
+def test_torchs_convolution_sums_its_weight_gradient_in_float16_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+
     def total(dtype):
         x, w = torch.ones(4096, 1, 1, 1, dtype=dtype), torch.ones(1, 1, 1, 1, dtype=dtype)
         return gradient(lambda w: F.conv2d(x, w), w, torch.ones(x.shape)).item()
