@@ -84,7 +84,8 @@ class Depth:
     @cached_property
     def deep(self) -> set[Node]:
         """All that depends on a product of which a factor depends on a product."""
-        return self.after(x for x in self.products if self.after_products & set(x.operands))
+        chained = (x for x in self.products if self.after_products & set(x.operands))
+        return self.after(chained) | self.regroupable
 
     @cached_property
     def has_while(self) -> bool:

@@ -169,7 +169,7 @@ def test_any_two_of_three_tied_experts_are_not_wrong(picks):
     x, router = np.float32([1, 0, 0, 0]), np.float32([[1, -3, 1, -1, 1]] * 4)
     experts = wide(normal(5, 4, 4)) * np.float32([100, 1, 1, 1, 1])[:, None, None]
     each = np.tanh(x @ experts) @ experts[0]
-    with pytest.raises(Mismatch, match="^inconclusive"):  # which is not to call it wrong
+    with pytest.raises(Mismatch, match=r"^inconclusive"):  # which is not to call it wrong
         assert_matches(np.isin(range(5), picks)[:, None] * each, routed, x, router, experts)
 
 
