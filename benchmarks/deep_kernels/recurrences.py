@@ -47,13 +47,6 @@ def chunked_delta_rule(q, k, v, beta):
     return chunk_delta_rule(q, k, v, beta, use_qk_l2norm_in_kernel=True)[0]
 
 
-@delta_rule.subject(name="recurrent", **FLA)
-def recurrent_delta_rule(q, k, v, beta):
-    from fla.ops.delta_rule import fused_recurrent_delta_rule
-
-    return fused_recurrent_delta_rule(q, k, v, beta, use_qk_l2norm_in_kernel=True)[0]
-
-
 # Forward only: fla-core refuses this backward pass on Hopper under Triton 3.6.
 @oracle.op(
     inputs={**VECTORS, "gate": Array(f"batch tokens {HEADS}", range=(-0.1, 0)), "beta": BETA},
@@ -71,6 +64,13 @@ def chunked_gated_delta_rule(q, k, v, gate, beta):
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
 
     return chunk_gated_delta_rule(q, k, v, gate, beta, use_qk_l2norm_in_kernel=True)[0]
+
+
+@gated_delta_rule.subject(name="recurrent", **FLA)
+def recurrent_gated_delta_rule(q, k, v, gate, beta):
+    from fla.ops.gated_delta_rule import fused_recurrent_gated_delta_rule as kernel
+
+    return kernel(q, k, v, g=gate, beta=beta, use_qk_l2norm_in_kernel=True)[0]
 
 
 def linear_step(state, q, k, v, gate):

@@ -132,6 +132,16 @@ def thinned(domain: Domain, recipe: Recipe) -> Recipe | None:
     )
 
 
+def thickened(domain: Domain, recipe: Recipe) -> Recipe | None:
+    """A recipe with each of its short dimensions past two tiles, where the domain goes so far."""
+    dims = dict(recipe.dims)
+    for name, size in recipe.dims.items():
+        longer = (own for own in domain.sizes(name, recipe.scalars) if own > 2 * LEAST_TILE)
+        dims[name] = max(size, next(longer, size))
+    is_thicker = dims != recipe.dims and domain.admits(dims, recipe.scalars)
+    return replace(recipe, dims=dims) if is_thicker else None
+
+
 def example_recipes(domain: Domain, seed: int) -> list[Recipe]:
     """The op's production sizes. What an example leaves open takes its first declared choice."""
     recipes = []

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from oracle.cases.fill import adapt
 from oracle.cases.repeat import make_case
-from oracle.cases.sweep import RANDOM_CASES, Sweep, example_recipes
+from oracle.cases.sweep import RANDOM_CASES, Sweep, example_recipes, thickened
 from oracle.declare.targets import Check
 from oracle.errors import DeclarationError, no_module, short_path
 from oracle.model.case import Case, Recipe
@@ -180,24 +180,27 @@ class SubjectRun:
                 self._total += len(edges)
             yield from sweep([recipe for recipe, _ in edges], [own for _, own in edges])
             yield from sweep(drawn)
-            self._total += len(plain := self._longest_with_plain_values())
-            yield from sweep(plain)
+            for recipes in self._for_evidence():
+                self._total += len(recipes)
+                yield from sweep(recipes)
         for recipe in self._examples:
             skipped = self._diagnosis.reason_to_skip(recipe)
             yield recipe, skipped or sweeper.run_unlimited(make_case(self._domain, recipe))
 
-    def _longest_with_plain_values(self) -> list[Recipe]:
-        """The longest case along each dimension again, if hard values may have left it unjudged."""
-        evidence = self._tally.evidence
+    def _for_evidence(self) -> Iterator[list[Recipe]]:
+        """The longest case along each dimension again, where it may have been judged loosely.
+
+        First it gets normal values. If some region is still unjudged, it gets more rows too.
+        """
+        evidence, names = self._tally.evidence, self._domain.op.dims if self._passed else ()
+        by_dim = (max(self._passed, key=lambda x: (x.dims[name], x.is_plain)) for name in names)
+        longest = list({recipe.seed: recipe for recipe in by_dim}.values())
         has_noise = any("noise" in own.judges for own in evidence.outputs.values())
-        if not self._passed or not (evidence.unproven or (has_noise and not self._count)):
-            return []
-        longest = (
-            max(self._passed, key=lambda recipe: (recipe.dims[name], recipe.is_plain))
-            for name in self._domain.op.dims
-        )
-        distinct = {recipe.seed: recipe for recipe in longest if not recipe.is_plain}
-        return [replace(recipe, values={}) for recipe in distinct.values()]
+        if evidence.unproven or (has_noise and not self._count):
+            yield [replace(recipe, values={}) for recipe in longest if not recipe.is_plain]
+        if evidence.unproven:
+            thick = (thickened(self._domain, replace(recipe, values={})) for recipe in longest)
+            yield [recipe for recipe in thick if recipe]
 
     def _result_so_far(self, ready: Ready | None, is_whole: bool) -> Result:
         result = self._tally.result.with_failures(self._diagnosis.failures)

@@ -20,7 +20,7 @@ from .runner import Runner
 from .tunings import Tunings
 
 MOST_ELEMENTS = 2**21  # in a case's inputs; one array in its reference may hold four times as many
-DEEP_ROOM = 2  # times as many for a deep op, whose faults show only in long sequences
+MOST_DEEP_ELEMENTS = 5 * 2**20  # for a deep op, whose faults show only in long sequences
 MOST_STEPS = 1500  # in one call under Triton's interpreter: some 130 simple programs
 SECOND_CHANCES = 4  # cases that get four times that, so that costly scalars are still tried
 CHEAP_ELEMENTS = 2**15  # a case this small is tried even if similar ones were over budget
@@ -110,7 +110,7 @@ class Sweeper:
 
     def make(self, recipe: Recipe) -> Case | Problem:
         """A recipe's case, or the reason why it is not worth making."""
-        most = self._most_elements * (DEEP_ROOM if self._is_deep else 1)
+        most = max(self._most_elements, MOST_DEEP_ELEMENTS if self._is_deep else 0)
         if (elements := self._elements(recipe)) > most:
             return _TOO_LARGE
         for costly, problem in self._over_budget:
