@@ -159,12 +159,11 @@ FAULTS = {
 }
 
 
-def verdicts(op, dims, in_torch, has_state):
+def verdicts(op, dims, in_torch, has_state, slowing=1):
     """For each fault: whether it is caught, and the errors' largest and usual size in σ."""
     case = fill_inputs(op, Recipe(dims, {}, {n: own[0] for n, own in op.dtype_choices.items()}))
-    if op.name == "gated_linear_attention":
-        # As its paper divides them. At the declared range's, a state lasts too few tokens to drift.
-        case = replace(case, arrays={**case.arrays, "gate": case.arrays["gate"] / 16})
+    if slowing != 1:
+        case = replace(case, arrays={**case.arrays, "gate": case.arrays["gate"] / slowing})
     graph = graph_of(op, (), case)
     expected = Expected(graph, case.arrays, {}, {"out": Tolerance()})
     names = inspect.signature(op.reference.function).parameters
@@ -183,6 +182,8 @@ def table(ops, forms) -> None:
     print("| op |", " | ".join(FAULTS), "|\n" + "|---" * (1 + len(FAULTS)) + "|")
     for name, op in ops.items():
         print(f"| {name} |", " | ".join(verdicts(op, *forms[name])), "|", flush=True)
+        if "gate" in op.arrays:  # how long a state lasts decides how far it drifts
+            print(f"| {name}, gates / 16 |", " | ".join(verdicts(op, *forms[name], 16)), "|")
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ from oracle.model.dtypes import as_bits, float_format, is_float
 from .experiments import Hint
 
 ENOUGH = 6  # wrong elements, for a fit to be no chance
+NEARLY_ALL = 0.9
 KNOWN_FACTORS = {"ln 2": np.log(2), "log2(e)": 1 / np.log(2), "ln 2 squared": np.log(2) ** 2}
 
 
@@ -77,9 +78,13 @@ def truncated_output(attempts: Sequence[Attempt], name: str | None) -> Iterator[
     outputs = judged_outputs(attempts, name)
     if sum(x.wrong.sum() for x in outputs) < ENOUGH or not is_float(outputs[0].values.dtype):
         return
-    for x in outputs:
+    for attempt, x in zip(attempts, outputs, strict=True):
         outward = (as_bits(x.values) + 1).view(x.values.dtype)
-        if (x.wrong & ~admits(x.allowed, outward)).any():
+        if name in attempt.expected.noise:  # whose bounds are many steps wide
+            is_between = (abs(x.got) <= abs(x.true)) & (abs(x.true) <= abs(outward.astype(float)))
+            if x.wrong.any() and is_between.mean() < NEARLY_ALL:
+                return
+        elif (x.wrong & ~admits(x.allowed, outward)).any():
             return
     what = "the result" if name == "out" else name
     text = f"rounds toward zero: each wrong element of {what} is one {outputs[0].values.dtype} step"

@@ -95,8 +95,10 @@ class Depth:
     @cached_property
     def for_noise(self) -> set[Node]:
         """All whose envelope may be loose: what is deep, or depends on a long sum or on a loop."""
-        sums = (x for x in self._turns if x.primitive in SUMS and x.float_bits)
+        sums = [x for x in self._turns if x.primitive in SUMS and x.float_bits]
         long = [x for x in sums if terms_of(x) >= LONG_SUM or may_be_split(x)]
+        if not (long or self._scans) and all(x.primitive == "reduce_sum" for x in sums):
+            return set()  # as in most small cases, which have no product to search for
         return set() if self.has_while else self.deep | self.after([*long, *self.in_loops])
 
     @cached_property

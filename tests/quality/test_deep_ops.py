@@ -227,3 +227,29 @@ def test_cublas_passes_as_torch_sets_it(gate):
         """
     )
     assert not found.wrong
+
+
+def test_only_a_kernel_that_truncates_is_said_to(gate, lasting_workers):
+    found = gate(
+        """
+        import torch
+
+        @op(
+            inputs={"a": Array("m 512", ["bfloat16"]), "b": Array("512 32", ["bfloat16"])},
+            dims={"m": Dim(min=32, max=33)},
+        )
+        def matmul(a, b):
+            return a @ b
+
+        @matmul.subject(framework="torch", layouts=["contiguous"])
+        def truncates(a, b):
+            return ((a.float() @ b.float()).view(torch.int32) >> 16).short().view(torch.bfloat16)
+
+        @matmul.subject(framework="torch", layouts=["contiguous"])
+        def drifts(a, b):
+            return sum(x @ y for x, y in zip(a.split(32, 1), b.split(32)))
+        """,
+        cases=3,
+    )
+    assert found["truncates"].failure.causes == ["rounds_toward_zero"]
+    assert "rounds_toward_zero" not in found["drifts"].failure.causes

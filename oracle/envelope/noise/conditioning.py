@@ -33,6 +33,7 @@ class Leeway:
 
     widening: float = 1  # the factor on σ
     for_regions: float = 1  # the further factor on the limits for regions
+    lean: float = 1  # the share of the usual limit on a region's lean
     floor: float = 0  # the share of the whole output's variance that each element has at least
     unit: float = 0  # a rounding of the output's usual size, which that variance is at least
     may_overflow: bool = True  # or else it must be finite even where nothing more is known
@@ -80,6 +81,8 @@ def leeway_for(graph: Graph, node: Node, measured: float) -> Leeway:
     return Leeway(
         widening=min(measured, most_widening),
         for_regions=1 if measured <= WELL_CONDITIONED else for_regions,
+        # One product's rounding leans no way, so this shows a cast of it that truncates.
+        lean=0.5 if node in depth.after_splits and node not in depth.deep else 1,
         floor=(measured - 1) / (HARDEST - 1) * (most_widening > 1),
         unit=float_format(graph.half or node.dtype).unit,
         is_regrouped=is_regrouped,

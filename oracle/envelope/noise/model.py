@@ -23,7 +23,7 @@ from ..precision import FLOAT32, Step
 from ..rules import RULES, functions, matmul, moves
 from ..rules.casts import narrows
 from ..rules.sorting import CHOOSERS, axis_of
-from .roundings import Roundings
+from .roundings import REACH, Roundings
 
 # Roundings' worth in each float32 step: fast functions, and other formulas with more steps. The
 # envelope is what holds such steps tightly.
@@ -159,11 +159,10 @@ class NoisyGraph:
         node = step.node
         if not narrows(node) or self._recast.get(node) == "skipped":
             return x
-        unit, truncates = (
-            float_format(node.dtype).unit,
-            node in self._recast or step.allows("wgsl_cast"),
-        )
-        x = self._rounded(node, x, unit * (1 + truncates), truncates)
+        unit, is_directed = float_format(node.dtype).unit, step.allows("wgsl_cast")
+        if node in self._recast:  # as truncated, to try an explanation
+            x = self._new.step("mul", [x, self._new.number(1 - REACH * unit)], x)
+        x = self._rounded(node, x, unit * (1 + is_directed), truncates=is_directed)
         is_last = not node.users and node not in self._depth.in_loops  # `Spread` has its range
         return x if is_last else self._within_range(step, x)
 

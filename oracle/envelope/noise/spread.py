@@ -156,7 +156,9 @@ class Spread:
         One of them may hold up to 1 / sqrt(independent) of the variance, and be CHANCE_SIGMAS out.
         """
         share, room = independent**-0.5, self.leeway.for_regions
-        most_lean = MOST_LEAN + np.maximum(CHANCE_SIGMAS * share, MOST_SIGMAS * lean)
+        most_lean = MOST_LEAN * self.leeway.lean + np.maximum(
+            CHANCE_SIGMAS * share, MOST_SIGMAS * lean
+        )
         return room * np.sqrt(MOST_RMS**2 + CHANCE_SIGMAS**2 * share), room * most_lean
 
     @property
