@@ -186,7 +186,7 @@ def _facts_for(op: DeclaredOp, subject: Subject, recipe: Recipe, plain: Case) ->
     facts = ReferenceFacts((graph := graph_of(op, subject.grad, plain)).constants)
     if huge := [name for name, family in recipe.values.items() if family in HUGE]:
         is_costly = work_of(graph) > _MOST_SEARCHED and (graph.has_loops or depth_of(graph).deep)
-        short = _shortened(Domain(op, subject), recipe) if is_costly else recipe
+        short = shortened(Domain(op, subject), recipe) if is_costly else recipe
         cotangents = plain.cotangents if short is recipe else None
 
         def case_at(exponent: int) -> Case:
@@ -211,7 +211,7 @@ def _facts_for(op: DeclaredOp, subject: Subject, recipe: Recipe, plain: Case) ->
     return facts
 
 
-def _shortened(domain: Domain, recipe: Recipe) -> Recipe:
+def shortened(domain: Domain, recipe: Recipe) -> Recipe:
     """The recipe at sizes of a few tiles, if the domain has such."""
     dims = {
         name: min(size, next((n for n in domain.sizes(name, recipe.scalars) if n >= _SHORT), size))

@@ -12,7 +12,7 @@ import numpy as np
 from oracle.declare.inputs import counted_size
 from oracle.declare.op import DeclaredOp
 from oracle.declare.tolerances import Tolerance
-from oracle.envelope.cost import LARGEST_ARRAY
+from oracle.envelope.cost import LARGEST_ARRAY, fits_whole
 from oracle.envelope.evaluate import envelope, true_values
 from oracle.envelope.interval import Interval
 from oracle.envelope.reference import graph_of
@@ -20,11 +20,12 @@ from oracle.errors import DeclarationError, TooLarge
 from oracle.model.case import Case, Recipe, Repeat
 
 from . import Domain
-from .fill import fill, fill_inputs
+from .fill import fill, fill_inputs, shortened
 
 _WHOLE_UP_TO = 2**22  # input elements
 _SAMPLE_ELEMENTS = 2**20
 _PERIODS = (1021, 509, 251, 127, 61, 31, 13, 7, 5, 3)  # a sample's length, in runs
+_LARGEST_PROBE = 2**23  # elements in one value, up to which the sample itself tests independence
 _LONGEST_RUN = 512  # indices
 _MOST_REPEATED = 2**36  # input elements, which no device holds
 
@@ -47,7 +48,11 @@ def make_case(domain: Domain, recipe: Recipe, largest: int = LARGEST_ARRAY) -> C
             if runs * run < size:
                 short = replace(recipe, dims={**recipe.dims, dim: runs * run})
                 sample = fill(op, subject, short, rules=domain.rules)
-                _require_independent(op, subject.grad, sample, dim, run)
+                probe = sample
+                if not fits_whole(graph_of(op, (), sample), _LARGEST_PROBE):
+                    dims = {**shortened(domain, short).dims, dim: runs * run}
+                    probe = fill(op, subject, replace(short, dims=dims), rules=domain.rules)
+                _require_independent(op, subject.grad, probe, dim, run)
                 return replace(sample, repeat=Repeat(dim, size))
     return fill(op, subject, recipe, largest, domain.rules)
 

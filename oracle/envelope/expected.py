@@ -21,7 +21,7 @@ from .depth import depth_of
 from .evaluate import Recast, envelope, exact_values, true_values, where_defined
 from .interval import Interval, Value
 from .judges import gets_envelope, gets_noise_too, narrowed
-from .noise.runs import as_bounds, spreads
+from .noise.runs import Discrete, as_bounds, spreads
 from .noise.spread import Spread
 from .sampled import sampled_bounds
 from .selection import follow, selecting_node
@@ -64,7 +64,7 @@ class Expected:
         return {name: allowed[name] for name in self.tolerances}
 
     @cached_property
-    def noise(self) -> dict[str, Spread | Value]:
+    def noise(self) -> dict[str, Spread | Discrete]:
         """What the noise model says of the outputs that it judges."""
         names = [name for name in self.tolerances if self._gets_noise(name)]
         return {name: self.spreads(self.tolerances[name])[name] for name in names}
@@ -74,7 +74,7 @@ class Expected:
         rules = [self.tolerances[output].rule] if output in self._bounds else []
         return [*rules, "noise"] if output in self.noise else rules
 
-    def spreads(self, tolerance: Tolerance) -> dict[str, Spread | Value]:
+    def spreads(self, tolerance: Tolerance) -> dict[str, Spread | Discrete]:
         """The noise model's runs, whether or not they judge anything."""
         if tolerance not in self._spreads:
             arguments = self.bounded, self._inputs, tolerance, self.specified, self.recast
@@ -89,10 +89,8 @@ class Expected:
     @cached_property
     def true(self) -> dict[str, np.ndarray]:
         """The outputs in float64. Where the envelope judges none, with no cast rounding them."""
-        floats = {} if self._by_rule else self.noise
-        centres = {name: x.centre for name, x in floats.items() if isinstance(x, Spread)}
-        if len(centres) == len(self.tolerances):
-            return centres
+        if not self._by_rule:
+            return {name: own.centre for name, own in self.noise.items()}
         return true_values(self.bounded, self._inputs)
 
     def following(self, result: Mapping[str, Sample]) -> "Expected | WrongOutput":
@@ -126,7 +124,7 @@ class Expected:
         return {**self.arrays, **{cotangent_key(n): x for n, x in self.cotangents.items()}}
 
     @cached_property
-    def _spreads(self) -> dict[Tolerance, dict[str, Spread | Value]]:
+    def _spreads(self) -> dict[Tolerance, dict[str, Spread | Discrete]]:
         return {}
 
     @cached_property

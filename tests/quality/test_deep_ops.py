@@ -253,3 +253,28 @@ def test_only_a_kernel_that_truncates_is_said_to(gate, lasting_workers):
     )
     assert found["truncates"].failure.causes == ["rounds_toward_zero"]
     assert "rounds_toward_zero" not in found["drifts"].failure.causes
+
+
+def test_a_huge_batch_of_sequences_too_long_to_unroll_is_judged_by_a_sample(gate):
+    found = gate(
+        """
+        @op(
+            inputs={"x": Array("batch tokens 32", ["bfloat16"])},
+            dims={"batch": Dim(independent=True)},
+            examples=[{"batch": 4, "tokens": 40000}],
+        )
+        def smoothed(x):
+            def step(state, token):
+                state = state / 2 + token
+                return state, jnp.tanh(state) * 3 + 1
+
+            start = jnp.zeros_like(x[:, 0], "float32")
+            return jax.lax.scan(step, start, x.swapaxes(0, 1))[1].swapaxes(0, 1)
+
+        smoothed.subject(framework="jax", name="same")(jax.jit(lambda x: smoothed(x)))
+        """,
+        cases=1,
+        examples=True,
+    )
+    assert not found.wrong and found["same"].largest == {"batch": 4, "tokens": 40000}
+    assert found["same"].sampled

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,13 @@ LEAST_FOR_A_GPU = 2**21  # work
 LEAST_FOR_A_THREAD = 2**18  # elements in an output
 
 
+class Discrete(NamedTuple):
+    """An integer or FP8 value, which only jumps: its centre, and what each element may be."""
+
+    centre: np.ndarray
+    bounds: Value
+
+
 def spreads(
     graph: Graph,
     inputs: Inputs,
@@ -31,17 +39,14 @@ def spreads(
     specified: Mapping[str, np.ndarray] = {},
     recast: Recast = AS_WRITTEN,
     library: Library | None = None,
-) -> dict[str, Spread | Value]:
-    """Each output's spread.
-
-    Integers and FP8 only jump, so they get the envelope's bounds from the last floats before them.
-    """
+) -> dict[str, Spread | Discrete]:
+    """Each output's spread. A discrete one gets the envelope's bounds from the floats before it."""
     require_rules(graph)
     library = library or (work_of(graph) >= LEAST_FOR_A_GPU and on_a_gpu()) or Library()
     noisy = NoisyGraph(graph, inputs, tolerance, recast)
     discrete = [node for node in graph.outputs.values() if node.float_bits <= 8]
     last_floats = _last_floats(graph, discrete)
-    ends = dict.fromkeys([*(x for x in graph.outputs.values() if x not in discrete), *last_floats])
+    ends = dict.fromkeys([*graph.outputs.values(), *last_floats])
     parts = {x: _parts(noisy.copies[x], x.float_bits > 8) for x in [*ends, *noisy.largest_scores]}
     wanted = [part for own in parts.values() for part in own]
     with library.in_use():
@@ -52,9 +57,10 @@ def spreads(
     largest_score = max((x.max(initial=0, where=np.isfinite(x)) for x in scores), default=0)
     masks = {graph.outputs[name]: mask for name, mask in specified.items() if name in graph.outputs}
 
-    def spread_of(node: Node) -> Spread | Value:
-        if node.float_bits <= 8:  # such as a loop's counter
-            return Interval(*(f(runs[node][0], 0).astype(np.float64) for f in (np.min, np.max)))
+    def spread_of(node: Node) -> Spread | Discrete:
+        if node.float_bits <= 8:  # for a loop's result, the range of the runs has to serve
+            each = runs[node][0].astype(np.float64)
+            return Discrete(each[0, ...], Interval(each.min(0), each.max(0)))
         (centre, spread, directions), leeway = runs[node], leeway_for(graph, node, measured[node])
         leeway = replace(leeway, may_overflow=noisy.may_overflow(node, largest_score))
         mask = np.asarray(masks.get(node, True))
@@ -69,14 +75,15 @@ def spreads(
             list(pool.map(lambda own: own.interval, large))
     if discrete:
         given = {node: as_bounds(found[node]) for node in last_floats}
-        found |= bounded_from(graph, inputs, tolerance, given, discrete)
+        for node, bounds in bounded_from(graph, inputs, tolerance, given, discrete).items():
+            found[node] = Discrete(found[node].centre, bounds)
     return {name: found[node] for name, node in graph.outputs.items()}
 
 
-def as_bounds(value: Spread | Value) -> Value:
+def as_bounds(value: Spread | Discrete) -> Value:
     """What each element may be: an interval, or an array if no rounding reaches any."""
-    if not isinstance(value, Spread):
-        return value
+    if isinstance(value, Discrete):
+        return value.bounds
     return value.interval if value.spread.any() else value.centre.astype(value.dtype)
 
 

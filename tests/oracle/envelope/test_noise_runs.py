@@ -12,7 +12,7 @@ from oracle.envelope.depth import depth_of
 from oracle.envelope.evaluate import true_values
 from oracle.envelope.noise import libraries, loops, steps
 from oracle.envelope.noise.libraries import Library, Torch
-from oracle.envelope.noise.runs import spreads
+from oracle.envelope.noise.runs import as_bounds, spreads
 from oracle.envelope.noise.spread import Spread
 from oracle.model.names import cotangent_key
 
@@ -76,7 +76,7 @@ def test_each_primitives_centre_is_its_true_value(name, library):
             if isinstance(own, Spread) and own.dtype == np.float32:
                 assert own.centre == pytest.approx(true[output], 1e-5, 1e-6, nan_ok=True), output
             else:
-                allowed = own.interval if isinstance(own, Spread) else own
+                allowed = as_bounds(own)
                 assert admits(allowed, true[output].astype(graph.outputs[output].dtype)).all()
 
 
