@@ -174,6 +174,8 @@ def _place(node: Node) -> tuple[str, str]:
 def _applies(expected: Expected, settings: dict) -> bool:
     """Whether the op uses such a precision. If not, it is an unlikely cause of the error."""
     dtypes = {node.dtype for node in expected.graph.every_node}
+    if "operands" in settings:  # a 16-bit input goes to a matrix unit as it is
+        return any(x.dtype == np.float32 for x in expected.arrays.values())
     if "accumulate_bits" in settings:
         return any(map(is_fp8, dtypes))
     return not ("float16" in settings.values() and DTYPES["bfloat16"] in dtypes)
