@@ -30,7 +30,7 @@ from .values import HUGE, MINUS_INF, ReferenceFacts, Shape, make_indices, make_o
 
 _WARM_UP_SEEDS = range(2**32, 2**32 + 4)
 
-# A deep op of more work than this has its huge values' limit sought at sizes of about _SHORT.
+# For a deep op or a loop of more work than this, huge values are sized on a case of about _SHORT.
 _MOST_SEARCHED, _SHORT = 2**21, 32
 _COTANGENT = Array("")
 _NEED_FACTS = {"constants", *HUGE, *MINUS_INF}  # families that depend on the reference

@@ -15,7 +15,7 @@ from .rules import matmul, moves
 from .rules.casts import narrows
 from .rules.sorting import CHOOSERS
 
-LONG_SUM = 256  # terms or turns, from which on the worst case is far from what really happens
+LONG_SUM = 256  # terms, from which on the worst case is far from what really happens
 LEAST_PART = 8  # terms. cuBLAS takes a product of 9 as one of 8 and one of 1.
 
 SUMS = {"reduce_sum", "cumsum", "reduce_window_sum", "scatter-add", *matmul.RULES}
@@ -65,7 +65,7 @@ class Depth:
     """Sets of a graph's nodes, each worked out when it is first asked for."""
 
     def __init__(self, graph: Graph) -> None:
-        self._turns, self._outputs = graph.every_node, graph.outputs
+        self._turns = graph.every_node
         self._scans = [node for node in self._turns if node.primitive == "scan"]
 
     @cached_property
@@ -147,7 +147,7 @@ class Depth:
         for scan in self._scans:
             body = scan.params["body"]
             state = [*body.outputs.values()][: scan.params["carried"]]
-            found |= _reached(state, {x: x.operands for x in body.nodes}, lambda _: True)
+            found |= _reached(state, {x: x.operands for x in body.nodes})
         return found
 
     @cached_property
@@ -172,7 +172,7 @@ class Depth:
             return [x for x in self._sources[node] if not is_elementwise or x.shape == node.shape]
 
         factors = (x.origin(["broadcast_in_dim"]) for node in self.products for x in node.operands)
-        return _reached(factors, {x: whole_operands(x) for x in self._turns}, lambda _: True)
+        return _reached(factors, {x: whole_operands(x) for x in self._turns})
 
     def after(
         self, nodes: Iterable[Node], through: Callable[[Node], bool] = lambda _: True
@@ -181,7 +181,7 @@ class Depth:
         if not (nodes := set(nodes)):
             return set()
         users = {x: [user for user in own if through(user)] for x, own in self._users.items()}
-        return _reached(nodes, users, lambda _: True)
+        return _reached(nodes, users)
 
     def before(
         self, nodes: Iterable[Node], through: Callable[[Node], bool] = lambda _: True
@@ -234,7 +234,9 @@ def _is_repeated(operand: Node, node: Node) -> bool:
 
 
 def _reached(
-    starts: Iterable[Node], links: Mapping[Node, Sequence[Node]], goes_on: Callable[[Node], bool]
+    starts: Iterable[Node],
+    links: Mapping[Node, Sequence[Node]],
+    goes_on: Callable[[Node], bool] = lambda _: True,
 ) -> set[Node]:
     pending = list(found := set(starts))
     while pending:

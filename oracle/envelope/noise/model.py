@@ -146,7 +146,8 @@ class NoisyGraph:
                     )
         for result in (x for x in results if x.primitive == "result"):
             result.params = {**result.params, "is_returned": True}
-        self._new, _ = outer, self._loop_terms.pop()
+        self._new = outer
+        self._loop_terms.pop()
         own = {
             "body": Graph(linked(results), by_number(results)),
             "fixed": node.params["fixed"] + 1,

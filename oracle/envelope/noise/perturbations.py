@@ -106,8 +106,8 @@ def _pushed_apart(library: Library, node: Node, x: Array) -> Array:
 
 def _directions(library: Library, node: Node, x: Array) -> np.ndarray:
     xp, x = library.xp, library.xp.broadcast_to(x, (RUNS, *node.shape))
-    strays = xp.nan_to_num((x[1:] - x[:1]) * (DIRECTION_SCALE / _spread(xp, x)), posinf=0, neginf=0)
-    return library.download(xp.asarray(strays, dtype=xp.int8))
+    scaled = _finite(xp, node, (x[1:] - x[:1]) * (DIRECTION_SCALE / _spread(xp, x)))
+    return library.download(xp.asarray(scaled, dtype=xp.int8))
 
 
 PERTURBATIONS: dict[str, Step] = {

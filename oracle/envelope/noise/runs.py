@@ -69,9 +69,8 @@ def spreads(
     found = {node: spread_of(node) for node in ends}
     floats = [x for x in found.values() if isinstance(x, Spread)]
     if large := [x for x in floats if x.centre.size > LEAST_FOR_A_THREAD]:
-        with ThreadPoolExecutor(
-            cores()
-        ) as pool:  # it takes the host as long as the runs take a GPU
+        # Pooling σ takes the host about as long as the runs take a GPU.
+        with ThreadPoolExecutor(cores()) as pool:
             list(pool.map(lambda own: own.interval, large))
     if discrete:
         given = {node: as_bounds(found[node]) for node in last_floats}
