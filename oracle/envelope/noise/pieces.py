@@ -7,7 +7,9 @@ and it is worked out again for any later ones. A piece that is still too large i
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from operator import setitem
 from typing import Any
 
 import numpy as np
@@ -137,19 +139,26 @@ class _Plan:
         if not self.length:
             return in_order_of(library, [node for node, _ in self.steps], results)(values)
         wholes: dict[Node, Any] = {}
-        for start in range(0, self.length, width := self.width(library)):
-            part = slice(start, min(start + width, self.length))
-            for node, piece in zip(
-                results, self._piece(library, values, results, part), strict=True
-            ):
-                if (axis := self.stored[node]) in (None, _SUMMED):
-                    wholes[node] = wholes[node] + piece if start else piece
-                    continue
-                assert axis is not None
-                if not start:
-                    host = Library() if isinstance(piece, np.ndarray) else library
-                    wholes[node] = host.empty((len(piece), *node.shape), piece)
-                wholes[node][along(axis, part)] = piece
+        copies = []
+        with ThreadPoolExecutor(1) as host:  # which fills new memory while the next piece runs
+            for start in range(0, self.length, width := self.width(library)):
+                part = slice(start, min(start + width, self.length))
+                pieces = self._piece(library, values, results, part)
+                for node, piece in zip(results, pieces, strict=True):
+                    if (axis := self.stored[node]) in (None, _SUMMED):
+                        wholes[node] = wholes[node] + piece if start else piece
+                        continue
+                    assert axis is not None
+                    is_on_host = isinstance(piece, np.ndarray)
+                    if not start:
+                        owner = Library() if is_on_host else library
+                        wholes[node] = owner.empty((len(piece), *node.shape), piece)
+                    if is_on_host:
+                        copies.append(host.submit(setitem, wholes[node], along(axis, part), piece))
+                    else:
+                        wholes[node][along(axis, part)] = piece
+        for copy in copies:
+            copy.result()
         return [wholes[node] for node in results]
 
     def _piece(
