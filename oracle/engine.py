@@ -16,6 +16,7 @@ from .gate.agreement import AgreementRunner, require_agreement
 from .gate.runner import Runner
 from .gate.settings import Settings
 from .gate.subject_run import OnFault, Progress, SubjectRun, silently
+from .machine import keep_freed_memory
 from .model.result import Result
 from .storage.captured import Regressions, is_for
 from .storage.case_files import CaseFile
@@ -28,6 +29,7 @@ class Engine:
     """Takes checks to their results. Give `new_worker` to run another revision's code."""
 
     def __init__(self, settings: Settings, new_worker: NewWorker | None = None) -> None:
+        keep_freed_memory()
         self.settings = settings
         self._new_worker = new_worker or partial(Worker, sanitize=settings.sanitize)
         self._workers: dict[tuple[str, str | None, bool], Worker] = {}

@@ -1,12 +1,22 @@
 """What this machine, or its container, lets a process use."""
 
+import ctypes
 import os
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from pathlib import Path
+from typing import TypeVar
 
 _CGROUP = Path("/sys/fs/cgroup")
 SANITIZED = "KERNEL_ORACLE_SANITIZED"  # set for a worker under compute-sanitizer
 IS_SANITIZED = SANITIZED in os.environ
+LEAST_FOR_A_THREAD = 2**17  # elements
+_M_TOP_PAD, _M_MMAP_THRESHOLD = -2, -3  # glibc's
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 
 def cores() -> int:
@@ -33,3 +43,20 @@ def memory_of(process: int) -> int:
         _, resident, shared, *_ = map(int, Path(f"/proc/{process}/statm").read_text().split())
         return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
     return 0
+
+
+def side_by_side(work: Callable[[A], B], items: Collection[A], elements: int) -> list[B]:
+    """NumPy's work on each item, in threads if their arrays have enough `elements` in all."""
+    if len(items) < 2 or elements < LEAST_FOR_A_THREAD * len(items):
+        return [*map(work, items)]
+    with ThreadPoolExecutor(cores()) as pool:
+        jobs = [pool.submit(copy_context().run, work, item) for item in items]
+    return [job.result() for job in jobs]
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep 256 MB for reuse. In a virtual machine, a new array's page faults take
+    longer than the arithmetic that fills it."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TOP_PAD, 2**28)

@@ -17,6 +17,7 @@ from oracle.envelope.depth import depth_of
 from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, TooLarge, about, describe
 from oracle.graph import Graph
+from oracle.machine import side_by_side
 from oracle.model.case import Case, Recipe
 from oracle.model.dtypes import DTYPES, as_bits, is_float
 from oracle.model.memory import is_unusual
@@ -84,23 +85,29 @@ def fill_inputs(op: DeclaredOp, recipe: Recipe, facts: ReferenceFacts | None = N
             return _built_case(op, recipe, op.builder, facts)
     sizes = Sizes({**recipe.dims, **recipe.scalars})
     scalars = dict(recipe.scalars)
+    specs = {name: spec for name, spec in op.inputs.items() if isinstance(spec, Array)}
+    shapes = {name: spec.shape(sizes) for name, spec in specs.items()}
+
+    def values_of(name: str) -> np.ndarray:
+        spec, dtype = specs[name], DTYPES[recipe.dtypes[op.dtype_source(name)]]
+        if not spec.index_of:
+            return _values(name, spec.at(sizes), shapes[name], dtype, recipe, facts)
+        rng, family = _rng(recipe.seed, name), recipe.values.get(name, "normal")
+        return make_indices(rng, spec, shapes[name], dtype, family, spec.index_of(sizes))
+
+    elements = sum(map(math.prod, shapes.values()))
+    filled = dict(zip(specs, side_by_side(values_of, specs, elements), strict=True))
     arrays: dict[str, np.ndarray] = {}
     for name, spec in op.inputs.items():
-        rng = _rng(recipe.seed, name)
         if isinstance(spec, Size):
             scalars[name] = spec.size(sizes)
         elif isinstance(spec, Array):
-            dtype = DTYPES[recipe.dtypes[op.dtype_source(name)]]
-            family = recipe.values.get(name, "normal")
-            shape = spec.shape(sizes)
-            arrays[name] = (
-                make_indices(rng, spec, shape, dtype, family, spec.index_of(sizes))
-                if spec.index_of
-                else _values(name, spec.at(sizes), shape, dtype, recipe, facts)
-            )
+            arrays[name] = filled[name]
         elif isinstance(spec, Offsets):
+            rng = _rng(recipe.seed, name)
             arrays[name] = make_offsets(rng, spec.shape(sizes)[0], spec.total(sizes))
         elif isinstance(spec, Derived):
+            rng = _rng(recipe.seed, name)
             arrays[name] = _derive(f"{op.name}: {name}", spec, rng, sizes, {**scalars, **arrays})
     return with_unused_slots(op, Case(arrays, scalars, dict(recipe.dims)))
 

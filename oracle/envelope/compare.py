@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from oracle.machine import side_by_side
 from oracle.model.case import Sample
 from oracle.model.dtypes import as_bits, bit_width, float_format, is_float
 from oracle.model.problem import WrongOutput
@@ -58,11 +59,10 @@ def misses(expected: Expected, result: Mapping[str, Sample]) -> Iterator[Miss | 
     if isinstance(followed, WrongOutput):
         yield followed
         return
-    for name, sample in result.items():
-        with np.errstate(all="ignore"):
-            miss = _compare(followed, name, sample)
-        if miss:
-            yield miss
+    _ = followed.allowed  # once, before the threads ask for it
+    elements = sum(sample.values.size for sample in result.values())
+    found = side_by_side(lambda name: _compare(followed, name, result[name]), result, elements)
+    yield from filter(None, found)
 
 
 def beside_true(expected: Expected, output: str, index: tuple[int, ...]) -> str:
@@ -114,6 +114,7 @@ def envelope_used(expected: Expected, result: Mapping[str, Sample]) -> float:
     return min(1.0, float(max(shares)))
 
 
+@np.errstate(all="ignore")
 def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongOutput | None:
     allowed, counts, got = expected.allowed[name], expected.judged_mask(name), sample.values
     if isinstance(allowed, Levels):

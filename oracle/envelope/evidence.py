@@ -7,6 +7,7 @@ from itertools import compress
 
 import numpy as np
 
+from oracle.machine import side_by_side
 from oracle.model.dtypes import float_format, is_float
 
 from .allowances import ALLOWANCES, allowances_for
@@ -46,6 +47,7 @@ class OutputEvidence:
     def named_allowances(self) -> list[str]:
         return [name for name in ALLOWANCES if name in self.allowances]
 
+    @np.errstate(all="ignore")
     def add(self, expected: Expected, name: str) -> None:
         allowed, counts = expected.allowed[name], expected.judged_mask(name)
         self.judges.update(expected.judges(name))
@@ -141,9 +143,9 @@ class Evidence:
         return [name for name, own in self.outputs.items() if own.is_hidden]
 
     def add(self, expected: Expected, outputs: Iterable[str]) -> None:
-        with np.errstate(all="ignore"):
-            for name in outputs:
-                self.outputs.setdefault(name, OutputEvidence()).add(expected, name)
+        own = {name: self.outputs.setdefault(name, OutputEvidence()) for name in outputs}
+        elements = sum(expected.judged_mask(name).size for name in own)
+        side_by_side(lambda name: own[name].add(expected, name), own, elements)
 
     def absorb(self, other: "Evidence") -> None:
         for name, theirs in other.outputs.items():

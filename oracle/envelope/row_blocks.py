@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from oracle.graph import Node
+from oracle.machine import keep_freed_memory
 
 from .interval import Interval, Value, moved
 from .rules import RULES
@@ -92,9 +93,7 @@ def in_column_blocks(apply: Apply) -> Apply:
 
 
 def _on_threads(work: Callable[[int], None], starts: range) -> None:
-    # Once glibc has freed an array this large, it keeps twice as much rather than give each block's
-    # memory back to the system. Fetching it again would take half of the time.
-    np.empty(31 * 2**20, np.uint8)
+    keep_freed_memory()
     with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
         list(pool.map(work, starts))
 

@@ -89,6 +89,17 @@ def test_torchs_convolution_sums_its_weight_gradient_in_float16_on_the_cpu(monke
     assert (total(torch.float16), total(torch.float64)) == (2048, 4096)
 
 
+def test_torchs_flash_attention_sums_its_value_gradient_in_bfloat16_on_the_cpu():
+    def total(dtype):
+        q, v = torch.zeros(1, 1, 4096, 64, dtype=dtype), torch.zeros(1, 1, 1, 64, dtype=dtype)
+        cotangent = torch.ones(q.shape)
+        cotangent[:, :, 0] = 2**17
+        found = gradient(lambda v: F.scaled_dot_product_attention(q, v.detach(), v), v, cotangent)
+        return found[0, 0, 0, 0].item()
+
+    assert (total(torch.bfloat16), total(torch.float64)) == (131072, 135167)
+
+
 AMX = """
 import torch
 

@@ -1,7 +1,6 @@
 """Running the noise model on a case, from its graph to what each output may be."""
 
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from oracle.declare.tolerances import Tolerance
 from oracle.graph import Graph, Node, linked, needed_for
-from oracle.machine import cores
+from oracle.machine import side_by_side
 
 from ..cost import work_of
 from ..depth import depth_of
@@ -22,7 +21,6 @@ from .pieces import run_in_pieces
 from .spread import Spread
 
 LEAST_FOR_A_GPU = 2**21  # work
-LEAST_FOR_A_THREAD = 2**18  # elements in an output
 
 
 class Discrete(NamedTuple):
@@ -68,10 +66,8 @@ def spreads(
 
     found = {node: spread_of(node) for node in ends}
     floats = [x for x in found.values() if isinstance(x, Spread)]
-    if large := [x for x in floats if x.centre.size > LEAST_FOR_A_THREAD]:
-        # Pooling σ takes the host about as long as the runs take a GPU.
-        with ThreadPoolExecutor(cores()) as pool:
-            list(pool.map(lambda own: own.interval, large))
+    # Pooling σ takes the host about as long as the runs take a GPU.
+    side_by_side(lambda own: own.interval, floats, sum(own.centre.size for own in floats))
     if discrete:
         given = {node: as_bounds(found[node]) for node in last_floats}
         for node, bounds in bounded_from(graph, inputs, tolerance, given, discrete).items():
