@@ -17,13 +17,14 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
+from itertools import chain
 from pathlib import Path
 
 from oracle.cases import Domain
 from oracle.cases.fill import with_layouts
 from oracle.cases.repeat import make_case
 from oracle.cases.space import RecipeSpace
-from oracle.cases.sweep import RANDOM_ELEMENTS, gate_recipes
+from oracle.cases.sweep import RANDOM_ELEMENTS, gate_recipes, second_looks
 from oracle.declare.targets import Check
 from oracle.declare.tolerance_file import policy_for
 from oracle.envelope.evidence import Evidence
@@ -79,8 +80,13 @@ def run(checks: list[Check], seed: int, plan: Plan, workers: dict) -> list[dict]
     domain = Domain(checks[0].op, checks[0].subject)  # the first takes all of the op's domain
     space = RecipeSpace(domain)
     tallies = [tally for check in checks if (tally := _open(check, plan, workers))]
-    for recipe in gate_recipes(domain, seed, plan.cases) if tallies else ():
-        cases = list(_cases(space, recipe, plan))
+    if not tallies:
+        return []
+    ran: list[Recipe] = []
+    again = second_looks(domain, ran, tallies[0].evidence, bool(plan.cases))
+    for recipe in chain(gate_recipes(domain, seed, plan.cases), chain.from_iterable(again)):
+        if cases := list(_cases(space, recipe, plan)):
+            ran.append(recipe)
         envelopes: dict[tuple, Expected] = {}
         for tally in tallies:
             tally.runner.worker.open(load_request(tally.runner.check))

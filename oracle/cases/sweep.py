@@ -10,6 +10,7 @@ from itertools import chain, cycle, product, zip_longest
 from typing import Any
 
 from oracle.declare.inputs import BuiltArray
+from oracle.envelope.evidence import Evidence
 from oracle.errors import DeclarationError, short_path
 from oracle.model.case import Recipe, ShortenableRecipe, Tuning
 from oracle.model.dtypes import dtype_name
@@ -132,7 +133,25 @@ def thinned(domain: Domain, recipe: Recipe) -> Recipe | None:
     )
 
 
-def thickened(domain: Domain, recipe: Recipe) -> Recipe | None:
+def second_looks(
+    domain: Domain, passed: Sequence[Recipe], evidence: Evidence, is_sample: bool = False
+) -> Iterator[list[Recipe]]:
+    """The longest case along each dimension again, where it may have been judged loosely.
+
+    First it gets normal values. If some region is then still unjudged, it gets more rows too.
+    """
+    names = domain.op.dims if passed else ()
+    by_dim = (max(passed, key=lambda x: (x.dims[name], x.is_plain)) for name in names)
+    longest = list({recipe.seed: recipe for recipe in by_dim}.values())
+    has_noise = any("noise" in own.judges for own in evidence.outputs.values())
+    if evidence.unproven or (has_noise and not is_sample):
+        yield [replace(recipe, values={}) for recipe in longest if not recipe.is_plain]
+    if evidence.unproven:
+        thick = (_thickened(domain, replace(recipe, values={})) for recipe in longest)
+        yield [recipe for recipe in thick if recipe]
+
+
+def _thickened(domain: Domain, recipe: Recipe) -> Recipe | None:
     """A recipe with each of its short dimensions past two tiles, where the domain goes so far."""
     dims = dict(recipe.dims)
     for name, size in recipe.dims.items():

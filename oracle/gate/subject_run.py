@@ -10,7 +10,7 @@ from typing import Protocol
 
 from oracle.cases.fill import adapt
 from oracle.cases.repeat import make_case
-from oracle.cases.sweep import RANDOM_CASES, Sweep, example_recipes, thickened
+from oracle.cases.sweep import RANDOM_CASES, Sweep, example_recipes, second_looks
 from oracle.declare.targets import Check
 from oracle.errors import DeclarationError, no_module, short_path
 from oracle.model.case import Case, Recipe
@@ -180,27 +180,13 @@ class SubjectRun:
                 self._total += len(edges)
             yield from sweep([recipe for recipe, _ in edges], [own for _, own in edges])
             yield from sweep(drawn)
-            for recipes in self._for_evidence():
+            evidence, is_sample = self._tally.evidence, bool(self._count)
+            for recipes in second_looks(self._domain, self._passed, evidence, is_sample):
                 self._total += len(recipes)
                 yield from sweep(recipes)
         for recipe in self._examples:
             skipped = self._diagnosis.reason_to_skip(recipe)
             yield recipe, skipped or sweeper.run_unlimited(make_case(self._domain, recipe))
-
-    def _for_evidence(self) -> Iterator[list[Recipe]]:
-        """The longest case along each dimension again, where it may have been judged loosely.
-
-        First it gets normal values. If some region is still unjudged, it gets more rows too.
-        """
-        evidence, names = self._tally.evidence, self._domain.op.dims if self._passed else ()
-        by_dim = (max(self._passed, key=lambda x: (x.dims[name], x.is_plain)) for name in names)
-        longest = list({recipe.seed: recipe for recipe in by_dim}.values())
-        has_noise = any("noise" in own.judges for own in evidence.outputs.values())
-        if evidence.unproven or (has_noise and not self._count):
-            yield [replace(recipe, values={}) for recipe in longest if not recipe.is_plain]
-        if evidence.unproven:
-            thick = (thickened(self._domain, replace(recipe, values={})) for recipe in longest)
-            yield [recipe for recipe in thick if recipe]
 
     def _result_so_far(self, ready: Ready | None, is_whole: bool) -> Result:
         result = self._tally.result.with_failures(self._diagnosis.failures)
