@@ -3,7 +3,7 @@
     python examples/train_sparse_network.py [--steps N]
 
 A submanifold layer and a strided one learn the local density of a wavy sheet of points. With no
-GPU, the kernels run in Triton's interpreter.
+GPU, the kernels run in the Triton emulator.
 """
 
 import argparse

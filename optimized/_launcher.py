@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from triton import knobs
 from triton.runtime import JITFunction, driver
 
 ALIGNMENT = 16  # bytes. Triton compiles one kernel for pointers that have it, and one for others.
@@ -38,8 +39,8 @@ class Launcher:
             return
         with torch.cuda.device(device):
             compiled = self._kernel[(programs,)](*tensors, *numbers, **constants)
-        if isinstance(self._kernel, JITFunction):  # and not interpreted
+        if isinstance(self._kernel, JITFunction):  # and not in Triton's interpreter
             rest = self._kernel.params[len(tensors) :]
             assert all(number.do_not_specialize for number in rest[: len(numbers)])
-            if device >= 0:
+            if device >= 0 and not knobs.runtime.interpret:
                 self._compiled[key] = compiled, [constants[p.name] for p in rest[len(numbers) :]]

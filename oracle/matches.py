@@ -10,6 +10,7 @@ import numpy as np
 
 from .declare.calls import defaults_of, signature_of
 from .declare.tolerances import Policy, ToleranceEntry, parse_entry
+from .emulators.triton import is_emulating
 from .envelope.compare import first_miss
 from .envelope.evidence import Evidence, is_only_gross
 from .envelope.expected import Expected, leading_dtype
@@ -33,7 +34,7 @@ def assert_matches(
     rule's name, or an entry as in tolerances.yaml. It also raises where zeros would have passed.
     """
     __tracebackhide__ = True
-    _warn_of_uncorrected_interpreter()
+    _warn_of_tritons_interpreter()
     # Tracing may start JAX's GPU back end, which would take most of the device's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if not callable(reference):
@@ -105,12 +106,11 @@ def _to_numpy(value: Any) -> np.ndarray:
     return array
 
 
-def _warn_of_uncorrected_interpreter() -> None:
+def _warn_of_tritons_interpreter() -> None:
     triton = sys.modules.get("triton")
-    corrected = "oracle.emulators.triton.floats" in sys.modules
-    if triton and triton.knobs.runtime.interpret and not corrected:
+    if triton and triton.knobs.runtime.interpret and not is_emulating():
         warnings.warn(
             "Triton's interpreter is on, and it gets bfloat16 and FP8 wrong, so a right kernel may "
-            "fail here. Call oracle.interpret_triton() first, for a corrected one.",
+            "fail here. Call oracle.interpret_triton() first, to use the oracle's emulator.",
             stacklevel=3,
         )

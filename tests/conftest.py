@@ -32,7 +32,7 @@ os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE_FP16"
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("quick")
 
-if HAS_TORCH and not HAS_GPU:  # kernels that tests call directly run in the corrected interpreter
+if HAS_TORCH and not HAS_GPU:  # kernels that tests call directly run in the emulator
     interpret_triton()
 
 

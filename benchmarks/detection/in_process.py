@@ -13,10 +13,10 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from oracle.declare.targets import Check
 from oracle.emulators.triton import budget
+from oracle.emulators.triton.ops import memory
 from oracle.envelope.expected import Expected
 from oracle.gate.requests import request_for
 from oracle.gate.runner import Runner
@@ -103,25 +103,18 @@ def unguarded(check: Check, case: Case, steps: int | None) -> dict[str, Sample] 
 @contextmanager
 def _forgiving() -> Iterator[None]:
     """Lanes a little outside their tensor read 0 and write nothing. Others are a crash."""
+    begin = memory._begin
 
-    def masked(name: str, pointers_at: int, mask_at: int) -> Any:
-        original = getattr(InterpreterBuilder, name)
+    def begin_inside(kind: Any, batch: Any, op: Any, pointers: Any, mask: Any, shape: Any) -> Any:
+        addresses, extents = pointers.addresses, [x.extent for x in pointers.owners]
+        apart = [np.maximum(x.start - addresses, addresses - x.stop + 1) for x in extents]
+        distance, mask = (
+            np.min(apart, 0) if apart else 0 * addresses,
+            True if mask is None else mask,
+        )
+        if (mask & (distance > NEAR)).any():
+            raise Stop(Kind.CRASH, "an illegal address")
+        return begin(kind, batch, op, pointers, mask & (distance <= 0), shape)
 
-        def access(builder: Any, *operands: Any, **named: Any) -> Any:
-            pointers, mask = operands[pointers_at], operands[mask_at]
-            addresses, extents = pointers.data.view(np.int64), [x.extent for x in pointers.owners]
-            apart = [np.maximum(x.start - addresses, addresses - x.stop + 1) for x in extents]
-            distance = np.min(apart, 0) if apart else 0 * addresses
-            if (mask.data & (distance > NEAR)).any():
-                raise Stop(Kind.CRASH, "an illegal address")
-            inside = TensorHandle(mask.data & (distance <= 0), mask.dtype)
-            return original(builder, *operands[:mask_at], inside, *operands[mask_at + 1 :], **named)
-
-        return patch.object(InterpreterBuilder, name, access)
-
-    with (
-        masked("create_masked_load", 0, 1),
-        masked("create_masked_store", 0, 2),
-        masked("create_atomic_rmw", 1, 3),
-    ):
+    with patch.object(memory, "_begin", begin_inside):
         yield

@@ -49,7 +49,7 @@ HELD_OUT = {
 
 
 def measure(name: str, target: str, count: int, cases: int | None = None) -> dict[str, Any]:
-    """It turns Triton's interpreter on, so it wants a process of its own."""
+    """It turns the Triton emulator on, so it wants a process of its own."""
     oracle.interpret_triton()
     from benchmarks.loading import checks_by_op
 

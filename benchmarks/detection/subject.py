@@ -2,26 +2,26 @@
 
 import ast
 import gc
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from triton.runtime.interpreter import InterpretedFunction
+from triton import JITFunction
+from triton.compiler.code_generator import CodeGenerator
 
 from oracle.cases.repeat import make_case
 from oracle.cases.sweep import gate_recipes
 from oracle.declare.targets import Check
 from oracle.declare.tolerance_file import policy_for
 from oracle.diagnose.shrink import shrink
-from oracle.emulators.triton import source, statements
-from oracle.emulators.triton.faults import IN_KERNEL
+from oracle.emulators.triton import kernel as emulated
 from oracle.gate.attempt import Attempt
 from oracle.gate.runner import Runner
 from oracle.gate.sweeper import Sweeper
@@ -47,21 +47,31 @@ class Mutant:
 
     @contextmanager
     def planted(self) -> Iterator[None]:
-        compiled = source.as_compiled(self.kernel)
-        tree = self.mutation.applied(compiled.parse())
-        source.runnable.cache_clear()
-        with patch.object(compiled, "parse", lambda: tree):
-            source.runnable(self.kernel)
-        try:
+        with _compiled_afresh(), patch.object(self.kernel, "parse", self._parse):
             yield
-        finally:
-            source.runnable.cache_clear()
+
+    def _parse(self) -> ast.Module:
+        return self.mutation.applied(JITFunction.parse(self.kernel))
+
+
+@cache
+def _kernels() -> list[Any]:
+    """Ask only once the subject has run, and so has imported its own."""
+    return [x for x in gc.get_objects() if type(x) is JITFunction]
+
+
+@contextmanager
+def _compiled_afresh() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(emulated.CODES, clear=True))
+        for kernel in _kernels():
+            stack.enter_context(patch.dict(kernel.device_caches, clear=True))
+        yield
 
 
 def _lines_above(kernel: Any) -> int:
-    compiled = source.as_compiled(kernel)
-    decorators = len(compiled.raw_src) - len(compiled.src.splitlines())
-    return compiled.starting_line_number + decorators - 1
+    decorators = len(kernel.raw_src) - len(kernel.src.splitlines())
+    return kernel.starting_line_number + decorators - 1
 
 
 class Subject:
@@ -86,15 +96,12 @@ class Subject:
     def mutants(self) -> list[Mutant]:
         traced = self._traced()
         found = []
-        for kernel in (x for x in gc.get_objects() if type(x) is InterpretedFunction):
-            file = kernel.fn.__code__.co_filename
-            if traced[0][file, kernel.fn.__name__] and "/triton/language/" not in file:
-                lines = [
-                    {line - _lines_above(kernel) for line in own[file, kernel.fn.__name__]}
-                    for own in traced
+        for kernel in _kernels():
+            if traced[0][id(kernel)] and "/triton/language/" not in kernel.fn.__code__.co_filename:
+                lines = [own[id(kernel)] for own in traced]
+                found += [
+                    Mutant(kernel, mutation) for mutation in mutations(kernel.parse(), *lines)
                 ]
-                tree: ast.Module = source.as_compiled(kernel).parse()
-                found += [Mutant(kernel, mutation) for mutation in mutations(tree, *lines)]
         return sorted(found, key=lambda mutant: (str(mutant), mutant.mutation.place))
 
     def judge(self, mutant: Mutant) -> dict[str, Any] | None:
@@ -140,32 +147,28 @@ class Subject:
         return self._right[seed]
 
     def _traced(self) -> list[dict[Any, set[int]]]:
+        """For each function, the lines that are compiled, and that give each sort of value."""
         traced = run, float32, true, false = [defaultdict(set) for _ in range(4)]
-        assigned, truth = statements.assigned, statements.truth
+        original = CodeGenerator.visit
 
-        def note(lines: dict[Any, set[int]], frame: Any) -> None:
-            lines[frame.f_code.co_filename, frame.f_code.co_name].add(frame.f_lineno)
-
-        def trace(frame: Any, event: str, _: Any) -> Any:
-            if event == "line":
-                note(run, frame)
-            return trace if IN_KERNEL in frame.f_globals else None
-
-        def noting(value: Any) -> Any:
-            if str(getattr(value, "dtype", "")) == "fp32":
-                note(float32, sys._getframe(1))
-            return assigned(value)
-
-        def testing(condition: Any) -> bool:
-            note(true if truth(condition) else false, sys._getframe(1))
-            return truth(condition)
+        def visit(generator: Any, node: Any) -> Any:
+            value, function = original(generator, node), id(generator.jit_fn)
+            if hasattr(node, "lineno"):
+                run[function].add(node.lineno)
+                node.is_compiled = True
+            if isinstance(node, ast.Assign | ast.AugAssign):
+                target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+                if str(getattr(generator.lscope.get(ast.unparse(target)), "dtype", "")) == "fp32":
+                    float32[function].add(node.lineno)
+            if isinstance(node, ast.IfExp):
+                for lines, branch in (true, node.body), (false, node.orelse):
+                    lines[function] |= {node.lineno} if hasattr(branch, "is_compiled") else set()
+            return value
 
         cases = [attempt.case for attempt in self._originals(0).values()]
-        with patch.multiple(statements, assigned=noting, truth=testing):
-            sys.settrace(trace)
+        with _compiled_afresh(), patch.object(CodeGenerator, "visit", visit):
             for case in cases[:TRACED] + cases[TRACED::TRACED]:
                 unguarded(self._check, case, None)
-            sys.settrace(None)
         return traced
 
     def _baselines(self, originals: Any, results: dict[bytes, Any], steps: int | None) -> list[str]:

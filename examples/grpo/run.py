@@ -3,7 +3,7 @@
     python -m examples.grpo.run [MODEL | --random-weights] [--json grpo.json]
     python -m examples.grpo.figure grpo.json grpo.svg
 
-With no GPU, the kernels run in Triton's interpreter.
+With no GPU, the kernels run in the Triton emulator.
 """
 
 import argparse
@@ -55,7 +55,7 @@ def hardware() -> str:
     if DEVICE == "cuda":
         return torch.cuda.get_device_name()
     cores = machine.cores()
-    return f"{cores} {platform.machine()} CPU cores, with the kernels in Triton's interpreter"
+    return f"{cores} {platform.machine()} CPU cores, with the kernels in the Triton emulator"
 
 
 def main() -> None:

@@ -93,7 +93,7 @@ def grpo_loss_and_grad(
 
 @cache
 def _programs(device: torch.device, tile: Tile) -> int:
-    if device.type == "cpu":  # the interpreter
+    if device.type == "cpu":  # the emulator
         return 2
     multiprocessors = torch.cuda.get_device_properties(device).multi_processor_count
     return multiprocessors * LANES_PER_MULTIPROCESSOR // tile.lanes

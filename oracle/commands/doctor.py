@@ -40,7 +40,7 @@ def capabilities() -> Iterator[Capability]:
     if isinstance(torch, Problem) or not importlib.util.find_spec("triton"):
         yield Capability("Triton kernels", False, f"they need {extra('triton')}")
     else:
-        where = f"on {torch.device}" if torch.accelerated else "in its interpreter, corrected"
+        where = f"on {torch.device}" if torch.accelerated else "in the emulator"
         yield Capability("Triton kernels", True, f"triton {_version('triton')} {where}")
     program = sanitizer.find()
     yield Capability("--sanitize", bool(program), program or f"it {sanitizer.NEEDS}")

@@ -25,7 +25,7 @@ from .properties.base import RightRun, SecondWorker
 from .requests import load_request, request_for
 from .stepping import check_results, judged_part, unjudged_state
 
-LONG_LOOP_STEPS = 40_000  # the budget of a case that is run to its end: a few rows of such a loop
+LONG_LOOP_STEPS = 480_000  # the budget of a case that is run to its end: a few rows of such a loop
 # A subject may reuse a few output buffers in rotation. Extra calls on one small case expose that.
 RING_CALLS, RING_ELEMENTS = 16, 2**16
 

@@ -21,10 +21,10 @@ from .tunings import Tunings
 
 MOST_ELEMENTS = 2**21  # in a case's inputs; one array in its reference may hold four times as many
 MOST_DEEP_ELEMENTS = 5 * 2**20  # for a deep op, whose faults show only in long sequences
-MOST_STEPS = 1500  # in one call under Triton's interpreter: some 130 simple programs
+MOST_STEPS = 48_000  # in one call under the Triton emulator: some 2^21 elements of a simple kernel
 SECOND_CHANCES = 4  # cases that get four times that, so that costly scalars are still tried
 CHEAP_ELEMENTS = 2**15  # a case this small is tried even if similar ones were over budget
-# Under the interpreter only one case in so many is warmed up: runs cost much, and any case shows a
+# Under the emulator only one case in so many is warmed up: runs cost much, and any case shows a
 # fault across calls. It is prime, so as not to fall in step with the sweep's dtypes and scalars.
 WARM_UP_EVERY = 7
 

@@ -111,10 +111,13 @@ def host_memory(count: int, width: int, sparse: bool) -> np.ndarray:
         start = -raw.ctypes.data % ALIGNMENT
         return raw[start : start + count * width].view(f"i{width}")
     # An offset that wraps at 2^31 points before the array, so that range is ours too.
-    before = 2**31 * width
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
+    return reserved(2**31 + count, width)[2**31 :]
+
+
+def reserved(count: int, width: int) -> np.ndarray:
+    """Zeros of `width` bytes, which take memory only once they are touched."""
     try:
-        region = mmap.mmap(-1, before + count * width, flags)
+        region = mmap.mmap(-1, count * width, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
     except OSError as error:
         raise MemoryError(f"cannot reserve addresses for far rows: {error.strerror}") from None
-    return np.frombuffer(region, f"i{width}", count, before)
+    return np.frombuffer(region, f"i{width}")

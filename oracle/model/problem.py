@@ -91,7 +91,7 @@ class Problem:
     kind: Kind
     message: str
     output: str | None = None
-    prevented: bool = False  # the interpreter stopped the access before it did harm
+    prevented: bool = False  # the emulator stopped the access before it did harm
     where: "np.ndarray | None" = field(default=None, compare=False)  # the output's wrong elements
     at: tuple[int, ...] | None = None  # the element whose true value is to follow the message
     input: str | None = None  # the input that the subject wrote to

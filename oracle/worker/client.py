@@ -20,7 +20,7 @@ from .process.fork_server import forked
 from .provenance import Origin
 
 START_SECONDS = 300
-MOST_TIMEOUTS = 30  # that a case may last while the interpreter keeps finishing programs
+MOST_TIMEOUTS = 30  # that a case may last while the emulator keeps finishing programs
 _MAIN_MODULE = "oracle.worker.process.start"
 _BY_SANITIZER = Kind.CRASH, Kind.MISSING  # how it looks when the sanitizer stops the worker
 

@@ -58,7 +58,7 @@ class CaseRequest:
     cotangents: Mapping[str, np.ndarray]
     specified: Mapping[str, np.ndarray]  # the masks of those outputs that have one
     tuning: Tuning
-    budget: int | None  # the steps that Triton's interpreter may take in one call
+    budget: int | None  # the steps that the Triton emulator may take in one call
     finishes_long_loops: bool = (
         False  # the budget stops a launch between programs, and never within one
     )
@@ -69,7 +69,7 @@ class CaseRequest:
 
 @dataclass(frozen=True)
 class Working:
-    """A heartbeat: the interpreter is still finishing programs, so a slow case is no hang."""
+    """A heartbeat: the emulator is still finishing programs, so a slow case is no hang."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Outcome:
 
     results: list[Mapping[str, Sample]] = field(default_factory=list)  # several if its bits vary
     problem: Problem | None = None  # what ended the case before it had results
-    steps: int = 0  # that Triton's interpreter took in one call
+    steps: int = 0  # that the Triton emulator took in one call
     tuned: tuple[Tuned, ...] = ()
     race: Problem | None = None  # the race that gave the last result
     unchecked: tuple[str, ...] = ()  # what the guards had to pass over

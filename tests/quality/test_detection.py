@@ -12,7 +12,7 @@ on_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="measures in the i
 MEASURE = """
 import json
 from benchmarks.detection.mutants import RIGHT, measure
-print(json.dumps(measure("rms_norm/triton", RIGHT, 8, cases=16)))
+print(json.dumps(measure("rms_norm/triton", RIGHT, 12, cases=16)))
 """
 
 

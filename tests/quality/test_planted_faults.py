@@ -25,7 +25,7 @@ FAULTS = {
         "pad_token_groups", "value", "_tiles.py", "other=0.0", "other=1.0",
     ),
     "vector load misaligned": (
-        "unpad_token_groups", {"cpu": "out_of_bounds", "cuda": "crash"}, "_tiles.py",
+        "unpad_token_groups", "crash", "_tiles.py",
         "    return tl.load(where, inside, other=0.0)",
         "    whole = ((row >= 0) & (row < rows))[:, None] & (col < (cols + 7) // 8 * 8)[None, :]\n"
         "    return tl.load(tl.multiple_of(where, [16, 16]), whole, other=0.0)",

@@ -80,7 +80,7 @@ def _showing_wrappers(module: ModuleType, members: dict[str, Any]) -> Iterator[N
 
 @contextmanager
 def _triton() -> Iterator[None]:
-    """Give Triton a simulated driver. Outside a worker's interpreter, a launch does nothing."""
+    """Give Triton a simulated driver. Outside a worker, a launch does nothing."""
     from triton import knobs
     from triton.runtime import Autotuner, JITFunction, driver
 

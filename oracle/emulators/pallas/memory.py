@@ -49,7 +49,7 @@ def within_views(original: Any, transforms: Any) -> Any:
 
 
 def on_access(original: Any, *args: Any, source_info: Any = None) -> None:
-    is_allowed = budget.allows_a_step(MOST_ACCESSES)
+    is_allowed = budget.allows_an_access(MOST_ACCESSES)
     if call.elements > TINY:
         if not is_allowed:
             give_up(Kind.OVER_BUDGET, "too much work for the TPU simulator")

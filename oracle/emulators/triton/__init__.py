@@ -1,63 +1,50 @@
-"""Corrections that make Triton's interpreter compute what a GPU does, and turning them on."""
+"""Runs Triton kernels on the CPU, from the IR that Triton's own front end gives.
+
+| file | job |
+|---|---|
+| `kernel`, `front_end`, `arguments`, `host` | Take the place of Triton's compiler and driver |
+| `ir`, `executor`, `values`, `ops/` | Read the IR, and run it in a batch of programs |
+| `launch`, `waiting`, `budget` | Take a grid through its batches |
+| `memory`, `hints`, `observers/`, `watch` | Make each access, and check it for the gate |
+"""
 
 import os
 import sys
-from functools import cache, partial
-from importlib import import_module
+from functools import cache
 from typing import Any
+from unittest.mock import patch
 
 from oracle.errors import OracleError
-from oracle.model.problem import Kind, Stop
-
-from . import watch
-
-_CORRECTIONS = "shortcuts accesses arithmetic floats host launch libdevice replay"
-
-
-def interpret_triton() -> None:
-    """From now on, this process runs Triton kernels on the CPU, in the corrected interpreter.
-
-    Call it before Triton is first imported: its own functions are compiled or not from then.
-    If the corrections do not fit the installed Triton, each launch raises `OracleError`.
-    """
-    if (triton := sys.modules.get("triton")) and not triton.knobs.runtime.interpret:
-        raise OracleError("call interpret_triton() before anything imports Triton")
-    os.environ["TRITON_INTERPRET"] = "1"
-    _install()
+from oracle.machine import keep_freed_memory
 
 
 @cache
-def _install() -> None:
-    import triton
+def interpret_triton() -> None:
+    """From now on, this process runs Triton kernels on the CPU, in the oracle's emulator.
 
-    errors = []
-    for corrections in _CORRECTIONS.split():
-        try:
-            import_module(f".{corrections}", __package__)
-        except Exception as error:  # code that launches no kernel can still run
-            errors.append(f"{type(error).__name__}: {error}")
+    Call it before Triton is first imported.
+    """
+    if (imported := sys.modules.get("triton")) and imported.knobs.runtime.interpret:
+        raise OracleError("call interpret_triton() before anything imports Triton")
+    with patch.dict(os.environ, TRITON_INTERPRET="0"):
+        import triton
+        from triton.runtime import interpreter
 
-    # Both ways to launch a kernel are public, so they can be held even where no correction fits.
-    permit, kernels = _Permit(triton.__version__, errors), type(triton.jit(_install.__wrapped__))
-    run, with_grid = getattr(kernels, "run", None), kernels.__getitem__
-    kernels.run = lambda *args, **kwargs: permit.launch(run, *args, **kwargs)
-    kernels.__getitem__ = lambda kernel, grid: partial(permit.launch, with_grid(kernel, grid))
+    from . import host
+
+    # Wrappers read this variable to accept CPU tensors. Kernels are still made to be compiled.
+    os.environ["TRITON_INTERPRET"] = "1"
+    interpreter.InterpretedFunction = triton.JITFunction
+    triton.compile = triton.compiler.compile = _compile
+    host.install()
+    keep_freed_memory()
 
 
-class _Permit:
-    """Lets kernels be launched only if the corrections and the guards work with this Triton."""
+def is_emulating() -> bool:
+    return bool(interpret_triton.cache_info().currsize)
 
-    def __init__(self, version: str, errors: list[str]) -> None:
-        self._version, self._flaw = version, next(iter(errors), None)
-        self._is_tested = bool(errors)
 
-    def launch(self, launch: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not self._is_tested:
-            from .self_test import find_flaw
+def _compile(*args: Any, **kwargs: Any) -> Any:
+    from .kernel import EmulatedKernel  # which most subjects never need
 
-            self._is_tested = True  # the test launches kernels too
-            self._flaw = find_flaw()
-        if not self._flaw:
-            return launch(*args, **kwargs)
-        message = f"the corrected interpreter does not fit Triton {self._version}: {self._flaw}"
-        raise Stop(Kind.UNSUPPORTED, message) if watch.current else OracleError(message)
+    return EmulatedKernel(*args, **kwargs)

@@ -1,14 +1,16 @@
-"""A limit on the interpreter's work in one call of a subject.
+"""A limit on the emulator's work in one call of a subject.
 
-Work is counted in steps, the kernel's binary operations, so it is the same on every run. The TPU
-simulator shares the limit, and counts accesses to memory.
+Work is counted in steps, so it is the same on every run. A step is the start of an op in a batch of
+programs, or so many of its lanes. The TPU simulator shares the limit, and counts its accesses.
 """
 
 from collections.abc import Callable, Iterator
 
 from oracle.model.problem import Kind, Stop
 
-TOO_MUCH = "too much work for Triton's interpreter"
+TOO_MUCH = "too much work for the Triton emulator"
+LANES = 4096  # in a step
+ACCESS = 32  # steps, for one of the TPU simulator's
 LONGEST_LOOP = 8  # times the limit, for a loop that is sure to end
 ENDLESS = 2**24  # turns: a bound this far off is more likely a fault than work
 
@@ -18,13 +20,13 @@ _limit: int | None = None
 _program_limit: int | None = None
 _steps = 0
 _launched_at = 0  # the steps before this launch
-_started_at = 0  # and before this program
+_started_at = 0  # and before this batch
 _programs = 0  # in this launch
-_entered: set[object] = set()  # this program's `for` loops
+_entered: set[object] = set()  # this batch's `for` loops
 
 
 def begin(limit: int | None, is_patient: bool = False) -> None:
-    """If it is patient, a program that has started runs to its end."""
+    """If it is patient, a batch that has started runs to its end."""
     global _limit, _program_limit, _steps
     _limit, _program_limit, _steps = limit, None if is_patient else limit, 0
 
@@ -33,10 +35,10 @@ def spent() -> int:
     return _steps
 
 
-def step() -> None:
-    """A program that alone takes the whole budget may be one that never ends."""
+def step(ops: int, lanes: int) -> None:
+    """A batch that alone takes the whole budget may be one that never ends."""
     global _steps
-    _steps += 1
+    _steps += ops + lanes // LANES
     if _program_limit is not None and _steps - _started_at > _program_limit:
         raise Stop(Kind.LONG_LOOP, TOO_MUCH)
 
@@ -62,12 +64,12 @@ def launch(programs: int) -> None:
     _launched_at, _programs = _steps, programs
 
 
-def start_program(index: int) -> None:
-    """Give up early on a launch whose first programs show that it cannot finish in time."""
+def start_batch(index: int) -> None:
+    """Give up early on a launch whose first `index` programs show that it cannot finish in time."""
     global _started_at
     _started_at = _steps
     _entered.clear()
-    step()
+    step(1, 0)
     expected = _launched_at + (_steps - _launched_at) * _programs // max(index, 1)
     if _limit is not None and expected > _limit:
         raise Stop(Kind.OVER_BUDGET, TOO_MUCH)
@@ -75,8 +77,8 @@ def start_program(index: int) -> None:
         on_progress()
 
 
-def allows_a_step(most: int) -> bool:
-    """Count one, where programs are not told apart. `most` holds even where there is no limit."""
+def allows_an_access(most: int) -> bool:
+    """Count one of the TPU simulator's. `most` of them is the limit even where there is none."""
     global _steps
-    _steps += 1
-    return _steps <= min(_limit or most, most)
+    _steps += ACCESS
+    return _steps <= min(_limit or most * ACCESS, most * ACCESS)

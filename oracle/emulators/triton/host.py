@@ -1,7 +1,6 @@
 """What a kernel's wrapper finds when it asks about the device: a small Hopper GPU."""
 
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -10,45 +9,37 @@ from triton.runtime.autotuner import Autotuner
 
 from oracle.model.problem import Stop
 
+from .. import wrap
 from ..cuda.hardware import PROPERTIES, triton_driver
 from .faults import unsupported
-from .patching import replaces
 
 
 def _lacking(name: str) -> Stop:
     return unsupported(f"a wrapper that needs a real device's or compiled kernel's `{name}`")
 
 
-driver.set_active(triton_driver(torch.device("cpu"), _lacking))
-TARGET = driver.active.get_current_target()
+DRIVER = triton_driver(torch.device("cpu"), _lacking)
+TARGET = DRIVER.get_current_target()
 
 
-class _StandIn(SimpleNamespace):
+class StandIn:
+    """A part of a compiled kernel. To ask for what it lacks makes the subject `not_run`."""
+
+    def __init__(self, **members: Any) -> None:
+        vars(self).update(members)
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        if name.startswith("__") or name == "result":  # by which Triton tells a future
             raise AttributeError(name)
         raise _lacking(name)
 
 
-class CompiledKernel(_StandIn):
-    """What a launch or `warmup` returns. Wrappers size their grids by it."""
-
-    def __init__(self, kernel: Any, num_warps: int) -> None:
-        metadata = _StandIn(shared=1024, num_warps=num_warps, target=TARGET)
-        super().__init__(_kernel=kernel, name=kernel.__name__, metadata=metadata)
-        self.n_regs, self.n_spills = 32, 0
-
-    def _init_handles(self) -> None:
-        """There is no binary to load."""
-
-    def __getitem__(self, grid: Any) -> Any:
-        return self._kernel[grid]
-
-
-@replaces(Autotuner)
-def _bench(original: Any, *args: Any, **kwargs: Any) -> list[float]:
-    """There is nothing to time, so all configs tie and the first is run."""
-    return [0.0] * 3
+def install() -> None:
+    driver.set_active(DRIVER)
+    # There is nothing to time, so all of an autotuner's configs tie and the first is run.
+    wrap(Autotuner, "_bench", lambda *args, **kwargs: [0.0] * 3)
+    wrap(torch.cuda.device, "__init__", _select_device)
+    wrap(torch.cuda, "get_device_properties", _device_properties)
 
 
 def _is_simulated(device: Any) -> bool:
@@ -57,19 +48,11 @@ def _is_simulated(device: Any) -> bool:
     return is_cpu or not torch.cuda.is_available()
 
 
-@replaces(torch.cuda.device, "__init__")
 def _select_device(original: Callable[..., None], self: Any, device: Any) -> None:
     """For `with torch.cuda.device(x.device)`. A negative index selects nothing."""
     original(self, -1 if _is_simulated(device) else device)
 
 
-@replaces(torch.cuda)
-def get_device_properties(original: Callable[..., Any], device: Any = None) -> Any:
+def _device_properties(original: Callable[..., Any], device: Any = None) -> Any:
     """torch's `get_device_capability` and `get_device_name` read this too."""
     return PROPERTIES if _is_simulated(device) else original(device)
-
-
-@replaces(torch.library)
-def wrap_triton(original: Callable[..., Any], kernel: Any) -> Any:
-    """Some versions of torch turn down an interpreted kernel."""
-    return kernel

@@ -1,175 +1,129 @@
-"""Launching a kernel, with its arguments typed as a compiled kernel would have them.
+"""Running a kernel's grid in batches of programs, under the gate's observers if it is watching."""
 
-Programs run one after another, until one waits for a later one, as at a grid-wide barrier. Then it
-keeps its place in a thread of its own. Only one thread runs at a time, in a fixed order.
-"""
-
-import contextvars
-import dataclasses
 import math
 import operator
-from collections import deque
-from collections.abc import Callable
-from functools import cache
-from threading import Semaphore, Thread
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import triton
-import triton.language as tl
-from triton.backends.nvidia.compiler import CUDAOptions, min_dot_size
-from triton.runtime import interpreter
-from triton.runtime.interpreter import GridExecutor, InterpretedFunction, TensorHandle
-from triton.runtime.jit import mangle_type
 
-from . import accesses, budget, checked
-from .faults import KernelError, stop_if_unsupported
-from .floats import held
-from .host import TARGET, CompiledKernel
-from .patching import replaces
-from .source import as_compiled, runnable
-from .statements import constant, map_tuple
+from oracle.model.problem import Kind, Stop
 
-MOST_WAITING = 2048  # a GPU holds about so many programs at once, and with more would hang too
+from . import budget, watch
+from .executor import Routine
+from .faults import KernelError
+from .ir import Block, Op, ops_in
+from .memory import Batch, Launch, Observer
+from .observers.barriers import Barriers
+from .observers.bounds import Bounds
+from .observers.interleaving import Interleaving, Log
+from .observers.sharing import Sharing
+from .ops.memory import is_heeded, is_volatile
+from .values import Owner
+from .waiting import Turns
+
+BATCH_LANES = 2**17  # in a batch's largest value: few enough to stay in the processor's cache
 _LARGEST_GRID = 2**31 - 1, 65535, 65535
-_builder = interpreter.interpreter_builder
-_builder.codegen_fns["min_dot_size"] = min_dot_size(TARGET)
 
 
-def _as_argument(value: Any, parameter: Any) -> Any:
-    if parameter.is_constexpr or type(value) is tl.constexpr:
-        return constant(value)
-    if isinstance(value, tuple):
-        return map_tuple(lambda item: _as_argument(item, parameter), value)
-    if not isinstance(value, int | float):
-        converted = interpreter._implicit_cvt(value)  # a tensor, a descriptor, or such as None
-        handle = getattr(converted, "handle", None)
-        for owner in getattr(getattr(handle, "base", handle), "owners", ()):
-            owner.parameter = parameter.name
-        return converted
-    # Triton compiles a kernel of its own for an integer that is 1, with that as a constant.
-    name = parameter.annotation_type or mangle_type(value, not parameter.do_not_specialize)
-    if name == "constexpr":
-        return value
-    kind = tl.str_to_ty(name, None)
-    if kind.is_floating():
-        return tl.tensor(held(np.array([value], float), kind), kind)
-    data = np.array([value]).astype(interpreter._get_np_dtype(kind))
-    return tl.tensor(TensorHandle(data, kind), kind)
+@dataclass
+class Code:
+    """A kernel's IR, ready to run, and what its launches have shown of its parameters."""
+
+    entry: Block
+    written: set[str] = field(default_factory=set)
+    reread: set[str] = field(default_factory=set)  # loaded after a store, with no barrier between
+
+    def __post_init__(self) -> None:
+        self.routine, self.ops = Routine(self.entry, {}), list(ops_in(self.entry))
+
+    @cached_property
+    def tile(self) -> int:
+        """The elements of its largest value."""
+        return max((x.type.size for op in self.ops for x in op.results), default=1)
+
+    @cached_property
+    def may_wait(self) -> bool:
+        """Whether a program may spin until another has written something."""
+        loops = (op for op in self.ops if op.name == "scf.while")
+        in_loops = (op for loop in loops for block in loop.blocks for op in ops_in(block))
+        polls = any(is_heeded(op) or is_volatile(op) for op in in_loops)
+        return polls or any(op.name == "tt.atomic_poll" for op in self.ops)
 
 
-class _Turns:
-    def __init__(self, count: int, run: Callable[[int], None]) -> None:
-        self._run, self._count, self._started = run, count, 0
-        self._waiting: deque[Semaphore] = deque()
-        self._error: BaseException | None = None
+@dataclass
+class Grid:
+    """One launch of a kernel. `arguments` are the values of its IR's parameters."""
 
-    def run_all(self) -> None:
-        self._run_the_rest()
-        while self._waiting:
-            self._wait_after(self._waiting.popleft().release)
-        if self._error:
-            raise self._error
+    code: Code
+    sizes: tuple[int, ...]
+    arguments: Sequence[Any]
+    tensors: Sequence[Owner]
+    warps: int
+    vectors: dict[Op, tuple[int, int]]
 
-    def give_way(self) -> None:
-        """Let another program run, if there is one, and come back."""
-        if self._started < self._count and len(self._waiting) < MOST_WAITING:
-            context = contextvars.copy_context()
-            self._wait_after(Thread(target=context.run, args=[self._thread], daemon=True).start)
-        elif self._waiting:
-            self._wait_after(self._waiting.popleft().release)
-        if self._error:
-            raise _Abandoned
+    def run(self) -> None:
+        self.sizes = tuple(map(operator.index, self.sizes))
+        if any(map(operator.gt, self.sizes, _LARGEST_GRID)) or min(self.sizes) < 0:
+            raise KernelError(f"the grid {self.sizes} passes a GPU's limits, {_LARGEST_GRID}")
+        with np.errstate(all="ignore"):  # a GPU overflows in silence
+            if watch.current:
+                self._run_watched(watch.current)
+            else:
+                self._run_programs([])
 
-    def _wait_after(self, hand_over: Callable[[], None]) -> None:
-        self._waiting.append(own := Semaphore(0))
-        hand_over()
-        own.acquire()
+    def _run_watched(self, asked: watch.LaunchWatch) -> None:
+        number, code = asked.launches, self.code
+        asked.launches += 1
+        if number not in asked.suspects:
+            sharing, barriers = Sharing(self.tensors, code.written), self._barriers(False)
+            is_alone = math.prod(self.sizes) == 1
+            if self._run_programs([Bounds(), *([] if is_alone else [sharing]), *barriers]):
+                asked.unchecked = "races, in a launch whose programs wait for later ones"
+            elif sharing.found or any(own.found for own in barriers):
+                asked.may_race[number] = sharing.found
+        elif asked.interleaves:
+            self._interleave(asked, programs_share=asked.suspects[number])
+        else:
+            self._run_programs([Bounds()], in_order=asked.suspects[number])
 
-    def _thread(self) -> None:
-        self._run_the_rest()
-        self._waiting.popleft().release()  # the first thread waits for all the others
+    def _barriers(self, goes_stale: bool) -> list[Barriers]:
+        """One warp's threads keep in step. Programs that take turns to wait are not followed."""
+        is_exposed = self.warps > 1 and not self.code.may_wait
+        return [Barriers(self.tensors, self.code.reread, goes_stale)] if is_exposed else []
 
-    def _run_the_rest(self) -> None:
+    def _interleave(self, asked: watch.LaunchWatch, programs_share: bool) -> None:
+        racers: list[Interleaving | Barriers] = [*self._barriers(True)]
+        if programs_share:
+            self._run_programs([Bounds(), log := Log()], in_order=True)
+            racers.insert(0, Interleaving(log, *log.contested(), self.sizes))
         try:
-            while self._started < self._count and not self._error:
-                self._started += 1
-                self._run(self._started - 1)
-        except BaseException as error:
-            self._error = self._error or error
+            self._run_programs([Bounds(), *racers], in_order=programs_share)
+        except Stop as stop:
+            race = next((own.race for own in racers if own.race), None)
+            if race and stop.problem.prevented:
+                message = f"{race.message}\nif they run at once, {stop.problem.message}"
+                raise Stop(Kind.RACE, message, line=race.line) from None
+            raise
+        asked.race = asked.race or next((own.race for own in racers if own.race), None)
 
+    def _run_programs(self, observers: list[Observer], in_order: bool = False) -> bool:
+        """Return whether a program had to wait for a later one."""
+        count, launch = math.prod(self.sizes), Launch(self.sizes, observers, self.vectors)
+        size = 1 if in_order or self.code.may_wait else max(BATCH_LANES // self.code.tile, 1)
 
-class _Abandoned(BaseException):
-    """Another program has failed."""
+        def run_batch(index: int) -> None:
+            budget.start_batch(first := index * size)
+            batch = Batch(launch, np.arange(first, min(first + size, count)))
+            for observer in observers:
+                observer.start(batch)
+            self.code.routine(batch, *self.arguments)
 
-
-@cache
-def _options(debug: bool) -> Any:
-    return dataclasses.replace(
-        _builder.options,
-        debug=debug,
-        sanitize_overflow=False,  # it triples the cost of index arithmetic
-        allowed_dot_input_precisions=CUDAOptions.allowed_dot_input_precisions,
-    )
-
-
-@replaces(InterpretedFunction)
-def run(original: Any, self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-    if not warmup:
-        for hook in self.pre_run_hooks:
-            hook(*args, **kwargs)
-        debug = kwargs.get("debug", self.kwargs.get("debug")) or triton.knobs.runtime.debug
-        _builder.options = _options(bool(debug))
-        # The other keywords are options for the compiler.
-        _launch(self, grid, args, {name: kwargs[name] for name in kwargs if name in self.arg_names})
-    return CompiledKernel(self, kwargs.get("num_warps", 4))
-
-
-def _launch(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    function, compiled = runnable(kernel), as_compiled(kernel)
-    bound = compiled.signature.bind(*args, **kwargs)
-    bound.apply_defaults()
-    given = bound.arguments
-    grid = _valid_grid(grid(dict(given)) if callable(grid) else grid)
-
-    copier = GridExecutor(kernel.fn, kernel.arg_names, grid)  # for tensors that are on a device
-    _, on_host = copier._init_args_hst((), given)
-    with np.errstate(all="ignore"):  # a GPU overflows in silence
-        bound.arguments = {p.name: _as_argument(on_host[p.name], p) for p in compiled.params}
-        checked.run_checked(lambda: _run_programs(function, grid, bound.args, bound.kwargs), grid)
-    copier._restore_args_dev((), (), given, on_host)
-
-
-def _valid_grid(grid: Any) -> tuple[int, ...]:
-    sizes = (*map(operator.index, grid), 1, 1)[:3]
-    if any(map(operator.gt, sizes, _LARGEST_GRID)):
-        raise KernelError(f"the grid {sizes} passes a GPU's limits, {_LARGEST_GRID}")
-    return sizes
-
-
-def _run_programs(
-    function: Callable[..., Any], grid: tuple[int, ...], args: Any, kwargs: Any
-) -> None:
-    accesses.forget_promises()
-    budget.launch(math.prod(grid))
-    _builder.set_grid_dim(*grid)
-
-    def enter(index: int) -> None:
-        x, rest = divmod(index, grid[1] * grid[2])
-        _builder.set_grid_idx(x, *divmod(rest, grid[2]))
-
-    def run_program(index: int) -> None:
-        def give_way() -> None:
-            turns.give_way()
-            enter(index)
-
-        budget.start_program(index)
-        checked.start_program(index, give_way)
-        enter(index)
-        function(*args, **kwargs)
-
-    try:
-        (turns := _Turns(math.prod(grid), run_program)).run_all()
-    except Exception as error:
-        stop_if_unsupported(error)
-        raise
+        budget.launch(count)
+        turns = Turns(-(-count // size), run_batch)
+        if self.code.may_wait and not in_order:
+            launch.poll = turns.poll
+        turns.run_all()
+        return turns.has_waited

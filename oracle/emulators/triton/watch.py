@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,17 @@ _LABEL = "kernel_oracle_extent"
 
 @dataclass
 class LaunchWatch:
-    """What the guards ask of the launches in one call, and what those found."""
+    """What the guards ask of the launches in one call, and what those found.
 
-    interleaves: bool = False  # run a launch whose programs may race again, as if all at once
-    may_race: bool = False
-    race: Problem | None = None  # the first access that then went otherwise
+    `may_race` says, by a launch's number, whether it is programs that share memory and not only
+    threads. Give it as the `suspects` of a later call, to have those programs run in order.
+    """
+
+    suspects: dict[int, bool] = field(default_factory=dict)
+    interleaves: bool = False  # decide each of the suspects' races the other way
+    launches: int = 0
+    may_race: dict[int, bool] = field(default_factory=dict)
+    race: Problem | None = None  # the first access that went otherwise
     unchecked: str | None = None
 
 
@@ -26,17 +32,16 @@ current: LaunchWatch | None = None  # outside the guard, nothing is checked
 
 
 @contextmanager
-def watching(interleaves: bool = False) -> Iterator[LaunchWatch]:
+def watching(watch: LaunchWatch) -> Iterator[LaunchWatch]:
     global current
-    outer, current = current, LaunchWatch(interleaves)
+    outer, current = current, watch
     try:
         yield current
     finally:
         current = outer
 
 
-@dataclass(frozen=True)
-class Extent:
+class Extent(NamedTuple):
     """The memory that a torch tensor may reach, where its storage also holds guard bands."""
 
     name: str

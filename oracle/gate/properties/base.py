@@ -28,7 +28,7 @@ class RightRun:
     case: Case
     outcome: Outcome
     expected: Expected
-    warmed_up: bool  # False for most cases where runs are costly, as in Triton's interpreter
+    warmed_up: bool  # False for most cases where runs are costly, as in the Triton emulator
     budget: int | None
     worker: Worker
     timeout: float

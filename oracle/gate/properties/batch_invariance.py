@@ -22,8 +22,8 @@ from oracle.worker.messages import Outcome
 from ..regroup import Rows
 from .base import Property, RightRun, SecondWorker, differences
 
-# The larger batch: enough rows to fill any GPU, where elements and the interpreter's steps allow.
-MOST_ROWS, MOST_ELEMENTS, MOST_STEPS = 1031, 2**23, 600
+# The larger batch: enough rows to fill any GPU, where elements and the emulator's steps allow.
+MOST_ROWS, MOST_ELEMENTS, MOST_STEPS = 1031, 2**23, 19_200
 ROWS_ALONE = 64  # for a 16-bit output, whose rounding hides another order of summation in most
 FEW_ROWS = 3  # in which to ask whether the reference couples them
 ONE_IN = 3  # of the cases that are not warmed up. It is odd, since the sweep's dtypes come in twos.

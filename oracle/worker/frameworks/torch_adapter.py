@@ -1,4 +1,4 @@
-"""torch subjects. On the CPU, their Triton kernels run in the corrected interpreter."""
+"""torch subjects. On the CPU, their Triton kernels run in the emulator."""
 
 import importlib.util
 import os

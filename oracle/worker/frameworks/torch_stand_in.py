@@ -147,7 +147,7 @@ def _answering(original: Callable[[Any, Any], Any], answer: object) -> Callable[
 
 
 def _between_graphs(with_grid: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """`kernel[grid]`, as a launch that breaks the graph: the interpreter cannot be traced."""
+    """`kernel[grid]`, as a launch that breaks the graph: the emulator cannot be traced."""
 
     def launcher(kernel: Any, grid: Any) -> Any:
         return torch.compiler.disable(with_grid(kernel, grid), reason=_UNTRACEABLE)

@@ -20,6 +20,7 @@ from .across_calls import MOST_BYTES, AcrossCalls
 from .buffers import Outputs
 from .case_run import CaseRun, differing
 
+IN_ORDER_WORK = 3  # times the budget, for a call whose programs run one at a time
 _VARYING = "change from run to run; if atomics reorder a sum, declare deterministic=False"
 _STRAY = "depend on memory outside the inputs, or memory that nothing wrote"
 _WHY_BITS_DIFFER = {Kind.NONDETERMINISTIC: _VARYING, Kind.STRAY_READ: _STRAY}
@@ -54,7 +55,7 @@ class _Guards:
         results, steps = self._eager(), budget.spent()
         first = results[0]
         if self.watch.may_race and not self.faulty:
-            results += self._interleaved(first)
+            results = self._with_races(results)
         if "cuda_graph" in self.subject.claims and self.run.framework.captures and not self.faulty:
             results += self._replayed(first)
         reruns = across.reruns(self._without_faulty(first)) if across else ()
@@ -97,24 +98,36 @@ class _Guards:
             self._report_elements(fault, name, differs, first, second)
         return [first]
 
-    def _interleaved(self, in_order: Outputs) -> list[Outputs]:
-        """Run once more, with the interpreter's races decided the other way."""
-        outputs = self._call(self.request.values, POISONS[0], interleaves=True)
-        if not (self.watch.race and (names := differing(outputs, in_order))):
-            return []
+    def _with_races(self, results: list[Outputs]) -> list[Outputs]:
+        """Run the launches that may race in order, and then with each race decided the other way.
+
+        Return the results to judge.
+        """
+        values, launches = self.request.values, self.watch.may_race
+        try:
+            outputs = self._call(values, POISONS[0], LaunchWatch(launches, interleaves=True))
+            if not (found := self.watch.race):
+                return results
+            in_order = self._call(values, POISONS[0], LaunchWatch(launches))
+        except Stop as stop:
+            if stop.problem.kind not in (Kind.OVER_BUDGET, Kind.LONG_LOOP):
+                raise
+            self.run.unchecked.add("races, in large launches whose programs share memory")
+            return results
+        if not (names := differing(outputs, in_order)):
+            return results
         differs = outputs[names[0]] != in_order[names[0]]
         what = self.run.counted(names[0], differs)
-        message = f"{self.watch.race.message}\nif they run at once, {what} change"
-        race = replace(self.watch.race, message=message)
+        race = replace(found, message=f"{found.message}\nif they run at once, {what} change")
         if self.subject.deterministic:
             self._report_elements(race, names[0], differs, in_order, outputs)
-            return []
+            return [in_order]
         self.race = race
-        return [outputs]
+        return [in_order, outputs]
 
-    def _call(self, values: Arrays, poison: int, interleaves: bool = False) -> Outputs:
+    def _call(self, values: Arrays, poison: int, asked: LaunchWatch | None = None) -> Outputs:
         self.buffers.load(values, poison)
-        with self.run.watched(poison, 3 if interleaves else 1, interleaves) as self.watch:
+        with self.run.watched(poison, IN_ORDER_WORK if asked else 1, asked) as self.watch:
             outputs = self.buffers.call()
         self._inspect_buffers()
         return outputs

@@ -49,13 +49,13 @@ class CaseRun:
 
     @contextmanager
     def watched(
-        self, poison: int, work: int = 1, interleaves: bool = False
+        self, poison: int, work: int = 1, asked: LaunchWatch | None = None
     ) -> Iterator[LaunchWatch]:
         """Guard one call's allocations and launches. It may take `work` times the budget."""
         budget.begin(
             self.request.budget and self.request.budget * work, self.request.finishes_long_loops
         )
-        with self.framework.watch_allocations(poison), watching(interleaves) as watch:
+        with self.framework.watch_allocations(poison), watching(asked or LaunchWatch()) as watch:
             yield watch
         self.unchecked.update(filter(None, [watch.unchecked]))
 

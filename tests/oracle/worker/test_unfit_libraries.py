@@ -107,20 +107,16 @@ def changed(gate, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ("del InterpretedFunction.run, KernelInterface.run", "InterpretedFunction.run"),
-        ("del InterpreterBuilder.create_masked_load", "its guards misjudge"),
-        ("del InterpreterBuilder.cast_impl", "it has no InterpreterBuilder.cast_impl"),
-        ("del TensorDescHandle", "TensorDescHandle"),
-        ("InterpreterBuilder.__getattribute__ = lambda self, name, own=dict(vars("
-         "InterpreterBuilder)): own[name].__get__(self) if name == 'create_addptr' else "
-         "object.__getattribute__(self, name)", "its guards misjudge a load out of bounds"),
+        ("JITFunction.compile = property(lambda _, own=compile: own, lambda *_: None)",
+         "launcher_cls"),
+        ("ASTSource.make_ir = lambda *_: type('Module', (), {'set_attr': "
+         "print, '__str__': lambda self: 'module {}'})()", "its IR cannot be read"),
     ],
-    ids=["launch", "load", "correction", "class", "no longer called"],
+    ids=["compiler", "printed form"],
 )  # fmt: skip
 def test_triton(changed, change, reason):
-    found = changed(TRITON, "triton.runtime.interpreter", change)
-    assert found.wrong == {"subject": "not_run"}
-    assert "does not fit Triton" in found["subject"].reason and reason in found["subject"].reason
+    found = changed(TRITON, "triton.compiler", "from triton.runtime.jit import *; " + change)
+    assert found.wrong == {"subject": "not_run"} and reason in found["subject"].reason
 
 
 @needs("triton")

@@ -1,4 +1,4 @@
-"""One kernel source, one answer: these run on the GPU if there is one, else in the interpreter."""
+"""One kernel source, one answer: these run on the GPU if there is one, else in the emulator."""
 
 import pytest
 import torch

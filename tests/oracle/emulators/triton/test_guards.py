@@ -136,6 +136,8 @@ def test_a_store_between_strided_elements_and_a_descriptor_that_is_too_large(gat
         def dense(x, y):
             tl.store(y + tl.arange(0, 8), tl.load(x + tl.arange(0, 8)))
 
+        triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8))
+
         @triton.jit
         def described(x, y):
             block = tl.make_tensor_descriptor(x, [3, 4], [4, 1], [4, 4]).load([0, 0])

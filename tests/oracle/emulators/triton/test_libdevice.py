@@ -197,9 +197,8 @@ def test_an_operand_type_that_libdevice_lacks_is_an_error(conforms):
         conforms(narrow, x, x, {"tanh": 0})
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="it would turn the interpreter's parts on")
 def test_every_symbol_has_a_model_that_takes_its_types():
-    from oracle.emulators.triton.libdevice import model
+    from oracle.emulators.triton.ops.libdevice import model
 
     source = re.sub(r'\s|core\.dtype|[()"]', "", inspect.getsource(cuda_libdevice))
     entries = re.findall(

@@ -1,4 +1,4 @@
-"""What the gate makes of interpreted kernels."""
+"""What the gate makes of emulated kernels."""
 
 
 def test_only_what_a_gpu_would_refuse_is_the_kernels_fault(gate):
@@ -10,11 +10,11 @@ def test_only_what_a_gpu_would_refuse_is_the_kernels_fault(gate):
         def kernel(x, y, STEP: tl.constexpr):
             value = tl.load(x)
             if STEP == "assembly":
-                tl.inline_asm_elementwise("mov.u32 $0, %smid;", "=r", [], tl.int32, True, 1)
+                tl.inline_asm_elementwise("mov.u32 $0, %smid;", "=r", [], tl.int32, False, 1)
             if STEP == "options":
                 tl.extra.cuda.num_warps()
-            if STEP == "numpy":
-                tl.full([2], 2**32 - 1, tl.int32)
+            if STEP == "no allocator":
+                tl.make_tensor_descriptor(x, [1], [1], [4])
             if STEP == "typo":
                 tl.load(x, maks=True)
             tl.store(y, value)
@@ -30,16 +30,17 @@ def test_only_what_a_gpu_would_refuse_is_the_kernels_fault(gate):
                 if step == "binary":
                     print(compiled.asm["ptx"])
 
-        for step in "none assembly options numpy binary typo".split():
+        for step in "none", "options", "assembly", "binary", "typo", "no allocator":
             declare(step)
         """,
         cases=1,
     )
     verdicts = [result.verdict for result in results.values()]
-    assert verdicts == ["pass"] + ["not_run"] * 4 + ["fail"], results
+    assert verdicts == ["pass", "pass", "not_run", "not_run", "fail", "fail"]
     assert results["assembly"].device == "cpu (Triton interpreter)"
     assert "%smid" in results["assembly"].reason
-    assert "checks.py:17: TypeError" in str(results["typo"].failure)
+    assert "checks.py:17: CompilationError" in results["typo"].failure.message
+    assert "maks" in results["typo"].failure.message
 
 
 def test_a_check_leaves_triton_alone_in_its_own_process(python, write):
@@ -65,7 +66,7 @@ def test_a_check_leaves_triton_alone_in_its_own_process(python, write):
         from oracle.cli import app
 
         owners = tl, tl.core, tl.tensor, libdevice, autotuner.Autotuner, triton.runtime.driver
-        owners += interpreter.InterpreterBuilder, interpreter.InterpretedFunction
+        owners += triton, triton.compiler, triton.JITFunction, interpreter
         before = [dict(vars(owner)) for owner in owners]
         assert not app(["check", "checks.py", "--cases", "1"], standalone_mode=False)
         for owner, members in zip(owners, before):
@@ -77,20 +78,16 @@ def test_a_check_leaves_triton_alone_in_its_own_process(python, write):
     assert "cpu (Triton interpreter)" in done.stdout
 
 
-def test_autotuned_slow_and_overrunning_kernels(gate):
+def test_autotuned_and_overrunning_kernels(gate):
     results = gate(
         """
-        import time, torch, triton, triton.language as tl
+        import torch, triton, triton.language as tl
 
         @triton.autotune([triton.Config({"BLOCK": 2}), triton.Config({"BLOCK": 4})], key=[])
         @triton.jit
         def kernel(x, y, n, stop, BLOCK: tl.constexpr):
             i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
             tl.store(y + i, tl.load(x + i, i < n), i < stop)
-
-        @triton.jit
-        def dawdle():
-            time.sleep(0.1)
 
         @op(inputs={"x": Array("5")})
         def same(x):
@@ -105,18 +102,12 @@ def test_autotuned_slow_and_overrunning_kernels(gate):
             return y
 
         @subject
-        def slow(x):
-            dawdle[(10,)]()
-            return x
-
-        @subject
         def overruns(x):
             return autotuned(x, stop=6)
         """,
         cases=1,
-        timeout=2,
     )
-    assert [result.verdict for result in results.values()] == ["pass", "pass", "fail"]
+    assert [result.verdict for result in results.values()] == ["pass", "fail"]
     assert results["overruns"].failure.kind == "out_of_bounds"
 
 
@@ -132,7 +123,7 @@ def test_a_long_loop_is_run_to_its_end_but_not_in_every_one_of_many_programs(gat
         @triton.jit
         def kernel(x, y, turns):
             while turns > 0:
-                turns -= 1
+                turns -= tl.max(tl.arange(0, 2**17)) // (2**17 - 1)
             tl.store(y + tl.program_id(0), tl.load(x + tl.program_id(0)))
 
         @same.subject(framework="torch", device="cpu", out=["y"], layouts=["contiguous"])
@@ -149,28 +140,32 @@ def test_a_slow_loop_that_must_end_is_no_hang(gate, unshrunk, monkeypatch):
     monkeypatch.setattr("oracle.worker.client.MOST_TIMEOUTS", 10**6)
     found = gate(
         """
-        import time, torch, triton, triton.language as tl
+        import contextlib, time, torch, triton, triton.language as tl
 
         @op(inputs={"x": Array("1")})
         def same(x):
             return x
 
-        @triton.constexpr_function
-        def pause():
-            time.sleep(0.1)
+        class Slow:
+            def write(self, text):
+                time.sleep(0.1 * (text == "\\n"))
 
         @triton.jit
         def kernel(x, y, ENDS: tl.constexpr):
             for _ in range(12):
-                pause()
-            while not ENDS:
+                tl.device_print("turn")
+            while tl.program_id(0) == ENDS:
                 for _ in range(2):
-                    pause()
+                    tl.device_print("turn")
             tl.store(y, tl.load(x))
+
+        def launch(x, y, ends):
+            with contextlib.redirect_stdout(Slow()):
+                kernel[(1,)](x, y, int(ends))
 
         for name, ends in ("slow", True), ("endless", False):
             same.subject(framework="torch", device="cpu", name=name, out=["y"])(
-                lambda x, y, ends=ends: kernel[(1,)](x, y, ends)
+                lambda x, y, ends=ends: launch(x, y, ends)
             )
         """,
         cases=1,
@@ -179,7 +174,7 @@ def test_a_slow_loop_that_must_end_is_no_hang(gate, unshrunk, monkeypatch):
     assert found.wrong == {"endless": "hang"}
 
 
-def test_a_failure_buys_later_cases_no_more_of_the_interpreters_time(gate, unshrunk):
+def test_a_failure_buys_later_cases_no_more_of_the_emulators_time(gate, unshrunk):
     results = gate(
         """
         import torch, triton, triton.language as tl
@@ -187,7 +182,7 @@ def test_a_failure_buys_later_cases_no_more_of_the_interpreters_time(gate, unshr
         @triton.jit
         def kernel(x, y, FACTOR: tl.constexpr):
             at = tl.program_id(0)
-            tl.store(y + at, tl.load(x + at) * FACTOR)
+            tl.store(y + at, tl.max(tl.load(x + at + tl.zeros([2**16], tl.int32))) * FACTOR)
 
         @op(inputs={"x": Array("n", range=(1, 2))}, dims={"n": Dim(max=4097)})
         def double(x):

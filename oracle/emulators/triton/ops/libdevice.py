@@ -8,12 +8,9 @@ from typing import Any
 
 import numpy as np
 import scipy
-from triton.runtime import interpreter
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-from .faults import unsupported
+from ..faults import unsupported
 from .floats import TO_WHOLE, fused_multiply_add, round_directed, square_root, to_integer
-from .patching import replaces
 
 Function = Callable[..., Any]
 
@@ -172,11 +169,3 @@ def model(symbol: str) -> Function:
         if key in _EXACT:
             return lambda dtype, *operands: _EXACT[key](*operands).astype(dtype)
     raise unsupported(f"the external function {symbol}")
-
-
-@replaces(InterpreterBuilder)
-def create_extern_elementwise(
-    original: Any, self: Any, library: str, path: str, symbol: str, args: Any, type: Any, pure: bool
-) -> Any:
-    result = model(symbol)(interpreter._get_np_dtype(type), *(x.data for x in args))
-    return TensorHandle(result, type.scalar)

@@ -1,7 +1,7 @@
-"""Programs that race on an address, although the interpreter runs them in order.
+"""Whether it matters that a launch's programs share memory.
 
-A launch's accesses are logged, which shows the addresses that programs contest. To learn whether
-that matters, the launch is undone and run again with each such race decided the other way: a load
+They are run one at a time and their accesses are logged, which shows the addresses that they
+contest. Then the launch is undone and run again with each such race decided the other way: a load
 misses an earlier program's write or sees a later one's, and of two writes the first stays.
 
 Two accesses do not race if both are atomic, or if atomics order them: the first program makes one
@@ -9,25 +9,23 @@ after its access, and the second looks at the result of one before its own. A vo
 a flag, orders all that follows it.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
+from pathlib import PurePath
 
 import numpy as np
-from triton._C.libtriton import interpreter as memory
 
-from oracle.model.problem import Kind, Problem
+from oracle.model.problem import Kind, Problem, Stop
 
-from .pointers import Owner, kernel_line
+from .. import budget
+from ..ir import Line
+from ..memory import Access, AccessKind, Batch, Observer, memory_at, program_name
+from ..ops.memory import is_heeded, is_volatile
+from ..values import Owner
 
-MOST_LOGGED = 2**25  # lanes in a launch. Past that, no race is looked for.
+MOST_LOGGED = 2**23  # lanes in a launch
+LOGGING_STEPS, LOGGING_WORK = 24, 48  # that an access costs, and that each of its lanes does
 NOBODY = -1
-
-
-class AccessKind(IntEnum):
-    LOAD = 0
-    STORE = 1
-    ATOMIC = 2
 
 
 class Acquired(IntEnum):
@@ -37,8 +35,8 @@ class Acquired(IntEnum):
 
 
 @dataclass(slots=True)
-class Access:
-    """`turn` counts its program's accesses. `addresses` are the live lanes'."""
+class Event:
+    """An access by one program. `turn` counts its accesses, and `addresses` are the live lanes'."""
 
     kind: AccessKind
     program: int
@@ -47,7 +45,7 @@ class Access:
     addresses: np.ndarray
     width: int
     owners: tuple[Owner, ...]
-    line: str = ""
+    line: Line | None
     before: np.ndarray | None = None  # what a write replaced
 
     def cells(self, width: int) -> np.ndarray:
@@ -55,40 +53,54 @@ class Access:
         return self.addresses[:, None] + np.arange(0, self.width, width)
 
 
+def _place(addresses: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    indices = (addresses - (start := int(addresses.min()))) // width
+    return memory_at(start, int(indices.max()) + 1, width), indices
+
+
 def peek(addresses: np.ndarray, width: int) -> np.ndarray:
-    blank = np.zeros(addresses.shape, f"u{width}")
-    return memory.load(addresses.astype(np.uint64), blank == 0, blank, blank.dtype)
+    return np.take(*_place(addresses, width)) if addresses.size else addresses.astype(f"i{width}")
 
 
 def poke(addresses: np.ndarray, values: np.ndarray) -> None:
-    memory.store(addresses.astype(np.uint64), values, np.ones(addresses.shape, bool))
+    memory, indices = _place(addresses, values.itemsize)
+    memory[indices] = values
 
 
-@dataclass
-class Log:
-    """One launch's accesses. With `undoable`, it keeps their lines and what they overwrote."""
+class _InOrder(Observer):
+    """Follows programs that run one at a time."""
 
-    undoable: bool
-    accesses: list[Access] = field(default_factory=list)
-    released: dict[int, int] = field(default_factory=dict)  # each program's last atomic's turn
-    lanes: int = 0
-    lapse: str | None = None  # why it was given up
+    def start(self, batch: Batch) -> None:
+        self._program, self._turn, self._acquired = int(batch.programs[0]), 0, Acquired.NOTHING
 
-    def give_up(self, why: str) -> None:
-        self.lapse = why
-        self.accesses.clear()
+    def event(self, x: Access) -> Event:
+        budget.step(LOGGING_STEPS, LOGGING_WORK * len(x.offsets))
+        self._turn += 1
+        if is_volatile(x.op):
+            self._acquired = Acquired.ALL
+        elif is_heeded(x.op):
+            self._acquired = max(self._acquired, Acquired.RELEASED)
+        progress = self._program, self._turn, self._acquired
+        return Event(x.kind, *progress, x.addresses, x.width, x.owners, x.line)
 
-    def add(self, access: Access) -> None:
-        self.lanes += access.addresses.size
-        if self.lanes > MOST_LOGGED:
-            self.give_up(f"of over {MOST_LOGGED:,} lanes")
-        if self.lapse:
-            return
-        if access.kind == AccessKind.ATOMIC:
-            self.released[access.program] = access.turn
-        if self.undoable and access.kind != AccessKind.LOAD:
-            access.line, access.before = kernel_line(), peek(access.addresses, access.width)
-        self.accesses.append(access)
+
+class Log(_InOrder):
+    """A launch's first run."""
+
+    def __init__(self) -> None:
+        self.accesses: list[Event] = []
+        self.released: dict[int, int] = {}  # each program's last atomic's turn
+        self._lanes = 0
+
+    def before(self, access: Access) -> None:
+        self._lanes += len(access.offsets)
+        if self._lanes > MOST_LOGGED:
+            raise Stop(Kind.OVER_BUDGET, f"a launch of over {MOST_LOGGED:,} lanes")
+        self.accesses.append(event := self.event(access))
+        if event.kind == AccessKind.ATOMIC:
+            self.released[event.program] = event.turn
+        if event.kind != AccessKind.LOAD:
+            event.before = access.read()
 
     def contested(self) -> tuple[np.ndarray, int]:
         """Sorted cells that one program writes and another touches, not both atomically."""
@@ -127,7 +139,7 @@ class Log:
                 poke(access.addresses, access.before)
 
 
-class Interleaving:
+class Interleaving(_InOrder):
     """A launch's second run. Making one undoes the first."""
 
     def __init__(self, log: Log, cells: np.ndarray, width: int, grid: tuple[int, ...]) -> None:
@@ -137,7 +149,7 @@ class Interleaving:
         # For each cell, places in `_writes`: its first in the first run, and its latest in this.
         self._first, self._latest = np.full((2, len(cells)), NOBODY)
         self._visitor = np.full(len(cells), NOBODY)  # the last program to read or write it
-        for index, write in reversed(list(enumerate(self._writes))):
+        for index, write in reversed(list(enumerate(self._writes if cells.size else ()))):
             places, found = self._find(write)
             self._first[places[found]] = index
         self._final = peek(cells, width)
@@ -145,7 +157,20 @@ class Interleaving:
         self._initial = peek(cells, width)
         self.race: Problem | None = None
 
-    def seen(self, load: Access, values: np.ndarray) -> np.ndarray:
+    def before(self, access: Access) -> None:
+        self._event = event = self.event(access)
+        self._lost = (
+            self._lose(event) if event.kind != AccessKind.LOAD and self._cells.size else None
+        )
+
+    def after(self, access: Access, values: np.ndarray) -> np.ndarray:
+        if self._event.kind == AccessKind.LOAD and self._cells.size:
+            return self._seen(self._event, values)
+        if self._lost:
+            self._restore(self._event, *self._lost)
+        return values
+
+    def _seen(self, load: Event, values: np.ndarray) -> np.ndarray:
         """What the live lanes read, where they would have read `values` in order."""
         places, found = self._find(load)
         if load.acquired == Acquired.ALL or not found.any():
@@ -162,10 +187,10 @@ class Interleaving:
                 self._swap(pieces, lanes, self._final[places], load, later)
         return pieces.reshape(-1).view(values.dtype)
 
-    def lost(self, write: Access) -> tuple[np.ndarray, np.ndarray]:
+    def _lose(self, write: Event) -> tuple[np.ndarray, np.ndarray] | None:
         """The cells in which an earlier program's write lands after this one, and its values."""
         places, found = self._find(write)
-        loses, write.line = np.zeros(found.shape, bool), kernel_line()
+        loses = np.zeros(found.shape, bool)
         for index, lanes in _groups(self._latest[places], found):
             earlier = self._writes[index]
             if earlier.kind == AccessKind.STORE or write.kind == AccessKind.STORE:
@@ -174,50 +199,44 @@ class Interleaving:
         self._visitor[places[found]] = write.program
         self._latest[places[found & ~loses]] = len(self._writes) - 1
         cells = self._cells[places[loses]]
-        return cells, peek(cells, self._width)
+        return (cells, peek(cells, self._width)) if cells.size else None
 
-    def restore(self, write: Access, cells: np.ndarray, values: np.ndarray) -> None:
+    def _restore(self, write: Event, cells: np.ndarray, values: np.ndarray) -> None:
         if (changed := peek(cells, self._width) != values).any():
             cell = cells[changed][0]
             self._note(write, self._writes[self._latest[np.searchsorted(self._cells, cell)]], cell)
             poke(cells, values)
 
-    def _find(self, access: Access) -> tuple[np.ndarray, np.ndarray]:
+    def _find(self, access: Event) -> tuple[np.ndarray, np.ndarray]:
         cells = access.cells(self._width)
         places = np.minimum(np.searchsorted(self._cells, cells), len(self._cells) - 1)
         return places, (self._cells[places] == cells) & (access.width >= self._width)
 
-    def _races(self, earlier: Access, later: Access) -> bool:
+    def _races(self, earlier: Event, later: Event) -> bool:
         is_released = earlier.turn <= self._releases.get(earlier.program, NOBODY)
         needed = Acquired.RELEASED if is_released else Acquired.ALL
         return earlier.program < later.program and later.acquired < needed
 
     def _swap(
-        self, pieces: np.ndarray, lanes: np.ndarray, other: np.ndarray, load: Access, write: Access
+        self, pieces: np.ndarray, lanes: np.ndarray, other: np.ndarray, load: Event, write: Event
     ) -> None:
         if (changed := lanes & (pieces != other)).any():
             self._note(load, write, load.cells(self._width)[changed][0])
             pieces[changed] = other[changed]
 
-    def _note(self, access: Access, write: Access, address: int) -> None:
+    def _note(self, access: Event, write: Event, address: int) -> None:
         if self.race:
             return
-
-        def program(own: Access) -> str:
-            place = np.unravel_index(own.program, self._grid)
-            used = max((axis for axis, size in enumerate(self._grid) if size > 1), default=0)
-            return f"program ({', '.join(map(str, place[: used + 1]))})"
-
         owners = [x for x in access.owners if x.extent.start <= address < x.extent.stop]
         places = [
             f"{x.name} at offset {(address - x.extent.start) // x.extent.width}" for x in owners
         ]
-        where = kernel_line()
+        first, second = (program_name(own.program, self._grid) for own in (access, write))
         message = (
-            f"at {where}, {program(access)} {'writes' if access.kind else 'reads'} "
-            f"{[*places, 'an address'][0]}, which {program(write)} writes at {write.line}"
+            f"at {access.line}, {first} {'writes' if access.kind else 'reads'} "
+            f"{[*places, 'an address'][0]}, which {second} writes at {write.line}"
         )
-        self.race = Problem(Kind.RACE, message, line=Path(where).name)
+        self.race = Problem(Kind.RACE, message, line=PurePath(str(access.line)).name)
 
 
 def _groups(indices: np.ndarray, among: np.ndarray) -> list[tuple[int, np.ndarray]]:

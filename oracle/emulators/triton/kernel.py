@@ -1,0 +1,95 @@
+"""What Triton's compiler gives in place of a binary: a kernel whose launches are emulated."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from triton.compiler import ASTSource, make_backend
+from triton.runtime import _allocation
+from triton.runtime._allocation import NullAllocator
+
+from oracle.errors import OracleError
+from oracle.model.problem import Stop
+
+from . import budget, watch
+from .arguments import Arguments
+from .faults import KernelError, unsupported
+from .front_end import printed_ir
+from .hints import vectors_of
+from .host import TARGET, StandIn
+from .ir import Op, parse
+from .launch import Code, Grid
+
+CODES: dict[Hashable, Code] = {}
+
+
+class EmulatedKernel(StandIn):
+    """It stands for a `CompiledKernel`, by which wrappers also size their grids."""
+
+    function = packed_metadata = None
+    n_regs, n_spills = 32, 0
+
+    def __init__(self, source: Any, target: Any = None, options: Any = None, **_: Any) -> None:
+        backend = make_backend(TARGET)
+        self._options = backend.parse_options(dict(options or {}))
+        with _own_errors():
+            if type(source) is not ASTSource:
+                raise unsupported("a kernel that is not in Triton's own language")
+        self.src, self.name = source, source.name
+        self.metadata = StandIn(**vars(self._options), name=self.name, shared=1024, target=TARGET)
+        # What is known of the arguments' alignment changes nothing that the front end gives.
+        plain = ASTSource(source.fn, source.signature, source.constants)
+        key = source.fn.fn, plain.hash(), repr(self._options)
+        if key not in CODES:
+            text = printed_ir(plain, TARGET, backend, self._options)
+            with _own_errors():
+                CODES[key] = Code(parse(text))
+            budget.on_progress()
+        self._code = CODES[key]
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        return lambda *given, stream=None: self._launch((*grid, 1, 1)[:3], given)
+
+    def run(self, x: int, y: int, z: int, *rest: Any) -> None:
+        self._launch((x, y, z), rest[6:])  # past the stream, the binary, its metadata and two hooks
+
+    def launch_metadata(self, *_: Any) -> None:
+        """There is no profiler to tell."""
+
+    def _init_handles(self) -> None:
+        """There is no binary to load."""
+
+    @cached_property
+    def _vectors(self) -> dict[Op, tuple[int, int]]:
+        return vectors_of(self._code.entry, self._code.ops, self.src, self._options.num_warps)
+
+    @cached_property
+    def _makes_descriptors(self) -> bool:
+        return any(op.name == "tt.make_tensor_descriptor" for op in self._code.ops)
+
+    def _launch(self, grid: tuple[int, ...], given: tuple[Any, ...]) -> None:
+        has_allocator = type(allocate := _allocation._allocator.get()) is not NullAllocator
+        if self._makes_descriptors and watch.current and not has_allocator:
+            allocate(128, 128, None)  # which raises, as it would on a GPU
+        with _own_errors():
+            arguments = Arguments(self.src.signature, given, self._code.entry.arguments)
+            warps = self._options.num_warps
+            Grid(self._code, grid, arguments.values, arguments.tensors, warps, self._vectors).run()
+            arguments.copy_back()
+
+
+@contextmanager
+def _own_errors() -> Iterator[None]:
+    """Tell the emulator's errors from a kernel's. Outside the gate, either is an `OracleError`."""
+    try:
+        try:
+            yield
+        except (KernelError, MemoryError):
+            raise
+        except Exception as error:
+            raise unsupported(f"this kernel: {type(error).__name__}: {error}") from error
+    except Stop as stop:
+        if watch.current:
+            raise
+        raise OracleError(stop.problem.message) from stop.__cause__

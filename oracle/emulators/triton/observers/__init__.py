@@ -1,0 +1,1 @@
+"""The checks that the gate makes on a launch. Each is an `Observer`, and knows of no other."""
