@@ -22,9 +22,10 @@ from pathlib import Path
 
 from oracle.cases import Domain
 from oracle.cases.fill import with_layouts
+from oracle.cases.recipes import RANDOM_ELEMENTS
 from oracle.cases.repeat import make_case
 from oracle.cases.space import RecipeSpace
-from oracle.cases.sweep import RANDOM_ELEMENTS, gate_recipes, second_looks
+from oracle.cases.sweep import gate_recipes, second_looks
 from oracle.declare.targets import Check
 from oracle.declare.tolerance_file import policy_for
 from oracle.envelope.evidence import Evidence

@@ -27,12 +27,13 @@ from . import Domain
 from .headroom import huge_exponent
 from .logits import may_be_logits, minus_inf_places, stays_defined
 from .masks import require_unused_unread, with_specified, with_unused_slots
+from .resize import shortened
 from .values import HUGE, MINUS_INF, ReferenceFacts, Shape, make_indices, make_offsets, make_values
 
 _WARM_UP_SEEDS = range(2**32, 2**32 + 4)
 
-# For a deep op or a loop of more work than this, huge values are sized on a case of about _SHORT.
-_MOST_SEARCHED, _SHORT = 2**21, 32
+# For a deep op or a loop of more work than this, huge values are sized at short dimensions.
+_MOST_SEARCHED = 2**21
 _COTANGENT = Array("")
 _NEED_FACTS = {"constants", *HUGE, *MINUS_INF}  # families that depend on the reference
 
@@ -216,15 +217,6 @@ def _facts_for(op: DeclaredOp, subject: Subject, recipe: Recipe, plain: Case) ->
         if places and stays_defined(graph, finite, lambda: fill_inputs(op, recipe, masked)):
             return masked
     return facts
-
-
-def shortened(domain: Domain, recipe: Recipe) -> Recipe:
-    """The recipe at sizes of a few tiles, if the domain has such."""
-    dims = {
-        name: min(size, next((n for n in domain.sizes(name, recipe.scalars) if n >= _SHORT), size))
-        for name, size in recipe.dims.items()
-    }
-    return replace(recipe, dims=dims) if domain.admits(dims, recipe.scalars) else recipe
 
 
 def _values(

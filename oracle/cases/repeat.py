@@ -17,10 +17,11 @@ from oracle.envelope.evaluate import envelope, true_values
 from oracle.envelope.interval import Interval
 from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, TooLarge
-from oracle.model.case import Case, Recipe, Repeat
+from oracle.model.case import Case, DryRecipe, Recipe, Repeat
 
 from . import Domain
-from .fill import fill, fill_inputs, shortened
+from .fill import fill, fill_inputs
+from .resize import least, shortened
 
 _WHOLE_UP_TO = 2**22  # input elements
 _SAMPLE_ELEMENTS = 2**20
@@ -33,6 +34,8 @@ _MOST_REPEATED = 2**36  # input elements, which no device holds
 def make_case(domain: Domain, recipe: Recipe, largest: int = LARGEST_ARRAY) -> Case:
     """The recipe's case: whole if it is small or cannot be sampled, and otherwise a sample."""
     op, subject = domain.op, domain.subject
+    if isinstance(recipe, DryRecipe):
+        return replace(fill(op, subject, least(domain, recipe)), dry=recipe.dims)
     elements = domain.elements(recipe.dims, recipe.scalars)
     independent = [name for name, dim in op.dims.items() if dim.independent]
     if elements > _MOST_REPEATED:

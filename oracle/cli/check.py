@@ -41,13 +41,12 @@ def check(
     ] = None,
     jobs: Annotated[
         int | None,
-        Option(min=1, help="Subjects at once, over all GPUs. By default 1, except in a tour."),
+        Option(min=1, help="Subjects at once, over all GPUs. By default 1, or all for the suite."),
     ] = None,
 ) -> None:
     """Judge each subject against its reference.
 
-    With no target, filter or demand, it tours the built-in suite, on every GPU or core. On a CPU
-    the costly subjects then get only some of their cases.
+    With no target, it checks the project's, or else the built-in suite on every GPU or core.
 
     Exit status: 0 passed; 1 a kernel is wrong; 2 the call, a declaration or a file is wrong;
     3 inconclusive, or nothing ran, or not all that --require names.
@@ -57,7 +56,7 @@ def check(
     reports = ReportFiles(seed, json, junit, markdown, html)
     with command(reports) as terminal:
         from oracle.declare.project import read_project
-        from oracle.declare.targets import BUILT_IN, Check, shard_of, tour_cases
+        from oracle.declare.targets import Check, shard_of
         from oracle.engine import checks_for_files
         from oracle.gate.settings import Settings, demands
         from oracle.model.result import Result, exit_status
@@ -79,11 +78,7 @@ def check(
         )
         found = find_targets(terminal, targets, ops, subjects)
         reports = replace(reports, bare_ops=[op.name for op in found if not op.subjects])
-        asked = targets, ops, subjects, cases, files, require, shard, sanitize
-        if not (settings.project.targets or any(asked)):
-            terminal.say(f"a tour; for the whole gate on a CPU too: oracle check {BUILT_IN}")
-            settings = replace(settings, cpu_cases=tour_cases())
-        else:
+        if targets or settings.project.targets or ops or subjects or files:
             jobs = jobs or 1
         checks = [check for of_op in found.values() for check in of_op]
         settings = replace(settings, demands=demands(require or (), checks))

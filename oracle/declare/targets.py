@@ -47,11 +47,6 @@ def is_built_in(op: DeclaredOp) -> bool:
     return Path(op.file).resolve().is_relative_to(BUILT_IN_FOLDER.resolve())
 
 
-def tour_cases() -> dict[tuple[str, str], int]:
-    """The suite's case counts for a CPU. Loaded by name: the framework must not import it."""
-    return importlib.import_module(f"{BUILT_IN}.tour").CPU_CASES
-
-
 def find_ops(targets: Sequence[str]) -> dict[DeclaredOp, list[Check]]:
     found: dict[DeclaredOp, list[Check]] = {}
     for source in (source for target in targets for source in sources_of(target)):

@@ -36,6 +36,10 @@ _BY_KIND = {
         "launch on the caller's current stream; any other must wait for that one first, and be "
         "waited for before the call returns"
     ),
+    Kind.OVERFLOW: (
+        "widen it first, as in tl.program_id(0).to(tl.int64). If no case is so large, say so in "
+        'subject(...): dims={"name": oracle.Dim(max=...)} or supports=lambda ...'
+    ),
     Kind.ALLOCATION: "look for a size that has wrapped, or is worked out from a value or a stride",
 }
 _NARROWING = (

@@ -53,6 +53,10 @@ def explain(
     recipe, and is both.
     """
     problem = shrunk.failure
+    if shrunk.case.dry:
+        failure, texts = unexplained_failure(runner, shrunk), [x.text for x in advice_for(problem)]
+        named = ["past_2_31"] if problem.kind == Kind.OVERFLOW else []
+        return replace(failure, hints=texts, causes=named, shrink_seconds=shrink_seconds)
     if shrunk.cuts:
         require_resumable(runner, shrunk)
     hints: list[Hint] = []

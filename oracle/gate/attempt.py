@@ -1,6 +1,6 @@
 """What the runner gives back for one case."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -35,6 +35,8 @@ class Attempt:
     result: Mapping[str, Sample] = field(default_factory=dict)
     tuned: tuple[Tuned, ...] = ()
     steps: int = 0  # that an emulator took in one call
+    lines: Collection[tuple[str, int, bool]] = ()  # of emulated kernels, and whether each ran
+    tiles: Mapping[str, int] = field(default_factory=dict)  # the largest of each such kernel
 
     @property
     def failed(self) -> bool:

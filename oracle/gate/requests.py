@@ -1,19 +1,26 @@
 """What a worker is asked to do. A case goes with its full-sized arrays, and no expected values."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from oracle.cases.fill import out_buffers, warm_up_values_for
 from oracle.cases.repeat import repeated_axes
+from oracle.declare.inputs import Array, Offsets, Size
 from oracle.declare.subject import Subject
 from oracle.declare.targets import Check
 from oracle.envelope.reference import graph_of
-from oracle.errors import DeclarationError
+from oracle.errors import DeclarationError, TooLarge
 from oracle.model.case import Case
 from oracle.model.dtypes import DTYPES
 from oracle.model.names import cotangent_key
 from oracle.worker.messages import ArraySpec, CaseRequest, LoadRequest
+
+GPU_BYTES = 80 * 2**30
+MOST_FILLED = 2**24  # elements, in a dry run's array of indices
 
 
 def request_for(check: Check, case: Case, warm_up: bool, budget: int | None) -> CaseRequest:
@@ -56,6 +63,46 @@ def request_for(check: Check, case: Case, warm_up: bool, budget: int | None) -> 
         tuning=case.tuning,
         budget=budget,
         is_lenient=check.is_trusted,
+    )
+
+
+def dry_request(check: Check, case: Case, budget: int | None) -> CaseRequest:
+    """The request for a dry run. Only indices and offsets have values, which go as far as any."""
+    op, sizes = check.op, {**case.scalars, **case.full_dims}
+    counts = {name: spec.size(sizes) for name, spec in op.inputs.items() if isinstance(spec, Size)}
+    case, shapes = replace(case, scalars={**case.scalars, **counts}), op.shapes(sizes)
+    graph = graph_of(op, check.subject.grad, case, **case.full_dims)
+    inputs = {name: (shapes[name], x.dtype) for name, x in case.arrays.items()}
+    inputs |= {cotangent_key(name): own for name, own in graph.cotangents.items()}
+    outputs = {name: (node.shape, node.dtype) for name, node in graph.outputs.items()}
+    if sum(math.prod(x) * t.itemsize for x, t in [*inputs.values(), *outputs.values()]) > GPU_BYTES:
+        raise TooLarge("it would not fit on a GPU")
+    values = {}
+    for name, spec in op.arrays.items():
+        if isinstance(spec, Offsets) and shapes[name][0] <= MOST_FILLED:
+            values[name] = np.linspace(0, spec.total(sizes), shapes[name][0] + 1)[1:]
+        elif isinstance(spec, Array) and spec.index_of and math.prod(shapes[name]) <= MOST_FILLED:
+            values[name] = np.array(spec.index_of(sizes) - 1)
+    limits = {name: np.iinfo(case.arrays[name].dtype).max for name in values}
+    if any(x.max(initial=0) > limits[name] for name, x in values.items()):
+        raise TooLarge("its indices would not fit their type")
+
+    def reserved(arrays: Mapping[str, Any]) -> dict[str, ArraySpec]:
+        return {name: ArraySpec(x, t, is_reserved=True) for name, (x, t) in arrays.items()}
+
+    return CaseRequest(
+        inputs=reserved(inputs),
+        values={name: x.astype(case.arrays[name].dtype) for name, x in values.items()},
+        warm_up_values=None,
+        scalars=case.scalars,
+        outputs=reserved(outputs),
+        out_parameters=out_buffers(check.subject, graph),
+        scratch=reserved({n: (x.shape, x.dtype) for n, x in _scratch(check.subject, case).items()}),
+        cotangents=case.cotangents,
+        specified={},
+        tuning=case.tuning,
+        budget=budget,
+        is_dry=True,
     )
 
 

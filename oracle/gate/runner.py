@@ -12,7 +12,7 @@ from oracle.declare.tolerances import Policy
 from oracle.envelope.compare import misses
 from oracle.envelope.expected import Expected, leading_dtype
 from oracle.envelope.reference import graph_of
-from oracle.errors import TooLarge
+from oracle.errors import DeclarationError, TooLarge
 from oracle.graph import Graph
 from oracle.model.case import Case, Recipe, Sample
 from oracle.model.problem import NOT_FAILURES, WRONG_RESULTS, Kind, Problem, Symptom
@@ -22,7 +22,7 @@ from oracle.worker.messages import CaseRequest, Outcome, Ready
 from .attempt import Attempt, History
 from .properties import properties_of
 from .properties.base import RightRun, SecondWorker
-from .requests import load_request, request_for
+from .requests import dry_request, load_request, request_for
 from .stepping import check_results, judged_part, unjudged_state
 
 LONG_LOOP_STEPS = 480_000  # the budget of a case that is run to its end: a few rows of such a loop
@@ -40,6 +40,7 @@ class Runner:
     timeout: float
     history: History
     budget: int | None = None  # an emulator's steps in one call; with None there is no limit
+    compiles: bool = False  # with no GPU, take Triton kernels through the real compiler too
     ignored: frozenset[Symptom] = frozenset()  # already reported, so they fail no further case
     sought: Symptom | None = None  # the only one that counts, while a fault is being diagnosed
 
@@ -113,6 +114,8 @@ class Runner:
         expected: the case's envelope, if it is known already from a run under another tuning.
         """
         expected = expected or self.expect(case)
+        if case.dry:
+            return self._dry_run(case, expected)
         attempt = self._judge(case, expected, self._request(case, warm_up), meanwhile)
         if attempt.kind == Kind.LONG_LOOP and self.history.long_loops_left:
             attempt = self.after(attempt)._to_its_end(case, expected, warm_up)
@@ -121,6 +124,19 @@ class Runner:
         if exception and not exception.is_mistake:
             return self.after(attempt)._as_refusal(attempt, exception, expected, warm_up)
         return attempt
+
+    def _dry_run(self, case: Case, expected: Expected) -> Attempt:
+        """With no data, only an offset that wraps or a grid that is too large is a fault."""
+        try:
+            self.worker.submit(dry_request(self.check, case, self.budget))
+            outcome = self.worker.outcome(self.timeout)
+        except (TooLarge, DeclarationError) as error:
+            outcome = Outcome(problem=Problem(Kind.TOO_LARGE, str(error)))
+        problem = outcome.problem
+        if problem and problem.kind != Kind.OVERFLOW and problem.error_type != "GridError":
+            problem = Problem(Kind.TOO_LARGE, f"a dry run could not be made: {problem.message}")
+        history = replace(self.history, most_steps=self.history.most_steps or outcome.steps)
+        return Attempt(case, expected, history, problem, tuned=outcome.tuned)
 
     def _to_its_end(self, case: Case, expected: Expected, warm_up: bool) -> Attempt:
         """Run a case again and let its long loop finish, which shows whether it ever does."""
@@ -149,6 +165,7 @@ class Runner:
 
     def _request(self, case: Case, warm_up: bool) -> CaseRequest:
         request = request_for(self.check, case, warm_up, self.budget)
+        request = replace(request, compiles=self.compiles)
         sought = self.sought.kind if self.sought else None
         if not warm_up or sought == Kind.VALUE:
             return request
@@ -180,7 +197,8 @@ class Runner:
             history, broken = _test_properties(history, run)
             faults += broken
         problem, others = self._those_that_count(faults, outcome.problem)
-        return Attempt(case, judged, history, problem, others, result, outcome.tuned, outcome.steps)
+        seen = outcome.tuned, outcome.steps, outcome.lines, outcome.tiles
+        return Attempt(case, judged, history, problem, others, result, *seen)
 
     def _run(
         self, request: CaseRequest, expected: Expected, meanwhile: Callable[[], object]

@@ -1,6 +1,6 @@
 """What a caller may choose about a run, including the subjects and devices that it requires."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -66,7 +66,6 @@ def _could_use(check: Check, device: str) -> bool:
 class Settings:
     seed: int = 0
     cases: int | None = None  # by default, the whole sweep
-    cpu_cases: Mapping[tuple[str, str], int] = field(default_factory=dict)  # by op and subject
     timeout: float = 60.0  # seconds a case
     examples: bool | None = None  # by default, only on an accelerator
     files: Sequence[CaseFile] = ()  # run in place of generated cases

@@ -1,19 +1,22 @@
 """One subject's way through the gate's cases, from loading it to its verdict."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+from oracle.cases import long
+from oracle.cases.constants import own_numbers
 from oracle.cases.fill import adapt
 from oracle.cases.repeat import make_case
 from oracle.cases.sweep import RANDOM_CASES, Sweep, example_recipes, second_looks
 from oracle.declare.targets import Check
 from oracle.errors import DeclarationError, no_module, short_path
-from oracle.model.case import Case, Recipe
+from oracle.model.case import Case, Recipe, Tuning
 from oracle.model.problem import Kind, Problem, Symptom
 from oracle.model.result import Failure, Result
 from oracle.storage.captured import cases_in
@@ -23,7 +26,7 @@ from oracle.worker.messages import Ready
 from .attempt import Attempt
 from .runner import Runner
 from .settings import Settings
-from .sweeper import Sweeper, Swept
+from .sweeper import MOST_ELEMENTS, Sweeper, Swept
 from .tally import Tally, record_conditions
 from .traced import check_traced, check_traced_at
 from .xfail import with_known_faults
@@ -120,9 +123,6 @@ class SubjectRun:
             for recipe in self._examples:
                 self._tally.leave_out(recipe.dims, _NOT_HERE)
             self._examples = []
-        fewer = self._settings.cpu_cases.get((self._check.op.name, self._check.subject.name))
-        if fewer and not ready.accelerated:
-            self._choose_recipes(fewer)
         self._total = len(self._stored) + len(self._recipes) + len(self._examples)
 
     def _run(self, ready: Ready, progress: Progress, on_fault: OnFault) -> None:
@@ -135,7 +135,7 @@ class SubjectRun:
                 return
             with tally.timed(worker):
                 tally.add(attempt, isinstance(origin, Path) or origin.is_plain)
-            if isinstance(origin, Recipe) and not attempt.problem:
+            if isinstance(origin, Recipe) and not (attempt.problem or attempt.case.dry):
                 self._passed.append(origin)
             if attempt.problem and attempt.kind == Kind.DECLINED:
                 first_declined = first_declined or attempt.problem.message
@@ -180,19 +180,64 @@ class SubjectRun:
                 self._total += len(edges)
             yield from sweep([recipe for recipe, _ in edges], [own for _, own in edges])
             yield from sweep(drawn)
+            if self._is_thorough:
+                functions = self._check.subject.function, self._check.subject.backward
+                numbers = own_numbers(*(getattr(own, "function", own) for own in functions))
+                yield from self._more(long.at_own_numbers(self._sweep.maker, numbers))
             evidence, is_sample = self._tally.evidence, bool(self._count)
             for recipes in second_looks(self._domain, self._passed, evidence, is_sample):
-                self._total += len(recipes)
-                yield from sweep(recipes)
+                yield from self._more(recipes)
         for recipe in self._examples:
             skipped = self._diagnosis.reason_to_skip(recipe)
             yield recipe, skipped or sweeper.run_unlimited(make_case(self._domain, recipe))
+        if self._passed and self._is_thorough:
+            yield from self._to_the_ends()
+            yield from self._beyond_the_emulator()
+
+    @property
+    def _is_thorough(self) -> bool:
+        """Whether this is a whole gate, and not a sample or a test of the reference."""
+        return not (self._count or self._check.is_trusted)
+
+    def _more(self, recipes: Iterable[Recipe], **options: Any) -> Swept:
+        self._total += len(recipes := list(recipes))
+        return self._sweeper.sweep(
+            recipes, reason_to_skip=self._diagnosis.reason_to_skip, **options
+        )
+
+    def _to_the_ends(self) -> Swept:
+        """Run the largest size that each bounded dimension admits, or note why it cannot be."""
+        for name, recipe in long.ends(self._sweep.maker, self._tally.result.reach):
+            for _, found in () if self._diagnosis.failures else self._more([recipe]):
+                yield recipe, found
+                if problem := found if isinstance(found, Problem) else found.problem:
+                    self._tally.unreached[name] = recipe.dims[name], problem.message
+
+    def _beyond_the_emulator(self) -> Swept:
+        """Compile each emulated kernel at its largest tile, and make the dry runs."""
+        sweeper, tunings = self._sweeper, defaultdict[str, set[Tuning]](set)
+        recipes = {repr(recipe): recipe for _, recipe in sweeper.largest_tiles.values()}
+        for (_, tuning), (_, recipe) in sweeper.largest_tiles.items():
+            tunings[repr(recipe)].add(tuning)
+        if not self._diagnosis.failures:
+            own = [sorted(tunings[key], key=repr) for key in recipes]
+            yield from self._more(recipes.values(), own_tunings=own, compiles=True)
+        if self._tally.lines and not self._diagnosis.failures:
+            if self._domain.op.builder:
+                self._tally.unchecked.append("offsets past 2^31, since the op has `build`")
+                return
+            caps = {name: self._tally.result.reach[name] for name in sweeper.outgrown}
+            for pair in self._more(long.dry_runs(self._sweep.maker, caps, MOST_ELEMENTS)):
+                yield pair
+                if self._diagnosis.failures:
+                    return
 
     def _result_so_far(self, ready: Ready | None, is_whole: bool) -> Result:
         result = self._tally.result.with_failures(self._diagnosis.failures)
         if ready:
             result.tried = self._sweeper.tunings.tried
             record_conditions(result, self._sweeper.runner, ready)
+        result.unchecked = [*result.unchecked, *self._tally.unchecked]
         if count := self._diagnosis.unexamined:
             result.unchecked.append(f"whether {count} more failing cases show other faults")
         result.seconds = round(time.monotonic() - self._start, 2)

@@ -7,11 +7,11 @@ from functools import lru_cache, partial
 from math import inf
 
 from oracle.cases.repeat import make_case
-from oracle.cases.sweep import LEAST_TILE, halved, thinned
+from oracle.cases.resize import LEAST_TILE, halved, thinned
 from oracle.envelope.cost import LARGEST_ARRAY
 from oracle.envelope.depth import depth_of
 from oracle.errors import TooLarge
-from oracle.model.case import Case, Recipe, ShortenableRecipe, Tuning
+from oracle.model.case import Case, CostlyRecipe, DryRecipe, Recipe, ShortenableRecipe, Tuning
 from oracle.model.problem import Kind, Problem, Symptom
 from oracle.worker.messages import Ready
 
@@ -22,6 +22,8 @@ from .tunings import Tunings
 MOST_ELEMENTS = 2**21  # in a case's inputs; one array in its reference may hold four times as many
 MOST_DEEP_ELEMENTS = 5 * 2**20  # for a deep op, whose faults show only in long sequences
 MOST_STEPS = 48_000  # in one call under the Triton emulator: some 2^21 elements of a simple kernel
+# For sizes that the op or the kernel names, so many times the elements, largest array and steps:
+COSTLY_ELEMENTS, COSTLY_ARRAY, COSTLY_STEPS = 8, 4, 32
 SECOND_CHANCES = 4  # cases that get four times that, so that costly scalars are still tried
 CHEAP_ELEMENTS = 2**15  # a case this small is tried even if similar ones were over budget
 # Under the emulator only one case in so many is warmed up: runs cost much, and any case shows a
@@ -52,6 +54,8 @@ class Sweeper:
         self._second_chances, self._is_deep = SECOND_CHANCES, False
         self._over_budget: deque[tuple[Recipe, Problem]] = deque(maxlen=64)
         self._refused: set[tuple[str, str]] = set()  # arrays, each in a layout
+        self.outgrown: set[str] = set()  # dimensions along which the reference grew too large
+        self.largest_tiles: dict[tuple[str, Tuning], tuple[int, Recipe]] = {}  # by kernel
         self._longest: dict[str, int] = {}  # sizes to which long cases had to be cut
 
     @property
@@ -70,6 +74,7 @@ class Sweeper:
     def run_unlimited(self, case: Case) -> Attempt:
         """Run a stored case or a production size, under every tuning and whatever it costs."""
         before, self._runner = self._runner.history.most_steps, replace(self._runner, budget=None)
+        self._runner = replace(self._runner, compiles=True)
         attempt = self._under_tunings(case, every=True)
         # Its steps must not set the sweep's budget, but they still show that an emulator ran.
         steps = max(before, min(self._runner.history.most_steps, 1))
@@ -81,10 +86,12 @@ class Sweeper:
         recipes: Sequence[Recipe],
         own_tunings: Sequence[Sequence[Tuning]] = (),
         reason_to_skip: Callable[[Recipe], Problem | None] = lambda recipe: None,
+        compiles: bool = False,
     ) -> Swept:
         """Yield each recipe with its attempt, or with the reason why it was left out.
 
-        With `own_tunings`, each recipe runs under those listed for it, and no others.
+        With `own_tunings`, each recipe runs under those listed for it, and no others. With
+        `compiles`, emulated kernels go through the real compiler too.
         """
 
         @lru_cache(maxsize=2)  # the next case is made while the worker runs this one
@@ -92,6 +99,7 @@ class Sweeper:
             is_fixed = index < len(recipes) and not isinstance(recipes[index], ShortenableRecipe)
             return self.make(recipes[index]) if is_fixed else None
 
+        self._runner = replace(self._runner, compiles=compiles)
         for index, recipe in enumerate(recipes):
             case = reason_to_skip(recipe) or make(index)
             if (
@@ -111,15 +119,24 @@ class Sweeper:
     def make(self, recipe: Recipe) -> Case | Problem:
         """A recipe's case, or the reason why it is not worth making."""
         most = max(self._most_elements, MOST_DEEP_ELEMENTS if self._is_deep else 0)
-        if (elements := self._elements(recipe)) > most:
+        largest, elements = 4 * self._most_elements, self._elements(recipe)
+        if isinstance(recipe, CostlyRecipe):
+            most, largest = COSTLY_ELEMENTS * self._most_elements, COSTLY_ARRAY * largest
+        elif isinstance(recipe, DryRecipe):
+            most = elements
+        elif elements > CHEAP_ELEMENTS:
+            for costly, problem in self._over_budget:
+                if _is_much_longer(recipe, costly):
+                    return problem
+        if elements > most:
             return _TOO_LARGE
-        for costly, problem in self._over_budget:
-            if elements > CHEAP_ELEMENTS and _is_much_longer(recipe, costly):
-                return problem
         try:
-            largest = min(4 * self._most_elements, LARGEST_ARRAY)
-            return make_case(self._runner.domain, recipe, largest)
+            return make_case(self._runner.domain, recipe, min(largest, LARGEST_ARRAY))
         except TooLarge:
+            # Even to trace a much longer one may take all memory, if the reference uses NumPy.
+            if len(long := [n for n, size in recipe.dims.items() if size > LEAST_TILE]) == 1:
+                self._over_budget.append((recipe, _TOO_LARGE))
+                self.outgrown.update(long)
             return _TOO_LARGE
 
     def run(
@@ -133,18 +150,21 @@ class Sweeper:
     ) -> Attempt:
         """Run the sweep's case number `index`. With `in_full`, warm up and try every tuning."""
         warm_up = in_full or not self._runner.history.most_steps or index % WARM_UP_EVERY == 0
-        run = partial(self._under_tunings, case, warm_up, every=in_full, only=only)
-        self._runner = replace(self._runner, budget=self._budget)
+        is_costly = isinstance(recipe, CostlyRecipe)
+        warm_up &= in_full or not is_costly
+        run = partial(self._under_tunings, case, warm_up, every=in_full, only=only, recipe=recipe)
+        stretched = self._budget and self._budget * (COSTLY_STEPS if is_costly else 1)
+        self._runner = replace(self._runner, budget=stretched)
         attempt = run(meanwhile=meanwhile)
         self._budget = self._budget or max(MOST_STEPS, 4 * self._runner.history.most_steps)
-        self._runner = replace(self._runner, budget=self._budget)
-        has_chance = self._second_chances and not isinstance(recipe, ShortenableRecipe)
+        self._runner = replace(self._runner, budget=stretched or self._budget)
+        has_chance = self._second_chances and type(recipe) is Recipe
         if attempt.kind == Kind.OVER_BUDGET and has_chance:
             self._second_chances -= 1
             # This lasts until the next case, since shrinking a failure needs the same room.
             self._runner = replace(self._runner, budget=4 * self._budget)
             attempt = run()
-        if attempt.problem and attempt.kind in _OVER_BUDGET:
+        if attempt.problem and attempt.kind in (*_OVER_BUDGET, Kind.TOO_LARGE) and not case.dry:
             self._over_budget.append((recipe, attempt.problem))
         if attempt.kind == Kind.REFUSED and len(case.layouts) == 1:
             self._refused.update(case.layouts.items())
@@ -157,6 +177,7 @@ class Sweeper:
         meanwhile: Callable[[], object] = lambda: None,
         every: bool = False,
         only: Sequence[Tuning] = (),
+        recipe: Recipe | None = None,
     ) -> Attempt:
         """Run a case under several tunings. Return the first failure, or else a pass if any."""
         expected, attempts = self._runner.expect(case), []
@@ -170,7 +191,15 @@ class Sweeper:
             if attempt.failed:
                 return attempt
             attempts.append(attempt)
+            if recipe and not attempt.problem:
+                self._note_tiles(recipe, attempt)
         return min(attempts, key=lambda attempt: attempt.problem is not None)
+
+    def _note_tiles(self, recipe: Recipe, attempt: Attempt) -> None:
+        fixed = Recipe(**vars(recipe)) if isinstance(recipe, ShortenableRecipe) else recipe
+        for kernel, size in attempt.tiles.items():
+            if size > self.largest_tiles.get(key := (kernel, attempt.case.tuning), [0])[0]:
+                self.largest_tiles[key] = size, fixed
 
     def _as_long_as_it_runs(self, recipe: Recipe, index: int) -> Swept:
         """Halve a recipe's longest dimension until it can run, leaving out refused layouts."""

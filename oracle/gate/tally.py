@@ -22,10 +22,12 @@ from oracle.worker.messages import Ready
 from .attempt import Attempt
 from .runner import Runner
 from .settings import Demand, unmet
+from .unrun import unrun
 
 EMPTY_DOMAIN = "no case is in its domain"
 GROWTH = 8  # by which an output must be larger, for its error to be measured again
 MOST_MEASURED = 2**19  # work, up to which the noise model is run only to measure an error
+_DRY = "a dry run, with no data, found no offset that wraps in the first and last programs"
 
 T = TypeVar("T")
 
@@ -38,6 +40,9 @@ class Tally:
     evidence: Evidence = field(default_factory=Evidence)
     errors: dict[tuple[str, str], Accuracy] = field(default_factory=dict)  # by output and dtype
     out_of_memory: int = 0  # cases, with those past another limit of the device
+    lines: set[tuple[str, int, bool]] = field(default_factory=set)  # and whether a case ran each
+    unreached: dict[str, tuple[int, str]] = field(default_factory=dict)  # sizes, and why
+    unchecked: list[str] = field(default_factory=list)
     framework: Ready | None = None  # where the subject's framework started, if it did
 
     @classmethod
@@ -70,8 +75,15 @@ class Tally:
     def add(self, attempt: Attempt, is_plain: bool = False) -> None:
         """Count a case. If its values are ordinary, and it passed, its errors may be measured."""
         result, problem, case = self.result, attempt.problem, attempt.case
-        if problem is None:
+        if problem is None and case.dry:
             result.cases += 1
+            earlier = [note.dims for note in result.sampled if note.text == _DRY]
+            result.sampled = [note for note in result.sampled if note.text != _DRY]
+            result.sampled.append(CaseNote(_larger(case.full_dims, *earlier) or {}, _DRY))
+        elif problem is None:
+            result.cases += 1
+            result.reach = _furthest(result.reach, case.full_dims)
+            self.lines.update(attempt.lines)
             result.largest = _larger(result.largest, case.full_dims)
             self.evidence.add(attempt.expected, attempt.result)
             if is_plain:
@@ -116,6 +128,8 @@ class Tally:
         ours.device = max(ours.device, theirs.device, key=lambda name: (name != "none", len(name)))
         ours.reason = ours.reason or theirs.reason
         ours.largest = _larger(ours.largest, theirs.largest)
+        ours.reach = _furthest(ours.reach, theirs.reach)
+        self.lines |= other.lines
         shares = [
             share for share in (ours.envelope_used, theirs.envelope_used) if share is not None
         ]
@@ -140,7 +154,7 @@ class Tally:
 
     def concluded(self, demands: Sequence[Demand]) -> Result:
         """The result with its verdict. One that has a `reason` already could not be judged here."""
-        result = replace(self.result, overflowed=self.evidence.overflowed)
+        result = replace(self.result, overflowed=self.evidence.overflowed, unrun=unrun(self.lines))
         result.outputs = [*map(self._report, self.evidence.outputs)]
         result.rules = sorted(
             {x.replace("noise", "envelope") for own in result.outputs for x in own.judges}
@@ -155,12 +169,22 @@ class Tally:
             result.reason = "no case could run" if result.left_out else EMPTY_DOMAIN
         elif self.out_of_memory >= result.cases or (result.left_out and not self.evidence.elements):
             result.verdict, result.reason = "inconclusive", "too few of its cases could run"
+        elif self.unreached:
+            result.verdict, result.reason = "inconclusive", self._shortfall()
         elif self.evidence.unproven:
             result.verdict, result.reason = "inconclusive", self.evidence.reason
         else:
             result.verdict = "pass"
         result.unmet = unmet(demands, result, self.framework)
         return result
+
+    def _shortfall(self) -> str:
+        reach, lines = self.result.reach, []
+        for name, (size, why) in self.unreached.items():
+            lines.append(f"{name} may be {size}, but no case past {reach[name]} ran: {why}")
+        dims = ", ".join(f'"{name}": oracle.Dim(max={reach[name]})' for name in self.unreached)
+        advice = f"to claim only what ran, declare dims={{{dims}}} in subject(...)"
+        return "\n".join([*lines, f"{advice}; a GPU goes further, and runs any size in `examples`"])
 
     def _report(self, name: str) -> OutputReport:
         own = self.evidence.outputs[name]
@@ -209,6 +233,10 @@ def _merged(a: Coverage, b: Coverage) -> Coverage:
         _added(a.layouts, b.layouts),
         [x + y for x, y in zip(a.used, b.used, strict=True)],
     )
+
+
+def _furthest(a: Mapping[str, int], b: Mapping[str, int]) -> dict[str, int]:
+    return {name: max(a.get(name, 0), b.get(name, 0)) for name in {**a, **b}}
 
 
 def _volume(dims: Mapping[str, int]) -> int:

@@ -56,7 +56,7 @@ class Tunings:
             known = self._config_counts.get(tuned.kernel, 0)
             self._config_counts[tuned.kernel] = max(tuned.choices, known)
             self._numbers[tuned.kernel] = tuned.tiles
-        if attempt.problem is None:
+        if attempt.problem is None and not attempt.case.dry:
             self._passed_params.add(attempt.case.tuning.params)
             self._passed_configs.update((tuned.kernel, tuned.config) for tuned in attempt.tuned)
             for size in attempt.case.full_dims.items():

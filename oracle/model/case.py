@@ -39,6 +39,14 @@ class ShortenableRecipe(Recipe):
     """A recipe for a long case. If too costly it is shortened, where another would be left out."""
 
 
+class CostlyRecipe(Recipe):
+    """A recipe at sizes that the op or the kernel names, for which the limits on cost stretch."""
+
+
+class DryRecipe(Recipe):
+    """A recipe for a dry run: its arrays hold no data, and only a few programs run."""
+
+
 @dataclass(frozen=True)
 class Repeat:
     """Makes a huge case of a short one: its arrays repeat along `dim`, to a length of `size`."""
@@ -59,6 +67,7 @@ class Case:
     repeat: Repeat | None = None
     tuning: Tuning = Tuning()
     specified: Mapping[str, np.ndarray] = field(default_factory=dict)  # masks, by output
+    dry: Mapping[str, int] | None = None  # the sizes of a dry run, for which `arrays` stand in
 
     @property
     def inputs(self) -> dict[str, np.ndarray]:
@@ -68,7 +77,8 @@ class Case:
     @property
     def full_dims(self) -> dict[str, int]:
         """The dimensions that the kernel sees."""
-        return {**self.dims, **({self.repeat.dim: self.repeat.size} if self.repeat else {})}
+        repeated = {self.repeat.dim: self.repeat.size} if self.repeat else {}
+        return {**self.dims, **repeated, **(self.dry or {})}
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ class Kind(StrEnum):
     STRAY_READ = auto()
     OUT_OF_BOUNDS = auto()
     RACE = auto()
+    OVERFLOW = auto()
     INPUT_MODIFIED = auto()
     NONDETERMINISTIC = auto()
     STALE = auto()
@@ -115,7 +116,8 @@ class Problem:
     def symptom(self) -> Symptom:
         if self.kind in WRONG_RESULTS:
             return Symptom(Kind.VALUE, self.output)
-        place = self.line if self.kind in (Kind.OUT_OF_BOUNDS, Kind.ALLOCATION) else self.output
+        has_line = self.kind in (Kind.OUT_OF_BOUNDS, Kind.OVERFLOW, Kind.ALLOCATION)
+        place = self.line if has_line else self.output
         return Symptom(self.kind, self.input or place or self.origin)
 
 

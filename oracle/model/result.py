@@ -153,6 +153,16 @@ class OutputReport:
     errors: list[Accuracy]
 
 
+@dataclass(frozen=True)
+class Listing:
+    """Some of a kernel's source, from line `first` on, with the numbers of lines that never ran."""
+
+    file: str
+    first: int
+    lines: list[str]
+    unrun: list[int]
+
+
 @dataclass
 class Result:
     """The verdict on one subject, and what was and was not checked."""
@@ -164,6 +174,8 @@ class Result:
     cases: int = 0
     thinned: bool = False  # it was given fewer cases than the sweep has
     largest: dict[str, int] | None = None  # the dimensions of the largest case that passed
+    reach: dict[str, int] = field(default_factory=dict)  # each one's largest size that passed
+    unrun: list[Listing] = field(default_factory=list)
     reason: str | None = None
     failure: Failure | None = None
     more_failures: list[Failure] = field(default_factory=list)  # its other distinct faults

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from oracle.errors import printable
 from oracle.model.problem import Kind
-from oracle.model.result import Accuracy, CaseNote, OutputReport, Result
+from oracle.model.result import Accuracy, CaseNote, Listing, OutputReport, Result
 
 UNFINISHED = "the run did not finish"
 NO_SUBJECT = "not checked, for want of a subject"
@@ -34,8 +34,7 @@ def headline(result: Result) -> str:
         shrunk = "" if failure.shrink_seconds is None else f", shrunk in {failure.shrink_seconds} s"
         parts.append(f"case {failure.case or result.cases}{shrunk}")
     elif result.cases:
-        largest = f", up to {_sizes(result.largest)}" if result.largest else ""
-        parts.append(plural(result.cases, "case") + largest)
+        parts.append(plural(result.cases, "case"))
     return "      ".join(parts)
 
 
@@ -74,6 +73,8 @@ def plural(count: int, noun: str) -> str:
 def _coverage(result: Result) -> Iterator[str]:
     if result.reason:
         yield result.reason
+    if result.reach:
+        yield _reach(result)
     if result.thinned:
         yield "only a spread of the sweep, which may miss what the whole would catch"
     yield from (_RULES[rule] for rule in result.rules if rule in _RULES)
@@ -84,6 +85,8 @@ def _coverage(result: Result) -> Iterator[str]:
         yield f"only for: {'; '.join(result.domain)}"
     for what, (tried, total) in result.tried.items():
         yield f"tried {tried} of {total} {_TUNINGS[what]}"
+    if result.unrun:
+        yield f"no case ran {_unrun(result.unrun)}"
     yield from result.claims
     yield from (f"not checked: {claim}" for claim in result.unchecked)
     if result.refused:
@@ -103,6 +106,27 @@ def _coverage(result: Result) -> Iterator[str]:
             f"{result.overflowed} elements proved nothing: on the hardest values a right kernel "
             "may overflow there, or divide by a sum that may be 0"
         )
+
+
+def _reach(result: Result) -> str:
+    """How far each dimension went. That is not how far they went together."""
+    each = ", ".join(f"{name} to {size}" for name, size in result.reach.items())
+    if not result.largest or result.largest == result.reach:
+        return f"sizes: {each}"
+    return f"sizes, one at a time: {each}; the largest case: {_sizes(result.largest)}"
+
+
+def _unrun(listings: Sequence[Listing]) -> str:
+    """Such as "kernels.py:12-14, 20"."""
+    ranges = defaultdict[str, list[list[int]]](list)
+    for listing in listings:
+        for number in listing.unrun:
+            if (own := ranges[listing.file]) and own[-1][-1] == number - 1:
+                own[-1][1:] = [number]
+            else:
+                own.append([number])
+    texts = {file: ("-".join(map(str, ends)) for ends in own) for file, own in ranges.items()}
+    return "; ".join(f"{file}:{', '.join(own)}" for file, own in texts.items())
 
 
 def _outputs(outputs: Sequence[OutputReport]) -> Iterator[str]:

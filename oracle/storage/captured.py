@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -150,6 +151,8 @@ def _fit(
     ):
         raise OracleError(f"it cannot repeat along {repeat.dim} to {repeat.size}")
     case = Case(arrays, scalars, dims, header.layouts, file.cotangents, repeat, header.tuning)
+    require_known("dimension of its dry run:", header.dry or (), op.dims)
+    case = replace(case, dry=header.dry)
     for name, size in case.full_dims.items():
         if not op.dims[name].admits(size, scalars):
             raise OracleError(f"{name} is {size}, but is declared as {op.dims[name]}")

@@ -35,6 +35,7 @@ class Header(msgspec.Struct):
     layouts: dict[str, str] = {}
     repeat: Repeat | None = None
     tuning: Tuning = Tuning()
+    dry: dict[str, Annotated[int, msgspec.Meta(ge=0)]] | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ def encode_case(op_name: str, case: Case) -> bytes:
         layouts=dict(case.layouts),
         repeat=case.repeat,
         tuning=case.tuning,
+        dry=dict(case.dry) if case.dry else None,
     )
     # json, unlike msgspec, keeps an infinite scalar.
     return encode_tensors(case.inputs, {METADATA_KEY: json.dumps(msgspec.to_builtins(header))})

@@ -13,7 +13,7 @@ from oracle import deadline
 from oracle.errors import OracleError, is_user_code
 from oracle.model.problem import Kind, Problem
 
-from .messages import CaseRequest, LoadRequest, Outcome, Ready, Tuned, Working
+from .messages import CaseRequest, Compiling, LoadRequest, Outcome, Ready, Tuned, Working
 from .mistakes import line_named_in
 from .process import SEARCH_PATH, Child, sanitizer, spawned
 from .process.fork_server import forked
@@ -125,14 +125,20 @@ class Worker:
         """Wait for an answer, past any heartbeats. Return it, and whether the worker is lost."""
         assert self._child is not None
         connection, give_up = self._child.connection, time.monotonic() + MOST_TIMEOUTS * timeout
+        is_compiling = False
         try:
             while time.monotonic() < give_up and self._child.answers_within(timeout):
                 answer = connection.recv()
                 if isinstance(answer, Tuned):
                     self._tuned[answer.kernel] = answer
+                elif isinstance(answer, Compiling):
+                    is_compiling = answer.has_begun
                 elif not isinstance(answer, Working):
                     return answer, False
                 deadline.check()
+            if is_compiling:
+                text = f"it takes over {timeout:g} s to compile; --timeout gives it longer"
+                return Problem(Kind.TOO_LARGE, text), True
             return Problem(Kind.HANG, f"no result after {timeout:g} s"), True
         except (EOFError, OSError):
             return _crash(self._child), True

@@ -1,6 +1,6 @@
 """What the parent and the worker say to each other."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +42,7 @@ class ArraySpec:
     layout: str = "contiguous"
     axis: int | None = None
     period: int = 0
+    is_reserved: bool = False  # it takes memory only where it is touched
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,20 @@ class CaseRequest:
     across_calls: bool = False  # also look for faults over several calls; needs `warm_up_values`
     later_calls: int = 0  # extra calls that an earlier result must outlive
     is_lenient: bool = False  # take results as returned, and round a wider dtype to the reference's
+    compiles: bool = False  # with no GPU, take Triton kernels through the real compiler too
+    is_dry: bool = False  # only the inputs in `values` hold anything, and few programs run
 
 
 @dataclass(frozen=True)
 class Working:
     """A heartbeat: the emulator is still finishing programs, so a slow case is no hang."""
+
+
+@dataclass(frozen=True)
+class Compiling:
+    """Triton's compiler has begun, or ended. If time runs out in between, that is no hang."""
+
+    has_begun: bool
 
 
 @dataclass(frozen=True)
@@ -104,6 +114,8 @@ class Outcome:
     unchecked: tuple[str, ...] = ()  # what the guards had to pass over
     faults: tuple[Problem, ...] = ()  # those that did not end the case
     reruns: tuple[Rerun, ...] = ()
+    lines: Collection[tuple[str, int, bool]] = ()  # of emulated kernels, and whether each ran
+    tiles: Mapping[str, int] = field(default_factory=dict)  # the largest of each such kernel
 
     @property
     def obstacle(self) -> Problem | None:

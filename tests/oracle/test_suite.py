@@ -4,7 +4,6 @@ import pytest
 
 from oracle import suite
 from oracle.suite import e4m3
-from oracle.suite.tour import CPU_CASES
 
 E4M3 = [name for name in suite.__all__ if hasattr(e4m3, name)]
 GRPO = ["token_logprob", "group_advantage", "grpo_loss", "grpo_loss_and_grad"]
@@ -61,27 +60,6 @@ def test_the_shells_gate_passes(part, check, device):
 def test_the_tpu_kernel_passes_in_the_simulator(part, check):
     (result,) = check("--subject=pallas_tpu", *part)
     assert (result["verdict"], result["device"]) == ("pass", "cpu (simulated TPU)")
-
-
-def test_the_tour_names_real_subjects():
-    for op, subject in CPU_CASES:
-        assert subject in [own.name for own in getattr(suite, op).subjects]
-
-
-def test_the_tours_counts_hold_on_a_cpu_alone(gate, device):
-    source = "from oracle.suite import adamw"
-    result = gate(source, cpu_cases={("adamw", "torch_fused"): 3}, examples=False)["torch_fused"]
-    assert result.verdict == "pass"
-    assert (result.cases == 3) == result.thinned == (device == "cpu")
-
-
-@pytest.mark.slow
-def test_a_bare_check_is_the_tour_and_says_which_subjects_got_a_spread(check, device):
-    if device != "cpu":
-        pytest.skip("on a GPU the tour is the whole gate, which the other tests run")
-    for result in (own for own in check() if own["verdict"] != "not_run"):
-        most = CPU_CASES.get((result["op"], result["subject"]))
-        assert result["thinned"] == bool(most) and result["cases"] <= (most or 1000)
 
 
 @pytest.mark.gpu

@@ -15,6 +15,7 @@ LONGEST_LOOP = 8  # times the limit, for a loop that is sure to end
 ENDLESS = 2**24  # turns: a bound this far off is more likely a fault than work
 
 on_progress: Callable[[], None] = lambda: None  # noqa: E731 - the worker replaces it
+on_compiling: Callable[[bool], None] = lambda has_begun: None  # noqa: E731 - and this too
 
 _limit: int | None = None
 _program_limit: int | None = None
@@ -57,6 +58,11 @@ def turns(counts: range, place: object) -> Iterator[int]:
         if is_progress:
             on_progress()
         yield count
+
+
+def first_and_last(count: int) -> list[int]:
+    """Which of so many programs or turns a dry run takes. The very last may have nothing to do."""
+    return sorted({0, count * 63 // 64, count - 1}) if count else []
 
 
 def launch(programs: int) -> None:

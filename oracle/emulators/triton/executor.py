@@ -1,6 +1,6 @@
 """Running a block of IR in a batch of programs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,10 +28,13 @@ class Routine:
     """A block as a function of its arguments, and then of the values from outside that it uses.
 
     It returns what its terminator hands on. Constants are worked out once, and unused values never.
+    `routines` has those of the kernel's other blocks, and `own` any ops that are to run otherwise.
     """
 
-    def __init__(self, block: Block, routines: dict[Block, "Routine"]) -> None:
-        self._block, self._routines = block, routines
+    def __init__(
+        self, block: Block, routines: dict[Block, "Routine"], own: Mapping[Op, Builder] = {}
+    ) -> None:
+        self._block, self._routines, self._own = block, routines, own
         routines[block] = self
         for op in block.ops:
             _fold(op)
@@ -86,11 +89,11 @@ class Routine:
         """The function that runs an op, and the values that it takes."""
         if op.name in WITH_BLOCKS:
             blocks = [block for block in op.blocks if block.ops]
-            inner = [self._routines.get(x) or Routine(x, self._routines) for x in blocks]
+            inner = [self._routines.get(x) or Routine(x, self._routines, self._own) for x in blocks]
             captured = list(dict.fromkeys(x for own in inner for x in own.captured))
             bodies = [_body(own, captured) for own in inner]
             return WITH_BLOCKS[op.name](op, *bodies), op.operands + captured
-        if builder := PURE.get(op.name) or EFFECTS.get(op.name):
+        if builder := self._own.get(op) or PURE.get(op.name) or EFFECTS.get(op.name):
             return builder(op), op.operands
 
         def unknown(*_: Any) -> None:

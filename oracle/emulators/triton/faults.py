@@ -11,6 +11,10 @@ class KernelError(AssertionError):
     """A GPU would refuse this too, or the kernel has broken its own assertion."""
 
 
+class GridError(KernelError):
+    """A launch has more programs than a GPU takes."""
+
+
 def unsupported(what: str) -> Stop:
     return Stop(Kind.UNSUPPORTED, f"the Triton emulator cannot run {what}")
 

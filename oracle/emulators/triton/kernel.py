@@ -14,11 +14,13 @@ from oracle.model.problem import Stop
 
 from . import budget, watch
 from .arguments import Arguments
+from .coverage import Statements
 from .faults import KernelError, unsupported
 from .front_end import printed_ir
 from .hints import vectors_of
 from .host import TARGET, StandIn
 from .ir import Op, parse
+from .later_stages import require_compilable, tile_of
 from .launch import Code, Grid
 
 CODES: dict[Hashable, Code] = {}
@@ -42,11 +44,12 @@ class EmulatedKernel(StandIn):
         plain = ASTSource(source.fn, source.signature, source.constants)
         key = source.fn.fn, plain.hash(), repr(self._options)
         if key not in CODES:
-            text = printed_ir(plain, TARGET, backend, self._options)
+            with (statements := Statements()).recording():
+                text = printed_ir(plain, TARGET, backend, self._options)
             with _own_errors():
-                CODES[key] = Code(parse(text))
+                CODES[key] = Code(parse(text), statements)
             budget.on_progress()
-        self._code = CODES[key]
+        self._code, self._is_compiled = CODES[key], False
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return lambda *given, stream=None: self._launch((*grid, 1, 1)[:3], given)
@@ -68,10 +71,27 @@ class EmulatedKernel(StandIn):
     def _makes_descriptors(self) -> bool:
         return any(op.name == "tt.make_tensor_descriptor" for op in self._code.ops)
 
+    @cached_property
+    def _tile(self) -> dict[str, int]:
+        return tile_of(self.name, self._code.ops, self._options.num_warps)
+
+    def _check_as_a_driver(self, asked: watch.LaunchWatch) -> None:
+        """Raise what would stop a launch on a GPU before any program has run."""
+        if asked.compiles and self._tile and not self._is_compiled:
+            budget.on_compiling(True)
+            try:
+                require_compilable(self.src, self._options)
+            finally:
+                budget.on_compiling(False)
+            self._is_compiled = True
+        asked.tiles |= {sort: max(x, asked.tiles.get(sort, 0)) for sort, x in self._tile.items()}
+        allocate = _allocation._allocator.get()
+        if self._makes_descriptors and type(allocate) is NullAllocator:
+            allocate(128, 128, None)
+
     def _launch(self, grid: tuple[int, ...], given: tuple[Any, ...]) -> None:
-        has_allocator = type(allocate := _allocation._allocator.get()) is not NullAllocator
-        if self._makes_descriptors and watch.current and not has_allocator:
-            allocate(128, 128, None)  # which raises, as it would on a GPU
+        if watch.current:
+            self._check_as_a_driver(watch.current)
         with _own_errors():
             arguments = Arguments(self.src.signature, given, self._code.entry.arguments)
             warps = self._options.num_warps

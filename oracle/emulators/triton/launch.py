@@ -12,13 +12,15 @@ import numpy as np
 from oracle.model.problem import Kind, Stop
 
 from . import budget, watch
+from .coverage import Statements
 from .executor import Routine
-from .faults import KernelError
+from .faults import GridError
 from .ir import Block, Op, ops_in
 from .memory import Batch, Launch, Observer
 from .observers.barriers import Barriers
 from .observers.bounds import Bounds
 from .observers.interleaving import Interleaving, Log
+from .observers.overflow import Overflow
 from .observers.sharing import Sharing
 from .ops.memory import is_heeded, is_volatile
 from .values import Owner
@@ -33,6 +35,7 @@ class Code:
     """A kernel's IR, ready to run, and what its launches have shown of its parameters."""
 
     entry: Block
+    statements: Statements
     written: set[str] = field(default_factory=set)
     reread: set[str] = field(default_factory=set)  # loaded after a store, with no barrier between
 
@@ -63,16 +66,27 @@ class Grid:
     tensors: Sequence[Owner]
     warps: int
     vectors: dict[Op, tuple[int, int]]
+    ran: set[Block] = field(default_factory=set)
 
     def run(self) -> None:
         self.sizes = tuple(map(operator.index, self.sizes))
         if any(map(operator.gt, self.sizes, _LARGEST_GRID)) or min(self.sizes) < 0:
-            raise KernelError(f"the grid {self.sizes} passes a GPU's limits, {_LARGEST_GRID}")
+            raise GridError(f"the grid {self.sizes} passes a GPU's limits, {_LARGEST_GRID}")
         with np.errstate(all="ignore"):  # a GPU overflows in silence
-            if watch.current:
-                self._run_watched(watch.current)
-            else:
+            if not (asked := watch.current):
                 self._run_programs([])
+            elif asked.is_dry:
+                self._run_dry()
+            else:
+                self._run_watched(asked)
+                asked.lines |= self.code.statements.after(self.code.ops, frozenset(self.ran))
+
+    def _run_dry(self) -> None:
+        overflow = Overflow(self.code.ops)
+        routine = Routine(self.code.entry, {}, overflow.builders)
+        launch = Launch(self.sizes, [overflow], {}, self.ran, is_dry=True)
+        for program in budget.first_and_last(math.prod(self.sizes)):
+            routine(Batch(launch, np.array([program])), *self.arguments)
 
     def _run_watched(self, asked: watch.LaunchWatch) -> None:
         number, code = asked.launches, self.code
@@ -111,7 +125,7 @@ class Grid:
 
     def _run_programs(self, observers: list[Observer], in_order: bool = False) -> bool:
         """Return whether a program had to wait for a later one."""
-        count, launch = math.prod(self.sizes), Launch(self.sizes, observers, self.vectors)
+        count, launch = math.prod(self.sizes), Launch(self.sizes, observers, self.vectors, self.ran)
         size = 1 if in_order or self.code.may_wait else max(BATCH_LANES // self.code.tile, 1)
 
         def run_batch(index: int) -> None:

@@ -1,7 +1,7 @@
 """A launch's loads, stores and atomics, and the observers that see each of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from types import SimpleNamespace
@@ -136,7 +136,8 @@ class Launch:
     grid: tuple[int, ...]
     observers: list[Observer]
     vectors: dict[Op, tuple[int, int]]
-    ran: set[Block] = field(default_factory=set)
+    ran: set[Block]
+    is_dry: bool = False  # then a loop takes only a few of its turns
     # Called when a program has looked at memory that another may change, with what it found.
     poll: Callable[[Access, np.ndarray], None] = lambda access, answer: None
 

@@ -135,6 +135,10 @@ class Framework:
         """Poison the memory that a subject allocates for itself."""
         return nullcontext()
 
+    def without_data(self) -> AbstractContextManager[Any]:
+        """Within it, an operation on a huge array only reserves addresses for its result."""
+        raise Stop(Kind.TOO_LARGE, "it needs the Triton emulator")
+
     def source_of_poison(self) -> Problem | None:
         """The fault in the last call that explains results which depend on the poison, if any."""
         return None

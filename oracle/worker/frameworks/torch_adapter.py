@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oracle.emulators.triton import watch
+from oracle.emulators import wrap
+from oracle.emulators.triton import budget, watch
 from oracle.machine import IS_SANITIZED
 from oracle.model.memory import Shape, host_memory
 from oracle.model.problem import Kind, Stop
@@ -32,6 +33,20 @@ def _make_current(device: torch.device) -> str:
     if hasattr(module, "set_device"):
         module.set_device(device)
     return f" ({module.get_device_name(device)})" if hasattr(module, "get_device_name") else ""
+
+
+def _announce_compiling() -> None:
+    from triton.runtime import JITFunction
+
+    def announced(compile: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        budget.on_compiling(True)
+        try:
+            return compile(*args, **kwargs)
+        finally:
+            budget.on_compiling(False)
+
+    if hasattr(JITFunction, "_do_compile"):
+        wrap(JITFunction, "_do_compile", announced)
 
 
 class _Writable(torch.autograd.Function):
@@ -77,6 +92,7 @@ class Adapter(Framework):
         self._stands_in, self._allocations = stands_in, Allocations(self._device)
         if importlib.util.find_spec("triton"):
             autotune.install()
+            _announce_compiling()
 
     def allocate(self, count: int, width: int, sparse: bool) -> Tensor:
         if self.accelerated:
@@ -164,6 +180,11 @@ class Adapter(Framework):
 
     def watch_allocations(self, poison: int) -> AbstractContextManager[None]:
         return self._allocations.watched(poison)
+
+    def without_data(self) -> AbstractContextManager[Any]:
+        from .torch_without_data import WithoutData
+
+        return super().without_data() if self.accelerated else WithoutData()
 
     def lacks(self, error: Exception) -> str | None:
         is_gap = self._stands_in and torch_stand_in.is_gap(error)

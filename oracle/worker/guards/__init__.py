@@ -53,14 +53,21 @@ class _Guards:
         goes_across = self.request.across_calls and self.run.bytes <= MOST_BYTES
         across = AcrossCalls(self.run, self.buffers) if goes_across else None
         results, steps = self._eager(), budget.spent()
-        first = results[0]
+        first, watch = results[0], self.watch
         if self.watch.may_race and not self.faulty:
             results = self._with_races(results)
         if "cuda_graph" in self.subject.claims and self.run.framework.captures and not self.faulty:
             results += self._replayed(first)
         reruns = across.reruns(self._without_faulty(first)) if across else ()
         samples = [self.run.samples(self._without_faulty(result)) for result in results]
-        return Outcome(list(samples), steps=steps, race=self.race, reruns=reruns)
+        return Outcome(
+            list(samples),
+            steps=steps,
+            race=self.race,
+            reruns=reruns,
+            lines=watch.lines,
+            tiles=watch.tiles,
+        )
 
     def _without_faulty(self, outputs: Outputs) -> Outputs:
         return {name: bits for name, bits in outputs.items() if name not in self.faulty}

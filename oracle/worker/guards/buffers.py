@@ -34,7 +34,7 @@ class Buffer:
         strides, far = placement.strides, placement.far_axis
         reaches = [(size - 1) * step for size, step in zip(shape, strides, strict=True)]
         span = placement.offset + sum(reaches) + 1 if math.prod(shape) else 0
-        memory = framework.allocate(span + 2 * GUARD, width, sparse=far is not None)
+        memory = framework.allocate(span + 2 * GUARD, width, far is not None or seen.is_reserved)
         at = GUARD + placement.offset
         self._elements = framework.view(memory, shape, strides, at)
         self.array = framework.view(memory, seen.shape, place(seen.layout, seen.shape).strides, at)
@@ -137,6 +137,11 @@ class CaseBuffers:
             if not is_cotangent(name):
                 buffer.reset(poison, values.get(name))
         self.load_cotangents(poison)
+
+    def fill(self, values: Mapping[str, np.ndarray]) -> None:
+        """Put `values` in those inputs, and touch nothing else."""
+        for name, own in values.items():
+            self._filled[name].array[...] = self._framework.upload(as_bits(own))
 
     def load_cotangents(self, poison: int, factor: float = 1) -> None:
         for name, x in self._request.cotangents.items():

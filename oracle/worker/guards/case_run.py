@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -55,7 +55,8 @@ class CaseRun:
         budget.begin(
             self.request.budget and self.request.budget * work, self.request.finishes_long_loops
         )
-        with self.framework.watch_allocations(poison), watching(asked or LaunchWatch()) as watch:
+        asked = replace(asked or LaunchWatch(), compiles=self.request.compiles)
+        with self.framework.watch_allocations(poison), watching(asked) as watch:
             yield watch
         self.unchecked.update(filter(None, [watch.unchecked]))
 

@@ -16,7 +16,8 @@ from oracle.model.problem import Kind, Problem, Stop
 
 from ..frameworks import Framework, autotune, start
 from ..guards import run_guarded
-from ..messages import CaseRequest, LoadRequest, Outcome, Ready, Working
+from ..guards.dry_run import run_dry
+from ..messages import CaseRequest, Compiling, LoadRequest, Outcome, Ready, Working
 from ..provenance.audit import Audit
 
 Loaded = tuple[str, DeclaredOp, Subject]  # a check file, an op of it, and a subject of that
@@ -47,6 +48,7 @@ def _answer(connection: Connection, framework: Framework, audit: Audit | None) -
             connection.send(Working())
 
     budget.on_progress, autotune.on_choice = beat, connection.send
+    budget.on_compiling = lambda has_begun: connection.send(Compiling(has_begun))
     loaded: Loaded | None = None
     kinds = framework.device_kinds
     ready = Ready(framework.device, framework.accelerated, framework.captures, kinds)
@@ -67,7 +69,7 @@ def _run(framework: Framework, loaded: Loaded, case: CaseRequest, audit: Audit |
     source, op, subject = loaded
     try:
         with audit.forbidding_borrowed(subject.function) if audit else nullcontext():
-            outcome = run_guarded(framework, op, subject, case)
+            outcome = (run_dry if case.is_dry else run_guarded)(framework, op, subject, case)
     except Stop as stop:
         return Outcome(problem=stop.problem)
     is_empty = any(0 in spec.shape for spec in case.inputs.values())

@@ -1,0 +1,165 @@
+"""The parts of a sweep that go far: along two dimensions, to a vocabulary's length, to the ends
+of the domain, to the kernel's own numbers, and past 2^31 elements."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations, permutations
+
+from oracle.model.case import CostlyRecipe, DryRecipe, Recipe, ShortenableRecipe
+from oracle.model.dtypes import DTYPES
+
+from . import SWEEP_LIMIT
+from .constants import OwnNumbers
+from .recipes import RecipeMaker
+
+PROMISED = 2**18  # a pass has reached each declared bound, up to this
+VERY_LONG = {2**16 + 1: "normal", 2**17: "positive", PROMISED + 1: "integers"}
+PAIRED_ELEMENTS = 5 * 2**18  # and the most that a pair's sizes multiply to
+PAST_INT32 = 1.1 * 2**31
+SKEW = 64  # how much longer one of only two long dimensions is than the other
+MOST_NUMBERS, MOST_SHAPES = 12, 16  # of a kernel's own
+SHAPE_ELEMENTS = 2**24  # in all of those shapes together
+_NEAR_THE_END = 64  # sizes below a bound that are tried one by one, if a predicate rules it out
+
+Dims = dict[str, int]
+
+
+def pairs(maker: RecipeMaker) -> Iterator[Recipe]:
+    """Each two dimensions long together. Where there are no others, each in turn is the longer."""
+    names = maker.long_dims()
+    most = PAIRED_ELEMENTS // (4 if len(names) == 2 else 1)
+
+    def is_past(dims: Dims) -> bool:
+        return math.prod(dims.values()) > most or _elements(maker, dims) > most
+
+    for shares in _skewed(names) if len(names) == 2 else _in_pairs(names):
+        within = [dims for dims in _growing(maker, shares, is_past) if not is_past(dims)]
+        if recipe := _first_admitted(maker, within[::-1]):
+            yield ShortenableRecipe(**vars(recipe))
+
+
+def very_long(maker: RecipeMaker) -> Iterator[Recipe]:
+    """Each unbounded dimension as long as a language model's vocabulary or context."""
+    for size, family in VERY_LONG.items():
+        for name in (name for name in maker.long_dims() if not _is_bounded(maker, name)):
+            dims = {name: _at_least(maker, name, size)}
+            if dims[name] > SWEEP_LIMIT + 1 and (recipe := _first_admitted(maker, [dims])):
+                yield replace(recipe, values=maker.in_all(family))
+
+
+def ends(maker: RecipeMaker, reach: Mapping[str, int]) -> Iterator[tuple[str, Recipe]]:
+    """Each bounded dimension that is short of its largest admitted size, with a recipe there."""
+    for name in (name for name in maker.domain.op.dims if _is_bounded(maker, name)):
+        sizes = maker.domain.sizes(name, maker.defaults)
+        sizes = sizes[bisect_right(sizes, reach.get(name, -1)) : bisect_right(sizes, PROMISED)]
+        found = _first_admitted(maker, [{name: size} for size in sizes[::-1][:_NEAR_THE_END]])
+        low, high = 0, 0 if found else len(sizes) - _NEAR_THE_END
+        while low < high:  # the predicate may be a bound of its own
+            middle = (low + high) // 2
+            recipe = _first_admitted(maker, [{name: sizes[middle]}])
+            found, low, high = (recipe, middle + 1, high) if recipe else (found, low, middle)
+        if found:
+            yield name, CostlyRecipe(**vars(found))
+
+
+def at_own_numbers(maker: RecipeMaker, own: OwnNumbers) -> Iterator[Recipe]:
+    """Each dimension at and beside each number, and then the smallest shapes of the tables."""
+    for number in sorted(own.sizes)[-MOST_NUMBERS:]:
+        for name in maker.long_dims():
+            sizes = maker.domain.sizes(name, maker.defaults, number)
+            place = bisect_left(sizes, number)
+            for size in sizes[max(place - 1, 0) : place + 2] if place < len(sizes) else ():
+                if recipe := maker.long_along(name, size):
+                    yield recipe
+    shapes = [
+        dict(zip(names, shape, strict=True))
+        for shape in sorted(own.shapes)
+        for names in permutations(maker.domain.op.dims, len(shape))
+    ]
+    shapes = [dims for dims in shapes if all(_at_least(maker, *x) == x[1] for x in dims.items())]
+    spent = 0
+    for dims in sorted(shapes, key=lambda dims: _elements(maker, dims))[:MOST_SHAPES]:
+        if recipe := _first_admitted(maker, [dims]):
+            spent += _elements(maker, dims)
+            yield CostlyRecipe(**vars(recipe)) if spent <= SHAPE_ELEMENTS else recipe
+
+
+def dry_runs(maker: RecipeMaker, caps: Mapping[str, int], least: int) -> Iterator[Recipe]:
+    """Sizes at which an array just passes 2^31 elements, or else the far corners of the domain.
+
+    No dimension goes past its cap, and a case of up to `least` elements is not worth a dry run.
+    """
+    names, seen = maker.long_dims(), []
+
+    def has_a_huge_input(dims: Dims) -> bool:
+        shapes = maker.domain.op.shapes(_with_the_rest(maker, dims) | maker.defaults).values()
+        return max(map(math.prod, shapes), default=0) > PAST_INT32
+
+    def is_a_huge_pair(dims: Dims) -> bool:
+        return math.prod(dims.values()) > PAST_INT32 or has_a_huge_input(dims)
+
+    together = _skewed(names) if len(names) == 2 else [dict.fromkeys(names, 1)]
+    ways = [(own, is_a_huge_pair) for own in _in_pairs(names)]
+    for shares, is_past in ways + [(own, has_a_huge_input) for own in together]:
+        sizes = list(_growing(maker, shares, is_past, caps))
+        recipe = _first_admitted(maker, sizes[::-1])
+        if recipe and recipe.dims not in seen:
+            seen.append(recipe.dims)
+            choices = maker.domain.subject.dtypes.items()
+            dtypes = {n: min(own, key=lambda x: DTYPES[x].itemsize) for n, own in choices}
+            if max(math.prod(recipe.dims.values()), _elements(maker, dict(recipe.dims))) > least:
+                yield DryRecipe(recipe.dims, recipe.scalars, dtypes, seed=recipe.seed)
+
+
+def _in_pairs(names: Sequence[str]) -> list[Dims]:
+    return [dict.fromkeys(pair, 1) for pair in combinations(names, 2)]
+
+
+def _skewed(names: Collection[str]) -> list[Dims]:
+    return [{own: SKEW if own == name else 1 for own in names} for name in names]
+
+
+def _growing(
+    maker: RecipeMaker,
+    shares: Dims,
+    is_past: Callable[[Dims], bool],
+    caps: Mapping[str, int] = {},
+) -> Iterator[Dims]:
+    """Ever larger sizes in these proportions, up to the first that are past or can grow no more."""
+    length, last = 8.0, None
+    while length < 2 * PAST_INT32:
+        wanted = {
+            n: min(int(length * share) | 1, caps.get(n, 2**62)) for n, share in shares.items()
+        }
+        if (dims := {name: _at_least(maker, name, size) for name, size in wanted.items()}) != last:
+            yield (last := dims)
+            if is_past(dims):
+                return
+        length *= 1.1 ** (1 / len(shares)) if shares else math.inf
+
+
+def _first_admitted(maker: RecipeMaker, candidates: Sequence[Dims]) -> Recipe | None:
+    """A recipe with the first of these sizes that the domain admits, and the others least."""
+    steps = dict.fromkeys(maker.domain.op.dims, 1)
+    return next(filter(None, (maker.recipe(steps, x) for x in candidates[:_NEAR_THE_END])), None)
+
+
+def _at_least(maker: RecipeMaker, name: str, size: int) -> int:
+    """A dimension's first size from this one on, or else its last."""
+    sizes = maker.domain.sizes(name, maker.defaults, size)
+    return sizes[min(bisect_left(sizes, size), len(sizes) - 1)] if sizes else -1
+
+
+def _is_bounded(maker: RecipeMaker, name: str) -> bool:
+    dims = [own[name] for own in (maker.domain.op.dims, maker.domain.subject.dims) if name in own]
+    return any(dim.max is not None or dim.values for dim in dims)
+
+
+def _with_the_rest(maker: RecipeMaker, dims: Dims) -> Dims:
+    return {name: maker.space.size(name, maker.defaults, 1) for name in maker.domain.op.dims} | dims
+
+
+def _elements(maker: RecipeMaker, dims: Dims) -> int:
+    return maker.domain.elements(_with_the_rest(maker, dims), maker.defaults)

@@ -1,0 +1,49 @@
+"""Taking a kernel through the real compiler, which needs no GPU, to learn what it refuses."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from triton import knobs
+from triton.compiler import compiler
+from triton.runtime.errors import OutOfResources
+
+from oracle.model.dtypes import is_fp8
+
+from ..cuda.hardware import PROPERTIES
+from .host import TARGET
+from .ir import Op
+
+# Elements of a tile for each thread, past which compiling takes long. Products are worth more time,
+# since it is they that run out of shared memory.
+MOST_FOR_A_THREAD, MOST_WITH_PRODUCTS = 32, 512
+
+
+def tile_of(name: str, ops: Sequence[Op], warps: int) -> dict[str, int]:
+    """The bytes of a kernel's loads, if it is worth compiling, under a name for its sort.
+
+    Those with FP8 are a sort of their own, since the compiler refuses arithmetic on it.
+    """
+    types = [x.type for op in ops for x in op.results if not x.type.is_pointer]
+    has_products = any(op.name.startswith("tt.dot") for op in ops)
+    most = (
+        warps * PROPERTIES.warp_size * (MOST_WITH_PRODUCTS if has_products else MOST_FOR_A_THREAD)
+    )
+    if max((own.size for own in types), default=0) > most:
+        return {}
+    loads = (op.type for op in ops if op.name.endswith("load"))
+    sort = f"{name} with FP8" if any(is_fp8(own.dtype) for own in types) else name
+    return {sort: sum(own.size * own.dtype.itemsize for own in loads) + 1}
+
+
+def require_compilable(source: Any, options: Any) -> None:
+    """Raise what a launch would on a GPU. Triton keeps the result in its cache."""
+    with knobs.runtime.scope():
+        knobs.runtime.interpret = False
+        built = compiler.compile(source, TARGET, vars(options)).metadata
+    needs = {
+        "shared memory": (built.shared, PROPERTIES.shared_memory_per_block_optin),
+        "threads": (built.num_warps * PROPERTIES.warp_size, PROPERTIES.max_threads_per_block),
+    }
+    for resource, (needed, most) in needs.items():
+        if needed > most:
+            raise OutOfResources(needed, most, resource)
