@@ -31,9 +31,10 @@ from oracle.declare.tolerance_file import policy_for
 from oracle.envelope.evidence import Evidence
 from oracle.envelope.expected import Expected
 from oracle.errors import OracleError, TooLarge
+from oracle.gate.emulator import MOST_STEPS
 from oracle.gate.requests import load_request
 from oracle.gate.runner import Runner
-from oracle.gate.sweeper import MOST_ELEMENTS, MOST_STEPS
+from oracle.gate.sweeper import MOST_ELEMENTS
 from oracle.model.case import Case, Recipe
 from oracle.model.problem import Kind, Problem
 from oracle.storage.case_files import encode_case

@@ -25,6 +25,7 @@ from oracle.model.problem import Kind, Stop
 from oracle.worker.frameworks import autotune, start
 from oracle.worker.guards import run_guarded
 from oracle.worker.guards.buffers import CaseBuffers, sample
+from oracle.worker.guards.dry_run import run_dry
 from oracle.worker.messages import CaseRequest, Outcome
 
 SECONDS = 30  # for a case, after which it is a hang
@@ -56,7 +57,8 @@ class NoWorker:
     def submit(self, request: CaseRequest) -> None:
         tuned: list[Any] = []
         with _time_limit(), patch.object(autotune, "on_choice", tuned.append):
-            found = run_guarded(framework(), self.check.op, self.check.subject, request)
+            run = run_dry if request.is_dry else run_guarded
+            found = run(framework(), self.check.op, self.check.subject, request)
         self._outcome = Outcome(**vars(found) | {"tuned": tuple(tuned)})
 
     def has_answered(self) -> bool:

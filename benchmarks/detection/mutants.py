@@ -21,7 +21,7 @@ import oracle
 
 ROOT = Path(__file__).parents[2]
 RIGHT = str(ROOT / "benchmarks/right_kernels")
-UNSEEN = "out_of_bounds", "race"  # faults that may leave the values right
+UNSEEN = "out_of_bounds", "overflow", "race"  # faults that may leave the values right
 
 # For each op and subject: where it is declared, and how many of its mutants are drawn.
 TUNED_ON = {

@@ -3,6 +3,7 @@
 import ast
 import gc
 import time
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,15 +17,16 @@ import numpy as np
 from triton import JITFunction
 from triton.compiler.code_generator import CodeGenerator
 
+from oracle.cases.long import dry_runs
 from oracle.cases.repeat import make_case
-from oracle.cases.sweep import gate_recipes
+from oracle.cases.sweep import Sweep
 from oracle.declare.targets import Check
 from oracle.declare.tolerance_file import policy_for
 from oracle.diagnose.shrink import shrink
 from oracle.emulators.triton import kernel as emulated
 from oracle.gate.attempt import Attempt
 from oracle.gate.runner import Runner
-from oracle.gate.sweeper import Sweeper
+from oracle.gate.sweeper import MOST_ELEMENTS, Sweeper
 from oracle.model.case import Recipe
 
 from . import baselines
@@ -129,13 +131,21 @@ class Subject:
         """The cases that were judged, up to the first failure, and the runner after them."""
         count = self._cases or (SECOND_LOOK if seed else self._check.subject.gate_cases)
         runner = self._runner()
-        recipes = gate_recipes(runner.domain, seed, count)
+        sweep = Sweep(runner.domain, seed)
+        recipes = sweep.recipes(count)
         sweeper, judged = Sweeper(runner, recipes, seed), []
-        for recipe, attempt in sweeper.sweep(recipes):
-            if isinstance(attempt, Attempt) and (attempt.failed or not attempt.problem):
+
+        def stages() -> Iterator[Any]:
+            yield from sweeper.sweep(recipes)
+            if not count:
+                caps = {n: max(x.dims[n] for x, _ in judged) for n in sweeper.outgrown}
+                yield from sweeper.sweep([*dry_runs(sweep.maker, caps, MOST_ELEMENTS)])
+
+        for recipe, attempt in (pair for pair in stages() if isinstance(pair[1], Attempt)):
+            if attempt.failed or not (attempt.problem or attempt.case.dry):
                 judged.append((recipe, attempt))
-                if attempt.failed:
-                    break
+            if attempt.failed:
+                break
         return judged, sweeper.runner
 
     def _originals(self, seed: int) -> dict[bytes, Attempt]:
@@ -186,7 +196,8 @@ class Subject:
         recipe, _ = shrink(runner, replace(recipe, tuning=found.case.tuning), found)
         record = {"shrink_seconds": time.monotonic() - start, "dims": dict(recipe.dims)}
         for name, size in recipe.dims.items() if found.problem.kind != "hang" else ():
-            below = [n for n in runner.domain.sizes(name, recipe.scalars, size) if n < size]
+            sizes = runner.domain.sizes(name, recipe.scalars, size)
+            below = sizes[: bisect_left(sizes, size)]
             for other in below[:: len(below) // SMALLER + 1]:
                 dims = {**recipe.dims, name: other}
                 runner, attempt = runner.try_recipe(replace(recipe, dims=dims))

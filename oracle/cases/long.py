@@ -18,6 +18,7 @@ PROMISED = 2**18  # a pass has reached each declared bound, up to this
 VERY_LONG = {2**16 + 1: "normal", 2**17: "positive", PROMISED + 1: "integers"}
 PAIRED_ELEMENTS = 5 * 2**18  # and the most that a pair's sizes multiply to
 PAST_INT32 = 1.1 * 2**31
+DRY_LEAST = 33  # for the other long dimensions in a dry run, or it would have 2^31 rows of one
 SKEW = 64  # how much longer one of only two long dimensions is than the other
 MOST_NUMBERS, MOST_SHAPES = 12, 16  # of a kernel's own
 SHAPE_ELEMENTS = 2**24  # in all of those shapes together
@@ -98,12 +99,13 @@ def dry_runs(maker: RecipeMaker, caps: Mapping[str, int], least: int) -> Iterato
         return max(map(math.prod, shapes), default=0) > PAST_INT32
 
     def is_a_huge_pair(dims: Dims) -> bool:
-        return math.prod(dims.values()) > PAST_INT32 or has_a_huge_input(dims)
+        return math.prod(sorted(dims.values())[-2:]) > PAST_INT32 or has_a_huge_input(dims)
 
     together = _skewed(names) if len(names) == 2 else [dict.fromkeys(names, 1)]
     ways = [(own, is_a_huge_pair) for own in _in_pairs(names)]
     for shares, is_past in ways + [(own, has_a_huge_input) for own in together]:
-        sizes = list(_growing(maker, shares, is_past, caps))
+        rest = {n: _at_least(maker, n, min(DRY_LEAST, caps.get(n, DRY_LEAST))) for n in names}
+        sizes = list(_growing(maker, shares, is_past, caps, rest))
         recipe = _first_admitted(maker, sizes[::-1])
         if recipe and recipe.dims not in seen:
             seen.append(recipe.dims)
@@ -126,6 +128,7 @@ def _growing(
     shares: Dims,
     is_past: Callable[[Dims], bool],
     caps: Mapping[str, int] = {},
+    rest: Mapping[str, int] = {},
 ) -> Iterator[Dims]:
     """Ever larger sizes in these proportions, up to the first that are past or can grow no more."""
     length, last = 8.0, None
@@ -134,8 +137,9 @@ def _growing(
             n: min(int(length * share) | 1, caps.get(n, 2**62)) for n, share in shares.items()
         }
         if (dims := {name: _at_least(maker, name, size) for name, size in wanted.items()}) != last:
-            yield (last := dims)
-            if is_past(dims):
+            last = dims
+            yield {**rest, **dims}
+            if is_past({**rest, **dims}):
                 return
         length *= 1.1 ** (1 / len(shares)) if shares else math.inf
 

@@ -18,6 +18,8 @@ class History:
 
     properties: tuple[Property, ...] = ()
     most_steps: int = 0  # that an emulator took in one call
+    is_accelerated: bool = False
+    uses_triton: bool = False
     long_loops_left: int = 3  # cases with a long loop that may still be run to their end
     may_reuse_buffers: bool = True  # until a result has outlived many later calls
     unchecked: frozenset[str] = frozenset()  # what the guards or the rules had to pass over

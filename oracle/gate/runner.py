@@ -20,6 +20,7 @@ from oracle.worker.client import Worker
 from oracle.worker.messages import CaseRequest, Outcome, Ready
 
 from .attempt import Attempt, History
+from .emulator import Emulator
 from .properties import properties_of
 from .properties.base import RightRun, SecondWorker
 from .requests import dry_request, load_request, request_for
@@ -39,6 +40,7 @@ class Runner:
     worker: Worker
     timeout: float
     history: History
+    emulator: Emulator | None = None  # for dry runs, where `worker` has a GPU
     budget: int | None = None  # an emulator's steps in one call; with None there is no limit
     compiles: bool = False  # with no GPU, take Triton kernels through the real compiler too
     ignored: frozenset[Symptom] = frozenset()  # already reported, so they fail no further case
@@ -56,7 +58,8 @@ class Runner:
     ) -> Self:
         """A runner for a subject's first case, with all the properties that apply to it."""
         history = History(properties_of(check, second_worker))
-        return cls(check, policy, worker, timeout, history, **fields)
+        emulator = Emulator(check, second_worker) if second_worker else None
+        return cls(check, policy, worker, timeout, history, emulator, **fields)
 
     @property
     def domain(self) -> Domain:
@@ -84,7 +87,7 @@ class Runner:
         if isinstance(answer, Problem):
             return self, answer
         properties = tuple(own.loaded() for own in self.history.properties)
-        return self.with_history(properties=properties), answer
+        return self.with_history(properties=properties, is_accelerated=answer.accelerated), answer
 
     def restart_worker(self) -> None:
         """Have the next case run in a new process, which remembers nothing of earlier ones."""
@@ -128,14 +131,19 @@ class Runner:
     def _dry_run(self, case: Case, expected: Expected) -> Attempt:
         """With no data, only an offset that wraps or a grid that is too large is a fault."""
         try:
-            self.worker.submit(dry_request(self.check, case, self.budget))
-            outcome = self.worker.outcome(self.timeout)
+            request = dry_request(self.check, case, self.budget)
         except (TooLarge, DeclarationError) as error:
-            outcome = Outcome(problem=Problem(Kind.TOO_LARGE, str(error)))
+            return Attempt(case, expected, self.history, Problem(Kind.TOO_LARGE, str(error)))
+        history = self.history
+        if self.emulator and history.is_accelerated:
+            outcome = self.emulator.run(request, self.timeout)
+        else:
+            self.worker.submit(request)
+            outcome = self.worker.outcome(self.timeout)
+            history = replace(history, most_steps=history.most_steps or outcome.steps)
         problem = outcome.problem
         if problem and problem.kind != Kind.OVERFLOW and problem.error_type != "GridError":
             problem = Problem(Kind.TOO_LARGE, f"a dry run could not be made: {problem.message}")
-        history = replace(self.history, most_steps=self.history.most_steps or outcome.steps)
         return Attempt(case, expected, history, problem, tuned=outcome.tuned)
 
     def _to_its_end(self, case: Case, expected: Expected, warm_up: bool) -> Attempt:
@@ -226,7 +234,8 @@ class Runner:
             is_reused = any(x.kind == Kind.OVERWRITTEN for x in outcome.faults)
             history = replace(history, may_reuse_buffers=is_reused)
         most_steps = max(history.most_steps, outcome.steps)
-        return replace(history, most_steps=most_steps, unchecked=unchecked)
+        uses_triton = history.uses_triton or outcome.launches_on_a_gpu or bool(outcome.lines)
+        return replace(history, most_steps=most_steps, unchecked=unchecked, uses_triton=uses_triton)
 
     def _those_that_count(
         self, faults: Sequence[Problem], stop: Problem | None

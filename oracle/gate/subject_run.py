@@ -222,7 +222,7 @@ class SubjectRun:
         if not self._diagnosis.failures:
             own = [sorted(tunings[key], key=repr) for key in recipes]
             yield from self._more(recipes.values(), own_tunings=own, compiles=True)
-        if self._tally.lines and not self._diagnosis.failures:
+        if sweeper.runner.history.uses_triton and not self._diagnosis.failures:
             if self._domain.op.builder:
                 self._tally.unchecked.append("offsets past 2^31, since the op has `build`")
                 return

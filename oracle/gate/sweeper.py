@@ -16,12 +16,12 @@ from oracle.model.problem import Kind, Problem, Symptom
 from oracle.worker.messages import Ready
 
 from .attempt import Attempt
+from .emulator import MOST_STEPS
 from .runner import Runner
 from .tunings import Tunings
 
 MOST_ELEMENTS = 2**21  # in a case's inputs; one array in its reference may hold four times as many
 MOST_DEEP_ELEMENTS = 5 * 2**20  # for a deep op, whose faults show only in long sequences
-MOST_STEPS = 48_000  # in one call under the Triton emulator: some 2^21 elements of a simple kernel
 # For sizes that the op or the kernel names, so many times the elements, largest array and steps:
 COSTLY_ELEMENTS, COSTLY_ARRAY, COSTLY_STEPS = 8, 4, 32
 SECOND_CHANCES = 4  # cases that get four times that, so that costly scalars are still tried

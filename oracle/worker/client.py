@@ -19,8 +19,10 @@ from .process import SEARCH_PATH, Child, sanitizer, spawned
 from .process.fork_server import forked
 from .provenance import Origin
 
+EMULATED = "emulated"  # as a device: the simulated one, even where there is a GPU
 START_SECONDS = 300
 MOST_TIMEOUTS = 30  # that a case may last while the emulator keeps finishing programs
+_NO_GPU = {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
 _MAIN_MODULE = "oracle.worker.process.start"
 _BY_SANITIZER = Kind.CRASH, Kind.MISSING  # how it looks when the sanitizer stops the worker
 
@@ -40,6 +42,8 @@ class Worker:
         sanitize: bool = False,
     ) -> None:
         self.sanitize = sanitize
+        self._hidden_gpu = _NO_GPU if device == EMULATED else {}
+        device, sanitize = (None, False) if device == EMULATED else (device, sanitize)
         self.is_sanitized = sanitize and sanitizer.applies_to(framework, device)
         self.waited = 0.0  # seconds that the parent has spent waiting for answers
         self._framework, self._device, self._origin = framework, device, origin
@@ -90,6 +94,7 @@ class Worker:
         waiting = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
         own = self._origin.environment if self._origin else {}
         variables = {**waiting, **own, **(sanitizer.VARIABLES if self.is_sanitized else {})}
+        variables |= self._hidden_gpu
         if self._origin or self.is_sanitized or sys.platform != "linux":
             under = sanitizer.command() if self.is_sanitized else []
             self._child = spawned(_MAIN_MODULE, variables, None, self._search_path, under)

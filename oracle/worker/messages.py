@@ -116,6 +116,7 @@ class Outcome:
     reruns: tuple[Rerun, ...] = ()
     lines: Collection[tuple[str, int, bool]] = ()  # of emulated kernels, and whether each ran
     tiles: Mapping[str, int] = field(default_factory=dict)  # the largest of each such kernel
+    launches_on_a_gpu: bool = False  # a Triton kernel
 
     @property
     def obstacle(self) -> Problem | None:

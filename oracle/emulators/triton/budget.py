@@ -5,6 +5,7 @@ programs, or so many of its lanes. The TPU simulator shares the limit, and count
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from oracle.model.problem import Kind, Stop
 
@@ -30,6 +31,16 @@ def begin(limit: int | None, is_patient: bool = False) -> None:
     """If it is patient, a batch that has started runs to its end."""
     global _limit, _program_limit, _steps
     _limit, _program_limit, _steps = limit, None if is_patient else limit, 0
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Time that runs out within this block is the compiler's, and no sign of a hang."""
+    on_compiling(True)
+    try:
+        yield
+    finally:
+        on_compiling(False)
 
 
 def spent() -> int:

@@ -27,7 +27,8 @@ class Statements:
         original = CodeGenerator.visit
 
         def visit(generator: Any, node: Any) -> Any:
-            if isinstance(node, ast.stmt) and "/triton/language/" not in generator.file_name:
+            is_written = isinstance(node, ast.stmt) and hasattr(node, "lineno")  # some are made up
+            if is_written and "/triton/language/" not in generator.file_name:
                 self._note(node, generator.file_name, generator.begin_line)
             return original(generator, node)
 

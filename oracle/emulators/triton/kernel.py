@@ -48,7 +48,6 @@ class EmulatedKernel(StandIn):
                 text = printed_ir(plain, TARGET, backend, self._options)
             with _own_errors():
                 CODES[key] = Code(parse(text), statements)
-            budget.on_progress()
         self._code, self._is_compiled = CODES[key], False
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
@@ -78,11 +77,8 @@ class EmulatedKernel(StandIn):
     def _check_as_a_driver(self, asked: watch.LaunchWatch) -> None:
         """Raise what would stop a launch on a GPU before any program has run."""
         if asked.compiles and self._tile and not self._is_compiled:
-            budget.on_compiling(True)
-            try:
+            with budget.compiling():
                 require_compilable(self.src, self._options)
-            finally:
-                budget.on_compiling(False)
             self._is_compiled = True
         asked.tiles |= {sort: max(x, asked.tiles.get(sort, 0)) for sort, x in self._tile.items()}
         allocate = _allocation._allocator.get()

@@ -25,6 +25,7 @@ class LaunchWatch:
     is_dry: bool = False  # run only a few programs, and look for offsets that wrap
     compiles: bool = False  # take each kernel through the compiler's later stages too
     launches: int = 0
+    launches_on_a_gpu: bool = False
     may_race: dict[int, bool] = field(default_factory=dict)
     race: Problem | None = None  # the first access that went otherwise
     unchecked: str | None = None

@@ -13,8 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oracle.emulators import wrap
-from oracle.emulators.triton import budget, watch
+from oracle.emulators.triton import watch
 from oracle.machine import IS_SANITIZED
 from oracle.model.memory import Shape, host_memory
 from oracle.model.problem import Kind, Stop
@@ -33,20 +32,6 @@ def _make_current(device: torch.device) -> str:
     if hasattr(module, "set_device"):
         module.set_device(device)
     return f" ({module.get_device_name(device)})" if hasattr(module, "get_device_name") else ""
-
-
-def _announce_compiling() -> None:
-    from triton.runtime import JITFunction
-
-    def announced(compile: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        budget.on_compiling(True)
-        try:
-            return compile(*args, **kwargs)
-        finally:
-            budget.on_compiling(False)
-
-    if hasattr(JITFunction, "_do_compile"):
-        wrap(JITFunction, "_do_compile", announced)
 
 
 class _Writable(torch.autograd.Function):
@@ -91,8 +76,10 @@ class Adapter(Framework):
             torch_stand_in.install()
         self._stands_in, self._allocations = stands_in, Allocations(self._device)
         if importlib.util.find_spec("triton"):
+            from . import triton_launches
+
             autotune.install()
-            _announce_compiling()
+            triton_launches.install()
 
     def allocate(self, count: int, width: int, sparse: bool) -> Tensor:
         if self.accelerated:

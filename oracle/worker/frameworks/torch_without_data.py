@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from oracle.model.memory import reserved
 
 MOST_WITH_DATA = 2**22  # elements
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _NEED_DATA = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -22,10 +23,12 @@ class WithoutData(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if op.namespace != "aten":  # a custom op, which is a wrapper too
-            with self:
+        with self:  # for the operations of which a custom op or a composite one is made
+            if op.namespace not in ("aten", "prim", "profiler"):
                 keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
                 return op.redispatch(keys, *args, **kwargs)
+            if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):
+                return op._op_dk(_COMPOSITE, *args, **kwargs)
         given = [x for x in _pytree.tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
         is_small = all(x.numel() <= MOST_WITH_DATA for x in given)
         if op.is_view or (is_small and _NEED_DATA.intersection(op.tags)):

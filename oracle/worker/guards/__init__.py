@@ -67,6 +67,7 @@ class _Guards:
             reruns=reruns,
             lines=watch.lines,
             tiles=watch.tiles,
+            launches_on_a_gpu=watch.launches_on_a_gpu,
         )
 
     def _without_faulty(self, outputs: Outputs) -> Outputs:

@@ -262,5 +262,7 @@ def test_the_sweep_leaves_out_a_vast_outer_product(gate):
 
         outer.subject(framework="numpy", name="outer")(lambda x: np.outer(x, x))
     """)["outer"]
-    assert (result.verdict, result.largest) == ("pass", {"n": 3})
+    assert (result.verdict, result.reach) == ("inconclusive", {"n": 3})
     assert {note.dims["n"] for note in result.left_out} == {50_000}
+    assert "n may be 50000, but no case past 3 ran" in result.reason
+    assert 'dims={"n": oracle.Dim(max=3)}' in result.reason

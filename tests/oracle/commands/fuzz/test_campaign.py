@@ -33,7 +33,7 @@ def failures(tmp_path):
 def test_it_finds_what_the_gate_misses_and_the_gate_then_keeps_it(
     write, gate, cli, start, soon, tmp_path
 ):
-    path = write(SCALE + "subject(lambda x: x * (2 + (len(x) % 32 == 22)))")
+    path = write(SCALE + "subject(lambda x: x * (2 + (len(x) % 32 == int('22'))))")
     assert gate(path).wrong == {}
 
     campaign = start("-m", "oracle", "fuzz", path, "--time=10m", "--jobs=1", "--json=r.json")

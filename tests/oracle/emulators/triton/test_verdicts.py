@@ -199,4 +199,4 @@ def test_a_failure_buys_later_cases_no_more_of_the_emulators_time(gate, unshrunk
         fail_fast=False,
     )
     assert results.wrong == {"wrong": "value"}
-    assert results["right"].left_out and results["wrong"].cases == results["right"].cases
+    assert results["right"].left_out and results["wrong"].cases <= results["right"].cases

@@ -1,0 +1,57 @@
+"""On a GPU, a Triton subject's small cases also get the emulator's checks of bounds and races."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+from oracle.declare.targets import Check
+from oracle.envelope.compare import first_miss
+from oracle.model.problem import Kind, Problem
+
+from ..emulator import Emulator
+from ..requests import request_for
+from .base import Property, RightRun, SecondWorker
+
+MOST_ELEMENTS = 2**16  # in a case's inputs
+PATIENCE = 4  # cases, after which an emulator that has run none is given up on
+
+
+@dataclass(frozen=True)
+class Emulated(Property):
+    rank = 0
+
+    emulator: Emulator
+    checked: int = 0  # cases
+    obstacles: tuple[str, ...] = ()  # to the first few
+
+    @classmethod
+    def of(cls, check: Check, second_worker: SecondWorker | None) -> list[Self]:
+        applies = check.subject.framework == "torch" and not check.is_trusted
+        return [cls(Emulator(check, second_worker))] if applies and second_worker else []
+
+    def test(self, run: RightRun) -> tuple[Self, Problem | None]:
+        """Only what the emulator's own checks find counts. The GPU has judged the rest."""
+        case, has_given_up = run.case, not self.checked and len(self.obstacles) == PATIENCE
+        is_large = case.repeat or sum(x.size for x in case.arrays.values()) > MOST_ELEMENTS
+        if not run.outcome.launches_on_a_gpu or is_large or has_given_up:
+            return self, None
+        outcome = self.emulator.run(request_for(run.check, case, False, None), run.timeout)
+        problems = [x for x in (*outcome.faults, outcome.problem) if x]
+        if fault := next((x for x in problems if x.prevented or x.kind == Kind.RACE), None):
+            return self, fault
+        if outcome.problem or not outcome.steps:
+            why = outcome.problem.message if outcome.problem else "it launches no kernel there"
+            return replace(self, obstacles=(*self.obstacles, why)[:PATIENCE]), None
+        if outcome.race:  # in a subject whose bits may vary
+            in_order, raced = (first_miss(run.expected, own) for own in outcome.results)
+            if raced and not in_order:
+                return self, replace(outcome.race, message=f"{outcome.race.message}\n{raced}")
+        return replace(self, checked=self.checked + 1), None
+
+    def held(self) -> Iterator[str]:
+        if self.checked:
+            yield f"the Triton emulator found no stray access or race in {self.checked} small cases"
+
+    def unchecked(self) -> Iterator[str]:
+        if self.obstacles and not self.checked:
+            yield f"bounds and races, in the Triton emulator: {self.obstacles[0].splitlines()[0]}"

@@ -1,0 +1,230 @@
+"""How far a gate goes, what it says of that, and what it learns of a Triton kernel on the way."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from oracle.cases.constants import own_numbers
+from oracle.report.wording import details
+from oracle.storage.case_files import read_case_file
+
+pytestmark = pytest.mark.usefixtures("unexplained")
+
+DOUBLE = """
+@op(inputs={{"x": Array("{shape}")}}, dims={dims}, where={where})
+def double(x):
+    return 2 * x
+
+subject = double.subject(framework="numpy", name="subject", layouts=["contiguous"])
+"""
+TRITON = """
+import torch, triton, triton.language as tl
+
+@op(inputs={"x": Array("rows cols", ["float16"])}, dims={"cols": Dim(min=64, max=64)})
+def copy(x):
+    return x
+
+def declare(launch, **options):
+    copy.subject(framework="torch", layouts=["contiguous"], **options)(launch)
+"""
+
+
+def double(shape, dims="{}", where=None):
+    return DOUBLE.format(shape=shape, dims=dims, where=where)
+
+
+def test_an_unbounded_dimension_passes_a_vocabularys_length(gate):
+    source = double("n") + "subject(lambda x: x * (2 + (len(x) > 2**18)))"
+    assert gate(source)["subject"].failure.dims == {"n": 2**18 + 1}
+
+
+def test_each_two_dimensions_are_long_together(gate, unshrunk):
+    source = double("a b c") + "subject(lambda x: x * (2 + (min(x.shape[::2]) > 1000)))"
+    assert gate(source).wrong == {"subject": "value"}
+
+
+def test_the_largest_size_that_a_predicate_admits_is_reached(gate):
+    source = double("n", '{"n": Dim(max=10**5)}', "lambda n: n <= 77_777")
+    result = gate(source + "subject(lambda x: 2 * x)")["subject"]
+    assert (result.verdict, result.reach) == ("pass", {"n": 77_777})
+    assert "sizes: n to 77777" in details(result)
+
+
+def test_a_report_does_not_say_that_dimensions_were_longest_together(gate):
+    source = double("a b", '{"a": Dim(max=5000), "b": Dim(max=6000)}') + "subject(lambda x: 2 * x)"
+    line = details(gate(source)["subject"])[0]
+    assert line.startswith("sizes, one at a time: a to 5000, b to 6000; the largest case: a=")
+
+
+def test_a_sample_is_not_held_to_the_declared_sizes(gate):
+    source = double("n", '{"n": Dim(max=10**5)}') + "subject(lambda x: 2 * x)"
+    result = gate(source, cases=3)["subject"]
+    assert result.verdict == "pass" and result.thinned and result.reach["n"] < 10**5
+
+
+@pytest.mark.parametrize(
+    "test", ["len(x) == LIMITS.rows", "x.shape in TUNED", "len(x) == 768 and x.shape[1] == 320"]
+)
+def test_a_wrappers_own_numbers_are_tried(gate, unshrunk, test):
+    own = "import collections\nLIMITS = collections.namedtuple('_', 'rows')(3000)\n"
+    own += f"TUNED = {{(640, 96): 2}}\ndef is_special(x):\n    return {test}\n"
+    source = double("a b") + own + "subject(lambda x: x * (2 + is_special(x)))"
+    assert gate(source).wrong == {"subject": "value"}
+
+
+def test_own_numbers_leave_out_what_the_sweep_has():
+    def wrapper(n, tile=96):
+        return n > 4096 or n < 5 or n == 1023 or n % 1000
+
+    assert own_numbers(wrapper).sizes == {96, 1000}
+
+
+OFFSETS = """
+@triton.jit
+def kernel(x, y, rows, cols, HOW: tl.constexpr):
+    row, lanes = tl.program_id(0), tl.arange(0, 64)
+    wide = row.to(tl.int64) * cols + lanes
+    if HOW == "narrowed":
+        wide = wide.to(tl.int32)
+    if HOW == "hashed":
+        tl.load(x + ((row * 1103515245) % 4 + 4) % 4)
+    live = wide < rows * cols if HOW == "count" else lanes < cols
+    if HOW == "looped":
+        for turn in range(row, row + 1):
+            wide = start_of(turn, cols).to(tl.int64) + lanes
+    tl.store(y + wide, tl.load(x + wide, live), live)
+
+@triton.jit
+def start_of(row, cols):
+    return row * cols
+
+@torch.library.custom_op("test::copy", mutates_args=())
+def launch(x: torch.Tensor, how: str) -> torch.Tensor:
+    y = torch.zeros_like(x)
+    kernel[(len(x),)](x.float().half(), y, *x.shape, how)
+    return y
+
+for how in "right", "hashed", "narrowed", "count", "looped":
+    declare(lambda x, how=how: launch(x, how), name=how)
+"""
+
+
+def test_offsets_that_wrap_are_found_with_no_data_and_their_case_replays(gate, write):
+    found = gate(path := write(TRITON + OFFSETS))
+    assert found.wrong == dict.fromkeys(["narrowed", "count", "looped"], "overflow")
+    assert all(found[name].sampled[0].dims["rows"] > 2**25 for name in ("right", "hashed"))
+    failure = found["looped"].failure
+    assert failure.dims == {"rows": 2**25 + 1, "cols": 64} and failure.causes == ["past_2_31"]
+    number = int(failure.places[-1].partition(":")[2])
+    assert path.read_text().splitlines()[number - 1].strip() == "return row * cols"
+    file = read_case_file(Path(failure.case_file))
+    again = gate(path, subjects=["right", "looped"], files=[file])
+    assert again.wrong == {"looped": "overflow"}
+
+
+BRANCHES = """
+@triton.jit
+def kernel(x, y, SPARE: tl.constexpr):
+    at = tl.program_id(0).to(tl.int64) * 64 + tl.arange(0, 64)
+    value = tl.load(x + at)
+    if SPARE:
+        value += 1  # <never>
+    if tl.program_id(0) < 0:
+        value += 2  # <never>
+    elif tl.program_id(0) == 1:
+        same = value
+        value = (
+            same * 1
+        )
+    tl.store(y + at, value)
+
+declare(lambda x, y: kernel[(len(x),)](x, y, False), name="subject", out=["y"])
+"""
+
+
+def test_reports_show_the_lines_that_no_case_ran(write, cli, tmp_path, device):
+    if device != "cpu":
+        pytest.skip("only the emulator knows")
+    lines = write(TRITON + BRANCHES).read_text().splitlines()
+    never = [number for number, line in enumerate(lines, 1) if line.endswith("<never>")]
+    done = cli("check", "checks.py", "--cases=8", "--json=r.json", "--html=r.html")
+    assert f"no case ran checks.py:{never[0]}, {never[1]}\n" in done.stdout
+    (listing,) = json.loads((tmp_path / "r.json").read_text())["results"][0]["unrun"]
+    assert listing["unrun"] == never
+    page = (tmp_path / "r.html").read_text()
+    assert page.count('class="unrun"') == 2 and "&lt;never&gt;" in page
+
+
+PIPELINED = """
+@triton.jit
+def kernel(x, y, turns):
+    at = tl.program_id(0).to(tl.int64) * 64 + tl.arange(0, 64)
+    total, lanes = tl.zeros([64, 64], tl.float32), tl.arange(0, 64)
+    for turn in range(turns):
+        tile = tl.load(x + (turn * 64 + lanes[:, None]) * 64 + lanes)
+        total += tl.dot(tile, tl.load(y + (turn * 64 + lanes[:, None]) * 64 + lanes))
+    tl.store(y + at, tl.where(turns > 0, tl.sum(total, 0), tl.load(x + at)))
+
+tuned = triton.autotune([triton.Config({}, num_stages=n) for n in (20, 2)], [])(kernel)
+options = {"out": ["y"], "dims": {"rows": Dim(max=2)}}
+declare(lambda x, y: kernel[(len(x),)](x, y, 0, num_stages=20), name="too_deep", **options)
+declare(lambda x, y: tuned[(len(x),)](x, y, 0), name="tuned", **options)
+"""
+
+
+def test_what_the_compilers_later_stages_refuse_fails_unless_an_autotuner_passes_it_over(gate):
+    found = gate(TRITON + PIPELINED)
+    assert found.wrong == {"too_deep": "exception"}
+    assert "shared memory" in found["too_deep"].failure.message
+
+
+SLOW_TO_COMPILE = """
+@triton.constexpr_function
+def pause():
+    import time
+
+    time.sleep(60)
+
+@triton.jit
+def kernel(x, y):
+    pause()
+    at = tl.program_id(0) * 64 + tl.arange(0, 64)
+    tl.store(y + at, tl.load(x + at))
+
+declare(lambda x, y: kernel[(len(x),)](x, y), name="subject", out=["y"])
+"""
+
+
+def test_a_long_compilation_is_no_hang(gate):
+    result = gate(TRITON + SLOW_TO_COMPILE, cases=1, timeout=2)["subject"]
+    assert result.verdict == "not_run" and "over 2 s to compile" in result.left_out[0].text
+
+
+BESIDE_A_GPU = """
+import os
+from oracle.emulators.triton import watch
+
+@triton.jit
+def kernel(x, y, EXTRA: tl.constexpr):
+    at = tl.program_id(0) * 64 + tl.arange(0, 64)
+    tl.load(x + at + EXTRA)
+    tl.store(y + at, tl.load(x + at))
+
+def launch(x, y, extra):
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        assert extra is not None, "it needs the hardware"
+        return kernel[(len(x),)](x, y, extra)
+    watch.current.launches_on_a_gpu = True  # this stands for a GPU, which checks no load
+    y.copy_(x)
+
+for name, extra in {"right": 0, "overreads": 1, "not_emulated": None}.items():
+    declare(lambda x, y, extra=extra: launch(x, y, extra), name=name, out=["y"])
+"""
+
+
+def test_beside_a_gpu_small_cases_get_the_emulators_checks(gate, unshrunk):
+    found = gate(TRITON + BESIDE_A_GPU, cases=5)
+    assert found.wrong == {"overreads": "out_of_bounds"}
+    assert "no stray access or race in 4 small cases" in found["right"].claims[0]
+    assert "it needs the hardware" in found["not_emulated"].unchecked[0]
