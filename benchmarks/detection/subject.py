@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -81,6 +82,11 @@ class Subject:
 
     def __init__(self, check: Check, cases: int | None = None) -> None:
         self._check, self._cases, self._known = check, cases, {}
+        # For the dry runs: the benchmarks bound their ops only to keep the sweep short.
+        name, first = next(iter(check.op.dims.items()))
+        tall = copy(check.op)
+        vars(tall)["dims"] = {**tall.dims, name: replace(first, max=None)}
+        self._tall = replace(check, op=tall)
         self._right: dict[int, dict[bytes, Attempt]] = {}
         domain = self._runner().domain
         cases_at_one_shape = (make_case(domain, recipe) for recipe in baselines.one_shape(domain))
@@ -134,19 +140,21 @@ class Subject:
         sweep = Sweep(runner.domain, seed)
         recipes = sweep.recipes(count)
         sweeper, judged = Sweeper(runner, recipes, seed), []
+        dry = Sweeper(tall := replace(runner, check=self._tall), recipes, seed)
 
         def stages() -> Iterator[Any]:
             yield from sweeper.sweep(recipes)
             if not count:
                 caps = {n: max(x.dims[n] for x, _ in judged) for n in sweeper.outgrown}
-                yield from sweeper.sweep([*dry_runs(sweep.maker, caps, MOST_ELEMENTS)])
+                huge = [*dry_runs(Sweep(tall.domain, seed).maker, caps, MOST_ELEMENTS)]
+                yield from dry.sweep(huge)
 
         for recipe, attempt in (pair for pair in stages() if isinstance(pair[1], Attempt)):
             if attempt.failed or not (attempt.problem or attempt.case.dry):
                 judged.append((recipe, attempt))
             if attempt.failed:
                 break
-        return judged, sweeper.runner
+        return judged, dry.runner if judged[-1][1].case.dry else sweeper.runner
 
     def _originals(self, seed: int) -> dict[bytes, Attempt]:
         if seed not in self._right:

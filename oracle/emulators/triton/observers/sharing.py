@@ -66,8 +66,6 @@ class Sharing(Observer):
         self.found = False
 
     def before(self, access: Access) -> None:
-        if self.found:
-            return
         kind, lanes_seen = access.kind, 0
         for owner, lanes, cells in cells_of(access, self._tensors):
             extent, lanes_seen = owner.extent, lanes_seen + len(cells)
@@ -78,7 +76,8 @@ class Sharing(Observer):
                 self._written.add(owner.parameter)
                 self._watched.add(extent)
                 self.found |= extent in self._unmarked
-            self._mark(access, extent, lanes, cells)
+            if not self.found:
+                self._mark(access, extent, lanes, cells)
         # A pointer that was made from an integer may lead anywhere.
         self.found |= kind != AccessKind.LOAD and lanes_seen < len(access.offsets)
 
