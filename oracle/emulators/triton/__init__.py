@@ -6,7 +6,7 @@
 | `later_stages`, `coverage` | Ask the real compiler, and tell which statements ran |
 | `ir`, `executor`, `values`, `ops/` | Read the IR, and run it in a batch of programs |
 | `launch`, `waiting`, `budget` | Take a grid through its batches |
-| `memory`, `hints`, `observers/`, `watch` | Make each access, and check it for the gate |
+| `memory`, `places`, `hints`, `observers/`, `watch` | Make each access, and check it for the gate |
 """
 
 import os

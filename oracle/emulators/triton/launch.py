@@ -26,7 +26,7 @@ from .ops.memory import is_heeded, is_volatile
 from .values import Owner
 from .waiting import Turns
 
-BATCH_LANES = 2**17  # in a batch's largest value: few enough to stay in the processor's cache
+BATCH_LANES = 2**18  # in a batch's largest value: few enough to stay in the processor's cache
 _LARGEST_GRID = 2**31 - 1, 65535, 65535
 
 

@@ -1,11 +1,12 @@
 """A launch's loads, stores and atomics, and the observers that see each of them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from oracle.model.problem import Kind
 
 from .faults import fault
 from .ir import Block, Line, Op
+from .places import Places, RowPlaces
 from .values import SKEW_SHIFT, Pointers, Rows
 
 MANY = -1  # in place of a program: more than one
@@ -41,23 +43,33 @@ class Batch(NamedTuple):
 
 
 class Access:
-    """The live lanes of one load, store or atomic in a batch. `values` are the bits to store."""
+    """Live lanes of one load, store or atomic in a batch. `values` are the bits to store.
+
+    `lanes` picks them from a block of `shape`: it is a mask, or None for all. Or it is some rows
+    and their first lanes, of the block as a matrix.
+    """
 
     def __init__(
-        self, kind: AccessKind, batch: Batch, op: Op, pointers: Pointers, mask: np.ndarray | None
+        self,
+        kind: AccessKind,
+        batch: Batch,
+        op: Op,
+        pointers: Pointers,
+        shape: tuple[int, ...],
+        lanes: np.ndarray | tuple[Rows, slice] | None,
     ) -> None:
-        self.kind, self.batch, self.op, self.mask = kind, batch, op, mask
-        self.shape = pointers.offsets.shape
-        self.offsets = self.live(pointers.offsets)
-        self.pointers, self.width, self.owners = pointers, pointers.width, pointers.owners
-        self.low, self.high = int(self.offsets.min()), int(self.offsets.max())
-        self.start = pointers.origin + self.low * self.width
-        self.stop = pointers.origin + (self.high + 1) * self.width
+        self.kind, self.batch, self.op, self.shape, self._lanes = kind, batch, op, shape, lanes
+        self.origin, self.width, self.owners = pointers.origin, pointers.width, pointers.owners
+        if isinstance(lanes, tuple):
+            starts = np.broadcast_to(pointers.starts, (*shape[:-1], 1)).reshape(-1)[lanes[0]]
+            self.places: Places = RowPlaces(starts, pointers.stride, lanes[1].stop)
+        else:
+            self.places = Places(self.live(pointers.offsets))
+        self.start = self.origin + self.places.low * self.width
+        self.stop = self.origin + (self.places.high + 1) * self.width
         self.values: np.ndarray | None = None
-        if (
-            self.high >> SKEW_SHIFT - 1 > 0
-            and (pointers.at(self.offsets).addresses % self.width).any()
-        ):
+        may_be_skewed = self.places.high >> SKEW_SHIFT - 1 > 0
+        if may_be_skewed and (pointers.at(self.places.offsets).addresses % self.width).any():
             what = f"has a misaligned address: it is no multiple of {self.width} bytes"
             raise fault(Kind.CRASH, self.line, what)
 
@@ -67,7 +79,7 @@ class Access:
 
     @property
     def addresses(self) -> np.ndarray:
-        return self.offsets * self.width + self.pointers.origin
+        return self.places.offsets * self.width + self.origin
 
     @property
     def programs(self) -> np.ndarray:
@@ -78,37 +90,41 @@ class Access:
         """`programs`, counted from `first`."""
         programs = self.batch.programs.astype(np.int32) + first
         if self.shape[0] == 1:
-            return np.full(len(self.offsets), programs[0] if len(programs) == 1 else MANY + first)
+            return np.full(self.places.count, programs[0] if len(programs) == 1 else MANY + first)
+        if isinstance(self._lanes, tuple):
+            rows, columns = self._lanes
+            return programs.repeat(math.prod(self.shape[1:-1]))[rows].repeat(columns.stop)
         return self.live(programs.reshape(-1, *[1] * (len(self.shape) - 1)))
 
     def live(self, x: np.ndarray) -> np.ndarray:
         """The elements of a value that are in live lanes."""
         x = x if x.shape == self.shape else np.broadcast_to(x, self.shape)
-        return x.reshape(-1) if self.mask is None else x[self.mask]
+        if isinstance(self._lanes, tuple):
+            return x.reshape(-1, self.shape[-1])[self._lanes].reshape(-1)
+        return x.reshape(-1) if self._lanes is None else x[self._lanes]
 
-    def spread(self, values: np.ndarray, other: Any = 0) -> np.ndarray:
-        """A block with these values in the live lanes."""
-        if self.mask is None:
-            return values.reshape(self.shape)
-        block = np.empty(self.shape, values.dtype)
-        block[...] = other
-        block[self.mask] = values
-        return block
+    def place_in(self, block: np.ndarray, values: np.ndarray) -> None:
+        """Put these values in a block's live lanes, which are not all of them."""
+        if isinstance(lanes := self._lanes, tuple):
+            block.reshape(-1, self.shape[-1])[lanes] = values.reshape(-1, lanes[1].stop)
+        else:
+            block[lanes] = values
 
     @cached_property
-    def place(self) -> tuple[np.ndarray, np.ndarray]:
-        """Memory as an array of bits, and the live lanes' indices in it."""
-        if self.low >= 0 and len(self.owners) == 1:
-            return memory_at(self.pointers.origin, self.high + 1, self.width), self.offsets
-        return memory_at(self.start, self.high - self.low + 1, self.width), self.offsets - self.low
+    def memory(self) -> tuple[np.ndarray, Places]:
+        """Memory as an array of bits, and the live lanes' places in it."""
+        low, high = self.places.low, self.places.high
+        if low >= 0 and len(self.owners) == 1:
+            return memory_at(self.origin, high + 1, self.width), self.places
+        return memory_at(self.start, high - low + 1, self.width), self.places.moved_by(-low)
 
     def read(self) -> np.ndarray:
-        memory, indices = self.place
-        return memory.take(indices, mode="clip")
+        array, places = self.memory
+        return places.take(array)
 
     def write(self, values: np.ndarray) -> np.ndarray:
-        memory, indices = self.place
-        memory[indices] = values
+        array, places = self.memory
+        places.put(array, values)
         return values
 
 

@@ -15,6 +15,7 @@ from .watch import Extent
 ALIGNMENT = 16  # bytes, of a pointer's origin
 # An address that is no multiple of its type's width keeps the remainder in its offset's high bits.
 SKEW_SHIFT = 56
+LEAST_ROW, LEAST_IN_ROWS = 16, 2**12  # lanes, from which on it pays to look for a stride
 
 Rows = slice | np.ndarray  # some of a batch's programs
 
@@ -35,13 +36,16 @@ class Owner:
 class Pointers(NamedTuple):
     """Offsets, in elements of `width` bytes, from the address `origin`.
 
-    One that was cast from an integer has no owner, and one that `where` chose may have several.
+    With a `stride`, `starts` has only the first of each row along the last axis, which is `length`
+    long. A pointer cast from an integer has no owner, and one that `where` chose may have several.
     """
 
-    offsets: np.ndarray
+    starts: np.ndarray
     origin: int
     width: int
     owners: tuple[Owner, ...]
+    stride: int = 0
+    length: int = 1
 
     @staticmethod
     def to(addresses: np.ndarray, width: int, owners: tuple[Owner, ...] = ()) -> "Pointers":
@@ -50,12 +54,39 @@ class Pointers(NamedTuple):
         return Pointers(offsets + (skew << SKEW_SHIFT), origin, width, owners)
 
     @property
-    def addresses(self) -> np.ndarray:
-        skew = (self.offsets + (1 << SKEW_SHIFT - 1)) >> SKEW_SHIFT
-        return (self.offsets - (skew << SKEW_SHIFT)) * self.width + (skew + self.origin)
+    def offsets(self) -> np.ndarray:
+        return self.starts + self.stride * np.arange(self.length) if self.stride else self.starts
 
-    def at(self, offsets: np.ndarray) -> "Pointers":
-        return Pointers(offsets, self.origin, self.width, self.owners)
+    @property
+    def addresses(self) -> np.ndarray:
+        offsets = self.offsets
+        skew = (offsets + (1 << SKEW_SHIFT - 1)) >> SKEW_SHIFT
+        return (offsets - (skew << SKEW_SHIFT)) * self.width + (skew + self.origin)
+
+    def at(self, starts: np.ndarray, stride: int = 0, length: int = 1) -> "Pointers":
+        return Pointers(starts, self.origin, self.width, self.owners, stride, length)
+
+    def plus(self, steps: np.ndarray) -> "Pointers":
+        starts, length = self.starts, max(self.starts.shape[-1], steps.shape[-1])
+        if steps.ndim > 1 and length >= LEAST_ROW and starts.size * steps.size >= LEAST_IN_ROWS:
+            ours, theirs = _stride_of(starts), _stride_of(steps)
+            if ours is not None and theirs is not None:
+                return self.at(
+                    starts[..., :1] + steps[..., :1], self.stride + ours + theirs, length
+                )
+        if steps.shape[-1] == 1:
+            return self.at(starts + steps, self.stride, self.length)
+        return self.at(self.offsets + steps)
+
+
+def _stride_of(x: np.ndarray) -> int | None:
+    """The difference between all neighbours along the last axis, if they have just one."""
+    if x.shape[-1] == 1:
+        return 0
+    stride = int(x.flat[1]) - int(x.flat[0])
+    is_even = (x[..., 1:] - x[..., :-1] == stride).all()
+    has_wrapped = (x[..., -1].astype(np.int64) - x[..., 0] != stride * (x.shape[-1] - 1)).any()
+    return stride if is_even and not has_wrapped else None
 
 
 def moved(move: Callable[..., np.ndarray], *values: Any) -> Any:
@@ -84,7 +115,13 @@ def rows_where(mask: np.ndarray) -> Rows:
 
 def in_rows(values: Sequence[Any], rows: Rows) -> list[Any]:
     """The values of some of the programs."""
-    return [moved(lambda x: x if len(x) == 1 else x[rows], value) for value in values]
+
+    def part(x: Any) -> Any:
+        if type(x) is Pointers:
+            return x.at(part(x.starts), x.stride, x.length)
+        return tuple(map(part, x)) if type(x) is tuple else x if len(x) == 1 else x[rows]
+
+    return [*map(part, values)]
 
 
 def rejoined(parts: Sequence[tuple[Rows, Sequence[Any]]], count: int) -> list[Any]:

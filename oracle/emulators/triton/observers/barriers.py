@@ -62,9 +62,9 @@ class Barriers(Observer):
             if extent not in self._notes:
                 self._notes[extent] = blank(extent, 8)
                 self._earlier |= {extent: blank(extent, 8)} if self._goes_stale else {}
-            self._notes[extent][cells] = self._notes_for(access)[lanes]
+            cells.put(self._notes[extent], self._notes_for(access)[lanes])
             if self._goes_stale:
-                self._earlier[extent][cells] = access.read()[lanes]
+                cells.put(self._earlier[extent], access.read()[lanes])
 
     def after(self, access: Access, values: np.ndarray) -> np.ndarray:
         if access.kind != AccessKind.LOAD or not self._stored:
@@ -78,12 +78,12 @@ class Barriers(Observer):
                 self._reread.add(owner.parameter)
                 self.found = True
                 continue
-            apart = self._notes[owner.extent][cells] ^ self._notes_for(access)[lanes]
+            apart = cells.take(self._notes[owner.extent]) ^ self._notes_for(access)[lanes]
             if (is_early := (apart > 0) & (apart < 1 << LANE_BITS)).any():
                 self.found = True
                 if self._goes_stale and access.width == owner.extent.width:
                     early = np.arange(len(values))[lanes][is_early]
-                    self._go_stale(access, owner, values, early, cells[is_early])
+                    self._go_stale(access, owner, values, early, cells.offsets[is_early])
         return values
 
     def _notes_for(self, access: Access) -> np.ndarray:

@@ -74,7 +74,7 @@ class _InOrder(Observer):
         self._program, self._turn, self._acquired = int(batch.programs[0]), 0, Acquired.NOTHING
 
     def event(self, x: Access) -> Event:
-        budget.step(LOGGING_STEPS, LOGGING_WORK * len(x.offsets))
+        budget.step(LOGGING_STEPS, LOGGING_WORK * x.places.count)
         self._turn += 1
         if is_volatile(x.op):
             self._acquired = Acquired.ALL
@@ -93,7 +93,7 @@ class Log(_InOrder):
         self._lanes = 0
 
     def before(self, access: Access) -> None:
-        self._lanes += len(access.offsets)
+        self._lanes += access.places.count
         if self._lanes > MOST_LOGGED:
             raise Stop(Kind.OVER_BUDGET, f"a launch of over {MOST_LOGGED:,} lanes")
         self.accesses.append(event := self.event(access))

@@ -8,6 +8,7 @@ import numpy as np
 from oracle.model.memory import reserved
 
 from ..memory import Access
+from ..places import Places
 from ..values import ALIGNMENT, Owner
 from ..watch import Extent
 
@@ -20,14 +21,14 @@ def blank(extent: Extent, width: int) -> np.ndarray:
     return np.zeros(count, f"i{width}") if count <= MOST_DENSE else reserved(count, width)
 
 
-def cells_of(access: Access, tensors: Sequence[Owner]) -> Iterator[tuple[Owner, Any, np.ndarray]]:
+def cells_of(access: Access, tensors: Sequence[Owner]) -> Iterator[tuple[Owner, Any, Places]]:
     """Each tensor that an access touches, with which of its live lanes and in which cells.
 
     A lane that is wider than the tensor's elements comes once for each of them.
     """
     owners, seen = access.owners, set()
     if len(owners) == 1 and owners[0].extent.width == access.width:
-        yield owners[0], slice(None), access.offsets
+        yield owners[0], slice(None), access.places
         return
     for owner in owners or tensors:
         extent = owner.extent
@@ -36,7 +37,8 @@ def cells_of(access: Access, tensors: Sequence[Owner]) -> Iterator[tuple[Owner, 
             addresses = access.addresses
             lanes = np.flatnonzero((extent.start <= addresses) & (addresses < extent.stop))
             for byte in range(0, access.width if lanes.size else 0, extent.width):
-                yield owner, lanes, (addresses[lanes] + byte - _origin(extent)) // extent.width
+                cells = (addresses[lanes] + byte - _origin(extent)) // extent.width
+                yield owner, lanes, Places(cells)
 
 
 def _origin(extent: Extent) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..memory import MANY, Access, AccessKind, Observer
+from ..places import Places
 from ..values import Owner
 from ..watch import Extent
 from .shadows import blank, cells_of
@@ -27,26 +28,26 @@ class _Marks:
     def __init__(self, extent: Extent) -> None:
         self.cells, self._low, self._high = blank(extent, 4), np.inf, -np.inf
 
-    def others(self, cells: np.ndarray, marks: np.ndarray, low: int, high: int) -> Any:
+    def others(self, cells: Places, marks: np.ndarray) -> Any:
         """Which lanes' cells another program has marked. None if there are none."""
-        if high < self._low or self._high < low:
+        if cells.high < self._low or self._high < cells.low:
             return None
-        found = self.cells.take(cells, mode="clip")
+        found = cells.take(self.cells)
         if not found.any():
             return None
         is_other = (found != _NOBODY) & ((found != marks) | (marks == MANY + _FIRST))
         return is_other if is_other.any() else None
 
-    def add(self, cells: np.ndarray, marks: np.ndarray, low: int, high: int) -> Any:
+    def add(self, cells: Places, marks: np.ndarray) -> Any:
         """Mark the cells. Return the lanes whose cell has several programs, if any has."""
-        shared = self.others(cells, marks, low, high)
-        self._low, self._high = min(self._low, low), max(self._high, high)
-        self.cells[cells] = marks
-        may_repeat = marks[0] != marks[-1] and not (cells[1:] > cells[:-1]).all()
-        if may_repeat and (lost := self.cells.take(cells, mode="clip") != marks).any():
+        shared = self.others(cells, marks)
+        self._low, self._high = min(self._low, cells.low), max(self._high, cells.high)
+        cells.put(self.cells, marks)
+        may_repeat = marks[0] != marks[-1] and not cells.cannot_repeat()
+        if may_repeat and (lost := cells.take(self.cells) != marks).any():
             shared = lost if shared is None else shared | lost
         if shared is not None:
-            self.cells[cells[shared]] = MANY + _FIRST
+            self.cells[cells.offsets[shared]] = MANY + _FIRST
         return shared
 
 
@@ -68,7 +69,7 @@ class Sharing(Observer):
     def before(self, access: Access) -> None:
         kind, lanes_seen = access.kind, 0
         for owner, lanes, cells in cells_of(access, self._tensors):
-            extent, lanes_seen = owner.extent, lanes_seen + len(cells)
+            extent, lanes_seen = owner.extent, lanes_seen + cells.count
             if kind == AccessKind.LOAD and extent not in self._watched:
                 self._unmarked.add(extent)
                 continue
@@ -79,24 +80,23 @@ class Sharing(Observer):
             if not self.found:
                 self._mark(access, extent, lanes, cells)
         # A pointer that was made from an integer may lead anywhere.
-        self.found |= kind != AccessKind.LOAD and lanes_seen < len(access.offsets)
+        self.found |= kind != AccessKind.LOAD and lanes_seen < access.places.count
 
     def after(self, access: Access, values: np.ndarray) -> np.ndarray:
         while self._repeated:
             self.found |= _would_change(access, self._repeated.pop())
         return values
 
-    def _mark(self, access: Access, extent: Extent, lanes: Any, cells: np.ndarray) -> None:
+    def _mark(self, access: Access, extent: Extent, lanes: Any, cells: Places) -> None:
         kind, marks = access.kind, access.numbered(_FIRST)[lanes]
-        ends = (access.low, access.high) if cells is access.offsets else (cells.min(), cells.max())
         for other in _CLASHES[kind]:
             known = self._marks.get((extent, other))
-            if known and (clash := known.others(cells, marks, *ends)) is not None:
+            if known and (clash := known.others(cells, marks)) is not None:
                 are_stores = kind == other == AccessKind.STORE
                 self.found |= not are_stores or _would_change(access, (lanes, clash))
         if (extent, kind) not in self._marks:
             self._marks[extent, kind] = _Marks(extent)
-        shared = self._marks[extent, kind].add(cells, marks, *ends)
+        shared = self._marks[extent, kind].add(cells, marks)
         if kind == AccessKind.STORE and shared is not None:
             self._repeated.append((lanes, shared))
 

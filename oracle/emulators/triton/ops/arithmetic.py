@@ -250,7 +250,7 @@ PURE: dict[str, Builder] = {
     "math.fma": lambda op: (
         lambda *xs: rounded(fused_multiply_add(*map(widened, xs)), op.type.dtype)
     ),
-    "tt.addptr": lambda op: lambda x, step: x.at(x.offsets + _signed(step)),
+    "tt.addptr": lambda op: lambda x, step: x.plus(_signed(step)),
     "tt.clampf": _clamp,
     "tt.int_to_ptr": lambda op: lambda x: Pointers.to(x, op.type.dtype.itemsize),
     "tt.ptr_to_int": lambda op: lambda x: x.addresses,

@@ -1,6 +1,8 @@
 """Loads, stores and atomics."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from .. import budget
 from ..faults import fault
 from ..ir import Op, Type
 from ..memory import Access, AccessKind, Batch
-from ..values import Pointers
+from ..values import Pointers, Rows, rows_where
 from .kinds import Builder, Function
 
 PATIENCE = 64  # polls, after which one that has a time limit gives up
@@ -47,22 +49,51 @@ def is_heeded(op: Op) -> bool:
 
 def _begin(
     kind: AccessKind, batch: Batch, op: Op, pointers: Pointers, mask: Any, shape: Sequence[int]
-) -> Access | None:
-    """The access to a block of this shape, unless no lane is live."""
+) -> list[Access]:
+    """The accesses to a block of this shape. There are two if its rows have two lengths."""
     if mask is not None and (live := np.count_nonzero(mask)) in (0, mask.size):
         if not live:
-            return None
+            return []
         mask = None
-    offsets = pointers.offsets
-    is_shared = kind == AccessKind.LOAD and len(offsets) == 1 and (mask is None or len(mask) == 1)
-    shape = (1 if is_shared else len(batch.programs), *shape)
-    if offsets.shape != shape:
-        pointers = pointers.at(np.broadcast_to(offsets, shape))
+    is_same = len(pointers.starts) == 1 and (mask is None or len(mask) == 1)
+    shape = (1 if is_same and kind == AccessKind.LOAD else len(batch.programs), *shape)
+    is_in_rows = (
+        pointers.stride > 0 and kind != AccessKind.ATOMIC and op not in batch.launch.vectors
+    )
+    if is_in_rows and (groups := _rows_by_length(mask, shape)):
+        return [Access(kind, batch, op, pointers, shape, own) for own in groups]
     if mask is not None and mask.shape != shape:
         mask = np.broadcast_to(mask, shape)
     if op in batch.launch.vectors:
-        pointers = _in_vectors(batch, op, pointers, mask)
-    return Access(kind, batch, op, pointers, mask)
+        pointers = _in_vectors(
+            batch, op, pointers.at(np.broadcast_to(pointers.offsets, shape)), mask
+        )
+    return [Access(kind, batch, op, pointers, shape, mask)]
+
+
+def _rows_by_length(mask: Any, shape: tuple[int, ...]) -> list[tuple[Rows, slice]]:
+    """The live rows, if each is live from its start, and they have just two lengths."""
+    if mask is None:
+        return [(slice(None), slice(shape[-1]))]
+    if (mask[..., 1:] > mask[..., :-1]).any():
+        return []
+    lengths = np.where(mask[..., -1], shape[-1], mask.argmin(-1))
+    if len(distinct := np.unique(lengths[lengths > 0])) > 2:
+        return []
+    lengths = np.broadcast_to(lengths, shape[:-1]).reshape(-1)
+    return [(rows_where(lengths == length), slice(int(length))) for length in distinct]
+
+
+def _block(parts: list[tuple[Access, np.ndarray]], other: np.ndarray) -> np.ndarray:
+    """A block with what these accesses have read, and `other` in the remaining lanes."""
+    (first, values), *_ = parts
+    if len(values) == math.prod(first.shape):
+        return values.reshape(first.shape).view(other.dtype)
+    block = np.empty(first.shape, values.dtype)
+    block[...] = as_bits(other)
+    for access, values in parts:
+        access.place_in(block, values)
+    return block.view(other.dtype)
 
 
 def _in_vectors(batch: Batch, op: Op, pointers: Pointers, mask: Any) -> Pointers:
@@ -97,32 +128,32 @@ def read(
         other = np.zeros((1,) * (len(type.shape) + 1), type.dtype)
     elif len(other) > 1 and mask is not None:
         mask = np.broadcast_to(mask, (len(other), *mask.shape[1:]))
-    if not (access := _begin(AccessKind.LOAD, batch, op, pointers, mask, type.shape)):
-        return other
-    values = _observed(access, access.read)
-    if polls:
+    accesses = _begin(AccessKind.LOAD, batch, op, pointers, mask, type.shape)
+    parts = [(access, _observed(access, access.read)) for access in accesses]
+    for access, values in parts if polls else ():
         batch.launch.poll(access, values)
-    return access.spread(values, as_bits(other)).view(type.dtype)
+    return _block(parts, other) if parts else other
 
 
 def write(batch: Batch, op: Op, shape: Any, pointers: Pointers, values: Any, mask: Any) -> None:
-    if access := _begin(AccessKind.STORE, batch, op, pointers, mask, shape):
-        access.values = bits = access.live(as_bits(values))
-        _observed(access, lambda: access.write(bits))
+    for access in _begin(AccessKind.STORE, batch, op, pointers, mask, shape):
+        access.values = access.live(as_bits(values))
+        _observed(access, partial(access.write, access.values))
 
 
 def update(
     batch: Batch, op: Op, how: str, type: Type, pointers: Pointers, mask: Any, *operands: np.ndarray
 ) -> np.ndarray:
     """An atomic operation, which gives what was there before."""
-    if not (access := _begin(AccessKind.ATOMIC, batch, op, pointers, mask, type.shape)):
-        return np.zeros((1,) * (len(type.shape) + 1), type.dtype)
-    function, width = UPDATES[how], type.dtype.itemsize
+    zero = np.zeros((1,) * (len(type.shape) + 1), type.dtype)
+    if not (accesses := _begin(AccessKind.ATOMIC, batch, op, pointers, mask, type.shape)):
+        return zero
+    (access,), function, width = accesses, UPDATES[how], type.dtype.itemsize
     dtype = {"UMAX": f"u{width}", "UMIN": f"u{width}", "CAS": f"i{width}"}.get(how, type.dtype)
     given = [access.live(x).view(dtype) for x in operands]
 
     def apply() -> np.ndarray:
-        memory, indices = access.place[0].view(dtype), access.place[1]
+        memory, indices = access.memory[0].view(dtype), access.memory[1].offsets
         before = np.zeros(len(indices), dtype)
         if isinstance(function, np.ufunc) and len(access.owners) == 1 and not is_heeded(op):
             function.at(memory, indices, *given)
@@ -135,7 +166,7 @@ def update(
     before = _observed(access, apply)
     if is_heeded(op):
         batch.launch.poll(access, before)
-    return access.spread(before).view(type.dtype)
+    return _block([(access, before)], zero)
 
 
 def _turns(indices: np.ndarray) -> list[Any]:

@@ -68,3 +68,26 @@ def test_atomics(device, same, dtype):
         answers |= {"max": [2, 3], "min": [-10, -11], "xchg": [-12, -11], "before xchg": -9}
         answers |= {"cas": [-12, -9]}
     same(out[: len(answers)], answers)
+
+
+@triton.jit
+def ragged(x, starts, stops, out, step):
+    row, lanes = tl.program_id(0) * 4 + tl.arange(0, 4)[:, None], tl.arange(0, 64)[None, :]
+    live = (lanes >= tl.load(starts + row)) & (lanes < tl.load(stops + row))
+    values = tl.load(x + 256 + row * 3 + lanes * step, live, other=-1)
+    tl.store(out + (row * 128 + 64 + lanes), values)
+    tl.store(out + row * 128 + lanes, values, live)
+
+
+@pytest.mark.parametrize("step", [1, 3, 0, -2])
+@pytest.mark.parametrize(
+    ("start", "stops"), [(0, [64]), (0, [0, 64, 17]), (0, [5, 64, 17]), (2, [64, 40])], ids=str
+)
+def test_rows_of_any_stride_under_masks_of_any_shape(device, same, step, start, stops):
+    x, lanes, rows = torch.arange(1024), torch.arange(64), torch.arange(96)[:, None]
+    stops, out = torch.tensor(stops).repeat(96)[:96], torch.full([96, 2, 64], -2, device=device)
+    given = x, torch.full([96], start), stops
+    ragged[(24,)](*(own.to(device) for own in given), out, step)
+    live, values = (lanes >= start) & (lanes < stops[:, None]), x[256 + 3 * rows + lanes * step]
+    answers = {"stored": values.where(live, -2), "loaded": values.where(live, -1)}
+    same(out.unbind(1), answers)
