@@ -2,6 +2,7 @@
 
 import ast
 import gc
+import sys
 import time
 from bisect import bisect_left
 from collections import defaultdict
@@ -158,7 +159,12 @@ class Subject:
 
     def _originals(self, seed: int) -> dict[bytes, Attempt]:
         if seed not in self._right:
-            self._right[seed] = {key_of(x.case): x for _, x in self._gate(seed)[0]}
+            attempts = [x for _, x in self._gate(seed)[0]]
+            if attempts[-1].case.dry and self._tall is not self._check:
+                why = attempts.pop().problem.message
+                print(f"{self._check.op.name} keeps its bound on rows: {why}", file=sys.stderr)
+                self._tall = self._check
+            self._right[seed] = {key_of(x.case): x for x in attempts}
             for key, attempt in self._right[seed].items():
                 assert not attempt.failed, f"a false alarm on {self._check}: {attempt.problem}"
                 self._known[key] = attempt.expected

@@ -17,6 +17,7 @@ from .recipes import RecipeMaker
 PROMISED = 2**18  # a pass has reached each declared bound, up to this
 VERY_LONG = {2**16 + 1: "normal", 2**17: "positive", PROMISED + 1: "integers"}
 PAIRED_ELEMENTS = 5 * 2**18  # and the most that a pair's sizes multiply to
+CORNER = 2**22  # elements, which the largest case just passes
 PAST_INT32 = 1.1 * 2**31
 DRY_LEAST = 33  # for the other long dimensions in a dry run, or it would have 2^31 rows of one
 SKEW = 64  # how much longer one of only two long dimensions is than the other
@@ -25,6 +26,22 @@ SHAPE_ELEMENTS = 2**24  # in all of those shapes together
 _NEAR_THE_END = 64  # sizes below a bound that are tried one by one, if a predicate rules it out
 
 Dims = dict[str, int]
+
+
+def aligned(maker: RecipeMaker) -> Iterator[Recipe]:
+    """All dimensions at whole tiles together, in each dtype. Compilers take other paths there."""
+
+    def is_past(dims: Dims) -> bool:
+        return max(math.prod(dims.values()) // 16, _elements(maker, dims)) > 2**16
+
+    names = maker.long_dims()
+    sizes = ({name: _at_least(maker, name, size) for name in names} for size in (128, 64, 32, 16))
+    dims = [own for own in sizes if not is_past(own)]
+    recipe = _first_admitted(maker, dims) if len(names) > 1 else None
+    choices = maker.domain.subject.dtypes
+    for turn in range(max(map(len, choices.values()), default=1)):
+        dtypes = {name: own[turn % len(own)] for name, own in choices.items()}
+        yield from [replace(recipe, dtypes=dtypes)] if recipe else []
 
 
 def pairs(maker: RecipeMaker) -> Iterator[Recipe]:
@@ -74,6 +91,8 @@ def at_own_numbers(maker: RecipeMaker, own: OwnNumbers) -> Iterator[Recipe]:
             for size in sizes[max(place - 1, 0) : place + 2] if place < len(sizes) else ():
                 if recipe := maker.long_along(name, size):
                     yield recipe
+                    if size == sizes[place]:
+                        yield _with_a_last_spike(maker, recipe)
     shapes = [
         dict(zip(names, shape, strict=True))
         for shape in sorted(own.shapes)
@@ -85,6 +104,25 @@ def at_own_numbers(maker: RecipeMaker, own: OwnNumbers) -> Iterator[Recipe]:
         if recipe := _first_admitted(maker, [dims]):
             spent += _elements(maker, dims)
             yield CostlyRecipe(**vars(recipe)) if spent <= SHAPE_ELEMENTS else recipe
+
+
+def to_the_last_element(maker: RecipeMaker, reach: Mapping[str, int]) -> Iterator[Recipe]:
+    """Each dimension as long as it has been, with values on which a maximum shows a lost tail."""
+    for name in maker.long_dims() if maker.in_all("spike") else ():
+        if recipe := _first_admitted(maker, [{name: reach[name]}]):
+            yield _with_a_last_spike(maker, recipe)
+
+
+def far_corner(maker: RecipeMaker, least: int) -> Iterator[Recipe]:
+    """All dimensions long together, if that gives over `least` elements for little work."""
+
+    def is_past(dims: Dims) -> bool:
+        return math.prod(dims.values()) > 4 * CORNER or _elements(maker, dims) > CORNER
+
+    sizes = list(_growing(maker, dict.fromkeys(maker.long_dims(), 1), is_past))
+    recipe = _first_admitted(maker, sizes[::-1])
+    if recipe and _elements(maker, dict(recipe.dims)) > least:
+        yield CostlyRecipe(**vars(recipe))
 
 
 def dry_runs(maker: RecipeMaker, caps: Mapping[str, int], least: int) -> Iterator[Recipe]:
@@ -106,13 +144,21 @@ def dry_runs(maker: RecipeMaker, caps: Mapping[str, int], least: int) -> Iterato
     for shares, is_past in ways + [(own, has_a_huge_input) for own in together]:
         rest = {n: _at_least(maker, n, min(DRY_LEAST, caps.get(n, DRY_LEAST))) for n in names}
         sizes = list(_growing(maker, shares, is_past, caps, rest))
-        recipe = _first_admitted(maker, sizes[::-1])
+        recipe = _first_admitted(maker, [_aligned(maker, dims) for dims in sizes[::-1]])
         if recipe and recipe.dims not in seen:
             seen.append(recipe.dims)
             choices = maker.domain.subject.dtypes.items()
             dtypes = {n: min(own, key=lambda x: DTYPES[x].itemsize) for n, own in choices}
             if max(math.prod(recipe.dims.values()), _elements(maker, dict(recipe.dims))) > least:
                 yield DryRecipe(recipe.dims, recipe.scalars, dtypes, seed=recipe.seed)
+
+
+def _aligned(maker: RecipeMaker, dims: Dims) -> Dims:
+    return {name: _at_least(maker, name, -(-n // 64) * 64) for name, n in dims.items()}
+
+
+def _with_a_last_spike(maker: RecipeMaker, recipe: Recipe) -> Recipe:
+    return replace(recipe, values=dict.fromkeys(maker.in_all("spike"), "last"))
 
 
 def _in_pairs(names: Sequence[str]) -> list[Dims]:

@@ -24,6 +24,7 @@ _SMALL = (1, 2, 3, 3, 4, 5, 7, 8, 12, 17, 33)
 _SMALL_VOLUME = 48  # the most that a small case's steps may multiply to
 _STRIDED = (3, 4, 5)  # enough rows for the last to lie far away
 _SHAPE_SETS = 4  # families share sets of small shapes, as each new shape is traced and compiled
+_FOR_LONG = "one_hot", "last"  # families that are kept for long dimensions
 _LONG_SUM = 512  # terms
 _FEW_SIZES = 8  # a dimension with no more, such as a window's extent, is a short one
 # Hard values that still show an element read from the wrong place.
@@ -35,8 +36,8 @@ class RecipeMaker:
 
     def __init__(self, domain: Domain, rng: random.Random) -> None:
         self.domain, self.rng, self.space = domain, rng, RecipeSpace(domain)
-        families = self.space.families.items()  # "one_hot" is kept for long sums
-        self.families = {name: [f for f in own if f != "one_hot"] for name, own in families}
+        families = self.space.families.items()
+        self.families = {name: [f for f in own if f not in _FOR_LONG] for name, own in families}
         self.choices: dict[str, Sequence[Any]] = {**domain.op.choices, **domain.subject.dtypes}
         self._decks: dict[str, list[Any]] = {}
         self.defaults = {name: own[0] for name, own in domain.op.choices.items()}

@@ -90,6 +90,14 @@ def _spike(draw: Draw) -> np.ndarray:
     return values
 
 
+def _last(draw: Draw) -> np.ndarray:
+    """Normal values, but for outliers in the last row and in each row's last place."""
+    values = draw.normal()
+    values[:, -1] += 20
+    values[-1] += 20 * (len(values) > 1)
+    return values
+
+
 def _trend(draw: Draw) -> np.ndarray:
     """Rising or falling along each row, so that no two tiles have the same mean or maximum."""
     rows, cols = draw.shape
@@ -169,6 +177,7 @@ FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
     "integers": lambda draw: draw.integers(1, 3) * draw.signs(),
     "large_integers": lambda draw: np.floor(draw.large) + draw.integers(-3, 3),
     "spike": _spike,
+    "last": _last,
     "trend": _trend,
     "wide": _wide,
     "ties": _ties,

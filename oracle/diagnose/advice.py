@@ -37,7 +37,7 @@ _BY_KIND = {
         "waited for before the call returns"
     ),
     Kind.OVERFLOW: (
-        "widen it first, as in tl.program_id(0).to(tl.int64). If no case is so large, say so in "
+        "widen the index with .to(tl.int64) before that step. If no case is so large, say so in "
         'subject(...): dims={"name": oracle.Dim(max=...)} or supports=lambda ...'
     ),
     Kind.ALLOCATION: "look for a size that has wrapped, or is worked out from a value or a stride",

@@ -29,6 +29,7 @@ from .stepping import check_results, judged_part, unjudged_state
 LONG_LOOP_STEPS = 480_000  # the budget of a case that is run to its end: a few rows of such a loop
 # A subject may reuse a few output buffers in rotation. Extra calls on one small case expose that.
 RING_CALLS, RING_ELEMENTS = 16, 2**16
+_OF_SIZES = "GridError", "OutOfResources"  # errors that do not depend on the data
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ class Runner:
         return attempt
 
     def _dry_run(self, case: Case, expected: Expected) -> Attempt:
-        """With no data, only an offset that wraps or a grid that is too large is a fault."""
+        """With no data, only an offset that wraps or a launch that no GPU takes is a fault."""
         try:
             request = dry_request(self.check, case, self.budget)
         except (TooLarge, DeclarationError) as error:
@@ -138,13 +139,14 @@ class Runner:
         if self.emulator and history.is_accelerated:
             outcome = self.emulator.run(request, self.timeout)
         else:
-            self.worker.submit(request)
+            self.worker.submit(replace(request, compiles=self.compiles))
             outcome = self.worker.outcome(self.timeout)
             history = replace(history, most_steps=history.most_steps or outcome.steps)
         problem = outcome.problem
-        if problem and problem.kind != Kind.OVERFLOW and problem.error_type != "GridError":
+        if problem and problem.kind != Kind.OVERFLOW and problem.error_type not in _OF_SIZES:
             problem = Problem(Kind.TOO_LARGE, f"a dry run could not be made: {problem.message}")
-        return Attempt(case, expected, history, problem, tuned=outcome.tuned)
+        tiles = {} if history.is_accelerated else outcome.tiles
+        return Attempt(case, expected, history, problem, tuned=outcome.tuned, tiles=tiles)
 
     def _to_its_end(self, case: Case, expected: Expected, warm_up: bool) -> Attempt:
         """Run a case again and let its long loop finish, which shows whether it ever does."""

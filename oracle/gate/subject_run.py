@@ -1,7 +1,6 @@
 """One subject's way through the gate's cases, from loading it to its verdict."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,14 +8,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol
 
-from oracle.cases import long
-from oracle.cases.constants import own_numbers
 from oracle.cases.fill import adapt
 from oracle.cases.repeat import make_case
 from oracle.cases.sweep import RANDOM_CASES, Sweep, example_recipes, second_looks
 from oracle.declare.targets import Check
 from oracle.errors import DeclarationError, no_module, short_path
-from oracle.model.case import Case, Recipe, Tuning
+from oracle.model.case import Case, Recipe
 from oracle.model.problem import Kind, Problem, Symptom
 from oracle.model.result import Failure, Result
 from oracle.storage.captured import cases_in
@@ -24,9 +21,10 @@ from oracle.storage.case_files import CaseFile
 from oracle.worker.messages import Ready
 
 from .attempt import Attempt
+from .further import Further
 from .runner import Runner
 from .settings import Settings
-from .sweeper import MOST_ELEMENTS, Sweeper, Swept
+from .sweeper import Sweeper, Swept
 from .tally import Tally, record_conditions
 from .traced import check_traced, check_traced_at
 from .xfail import with_known_faults
@@ -169,6 +167,7 @@ class SubjectRun:
         """Run the sweep, the edges of each tuning's tiles, random cases, and production sizes."""
         sweeper, recipes, tunings = self._sweeper, self._recipes, self._sweeper.tunings
         sweep = partial(sweeper.sweep, reason_to_skip=self._diagnosis.reason_to_skip)
+        further = self._further()
         if recipes:
             swept, drawn = recipes[: len(self._sweep)], recipes[len(self._sweep) :]
             yield from sweep(swept)
@@ -180,57 +179,29 @@ class SubjectRun:
                 self._total += len(edges)
             yield from sweep([recipe for recipe, _ in edges], [own for _, own in edges])
             yield from sweep(drawn)
-            if self._is_thorough:
-                functions = self._check.subject.function, self._check.subject.backward
-                numbers = own_numbers(*(getattr(own, "function", own) for own in functions))
-                yield from self._more(long.at_own_numbers(self._sweep.maker, numbers))
+            if further:
+                yield from further.at_own_numbers()
             evidence, is_sample = self._tally.evidence, bool(self._count)
             for recipes in second_looks(self._domain, self._passed, evidence, is_sample):
                 yield from self._more(recipes)
         for recipe in self._examples:
             skipped = self._diagnosis.reason_to_skip(recipe)
             yield recipe, skipped or sweeper.run_unlimited(make_case(self._domain, recipe))
-        if self._passed and self._is_thorough:
-            yield from self._to_the_ends()
-            yield from self._beyond_the_emulator()
+        if further and self._passed:
+            yield from further.while_it_passes()
 
-    @property
-    def _is_thorough(self) -> bool:
-        """Whether this is a whole gate, and not a sample or a test of the reference."""
-        return not (self._count or self._check.is_trusted)
+    def _further(self) -> Further | None:
+        """None for a sample of the gate, or for a test of the reference."""
+        if self._count or self._check.is_trusted or not self._recipes:
+            return None
+        parts = self._sweep.maker, self._sweeper, self._tally
+        return Further(*parts, self._more, lambda: self._diagnosis.failures)
 
     def _more(self, recipes: Iterable[Recipe], **options: Any) -> Swept:
         self._total += len(recipes := list(recipes))
         return self._sweeper.sweep(
             recipes, reason_to_skip=self._diagnosis.reason_to_skip, **options
         )
-
-    def _to_the_ends(self) -> Swept:
-        """Run the largest size that each bounded dimension admits, or note why it cannot be."""
-        for name, recipe in long.ends(self._sweep.maker, self._tally.result.reach):
-            for _, found in () if self._diagnosis.failures else self._more([recipe]):
-                yield recipe, found
-                if problem := found if isinstance(found, Problem) else found.problem:
-                    self._tally.unreached[name] = recipe.dims[name], problem.message
-
-    def _beyond_the_emulator(self) -> Swept:
-        """Compile each emulated kernel at its largest tile, and make the dry runs."""
-        sweeper, tunings = self._sweeper, defaultdict[str, set[Tuning]](set)
-        recipes = {repr(recipe): recipe for _, recipe in sweeper.largest_tiles.values()}
-        for (_, tuning), (_, recipe) in sweeper.largest_tiles.items():
-            tunings[repr(recipe)].add(tuning)
-        if not self._diagnosis.failures:
-            own = [sorted(tunings[key], key=repr) for key in recipes]
-            yield from self._more(recipes.values(), own_tunings=own, compiles=True)
-        if sweeper.runner.history.uses_triton and not self._diagnosis.failures:
-            if self._domain.op.builder:
-                self._tally.unchecked.append("offsets past 2^31, since the op has `build`")
-                return
-            caps = {name: self._tally.result.reach[name] for name in sweeper.outgrown}
-            for pair in self._more(long.dry_runs(self._sweep.maker, caps, MOST_ELEMENTS)):
-                yield pair
-                if self._diagnosis.failures:
-                    return
 
     def _result_so_far(self, ready: Ready | None, is_whole: bool) -> Result:
         result = self._tally.result.with_failures(self._diagnosis.failures)

@@ -51,7 +51,7 @@ class Sweeper:
         cases = len(recipes) if cases is None else cases
         self.tunings = Tunings(runner.check.subject.params, cases, seed)
         self._most_elements = max(MOST_ELEMENTS, 4 * min(map(self._elements, recipes), default=0))
-        self._second_chances, self._is_deep = SECOND_CHANCES, False
+        self._second_chances, self.is_deep = SECOND_CHANCES, False
         self._over_budget: deque[tuple[Recipe, Problem]] = deque(maxlen=64)
         self._refused: set[tuple[str, str]] = set()  # arrays, each in a layout
         self.outgrown: set[str] = set()  # dimensions along which the reference grew too large
@@ -104,7 +104,7 @@ class Sweeper:
             case = reason_to_skip(recipe) or make(index)
             if (
                 case is _TOO_LARGE
-                and self._is_deep
+                and self.is_deep
                 and (thin := thinned(self._runner.domain, recipe))
             ):
                 recipe, case = thin, self.make(thin)
@@ -118,7 +118,7 @@ class Sweeper:
 
     def make(self, recipe: Recipe) -> Case | Problem:
         """A recipe's case, or the reason why it is not worth making."""
-        most = max(self._most_elements, MOST_DEEP_ELEMENTS if self._is_deep else 0)
+        most = max(self._most_elements, MOST_DEEP_ELEMENTS if self.is_deep else 0)
         largest, elements = 4 * self._most_elements, self._elements(recipe)
         if isinstance(recipe, CostlyRecipe):
             most, largest = COSTLY_ELEMENTS * self._most_elements, COSTLY_ARRAY * largest
@@ -182,7 +182,7 @@ class Sweeper:
         """Run a case under several tunings. Return the first failure, or else a pass if any."""
         expected, attempts = self._runner.expect(case), []
         if not self._runner.policy.rules:
-            self._is_deep |= bool(depth_of(expected.graph).deep)
+            self.is_deep |= bool(depth_of(expected.graph).deep)
         for tuning in only or self.tunings.choose(case.tuning, every):
             tuned = replace(case, tuning=tuning)
             attempt = self._runner.attempt(tuned, warm_up, meanwhile, expected)

@@ -1,11 +1,12 @@
 """Putting results into plain lines, which the terminal, the report files and pytest share."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from oracle.errors import printable
 from oracle.model.problem import Kind
-from oracle.model.result import Accuracy, CaseNote, Listing, OutputReport, Result
+from oracle.model.result import Accuracy, Listing, OutputReport, Result
 
 UNFINISHED = "the run did not finish"
 NO_SUBJECT = "not checked, for want of a subject"
@@ -98,7 +99,9 @@ def _coverage(result: Result) -> Iterator[str]:
         by_reason[note.text.splitlines()[0]].append(note)
     for reason, notes in by_reason.items():
         count = sum(note.cases for note in notes)
-        yield f"left out {plural(count, 'case')} ({_least_sizes(notes)}): {reason}"
+        least = _sizes(min((note.dims for note in notes), key=lambda x: math.prod(x.values())))
+        which = least if count == 1 else f"the smallest: {least}"
+        yield f"left out {plural(count, 'case')} ({which}): {reason}"
     for note in result.sampled:
         yield f"sampled {_sizes(note.dims)}: {note.text}"
     if result.overflowed:
@@ -148,17 +151,6 @@ def _error(error: Accuracy) -> str:
         return text
     widened = f", with σ widened {error.widening:g} times" if error.widening > 1 else ""
     return f"{text} and {error.most_sigmas:g}σ ({error.rms_sigmas:g}σ rms{widened})"
-
-
-def _least_sizes(notes: Sequence[CaseNote]) -> str:
-    """The sizes from which cases were left out. Each case counts under its longest dimension."""
-    least: dict[str, int] = {}
-    for dims in (note.dims for note in notes if note.dims):
-        name = max(dims, key=dims.__getitem__)
-        least[name] = min(least.get(name, dims[name]), dims[name])
-    if len(notes) == 1 == notes[0].cases:
-        return _sizes(notes[0].dims)
-    return ", ".join(f"{name} from {size}" for name, size in least.items())
 
 
 def _sizes(dims: Mapping[str, int]) -> str:

@@ -71,11 +71,6 @@ def turns(counts: range, place: object) -> Iterator[int]:
         yield count
 
 
-def first_and_last(count: int) -> list[int]:
-    """Which of so many programs or turns a dry run takes. The very last may have nothing to do."""
-    return sorted({0, count * 63 // 64, count - 1}) if count else []
-
-
 def launch(programs: int) -> None:
     global _launched_at, _programs
     _launched_at, _programs = _steps, programs

@@ -92,7 +92,7 @@ class Routine:
             inner = [self._routines.get(x) or Routine(x, self._routines, self._own) for x in blocks]
             captured = list(dict.fromkeys(x for own in inner for x in own.captured))
             bodies = [_body(own, captured) for own in inner]
-            return WITH_BLOCKS[op.name](op, *bodies), op.operands + captured
+            return self._own.get(op, WITH_BLOCKS[op.name])(op, *bodies), op.operands + captured
         if builder := self._own.get(op) or PURE.get(op.name) or EFFECTS.get(op.name):
             return builder(op), op.operands
 

@@ -72,7 +72,7 @@ class EmulatedKernel(StandIn):
 
     @cached_property
     def _tile(self) -> dict[str, int]:
-        return tile_of(self.name, self._code.ops, self._options.num_warps)
+        return tile_of(self.src, self._code.ops, self._options.num_warps)
 
     def _check_as_a_driver(self, asked: watch.LaunchWatch) -> None:
         """Raise what would stop a launch on a GPU before any program has run."""

@@ -18,10 +18,11 @@ from .ir import Op
 MOST_FOR_A_THREAD, MOST_WITH_PRODUCTS = 32, 512
 
 
-def tile_of(name: str, ops: Sequence[Op], warps: int) -> dict[str, int]:
-    """The bytes of a kernel's loads, if it is worth compiling, under a name for its sort.
+def tile_of(source: Any, ops: Sequence[Op], warps: int) -> dict[str, int]:
+    """How large a kernel's tiles are, if it is worth compiling, under a name for its sort.
 
-    Those with FP8 are a sort of their own, since the compiler refuses arithmetic on it.
+    Those with FP8 are a sort of their own, since the compiler refuses arithmetic on it. Of equal
+    tiles, those with more aligned arguments count as larger: only aligned loads are pipelined.
     """
     types = [x.type for op in ops for x in op.results if not x.type.is_pointer]
     has_products = any(op.name.startswith("tt.dot") for op in ops)
@@ -31,8 +32,10 @@ def tile_of(name: str, ops: Sequence[Op], warps: int) -> dict[str, int]:
     if max((own.size for own in types), default=0) > most:
         return {}
     loads = (op.type for op in ops if op.name.endswith("load"))
-    sort = f"{name} with FP8" if any(is_fp8(own.dtype) for own in types) else name
-    return {sort: sum(own.size * own.dtype.itemsize for own in loads) + 1}
+    sort = source.name + (" with FP8" if any(is_fp8(own.dtype) for own in types) else "")
+    numbers = sum(type != "constexpr" for type in source.signature.values())
+    unaligned = numbers - sum(map(bool, source.attrs.values()))
+    return {sort: (sum(own.size * own.dtype.itemsize for own in loads) + 1) * 256 - unaligned}
 
 
 def require_compilable(source: Any, options: Any) -> None:

@@ -20,7 +20,7 @@ from .memory import Batch, Launch, Observer
 from .observers.barriers import Barriers
 from .observers.bounds import Bounds
 from .observers.interleaving import Interleaving, Log
-from .observers.overflow import Overflow
+from .observers.overflow import Overflow, first_and_last
 from .observers.sharing import Sharing
 from .ops.memory import is_heeded, is_volatile
 from .values import Owner
@@ -84,8 +84,8 @@ class Grid:
     def _run_dry(self) -> None:
         overflow = Overflow(self.code.ops)
         routine = Routine(self.code.entry, {}, overflow.builders)
-        launch = Launch(self.sizes, [overflow], {}, self.ran, is_dry=True)
-        for program in budget.first_and_last(math.prod(self.sizes)):
+        launch = Launch(self.sizes, [overflow], {}, self.ran)
+        for program in first_and_last(math.prod(self.sizes)):
             routine(Batch(launch, np.array([program])), *self.arguments)
 
     def _run_watched(self, asked: watch.LaunchWatch) -> None:
@@ -94,10 +94,14 @@ class Grid:
         if number not in asked.suspects:
             sharing, barriers = Sharing(self.tensors, code.written), self._barriers(False)
             is_alone = math.prod(self.sizes) == 1
-            if self._run_programs([Bounds(), *([] if is_alone else [sharing]), *barriers]):
-                asked.unchecked = "races, in a launch whose programs wait for later ones"
+            if self._run_programs(
+                [bounds := Bounds(), *([] if is_alone else [sharing]), *barriers]
+            ):
+                asked.unchecked.add("races, in a launch whose programs wait for later ones")
             elif sharing.found or any(own.found for own in barriers):
                 asked.may_race[number] = sharing.found
+            if bounds.has_skipped:
+                asked.unchecked.add("bounds, of pointers that are made from integers")
         elif asked.interleaves:
             self._interleave(asked, programs_share=asked.suspects[number])
         else:
@@ -112,7 +116,7 @@ class Grid:
         racers: list[Interleaving | Barriers] = [*self._barriers(True)]
         if programs_share:
             self._run_programs([Bounds(), log := Log()], in_order=True)
-            racers.insert(0, Interleaving(log, *log.contested(), self.sizes))
+            racers.insert(0, Interleaving(log, self.sizes, asked.first_write_stays))
         try:
             self._run_programs([Bounds(), *racers], in_order=programs_share)
         except Stop as stop:

@@ -153,7 +153,6 @@ class Launch:
     observers: list[Observer]
     vectors: dict[Op, tuple[int, int]]
     ran: set[Block]
-    is_dry: bool = False  # then a loop takes only a few of its turns
     # Called when a program has looked at memory that another may change, with what it found.
     poll: Callable[[Access, np.ndarray], None] = lambda access, answer: None
 

@@ -22,15 +22,16 @@ class LaunchWatch:
 
     suspects: dict[int, bool] = field(default_factory=dict)
     interleaves: bool = False  # decide each of the suspects' races the other way
+    first_write_stays: bool = True  # there, of two to one place
     is_dry: bool = False  # run only a few programs, and look for offsets that wrap
     compiles: bool = False  # take each kernel through the compiler's later stages too
     launches: int = 0
     launches_on_a_gpu: bool = False
     may_race: dict[int, bool] = field(default_factory=dict)
     race: Problem | None = None  # the first access that went otherwise
-    unchecked: str | None = None
+    unchecked: set[str] = field(default_factory=set)
     lines: set[tuple[str, int, bool]] = field(default_factory=set)  # and whether each has run
-    tiles: dict[str, int] = field(default_factory=dict)  # each kernel's largest, in bytes loaded
+    tiles: dict[str, int] = field(default_factory=dict)  # each kernel's largest: see `tile_of`
 
 
 current: LaunchWatch | None = None  # outside the guard, nothing is checked

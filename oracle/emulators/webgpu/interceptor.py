@@ -43,7 +43,7 @@ class Interceptor:
         """Set a compute pass up for one dispatch."""
         self._has_run = True
         if watch.current and not _can_guard_all(pipeline, groups):
-            watch.current.unchecked = "accesses past a binding that cannot be given a guard band"
+            watch.current.unchecked.add("accesses past a binding that cannot be given a guard band")
         key = pipeline, *groups.items()
         if key not in self._copies:
             _set(compute, pipeline, groups)

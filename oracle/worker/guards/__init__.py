@@ -117,6 +117,9 @@ class _Guards:
             if not (found := self.watch.race):
                 return results
             in_order = self._call(values, POISONS[0], LaunchWatch(launches))
+            if not differing(outputs, in_order):  # a stale value may yet be stored last
+                asked = LaunchWatch(launches, interleaves=True, first_write_stays=False)
+                outputs, found = self._call(values, POISONS[0], asked), self.watch.race or found
         except Stop as stop:
             if stop.problem.kind not in (Kind.OVER_BUDGET, Kind.LONG_LOOP):
                 raise

@@ -58,7 +58,7 @@ class CaseRun:
         asked = replace(asked or LaunchWatch(), compiles=self.request.compiles)
         with self.framework.watch_allocations(poison), watching(asked) as watch:
             yield watch
-        self.unchecked.update(filter(None, [watch.unchecked]))
+        self.unchecked.update(watch.unchecked)
 
     def report(self, fault: Problem) -> None:
         self.faults.setdefault(fault.symptom, fault)

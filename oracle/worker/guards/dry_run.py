@@ -20,13 +20,14 @@ def run_dry(
     budget.begin(request.budget)
     autotune.begin(request.tuning.config)
     run = CaseRun(framework, op, subject, request)
+    watch = LaunchWatch(is_dry=True, compiles=request.compiles)
     try:
         without_data, buffers = framework.without_data(), run.new_buffers()
         buffers.fill(request.values)
-        with without_data, watching(LaunchWatch(is_dry=True)):
+        with without_data, watching(watch):
             forward = buffers.forward()
             if subject.grad:
                 forward.backward(False)
     except (Stop, SystemExit, Exception) as error:
         return Outcome(problem=run.problem_of(error), steps=budget.spent())
-    return Outcome(steps=budget.spent())
+    return Outcome(steps=budget.spent(), tiles=watch.tiles)

@@ -44,6 +44,26 @@ def test_each_two_dimensions_are_long_together(gate, unshrunk):
     assert gate(source).wrong == {"subject": "value"}
 
 
+def test_the_far_corner_of_a_small_domain_is_run(gate, unshrunk):
+    source = double("a b", '{"a": Dim(max=2048), "b": Dim(max=2048)}')
+    assert gate(source + "subject(lambda x: x * (2 + (x.size == 2**22)))").wrong == {
+        "subject": "value"
+    }
+
+
+def test_a_maximum_that_loses_a_long_tail_fails(gate, unshrunk):
+    source = """
+        @op(inputs={"x": Array("n")})
+        def largest(x):
+            return x.max()
+
+        subject = lambda name: largest.subject(framework="numpy", name=name)
+        subject("capped")(lambda x: x[: 2**18].max())
+        subject("tuned")(lambda x: x[: len(x) - (len(x) == 151_936)].max())
+    """
+    assert gate(source).wrong == {"capped": "value", "tuned": "value"}
+
+
 def test_the_largest_size_that_a_predicate_admits_is_reached(gate):
     source = double("n", '{"n": Dim(max=10**5)}', "lambda n: n <= 77_777")
     result = gate(source + "subject(lambda x: 2 * x)")["subject"]
@@ -93,6 +113,11 @@ def kernel(x, y, rows, cols, HOW: tl.constexpr):
     if HOW == "looped":
         for turn in range(row, row + 1):
             wide = start_of(turn, cols).to(tl.int64) + lanes
+    if HOW == "carried":
+        carried = lanes
+        for turn in range(row * (rows > 2**20)):
+            tl.load(x + carried)
+            carried += cols
     tl.store(y + wide, tl.load(x + wide, live), live)
 
 @triton.jit
@@ -105,14 +130,14 @@ def launch(x: torch.Tensor, how: str) -> torch.Tensor:
     kernel[(len(x),)](x.float().half(), y, *x.shape, how)
     return y
 
-for how in "right", "hashed", "narrowed", "count", "looped":
+for how in "right", "hashed", "narrowed", "count", "looped", "carried":
     declare(lambda x, how=how: launch(x, how), name=how)
 """
 
 
 def test_offsets_that_wrap_are_found_with_no_data_and_their_case_replays(gate, write):
     found = gate(path := write(TRITON + OFFSETS))
-    assert found.wrong == dict.fromkeys(["narrowed", "count", "looped"], "overflow")
+    assert found.wrong == dict.fromkeys(["narrowed", "count", "looped", "carried"], "overflow")
     assert all(found[name].sampled[0].dims["rows"] > 2**25 for name in ("right", "hashed"))
     failure = found["looped"].failure
     assert failure.dims == {"rows": 2**25 + 1, "cols": 64} and failure.causes == ["past_2_31"]

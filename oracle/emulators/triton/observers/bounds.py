@@ -15,7 +15,10 @@ _VERBS = {AccessKind.LOAD: "reads", AccessKind.STORE: "writes", AccessKind.ATOMI
 class Bounds(Observer):
     """A load from between a strided tensor's elements is harmless."""
 
+    has_skipped = False  # an access through a pointer that belongs to no tensor
+
     def before(self, access: Access) -> None:
+        self.has_skipped |= not access.owners
         is_load = access.kind == AccessKind.LOAD
         extents = [owner.extent for owner in access.owners]
         if not extents or any(

@@ -2,7 +2,7 @@
 
 They are run one at a time and their accesses are logged, which shows the addresses that they
 contest. Then the launch is undone and run again with each such race decided the other way: a load
-misses an earlier program's write or sees a later one's, and of two writes the first stays.
+misses an earlier program's write or sees a later one's, and of two writes either one stays.
 
 Two accesses do not race if both are atomic, or if atomics order them: the first program makes one
 after its access, and the second looks at the result of one before its own. A volatile load, as of
@@ -142,7 +142,8 @@ class Log(_InOrder):
 class Interleaving(_InOrder):
     """A launch's second run. Making one undoes the first."""
 
-    def __init__(self, log: Log, cells: np.ndarray, width: int, grid: tuple[int, ...]) -> None:
+    def __init__(self, log: Log, grid: tuple[int, ...], first_write_stays: bool) -> None:
+        (cells, width), self._first_write_stays = log.contested(), first_write_stays
         self._cells, self._width, self._grid = cells, width, grid
         self._writes = [x for x in log.accesses if x.kind != AccessKind.LOAD]
         self._releases = log.released
@@ -194,7 +195,7 @@ class Interleaving(_InOrder):
         for index, lanes in _groups(self._latest[places], found):
             earlier = self._writes[index]
             if earlier.kind == AccessKind.STORE or write.kind == AccessKind.STORE:
-                loses |= lanes & self._races(earlier, write)
+                loses |= lanes & (self._first_write_stays and self._races(earlier, write))
         self._writes.append(write)
         self._visitor[places[found]] = write.program
         self._latest[places[found & ~loses]] = len(self._writes) - 1

@@ -5,6 +5,7 @@ It is looked for in a dry run, whose data mean nothing. So a stray access counts
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from oracle.model.problem import Kind, Stop
 
 from ..faults import fault
 from ..ir import Op, Value, ops_in
-from ..memory import Access, Observer
+from ..memory import Access, Batch, Observer
 from ..ops.arithmetic import ON_SIGNED, PURE
-from ..ops.kinds import Builder, Function
+from ..ops.kinds import Body, Builder, Function
+from ..values import Pointers
 from .bounds import Bounds
 
 LEAST_HASH = 2**20  # a constant factor that is larger is meant to wrap
@@ -41,11 +43,21 @@ _DECIDING = {  # the operands that say where a kernel reads and writes
 }
 
 
+def first_and_last(count: int) -> list[int]:
+    """Which of so many programs or turns a dry run takes. The very last may have nothing to do."""
+    return sorted({0, count * 63 // 64, count - 1}) if count else []
+
+
 class Overflow(Observer):
     """`builders` are for the ops that it must see. A wrap in only some lanes may be masked."""
 
     def __init__(self, ops: Sequence[Op]) -> None:
-        self.builders: dict[Op, Builder] = dict.fromkeys(_index_arithmetic(ops), self._checked)
+        self._indices = _indices(ops)
+        wrapping = [x.op for x in self._indices if x.op and _may_wrap(x.op)]
+        self.builders: dict[Op, Builder] = dict.fromkeys(wrapping, self._checked)
+        self.builders |= {op: self._loop for op in ops if op.name == "scf.for"}
+        # What a loop's last turn hands on may wrap, and never be used.
+        self._carried = {x for op in ops if op.name == "scf.yield" for x in op.operands}
         self._first: Stop | None = None
 
     def before(self, access: Access) -> None:
@@ -61,29 +73,66 @@ class Overflow(Observer):
 
         def run(*operands: np.ndarray) -> np.ndarray:
             result, true = narrow(*operands), exact(*[x.astype(np.int64) for x in operands])
-            if (wraps := result != true).any() and op.line:
-                what = f"gives {result[wraps][0]} for {true[wraps][0]}: an offset wraps in int32"
-                self._first = self._first or fault(Kind.OVERFLOW, op.line, what)
-                if wraps.all():
-                    raise self._first
+            self._compare(op, result, true, is_used=op.results[0] not in self._carried)
             return result
 
         return run
 
+    def _compare(self, op: Op, result: np.ndarray, true: np.ndarray, is_used: bool) -> None:
+        if (wraps := result != true).any() and op.line:
+            what = f"gives {result[wraps][0]} for {true[wraps][0]}: an offset wraps in int32"
+            self._first = self._first or fault(Kind.OVERFLOW, op.line, what)
+            if is_used and wraps.all():
+                raise self._first
 
-def _index_arithmetic(ops: Sequence[Op]) -> list[Op]:
-    sources = _sources(ops)
+    def _loop(self, op: Op, body: Body) -> Function:
+        """A loop that skips from its first two turns to its last.
+
+        An offset that those two have moved by equal steps is moved on through the turns between.
+        """
+
+        def ahead(turns: int, value: Value, *history: Any) -> Any:
+            last = history[-1]
+            if isinstance(last, Pointers) and all(x.owners == last.owners for x in history):
+                first, second, third = (x.offsets for x in history)
+            elif value in self._indices and last.dtype.kind == "i":
+                first, second, third = (x.astype(np.int64) for x in history)
+            else:
+                return last
+            true = third + (third - second) * turns * (third - second == second - first)
+            if isinstance(last, Pointers):
+                return last.at(true)
+            self._compare(op, result := true.astype(last.dtype), true, is_used=False)
+            return result
+
+        def run(batch: Batch, start: Any, end: Any, step: Any, *rest: Any) -> Sequence[Any]:
+            states: list[Sequence[Any]] = [rest[: len(op.results)]]
+            outer, count = rest[len(op.results) :], len(range(start[0], end[0], step[0]))
+            for turn in sorted({*range(min(count, 2)), *first_and_last(count)}):
+                state = states[-1]
+                if turn > 2:
+                    columns = zip(op.blocks[0].arguments[1:], *states[:3], strict=True)
+                    state = [ahead(turn - 2, *own) for own in columns]
+                states.append(body(batch, (start + step * turn, *state), outer))
+            return states[-1]
+
+        return run
+
+
+def _indices(ops: Sequence[Op]) -> dict[Value, None]:
+    """The integers and masks from which addresses, masks and bounds are worked out."""
+    sources, found = _sources(ops), dict[Value, None]()
     values = [x for op in ops for x in op.operands[_DECIDING.get(op.name, slice(0))]]
-    seen, found = set(), []
     for value in values:
-        if value in seen or value.type.dtype.kind not in "ib" or value.type.is_pointer:
-            continue
-        seen.add(value)
-        values += sources[value]
-        if (op := value.op) and _passes_an_index(op):
-            values += op.operands
-            found += [op] if op.name in _WRAPPING and op.type.dtype == np.int32 else []
+        if value not in found and value.type.dtype.kind in "ib" and not value.type.is_pointer:
+            found[value] = None
+            values += sources[value]
+            values += value.op.operands if value.op and _passes_an_index(value.op) else []
     return found
+
+
+def _may_wrap(op: Op) -> bool:
+    return op.name in _WRAPPING and op.type.dtype == np.int32 and _passes_an_index(op)
 
 
 def _passes_an_index(op: Op) -> bool:

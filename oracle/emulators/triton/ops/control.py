@@ -79,10 +79,6 @@ def _for(op: Op, body: Body) -> Function:
         loop, span = _Loop(batch, rest[len(state) :]), end.astype(np.int64) - counter
         turns = np.where(step > 0, -(-span // step), FOREVER) * (span > 0)
         fewest = int(turns.min())
-        if batch.launch.is_dry:
-            for turn in budget.first_and_last(fewest):
-                state = body(batch, (counter + step * turn, *state), loop.outer)
-            return state
         for turn in budget.turns(range(turns.max()), op):
             if turn == fewest:
                 rows = loop.keep(turns > turn, state)

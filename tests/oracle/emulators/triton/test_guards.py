@@ -77,6 +77,9 @@ def kernel(x, y, parts, lock, rows, HOW: tl.constexpr):
     if HOW == "reads its own back":
         tl.store(parts + i, 1.0)
         tl.atomic_add(y + i, own * tl.load(parts + i))
+    if HOW == "stale store of no change":
+        whole = tl.sum(tl.load(x + every * 4 + i, (every < rows) & (row == 0), 0), 0)
+        tl.store(y + i, tl.load(y + i) + whole)  # stale store of no change
     if HOW == "resized":
         tl.atomic_add(y + i, own)
     if HOW == "barriers" or HOW == "outside after a barrier":
@@ -104,7 +107,7 @@ for how in NAMES:
 RIGHT = ["atomic", "lock", "last to arrive", "flag", "all write the same", "a sink"]
 RIGHT += ["chosen pointers", "uncached flag", "reads its own back", "resized", "barriers"]
 RACES = ["lost update", "cleared by the first", "unlocked too soon", "last by number"]
-RACES += ["shared scratch", "read before a later write"]
+RACES += ["shared scratch", "read before a later write", "stale store of no change"]
 OUTSIDE = ["read and dropped", "adds zero past the end", "outside after a barrier"]
 
 
