@@ -125,7 +125,18 @@ def far_corner(maker: RecipeMaker, least: int) -> Iterator[Recipe]:
         yield CostlyRecipe(**vars(recipe))
 
 
-def dry_runs(maker: RecipeMaker, caps: Mapping[str, int], least: int) -> Iterator[Recipe]:
+def dry_runs(
+    maker: RecipeMaker, caps: Mapping[str, int], least: int, refused: Collection[str] = ()
+) -> list[Recipe]:
+    """Contiguous recipes, and the last again with its arrays transposed, unless that is refused."""
+    recipes = list(_past_int32(maker, caps, least))
+    takers = [name for name, own in maker.space.layouts.items() if "transposed" in own]
+    if recipes and takers and "transposed" not in refused and len(maker.long_dims()) > 1:
+        recipes.append(replace(recipes[-1], layouts=dict.fromkeys(takers, "transposed")))
+    return recipes
+
+
+def _past_int32(maker: RecipeMaker, caps: Mapping[str, int], least: int) -> Iterator[Recipe]:
     """Sizes at which an array just passes 2^31 elements, or else the far corners of the domain.
 
     No dimension goes past its cap, and a case of up to `least` elements is not worth a dry run.

@@ -21,7 +21,7 @@ from oracle.model.case import Case, DryRecipe, Recipe, Repeat
 
 from . import Domain
 from .fill import fill, fill_inputs
-from .resize import least, shortened
+from .resize import shortened, tiny
 
 _WHOLE_UP_TO = 2**22  # input elements
 _SAMPLE_ELEMENTS = 2**20
@@ -35,7 +35,7 @@ def make_case(domain: Domain, recipe: Recipe, largest: int = LARGEST_ARRAY) -> C
     """The recipe's case: whole if it is small or cannot be sampled, and otherwise a sample."""
     op, subject = domain.op, domain.subject
     if isinstance(recipe, DryRecipe):
-        return replace(fill(op, subject, least(domain, recipe)), dry=recipe.dims)
+        return replace(fill(op, subject, tiny(domain, recipe)), dry=recipe.dims)
     elements = domain.elements(recipe.dims, recipe.scalars)
     independent = [name for name, dim in op.dims.items() if dim.independent]
     if elements > _MOST_REPEATED:

@@ -58,8 +58,9 @@ def shortened(domain: Domain, recipe: Recipe) -> Recipe:
     return replace(recipe, dims=dims) if domain.admits(dims, recipe.scalars) else recipe
 
 
-def least(domain: Domain, recipe: Recipe) -> Recipe:
-    """The recipe at the least sizes that are not empty, or else at short ones."""
-    dims = {n: next(filter(None, domain.sizes(n, recipe.scalars)), 0) for n in recipe.dims}
+def tiny(domain: Domain, recipe: Recipe) -> Recipe:
+    """The recipe at the least sizes that have a layout, or else at short ones."""
+    sizes = {name: domain.sizes(name, recipe.scalars) for name in recipe.dims}
+    dims = {name: next((n for n in own if n > 1), own[-1]) for name, own in sizes.items()}
     is_admitted = domain.admits(dims, recipe.scalars)
     return replace(recipe, dims=dims) if is_admitted else shortened(domain, recipe)

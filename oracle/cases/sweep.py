@@ -8,7 +8,7 @@ from itertools import product
 
 from oracle.envelope.evidence import Evidence
 from oracle.errors import DeclarationError, short_path
-from oracle.model.case import Recipe, ShortenableRecipe, Tuning
+from oracle.model.case import CostlyRecipe, Recipe, ShortenableRecipe, Tuning
 from oracle.model.dtypes import dtype_name
 
 from . import Domain, long
@@ -102,7 +102,7 @@ def second_looks(
     longest = list({recipe.seed: recipe for recipe in by_dim}.values())
     has_noise = any("noise" in own.judges for own in evidence.outputs.values())
     if evidence.unproven or (has_noise and not is_sample):
-        yield [replace(recipe, values={}) for recipe in longest if not recipe.is_plain]
+        yield [CostlyRecipe(**vars(x) | {"values": {}}) for x in longest if not x.is_plain]
     if evidence.unproven:
         thick = (thickened(domain, replace(recipe, values={})) for recipe in longest)
         yield [recipe for recipe in thick if recipe]

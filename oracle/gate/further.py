@@ -56,7 +56,9 @@ class Further:
             self.tally.unchecked.append("offsets past 2^31, since the op has `build`")
         elif self.sweeper.runner.history.uses_triton:
             caps = {name: self.tally.result.reach[name] for name in self.sweeper.outgrown}
-            yield from self.run(long.dry_runs(self.maker, caps, MOST_ELEMENTS))
+            yield from self.run(
+                long.dry_runs(self.maker, caps, MOST_ELEMENTS, self.tally.result.refused)
+            )
 
     def _compiled(self) -> Swept:
         """Take each emulated kernel through the real compiler, at its largest tile."""

@@ -87,8 +87,14 @@ def dry_request(check: Check, case: Case, budget: int | None) -> CaseRequest:
     if any(x.max(initial=0) > limits[name] for name, x in values.items()):
         raise TooLarge("its indices would not fit their type")
 
+    given = out_buffers(check.subject, graph)
+    layouts = {**case.layouts, **{given[n]: x for n, x in case.layouts.items() if n in given}}
+
     def reserved(arrays: Mapping[str, Any]) -> dict[str, ArraySpec]:
-        return {name: ArraySpec(x, t, is_reserved=True) for name, (x, t) in arrays.items()}
+        return {
+            name: ArraySpec(shape, dtype, layouts.get(name, "contiguous"), is_reserved=True)
+            for name, (shape, dtype) in arrays.items()
+        }
 
     return CaseRequest(
         inputs=reserved(inputs),
@@ -96,7 +102,7 @@ def dry_request(check: Check, case: Case, budget: int | None) -> CaseRequest:
         warm_up_values=None,
         scalars=case.scalars,
         outputs=reserved(outputs),
-        out_parameters=out_buffers(check.subject, graph),
+        out_parameters=given,
         scratch=reserved({n: (x.shape, x.dtype) for n, x in _scratch(check.subject, case).items()}),
         cotangents=case.cotangents,
         specified={},

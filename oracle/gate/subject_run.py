@@ -133,7 +133,8 @@ class SubjectRun:
                 return
             with tally.timed(worker):
                 tally.add(attempt, isinstance(origin, Path) or origin.is_plain)
-            if isinstance(origin, Recipe) and not (attempt.problem or attempt.case.dry):
+            is_swept = not (attempt.problem or attempt.case.dry or origin in self._examples)
+            if isinstance(origin, Recipe) and is_swept:
                 self._passed.append(origin)
             if attempt.problem and attempt.kind == Kind.DECLINED:
                 first_declined = first_declined or attempt.problem.message
@@ -164,7 +165,7 @@ class SubjectRun:
                 yield recipe, attempt
 
     def _generated(self) -> Swept:
-        """Run the sweep, the edges of each tuning's tiles, random cases, and production sizes."""
+        """Run the generated cases, in the order that docs/cases.md lists."""
         sweeper, recipes, tunings = self._sweeper, self._recipes, self._sweeper.tunings
         sweep = partial(sweeper.sweep, reason_to_skip=self._diagnosis.reason_to_skip)
         further = self._further()
@@ -181,14 +182,14 @@ class SubjectRun:
             yield from sweep(drawn)
             if further:
                 yield from further.at_own_numbers()
-            evidence, is_sample = self._tally.evidence, bool(self._count)
-            for recipes in second_looks(self._domain, self._passed, evidence, is_sample):
-                yield from self._more(recipes)
         for recipe in self._examples:
             skipped = self._diagnosis.reason_to_skip(recipe)
             yield recipe, skipped or sweeper.run_unlimited(make_case(self._domain, recipe))
         if further and self._passed:
             yield from further.while_it_passes()
+        evidence, is_sample = self._tally.evidence, bool(self._count)
+        for again in second_looks(self._domain, self._passed, evidence, is_sample):
+            yield from self._more(again)
 
     def _further(self) -> Further | None:
         """None for a sample of the gate, or for a test of the reference."""

@@ -22,7 +22,7 @@ from .tunings import Tunings
 
 MOST_ELEMENTS = 2**21  # in a case's inputs; one array in its reference may hold four times as many
 MOST_DEEP_ELEMENTS = 5 * 2**20  # for a deep op, whose faults show only in long sequences
-# For sizes that the op or the kernel names, so many times the elements, largest array and steps:
+# A `CostlyRecipe` may have so many times the elements, largest array and steps:
 COSTLY_ELEMENTS, COSTLY_ARRAY, COSTLY_STEPS = 8, 4, 32
 SECOND_CHANCES = 4  # cases that get four times that, so that costly scalars are still tried
 CHEAP_ELEMENTS = 2**15  # a case this small is tried even if similar ones were over budget

@@ -40,7 +40,7 @@ class ShortenableRecipe(Recipe):
 
 
 class CostlyRecipe(Recipe):
-    """A recipe at sizes that the op or the kernel names, for which the limits on cost stretch."""
+    """A recipe that a verdict needs, so that the limits on cost stretch for it."""
 
 
 class DryRecipe(Recipe):

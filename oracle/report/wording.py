@@ -10,6 +10,7 @@ from oracle.model.result import Accuracy, Listing, OutputReport, Result
 
 UNFINISHED = "the run did not finish"
 NO_SUBJECT = "not checked, for want of a subject"
+MOST_SPANS = 8  # of lines that no case ran
 
 _TUNINGS = {"params": "sets of params", "configs": "autotune configs"}
 _JUDGES = {"envelope": "the envelope", "noise": "the noise model", "allclose": "atol and rtol"}
@@ -121,15 +122,18 @@ def _reach(result: Result) -> str:
 
 def _unrun(listings: Sequence[Listing]) -> str:
     """Such as "kernels.py:12-14, 20"."""
-    ranges = defaultdict[str, list[list[int]]](list)
-    for listing in listings:
-        for number in listing.unrun:
-            if (own := ranges[listing.file]) and own[-1][-1] == number - 1:
-                own[-1][1:] = [number]
-            else:
-                own.append([number])
-    texts = {file: ("-".join(map(str, ends)) for ends in own) for file, own in ranges.items()}
-    return "; ".join(f"{file}:{', '.join(own)}" for file, own in texts.items())
+    spans: list[tuple[str, list[int]]] = []
+    for file, number in ((own.file, number) for own in listings for number in own.unrun):
+        if spans and (spans[-1][0], spans[-1][1][-1]) == (file, number - 1):
+            spans[-1][1].append(number)
+        else:
+            spans.append((file, [number]))
+    by_file = defaultdict(list)
+    for file, (first, *rest) in spans[:MOST_SPANS]:
+        by_file[file].append(f"{first}-{rest[-1]}" if rest else str(first))
+    text = "; ".join(f"{file}:{', '.join(own)}" for file, own in by_file.items())
+    more = sum(len(numbers) for _, numbers in spans[MOST_SPANS:])
+    return f"{text}, or {plural(more, 'more line')} that --html shows" if more else text
 
 
 def _outputs(outputs: Sequence[OutputReport]) -> Iterator[str]:

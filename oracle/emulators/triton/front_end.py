@@ -1,6 +1,5 @@
 """Triton's own front end, which turns a kernel's source into IR or refuses it."""
 
-import dataclasses
 import traceback
 from typing import Any, NoReturn
 
@@ -8,15 +7,24 @@ from triton import CompilationError, knobs
 from triton._C.libtriton import ir, passes
 
 
+class NotingOptions:
+    """A compilation's options, which note those that are `read`."""
+
+    def __init__(self, options: Any) -> None:
+        self._options = options
+        self.read: dict[str, Any] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        self.read[name] = value = getattr(self._options, name)
+        # The checks for overflow assert only when debugging, and would triple the IR.
+        return value and self.debug if name == "sanitize_overflow" else value
+
+
 def printed_ir(source: Any, target: Any, backend: Any, options: Any) -> str:
     """A kernel's IR before any optimisation, in MLIR's generic form."""
     context = ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
-    # The checks for overflow assert only when debugging, and would triple the IR.
-    options = dataclasses.replace(
-        options, sanitize_overflow=options.sanitize_overflow and options.debug
-    )
     helpers = backend.get_codegen_implementation(options), backend.get_module_map()
     with knobs.runtime.scope(), knobs.compilation.scope():
         knobs.runtime.interpret = knobs.compilation.disable_line_info = False

@@ -16,14 +16,14 @@ from . import budget, watch
 from .arguments import Arguments
 from .coverage import Statements
 from .faults import KernelError, unsupported
-from .front_end import printed_ir
+from .front_end import NotingOptions, printed_ir
 from .hints import vectors_of
 from .host import TARGET, StandIn
 from .ir import Op, parse
 from .later_stages import require_compilable, tile_of
 from .launch import Code, Grid
 
-CODES: dict[Hashable, Code] = {}
+CODES: dict[Hashable, list[tuple[dict[str, Any], Code]]] = {}
 
 
 class EmulatedKernel(StandIn):
@@ -42,13 +42,8 @@ class EmulatedKernel(StandIn):
         self.metadata = StandIn(**vars(self._options), name=self.name, shared=1024, target=TARGET)
         # What is known of the arguments' alignment changes nothing that the front end gives.
         plain = ASTSource(source.fn, source.signature, source.constants)
-        key = source.fn.fn, plain.hash(), repr(self._options)
-        if key not in CODES:
-            with (statements := Statements()).recording():
-                text = printed_ir(plain, TARGET, backend, self._options)
-            with _own_errors():
-                CODES[key] = Code(parse(text), statements)
-        self._code, self._is_compiled = CODES[key], False
+        self._code = _code_of(plain, backend, self._options)
+        self._is_compiled = False
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return lambda *given, stream=None: self._launch((*grid, 1, 1)[:3], given)
@@ -93,6 +88,20 @@ class EmulatedKernel(StandIn):
             warps = self._options.num_warps
             Grid(self._code, grid, arguments.values, arguments.tensors, warps, self._vectors).run()
             arguments.copy_back()
+
+
+def _code_of(source: Any, backend: Any, options: Any) -> Code:
+    """Configs share their code, unless they differ in an option that the front end has read."""
+    known = CODES.setdefault((source.fn.fn, source.hash()), [])
+    for read, code in known:
+        if all(getattr(options, name) == value for name, value in read.items()):
+            return code
+    noting = NotingOptions(options)
+    with (statements := Statements()).recording():
+        text = printed_ir(source, TARGET, backend, noting)
+    with _own_errors():
+        known.append((noting.read, Code(parse(text), statements)))
+    return known[-1][1]
 
 
 @contextmanager

@@ -32,7 +32,9 @@ def test_the_gate_is_the_same_each_time_and_sweeps_the_edges():
     assert {r.layouts.get("x", "contiguous") for r in recipes} == set(LAYOUTS)
     pairs = {(r.values["x"], r.dtypes["x"]) for r in recipes if r.values}
     assert pairs == {
-        (family, dtype) for family in (*FAMILIES, *HUGE) for dtype in ("float32", "float16")
+        (family, dtype)
+        for family in {*FAMILIES, *HUGE} - {"last"}  # which a later stage adds
+        for dtype in ("float32", "float16")
     }
 
 

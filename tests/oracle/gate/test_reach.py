@@ -253,3 +253,27 @@ def test_beside_a_gpu_small_cases_get_the_emulators_checks(gate, unshrunk):
     assert found.wrong == {"overreads": "out_of_bounds"}
     assert "no stray access or race in 4 small cases" in found["right"].claims[0]
     assert "it needs the hardware" in found["not_emulated"].unchecked[0]
+
+
+COLUMNS = """
+@triton.jit
+def kernel(x, y, down, across, cols):
+    row = tl.program_id(0).to(tl.int64) // cols
+    col = (tl.program_id(0) % cols) * 32 + tl.arange(0, 32)
+    tl.store(y + row * cols * 32 + col, tl.load(x + row * down + col * across))
+
+@op(inputs={"x": Array("rows cols", ["float16"])}, dims={"cols": Dim(multiple_of=32)})
+def same(x):
+    return x
+
+@same.subject(framework="torch", layouts=["contiguous", "transposed"])
+def subject(x):
+    y, tiles = x.new_empty(x.shape), x.shape[1] // 32
+    kernel[(len(x) * tiles,)](x, y, *x.stride(), tiles)
+    return y
+"""
+
+
+def test_an_offset_that_wraps_only_along_a_later_axis_is_found(gate, unshrunk):
+    failure = gate(TRITON + COLUMNS, ops=["same"])["subject"].failure
+    assert (failure.kind, failure.layouts) == ("overflow", {"x": "transposed"})

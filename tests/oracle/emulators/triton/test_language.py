@@ -180,6 +180,18 @@ def test_a_wrapper_that_sizes_its_grid_by_the_device(same):
 
 
 @triton.jit
+def threads(out):
+    tl.store(out, tl.extra.cuda.num_threads())
+
+
+def test_a_kernel_may_ask_for_its_options(device, same):
+    out = torch.zeros(2, 4, device=device)
+    for own, warps in zip(out, (2, 8), strict=True):
+        threads[(1,)](own, num_warps=warps)
+    same(out[:, 0], {"two warps": 64, "eight": 256})
+
+
+@triton.jit
 def faulty(out, n, FAULT: tl.constexpr):
     x = tl.zeros((4, 4), tl.float16)
     if FAULT == "a method of the constant 1":
