@@ -16,6 +16,7 @@ from .recipes import RecipeMaker
 from .resize import thickened
 
 RANDOM_CASES = 16  # after the sweep
+MOST_LOOKS = 8  # at cases that have left a region unjudged
 _LARGE_FROM = 6  # a short run of this many cases includes a large one
 
 
@@ -91,21 +92,33 @@ class Sweep:
 
 
 def second_looks(
-    domain: Domain, passed: Sequence[Recipe], evidence: Evidence, is_sample: bool = False
+    domain: Domain,
+    passed: Sequence[Recipe],
+    evidence: Evidence,
+    is_sample: bool = False,
+    unjudged: Sequence[Recipe] = (),
 ) -> Iterator[list[Recipe]]:
     """The longest case along each dimension again, where it may have been judged loosely.
 
-    First it gets normal values. If some region is then still unjudged, it gets more rows too.
+    First it gets normal values. While some region is still unjudged, so do the last cases that
+    have left one so, and then the longest get more rows too.
     """
     names = domain.op.dims if passed else ()
     by_dim = (max(passed, key=lambda x: (x.dims[name], x.is_plain)) for name in names)
     longest = list({recipe.seed: recipe for recipe in by_dim}.values())
     has_noise = any("noise" in own.judges for own in evidence.outputs.values())
     if evidence.unproven or (has_noise and not is_sample):
-        yield [CostlyRecipe(**vars(x) | {"values": {}}) for x in longest if not x.is_plain]
+        yield [_plain(recipe) for recipe in longest if not recipe.is_plain]
+    for recipe in unjudged[::-1][:MOST_LOOKS]:
+        if evidence.unproven and not recipe.is_plain and recipe not in longest:
+            yield [_plain(recipe)]
     if evidence.unproven:
         thick = (thickened(domain, replace(recipe, values={})) for recipe in longest)
         yield [recipe for recipe in thick if recipe]
+
+
+def _plain(recipe: Recipe) -> Recipe:
+    return CostlyRecipe(**vars(replace(recipe, values={})))
 
 
 def example_recipes(domain: Domain, seed: int) -> list[Recipe]:

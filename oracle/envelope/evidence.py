@@ -124,6 +124,11 @@ class Evidence:
         return sum(own.overflowed for own in self.outputs.values())
 
     @property
+    def left_open(self) -> int:
+        """How many regions some case has failed to prove, although they were not negligible."""
+        return sum(len(own.nonzero) for own in self.outputs.values())
+
+    @property
     def unproven(self) -> list[str]:
         """The outputs for which zeros would have passed, in all of them or in some region."""
         return self._never_specified or sorted(n for n, own in self.outputs.items() if own.blind)

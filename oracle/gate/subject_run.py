@@ -85,6 +85,7 @@ class SubjectRun:
             check_traced_at(runner, self._recipes[0])
         self._sweeper = Sweeper(runner, self._recipes, settings.seed)
         self._passed: list[Recipe] = []
+        self._unjudged: list[Recipe] = []  # those of them in which zeros would pass somewhere new
         self._total = 0  # cases, as far as is known
         self._is_whole = not settings.files  # whether it has met all the cases that it was to meet
 
@@ -131,11 +132,13 @@ class SubjectRun:
             if attempt.problem and attempt.kind == Kind.UNSUPPORTED:
                 result.reason, self._is_whole = attempt.problem.message, False
                 return
+            left_open = tally.evidence.left_open
             with tally.timed(worker):
                 tally.add(attempt, isinstance(origin, Path) or origin.is_plain)
             is_swept = not (attempt.problem or attempt.case.dry or origin in self._examples)
             if isinstance(origin, Recipe) and is_swept:
                 self._passed.append(origin)
+                self._unjudged += [origin] if tally.evidence.left_open > left_open else []
             if attempt.problem and attempt.kind == Kind.DECLINED:
                 first_declined = first_declined or attempt.problem.message
                 if not result.cases and done >= MOST_DECLINED:
@@ -188,7 +191,7 @@ class SubjectRun:
         if further and self._passed:
             yield from further.while_it_passes()
         evidence, is_sample = self._tally.evidence, bool(self._count)
-        for again in second_looks(self._domain, self._passed, evidence, is_sample):
+        for again in second_looks(self._domain, self._passed, evidence, is_sample, self._unjudged):
             yield from self._more(again)
 
     def _further(self) -> Further | None:
