@@ -92,9 +92,7 @@ def run(checks: list[Check], seed: int, plan: Plan, workers: dict) -> list[dict]
         envelopes: dict[tuple, Expected] = {}
         for tally in tallies:
             tally.runner.worker.open(load_request(tally.runner.check))
-            for index, case in enumerate(cases):
-                if index > 1 and tally.runner.history.most_steps:  # interpreting is too slow
-                    break
+            for case in cases:
                 _judge(tally, case, envelopes, plan.out / f"{seed}")
     return [tally.record() for tally in tallies]
 
