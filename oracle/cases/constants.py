@@ -3,7 +3,7 @@
 import dis
 import gc
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations, pairwise
@@ -40,8 +40,8 @@ def own_numbers(*functions: Any) -> OwnNumbers:
         if type(value) is int:
             is_swept = any((value + step).bit_count() == 1 for step in (-1, 0, 1))
             found.sizes |= {value} if value in SIZES and not is_swept else set()
-        elif isinstance(value, Mapping | tuple | list | set | frozenset):
-            items = [*value, *value.values()] if isinstance(value, Mapping) else list(value)
+        elif isinstance(value, dict | tuple | list | set | frozenset):
+            items = [*value, *value.values()] if isinstance(value, dict) else list(value)
             for item in value:
                 found.add_shape(item)
             pending += items[:MOST_VISITED]
@@ -61,16 +61,17 @@ def _named_by(value: Any) -> list[Any]:
     if isinstance(value, ModuleType):
         return []
     if isinstance(value, type):
-        return [*vars(value).values()] if _is_own(value.__module__) else []
-    members = getattr(value, "__dict__", {})
+        return [*vars(value).values(), *value.__bases__] if _is_own(value.__module__) else []
+    members = vars(value) if type(value).__dictoffset__ else {}
     wrapped = [members[name] for name in _WRAPPED if name in members]
     if isinstance(value, staticmethod | classmethod):
         return [value.__func__]
     if not (isinstance(value, FunctionType) and _is_own(value.__module__ or "")):
-        is_method = isinstance(
-            value, MethodType | BuiltinMethodType
-        )  # such as a Function's `apply`
-        return wrapped + ([value.__self__] if is_method else [])
+        if isinstance(value, MethodType):
+            return [value.__func__, value.__self__]
+        if isinstance(value, BuiltinMethodType):
+            return [value.__self__]
+        return [type(value), *members.values()] if _is_own(type(value).__module__) else wrapped
     names = list(_names_in(value.__code__))
     scopes = [value.__globals__]
     modules = (x for name in names if isinstance(x := scopes[0].get(name), ModuleType))

@@ -73,11 +73,15 @@ def ends(maker: RecipeMaker, reach: Mapping[str, int]) -> Iterator[tuple[str, Re
         sizes = maker.domain.sizes(name, maker.defaults)
         sizes = sizes[bisect_right(sizes, reach.get(name, -1)) : bisect_right(sizes, PROMISED)]
         found = _first_admitted(maker, [{name: size} for size in sizes[::-1][:_NEAR_THE_END]])
-        low, high = 0, 0 if found else len(sizes) - _NEAR_THE_END
-        while low < high:  # the predicate may be a bound of its own
-            middle = (low + high) // 2
-            recipe = _first_admitted(maker, [{name: sizes[middle]}])
-            found, low, high = (recipe, middle + 1, high) if recipe else (found, low, middle)
+        if sizes and not found and (small := _first_admitted(maker, [{}])):
+            # Further down, the others are only tried as in a small case, and as long as this one.
+            shapes = (
+                x
+                for n in sizes[::-1]
+                for x in ({**small.dims, name: n}, dict.fromkeys(small.dims, n))
+            )
+            dims = next((x for x in shapes if maker.domain.admits(x, small.scalars)), None)
+            found = replace(small, dims=dims) if dims else None
         if found:
             yield name, CostlyRecipe(**vars(found))
 
@@ -88,7 +92,9 @@ def at_own_numbers(maker: RecipeMaker, own: OwnNumbers) -> Iterator[Recipe]:
         for name in maker.long_dims():
             sizes = maker.domain.sizes(name, maker.defaults, number)
             place = bisect_left(sizes, number)
-            for size in sizes[max(place - 1, 0) : place + 2] if place < len(sizes) else ():
+            if place == len(sizes):
+                continue
+            for size in sizes[max(place - 1, 0) : place + 2]:
                 if recipe := maker.long_along(name, size):
                     yield recipe
                     if size == sizes[place]:
@@ -108,8 +114,8 @@ def at_own_numbers(maker: RecipeMaker, own: OwnNumbers) -> Iterator[Recipe]:
 
 def to_the_last_element(maker: RecipeMaker, reach: Mapping[str, int]) -> Iterator[Recipe]:
     """Each dimension as long as it has been, with values on which a maximum shows a lost tail."""
-    for name in maker.long_dims() if maker.in_all("spike") else ():
-        if recipe := _first_admitted(maker, [{name: reach[name]}]):
+    for name in maker.long_dims():
+        if maker.in_all("spike") and (recipe := _first_admitted(maker, [{name: reach[name]}])):
             yield _with_a_last_spike(maker, recipe)
 
 

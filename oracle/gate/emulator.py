@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from oracle.declare.subject import Subject
 from oracle.declare.targets import Check
@@ -23,13 +22,10 @@ class Emulator:
     worker_for: Callable[[Subject], Worker]
 
     def run(self, request: CaseRequest, timeout: float) -> Outcome:
-        if isinstance(self._loaded, Problem):
-            return Outcome(problem=self._loaded)
-        self._loaded.submit(replace(request, budget=MOST_STEPS))
-        return self._loaded.outcome(timeout)
-
-    @cached_property
-    def _loaded(self) -> Worker | Problem:
         worker = self.worker_for(replace(self.check.subject, device=EMULATED))
-        answer = worker.open(load_request(self.check))
-        return answer if isinstance(answer, Problem) else worker
+        wanted = load_request(self.check)  # subjects may take turns in that worker
+        if worker.opened != wanted and isinstance(answer := worker.open(wanted), Problem):
+            worker.opened = None
+            return Outcome(problem=answer)
+        worker.submit(replace(request, budget=MOST_STEPS))
+        return worker.outcome(timeout)

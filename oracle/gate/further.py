@@ -16,7 +16,7 @@ from .tally import Tally
 
 @dataclass(frozen=True)
 class Further:
-    """`run` sweeps some more recipes, with the options of `Sweeper.sweep`."""
+    """Runs those stages. `run` sweeps some more recipes, with the options of `Sweeper.sweep`."""
 
     maker: RecipeMaker
     sweeper: Sweeper
@@ -31,8 +31,10 @@ class Further:
 
     def while_it_passes(self) -> Swept:
         """The costly stages, which could only add to the faults of a subject that has one."""
-        for stage in self._to_the_ends, self._widest, self._dry_runs, self._compiled:
-            for pair in () if self.has_failed() else stage():
+        for stage in self._to_the_ends, self._tails_and_corner, self._dry_runs, self._compiled:
+            if self.has_failed():
+                return
+            for pair in stage():
                 yield pair
                 if self.has_failed():
                     return
@@ -45,8 +47,8 @@ class Further:
                 if problem := found if isinstance(found, Problem) else found.problem:
                     self.tally.unreached[name] = recipe.dims[name], problem.message
 
-    def _widest(self) -> Swept:
-        """A deep op's longest cases cost too much to run again, and have far more work already."""
+    def _tails_and_corner(self) -> Swept:
+        """Look for lost tails, and run the far corner. For a deep op that would cost too much."""
         if not self.sweeper.is_deep:
             yield from self.run(long.to_the_last_element(self.maker, self.tally.result.reach))
             yield from self.run(long.far_corner(self.maker, MOST_ELEMENTS))

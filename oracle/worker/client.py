@@ -48,7 +48,7 @@ class Worker:
         self.waited = 0.0  # seconds that the parent has spent waiting for answers
         self._framework, self._device, self._origin = framework, device, origin
         self._search_path = search_path
-        self._opened: LoadRequest | None = None
+        self.opened: LoadRequest | None = None
         self._child: Child | None = None
         self._tuned: dict[str, Tuned] = {}  # in the case that is running, by kernel
         self._start()
@@ -57,7 +57,7 @@ class Worker:
         """Load a subject. With None, only ask whether the framework has started."""
         if self._child is None:
             self._start()
-        self._opened = request
+        self.opened = request
         if request and self._origin:
             source = self._origin.sources.get(request.source, request.source)
             request = replace(request, source=source)
@@ -66,8 +66,8 @@ class Worker:
 
     def submit(self, request: CaseRequest) -> None:
         """Start a case. The parent is free until it asks for the `outcome`."""
-        if self._child is None and self._opened:
-            answer = self.open(self._opened)
+        if self._child is None and self.opened:
+            answer = self.open(self.opened)
             if isinstance(answer, Problem):
                 raise OracleError(f"a new worker cannot load the subject again: {answer.message}")
         self._tuned = {}

@@ -51,7 +51,7 @@ class Statements:
 
     def _note(self, node: ast.stmt, file: str, above: int) -> None:
         self.compiled.add(Line(file, above + node.lineno))
-        for own in ast.walk(node) if isinstance(node, ast.FunctionDef) else ():
-            if isinstance(own, ast.stmt):
+        if isinstance(node, ast.FunctionDef):
+            for own in (own for own in ast.walk(node) if isinstance(own, ast.stmt)):
                 last = own.lineno if hasattr(own, "body") else own.end_lineno or own.lineno
                 self.last_lines[Line(file, above + own.lineno)] = above + last

@@ -21,9 +21,9 @@ class Axis(NamedTuple):
     """Along one axis: in runs of how many a value counts up, what divides the first of each, and in
     runs of how many it stays the same. For a pointer, the divisor is in bytes."""
 
-    rising: int = 1
+    contiguity: int = 1
     divisor: int = 1
-    level: int = 1
+    constancy: int = 1
 
 
 class Facts(NamedTuple):
@@ -35,7 +35,7 @@ def vectors_of(
     entry: Block, ops: Sequence[Op], source: Any, warps: int
 ) -> dict[Op, tuple[int, int]]:
     """For each such load and store, the axis along which its vectors lie, and their elements."""
-    if not any(hint in op.attributes for op in ops for hint in _HINTS):
+    if not any(op.has(hint) for op in ops for hint in _HINTS):
         return {}
     analysis = _Analysis(warps * THREADS_IN_A_WARP)
     divisors = _divisors(tuple(source.signature.values()), source.attrs, ())
@@ -94,10 +94,16 @@ class _Analysis:
             operands,
             operands[_MASK_AT[op.name] :][:1],
         )
-        axis = max(range(len(pointers.axes)), key=lambda axis: pointers.axes[axis].rising)
+        axis = max(range(len(pointers.axes)), key=lambda axis: pointers.axes[axis].contiguity)
         own, width = pointers.axes[axis], type.dtype.itemsize
-        limits = [own.rising, min(own.divisor, VECTOR_BYTES) // width, type.size // self._threads]
-        count = min(limits + [mask.axes[axis].level for mask in masks]) if pointers.is_hinted else 1
+        limits = [
+            own.contiguity,
+            min(own.divisor, VECTOR_BYTES) // width,
+            type.size // self._threads,
+        ]
+        count = (
+            min(limits + [mask.axes[axis].constancy for mask in masks]) if pointers.is_hinted else 1
+        )
         if (
             op not in self.vectors or count < self.vectors[op][1]
         ):  # it may be reached in several ways
@@ -115,7 +121,7 @@ def _common(a: Facts, b: Facts) -> Facts:
 
 def _with_hints(op: Op, facts: Facts) -> Facts:
     for name, hint in zip(Axis._fields, _HINTS, strict=True):
-        if hint in op.attributes:
+        if op.has(hint):
             numbers = op.numbers(hint) * len(facts.axes)  # one number may stand for all axes
             facts = Facts(
                 tuple(x._replace(**{name: n}) for x, n in zip(facts.axes, numbers, strict=False)),
@@ -130,7 +136,7 @@ def _divisor(number: int) -> int:
 
 def _of_all(axis: Axis) -> int:
     """What divides every element."""
-    return axis.divisor if axis.rising == 1 else 1
+    return axis.divisor if axis.contiguity == 1 else 1
 
 
 def _axes(op: Op, a: Any = (), b: Any = (), *_: Any) -> tuple[Axis, ...] | None:
@@ -160,15 +166,17 @@ def _axes(op: Op, a: Any = (), b: Any = (), *_: Any) -> tuple[Axis, ...] | None:
 
 
 def _combined(op: Op, a: Axis, b: Axis) -> Axis:
-    level = math.gcd(a.level, b.level)
+    constancy = math.gcd(a.constancy, b.constancy)
     if op.name == "arith.muli":
-        return Axis(1, _divisor(_of_all(a) * _of_all(b)), level)
+        return Axis(1, _divisor(_of_all(a) * _of_all(b)), constancy)
     if op.name == "arith.cmpi" and op.number("predicate") == 2:  # a < b
-        return Axis(level=max(level, math.gcd(a.rising, a.divisor, b.divisor, b.level)))
+        return Axis(
+            constancy=max(constancy, math.gcd(a.contiguity, a.divisor, b.divisor, b.constancy))
+        )
     if op.name in ("arith.andi", "arith.cmpi"):
-        return Axis(level=level)
+        return Axis(constancy=constancy)
     scale = op.type.dtype.itemsize if op.name == "tt.addptr" else 1
-    rising = max(math.gcd(a.rising, b.level), math.gcd(a.level, b.rising))
+    contiguity = max(math.gcd(a.contiguity, b.constancy), math.gcd(a.constancy, b.contiguity))
     # Where a run is cut short, a piece starts only at a multiple of its length.
-    cuts = [rising * scale for own in (a, b) if own.rising > rising]
-    return Axis(rising, math.gcd(a.divisor, b.divisor * scale, *cuts), level)
+    cuts = [contiguity * scale for own in (a, b) if own.contiguity > contiguity]
+    return Axis(contiguity, math.gcd(a.divisor, b.divisor * scale, *cuts), constancy)

@@ -16,13 +16,13 @@ from .coverage import Statements
 from .executor import Routine
 from .faults import GridError
 from .ir import Block, Op, ops_in
-from .memory import Batch, Launch, Observer
+from .memory import Access, Batch, Launch, Observer
 from .observers.barriers import Barriers
 from .observers.bounds import Bounds
 from .observers.interleaving import Interleaving, Log
 from .observers.overflow import Overflow, first_and_last
 from .observers.sharing import Sharing
-from .ops.memory import is_heeded, is_volatile
+from .ops.memory import is_awaited_atomic, is_volatile
 from .values import Owner
 from .waiting import Turns
 
@@ -52,7 +52,7 @@ class Code:
         """Whether a program may spin until another has written something."""
         loops = (op for op in self.ops if op.name == "scf.while")
         in_loops = (op for loop in loops for block in loop.blocks for op in ops_in(block))
-        polls = any(is_heeded(op) or is_volatile(op) for op in in_loops)
+        polls = any(is_awaited_atomic(op) or is_volatile(op) for op in in_loops)
         return polls or any(op.name == "tt.atomic_poll" for op in self.ops)
 
 
@@ -108,8 +108,8 @@ class Grid:
             self._run_programs([Bounds()], in_order=asked.suspects[number])
 
     def _barriers(self, goes_stale: bool) -> list[Barriers]:
-        """One warp's threads keep in step. Programs that take turns to wait are not followed."""
-        is_exposed = self.warps > 1 and not self.code.may_wait
+        """The threads of a single warp keep in step."""
+        is_exposed = self.warps > 1
         return [Barriers(self.tensors, self.code.reread, goes_stale)] if is_exposed else []
 
     def _interleave(self, asked: watch.LaunchWatch, programs_share: bool) -> None:
@@ -139,9 +139,14 @@ class Grid:
                 observer.start(batch)
             self.code.routine(batch, *self.arguments)
 
+        def poll(access: Access, answer: np.ndarray) -> None:
+            turns.poll(access, answer)
+            if turns.has_waited:  # the others follow one batch at a time
+                observers[:] = [own for own in observers if isinstance(own, Bounds)]
+
         budget.launch(count)
         turns = Turns(-(-count // size), run_batch)
         if self.code.may_wait and not in_order:
-            launch.poll = turns.poll
+            launch.poll = poll
         turns.run_all()
         return turns.has_waited

@@ -1,4 +1,4 @@
-"""What the guards tell the interpreter about a call, and what it finds. It imports no Triton."""
+"""What the guards tell the emulator about a call, and what it finds. It imports no Triton."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

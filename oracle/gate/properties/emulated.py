@@ -22,6 +22,7 @@ class Emulated(Property):
 
     emulator: Emulator
     checked: int = 0  # cases
+    passed_over: frozenset[str] = frozenset()  # in those
     obstacles: tuple[str, ...] = ()  # to the first few
 
     @classmethod
@@ -46,12 +47,14 @@ class Emulated(Property):
             in_order, raced = (first_miss(run.expected, own) for own in outcome.results)
             if raced and not in_order:
                 return self, replace(outcome.race, message=f"{outcome.race.message}\n{raced}")
-        return replace(self, checked=self.checked + 1), None
+        passed_over = self.passed_over.union(outcome.unchecked)
+        return replace(self, checked=self.checked + 1, passed_over=passed_over), None
 
     def held(self) -> Iterator[str]:
         if self.checked:
             yield f"the Triton emulator found no stray access or race in {self.checked} small cases"
 
     def unchecked(self) -> Iterator[str]:
+        yield from sorted(self.passed_over)
         if self.obstacles and not self.checked:
             yield f"bounds and races, in the Triton emulator: {self.obstacles[0].splitlines()[0]}"

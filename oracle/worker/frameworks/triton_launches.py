@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from triton.compiler import CompiledKernel
 from triton.runtime import JITFunction
 
 from oracle.emulators import wrap
@@ -13,7 +14,7 @@ def install() -> None:
     if hasattr(JITFunction, "_do_compile"):
         wrap(JITFunction, "_do_compile", _compile)
     if not is_emulating():
-        wrap(JITFunction, "run", _run)
+        wrap(CompiledKernel, "launch_metadata", _launch)  # which each way to launch asks for
 
 
 def _compile(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -21,7 +22,7 @@ def _compile(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
 
 
-def _run(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _launch(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if watch.current:
         watch.current.launches_on_a_gpu = True
     return original(*args, **kwargs)

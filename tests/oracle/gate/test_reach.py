@@ -71,6 +71,23 @@ def test_the_largest_size_that_a_predicate_admits_is_reached(gate):
     assert "sizes: n to 77777" in details(result)
 
 
+def test_the_largest_size_is_reached_where_few_are_admitted(gate):
+    source = double("n", '{"n": Dim(max=10**5)}', "lambda n: n < 64 or n % 256 == 0")
+    assert gate(source + "subject(lambda x: 2 * x)")["subject"].reach == {"n": 99_840}
+
+
+def test_own_numbers_are_found_in_objects_too():
+    class Base:
+        def __call__(self, n):
+            return n > 3000
+
+    class Layer(Base):
+        def __init__(self):
+            self.limit = int("5000")
+
+    assert own_numbers(Layer()).sizes == own_numbers(Layer().__call__).sizes == {3000, 5000}
+
+
 def test_a_report_does_not_say_that_dimensions_were_longest_together(gate):
     source = double("a b", '{"a": Dim(max=5000), "b": Dim(max=6000)}') + "subject(lambda x: 2 * x)"
     line = details(gate(source)["subject"])[0]
@@ -113,6 +130,11 @@ def kernel(x, y, rows, cols, HOW: tl.constexpr):
     if HOW == "looped":
         for turn in range(row, row + 1):
             wide = start_of(turn, cols).to(tl.int64) + lanes
+    if HOW == "ring":
+        slot = 0
+        for turn in range(row * (rows > 2**20)):
+            tl.load(x + slot * 64)
+            slot = tl.where(slot == 7, 0, slot + 1)
     if HOW == "carried":
         carried = lanes
         for turn in range(row * (rows > 2**20)):
@@ -130,7 +152,7 @@ def launch(x: torch.Tensor, how: str) -> torch.Tensor:
     kernel[(len(x),)](x.float().half(), y, *x.shape, how)
     return y
 
-for how in "right", "hashed", "narrowed", "count", "looped", "carried":
+for how in "right", "hashed", "ring", "narrowed", "count", "looped", "carried":
     declare(lambda x, how=how: launch(x, how), name=how)
 """
 

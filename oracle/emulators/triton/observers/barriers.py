@@ -8,16 +8,24 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 import numpy as np
+from triton._C.libtriton import ir
 
 from oracle.model.problem import Kind, Problem
 
-from ..ir import Line
+from ..ir import Line, Op
 from ..memory import Access, AccessKind, Batch, Observer, program_name
+from ..ops.memory import is_awaited_atomic
 from ..values import Owner
 from ..watch import Extent
 from .shadows import blank, cells_of
 
 LANE_BITS = 24  # a store's note is its lane, under a number for its program's time between barriers
+
+
+def _orders(atomic: Op) -> bool:
+    """Whether the other threads wait for the one that makes a scalar atomic."""
+    is_relaxed = atomic.has("sem") and atomic.number("sem") == ir.MEM_SEMANTIC.RELAXED.value
+    return is_awaited_atomic(atomic) or not is_relaxed
 
 
 class Barriers(Observer):
@@ -33,25 +41,25 @@ class Barriers(Observer):
         self._stored: dict[Extent, Line | None] = {}  # since the batch's last barrier
         self._notes: dict[Extent, np.ndarray] = {}
         self._earlier: dict[Extent, np.ndarray] = {}
-        self._spells, self._first, self._count = np.zeros(0, np.int64), 0, 1
+        self._epochs, self._first, self._count = np.zeros(0, np.int64), 0, 1
         self.found = False
         self.race: Problem | None = None
 
     def start(self, batch: Batch) -> None:
-        self._first, self._spells = batch.programs[0], np.empty(len(batch.programs), np.int64)
+        self._first, self._epochs = batch.programs[0], np.empty(len(batch.programs), np.int64)
         self.barrier(batch)
 
     def barrier(self, batch: Batch) -> None:
         if self._watched:
             count = len(batch.programs)
-            self._spells[batch.programs - self._first] = np.arange(self._count, self._count + count)
+            self._epochs[batch.programs - self._first] = np.arange(self._count, self._count + count)
             self._count += count
-        if len(batch.programs) == len(self._spells):
+        if len(batch.programs) == len(self._epochs):
             self._stored.clear()
 
     def before(self, access: Access) -> None:
-        if access.kind == AccessKind.ATOMIC and len(access.shape) == 1:
-            self.barrier(access.batch)  # one thread makes it, and hands its result to the others
+        if access.kind == AccessKind.ATOMIC and len(access.shape) == 1 and _orders(access.op):
+            self.barrier(access.batch)
         if access.kind != AccessKind.STORE:
             return
         for owner, lanes, cells in cells_of(access, self._tensors):
@@ -87,8 +95,8 @@ class Barriers(Observer):
         return values
 
     def _notes_for(self, access: Access) -> np.ndarray:
-        spells = self._spells[access.batch.programs - self._first] << LANE_BITS
-        notes = spells[:, None] + np.arange(math.prod(access.shape[1:]))
+        epochs = self._epochs[access.batch.programs - self._first] << LANE_BITS
+        notes = epochs[:, None] + np.arange(math.prod(access.shape[1:]))
         return access.live(notes.reshape(access.shape))
 
     def _go_stale(

@@ -20,7 +20,7 @@ from oracle.model.problem import Kind, Problem, Stop
 from .. import budget
 from ..ir import Line
 from ..memory import Access, AccessKind, Batch, Observer, memory_at, program_name
-from ..ops.memory import is_heeded, is_volatile
+from ..ops.memory import is_awaited_atomic, is_volatile
 from ..values import Owner
 
 MOST_LOGGED = 2**23  # lanes in a launch
@@ -78,7 +78,7 @@ class _InOrder(Observer):
         self._turn += 1
         if is_volatile(x.op):
             self._acquired = Acquired.ALL
-        elif is_heeded(x.op):
+        elif is_awaited_atomic(x.op):
             self._acquired = max(self._acquired, Acquired.RELEASED)
         progress = self._program, self._turn, self._acquired
         return Event(x.kind, *progress, x.addresses, x.width, x.owners, x.line)

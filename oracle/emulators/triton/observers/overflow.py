@@ -91,8 +91,13 @@ class Overflow(Observer):
         An offset that those two have moved by equal steps is moved on through the turns between.
         """
 
+        (_, *carried), handed_on = op.blocks[0].arguments, op.blocks[0].ops[-1].operands
+        moving = {x for x, later in zip(carried, handed_on, strict=True) if _adds_to(later, x)}
+
         def ahead(turns: int, value: Value, *history: Any) -> Any:
             last = history[-1]
+            if value not in moving:
+                return last
             if isinstance(last, Pointers) and all(x.owners == last.owners for x in history):
                 first, second, third = (x.offsets for x in history)
             elif value in self._indices and last.dtype.kind == "i":
@@ -111,7 +116,7 @@ class Overflow(Observer):
             for turn in sorted({*range(min(count, 2)), *first_and_last(count)}):
                 state = states[-1]
                 if turn > 2:
-                    columns = zip(op.blocks[0].arguments[1:], *states[:3], strict=True)
+                    columns = zip(carried, *states[:3], strict=True)
                     state = [ahead(turn - 2, *own) for own in columns]
                 states.append(body(batch, (start + step * turn, *state), outer))
             return states[-1]
@@ -129,6 +134,13 @@ def _indices(ops: Sequence[Op]) -> dict[Value, None]:
             values += sources[value]
             values += value.op.operands if value.op and _passes_an_index(value.op) else []
     return found
+
+
+def _adds_to(result: Value, value: Value) -> bool:
+    """Whether the result is the value plus or minus others. A counter that starts again is not."""
+    op = result.op
+    is_sum = op and op.name in ("arith.addi", "arith.subi", "tt.addptr")
+    return result is value or bool(op and is_sum and any(_adds_to(x, value) for x in op.operands))
 
 
 def _may_wrap(op: Op) -> bool:

@@ -40,7 +40,7 @@ def is_volatile(op: Op) -> bool:
     )
 
 
-def is_heeded(op: Op) -> bool:
+def is_awaited_atomic(op: Op) -> bool:
     """Whether it is an atomic whose result is used, so that what follows may have waited for it."""
     return op.name == "tt.atomic_poll" or (
         op.name.startswith("tt.atomic") and any(x.is_used for x in op.results)
@@ -130,8 +130,8 @@ def read(
         mask = np.broadcast_to(mask, (len(other), *mask.shape[1:]))
     accesses = _begin(AccessKind.LOAD, batch, op, pointers, mask, type.shape)
     parts = [(access, _observed(access, access.read)) for access in accesses]
-    for access, values in parts if polls else ():
-        batch.launch.poll(access, values)
+    if polls and parts:
+        batch.launch.poll(*parts[0])
     return _block(parts, other) if parts else other
 
 
@@ -155,7 +155,7 @@ def update(
     def apply() -> np.ndarray:
         memory, indices = access.memory[0].view(dtype), access.memory[1].offsets
         before = np.zeros(len(indices), dtype)
-        if isinstance(function, np.ufunc) and len(access.owners) == 1 and not is_heeded(op):
+        if isinstance(function, np.ufunc) and len(access.owners) == 1 and not is_awaited_atomic(op):
             function.at(memory, indices, *given)
         else:
             for lanes in _turns(indices):
@@ -164,7 +164,7 @@ def update(
         return as_bits(before)
 
     before = _observed(access, apply)
-    if is_heeded(op):
+    if is_awaited_atomic(op):
         batch.launch.poll(access, before)
     return _block([(access, before)], zero)
 

@@ -155,3 +155,36 @@ def test_a_store_between_strided_elements_and_a_descriptor_that_is_too_large(gat
     )
     assert "writes outside y: offset 4 lies between" in found["dense"].failure.message
     assert "reads outside x: offset 8 of 8" in found["described"].failure.message
+
+
+BARRIERS = """
+import torch, triton, triton.language as tl
+
+@op(inputs={"x": Array("256")})
+def flipped(x):
+    return x[::-1]
+
+@triton.jit
+def kernel(x, y, scratch, lock, BETWEEN: tl.constexpr):
+    i, start = tl.arange(0, 256), 0
+    while tl.atomic_cas(lock, 0, 1) == 1:
+        pass
+    for _ in range(1):
+        start = tl.multiple_of(start, 256)
+        tl.store(scratch + start + i, tl.load(x + i))
+        start += 256
+    if BETWEEN == "a barrier":
+        tl.debug_barrier()
+    if BETWEEN == "a relaxed atomic":
+        tl.atomic_add(lock, 1, sem="relaxed")
+    tl.store(y + i, tl.load(scratch + 255 - i))
+
+for name in "a barrier", "a relaxed atomic", "nothing":
+    flipped.subject(framework="torch", device="cpu", name=name, out=["y"], layouts=["contiguous"])(
+        lambda x, y, name=name: kernel[(1,)](x, y, 0 * x, torch.zeros(1, dtype=torch.int32), name)
+    )
+"""
+
+
+def test_a_load_of_another_lanes_store_needs_a_barrier_even_under_a_lock(gate):
+    assert gate(BARRIERS, cases=1).wrong == {"a relaxed atomic": "race", "nothing": "race"}
