@@ -1,4 +1,4 @@
-"""What the GRPO kernels promise as a library, and sizes that the interpreted gate leaves out."""
+"""What the GRPO kernels promise as a library, and sizes that the emulated gate leaves out."""
 
 import json
 from pathlib import Path

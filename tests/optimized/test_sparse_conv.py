@@ -1,4 +1,4 @@
-"""What the Triton kernels promise as a library, and sizes that the interpreted gate leaves out."""
+"""What the Triton kernels promise as a library, and sizes that the emulated gate leaves out."""
 
 import json
 from pathlib import Path

@@ -8,7 +8,7 @@ import torch
 from benchmarks.detection.explanations import every_fault, explained
 from benchmarks.detection.releases import RELEASES, check
 
-on_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="measures in the interpreter")
+on_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="measures in the emulator")
 MEASURE = """
 import json
 from benchmarks.detection.mutants import RIGHT, measure

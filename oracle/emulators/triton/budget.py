@@ -82,7 +82,7 @@ def start_batch(index: int) -> None:
     _started_at = _steps
     _entered.clear()
     step(1, 0)
-    expected = _launched_at + (_steps - _launched_at) * _programs // max(index, 1)
+    expected = _launched_at + (_steps - _launched_at) * _programs // index if index else _steps
     if _limit is not None and expected > _limit:
         raise Stop(Kind.OVER_BUDGET, TOO_MUCH)
     if index:

@@ -200,3 +200,24 @@ def test_a_failure_buys_later_cases_no_more_of_the_emulators_time(gate, unshrunk
     )
     assert results.wrong == {"wrong": "value"}
     assert results["right"].left_out and results["wrong"].cases <= results["right"].cases
+
+
+def test_many_small_programs_are_within_the_budget(gate):
+    result = gate(
+        """
+        import triton, triton.language as tl
+
+        @op(inputs={"x": Array("n")})
+        def same(x):
+            return x
+
+        @triton.jit
+        def kernel(x, y):
+            tl.store(y + tl.program_id(0), tl.load(x + tl.program_id(0)))
+
+        @same.subject(framework="torch", device="cpu", out=["y"], layouts=["contiguous"])
+        def each(x, y):
+            kernel[(len(x),)](x, y)
+        """
+    )["each"]
+    assert result.reach == {"n": 2**18 + 1}
