@@ -33,7 +33,8 @@ class Sweep:
         self._sweep = [recipe for part in parts for recipe in part() if recipe]
         self._large = [recipe for recipe in maker.large() if recipe]
         self._sweep += self._large
-        self._longest = [*long.aligned(maker), *long.pairs(maker), *long.very_long(maker)]
+        further = (long.aligned, long.pairs, long.very_long) if self._sweep else ()
+        self._longest = [recipe for part in further for recipe in part(maker)]
         if not self._sweep and not (domain.subject.dims or domain.subject.supports):
             raise DeclarationError(
                 f"{short_path(domain.op.file)}: {domain.op.name}: found no sizes that satisfy its "

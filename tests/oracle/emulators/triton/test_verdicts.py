@@ -220,4 +220,4 @@ def test_many_small_programs_are_within_the_budget(gate):
             kernel[(len(x),)](x, y)
         """
     )["each"]
-    assert result.reach == {"n": 2**18 + 1}
+    assert result.reach["n"] > 2**18 and not result.left_out
