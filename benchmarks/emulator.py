@@ -45,7 +45,7 @@ def _time(framework, check, elements):
     from oracle.worker.guards.case_run import CaseRun
 
     domain = Domain(check.op, check.subject)
-    case = make_case(domain, _recipe(domain, elements))
+    case = make_case(domain, recipe_of_about(domain, elements))
     run = CaseRun(framework, check.op, check.subject, request_for(check, case, False, None))
     buffers, times = run.new_buffers(), []
     autotune.begin(0)
@@ -58,7 +58,7 @@ def _time(framework, check, elements):
     return min(times[1:])
 
 
-def _recipe(domain, elements):
+def recipe_of_about(domain, elements):
     """All dimensions about as long, as far as the domain lets them be."""
     from oracle.model.case import Recipe
 
