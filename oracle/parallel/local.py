@@ -3,18 +3,20 @@
 import os
 import subprocess
 import traceback
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from multiprocessing.connection import Connection
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import jax
 
 from oracle import machine
+from oracle.declare.op import DeclaredOp
 from oracle.declare.targets import Check
 from oracle.engine import Engine
 from oracle.errors import OracleError
@@ -41,12 +43,20 @@ def run_in_jobs(
         with Engine(settings) as engine:
             yield from enumerate(engine.run(checks, progress, on_fault))
         return
-    waiting = deque(range(len(checks)))
+    waiting, lock = list(range(len(checks))), Lock()
+    first_takers: dict[DeclaredOp, Job] = {}
+
+    def take(job: Job) -> int | None:
+        """An op stays with one job while the others have work, since its graphs are kept there."""
+        with lock:
+            free = (n for n in waiting if first_takers.setdefault(checks[n].op, job) is job)
+            if (index := next(chain(free, waiting), None)) is not None:
+                waiting.remove(index)
+            return index
 
     def work(job: Job) -> Iterator[tuple[str, int, Any]]:
-        with suppress(IndexError):  # no check is left
-            while True:
-                yield from job.run(partial(_judge, waiting.popleft()))
+        while (index := take(job)) is not None:
+            yield from job.run(partial(_judge, index))
 
     jobs = local_jobs(JobSetup.of(checks, settings), checks, count)
     with closing(run_together(jobs, work)) as events:

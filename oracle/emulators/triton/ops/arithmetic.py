@@ -10,7 +10,7 @@ from oracle.model.dtypes import as_bits, is_float
 
 from ..ir import Op, Value
 from ..values import Pointers, moved
-from .floats import fused_multiply_add, rounded, to_integer, widened
+from .floats import exp2, fused_multiply_add, rounded, to_integer, widened
 from .kinds import Builder, Function
 
 
@@ -198,10 +198,8 @@ ON_FLOATS: dict[str, Function] = {
     "tt.approx_divf": np.divide,
     "tt.precise_divf": np.divide,
     "tt.precise_sqrt": np.sqrt,
-    **{
-        f"math.{f}": _contiguous(getattr(np, f))
-        for f in ("cos", "exp", "exp2", "log", "log2", "sin")
-    },
+    "math.exp2": _contiguous(exp2),
+    **{f"math.{f}": _contiguous(getattr(np, f)) for f in ("cos", "exp", "log", "log2", "sin")},
 }
 ON_SIGNED: dict[str, Function] = {
     "arith.addi": np.add,
@@ -247,9 +245,7 @@ PURE: dict[str, Builder] = {
     "arith.sitofp": _integer_to_float(_signed),
     "arith.trunci": _truncate,
     "arith.uitofp": _integer_to_float(unsigned),
-    "math.fma": lambda op: (
-        lambda *xs: rounded(fused_multiply_add(*map(widened, xs)), op.type.dtype)
-    ),
+    "math.fma": lambda op: fused_multiply_add,
     "tt.addptr": lambda op: lambda x, step: x.plus(_signed(step)),
     "tt.clampf": _clamp,
     "tt.int_to_ptr": lambda op: lambda x: Pointers.to(x, op.type.dtype.itemsize),

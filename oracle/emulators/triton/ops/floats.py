@@ -10,6 +10,7 @@ import numpy as np
 from oracle.model.dtypes import as_bits, float_format
 
 TO_WHOLE = {"rn": np.rint, "rz": np.trunc, "rd": np.floor, "ru": np.ceil}
+_LEAST_EXPONENT = np.finfo(np.float32).minexp
 _ROOT_BITS = 64  # beyond the operand's own: enough to tell a root from the nearest float64
 
 
@@ -29,17 +30,28 @@ def rounded(numbers: np.ndarray, dtype: np.dtype, toward_zero: bool = False) -> 
 
 
 def fused_multiply_add(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """x * y + z in float64, such that a cast to the operands' type is the only rounding."""
+    """x * y + z with one rounding, to the operands' type."""
     if z.dtype == np.float64:
         return np.vectorize(_fused_doubles, [float])(x, y, z)
-    # The product is exact, and the sum is rounded to odd.
-    product, addend = x.astype(np.float64) * y, z.astype(np.float64)
+    total = np.multiply(x, y, dtype=np.float64) + z  # the product is exact
+    result = total.astype(z.dtype)
+    # A second rounding does harm only where the first has made a tie, which ends in zeros.
+    may_tie = as_bits(total).astype(np.int32) << 4 == 0
+    if z.itemsize == 4:
+        may_tie &= np.abs(result - total) > 0
+    if may_tie.any():
+        operands = (own[may_tie].astype(np.float64) for own in np.broadcast_arrays(x, y, z))
+        result[may_tie] = _rounded_to_odd(*operands).astype(z.dtype)
+    return result
+
+
+def _rounded_to_odd(x: np.ndarray, y: np.ndarray, addend: np.ndarray) -> np.ndarray:
+    product = x * y
     total = product + addend
     part = total - product
     lost = (product - (total - part)) + (addend - part)
-    is_even = as_bits(np.asarray(total)) % 2 == 0
     nudged = np.nextafter(total, np.copysign(np.inf, lost))
-    return np.where(is_even & (np.abs(lost) > 0), nudged, total)
+    return np.where((as_bits(total) % 2 == 0) & (np.abs(lost) > 0), nudged, total)
 
 
 def _fused_doubles(x: float, y: float, z: float) -> float:
@@ -92,3 +104,10 @@ def truncated_tf32(x: np.ndarray) -> np.ndarray:
 def nearest_tf32(x: np.ndarray) -> np.ndarray:
     """Ties go away from zero."""
     return np.where(np.isnan(x), x, truncated_tf32((as_bits(x) + 2**12).view(np.float32)))
+
+
+def exp2(x: np.ndarray) -> np.ndarray:
+    """In float32, the GPU's instruction gives 0 in place of a subnormal."""
+    if x.dtype != np.float32 or x.min() >= _LEAST_EXPONENT:
+        return np.exp2(x)
+    return np.exp2(np.maximum(x, _LEAST_EXPONENT)) * (x >= _LEAST_EXPONENT)

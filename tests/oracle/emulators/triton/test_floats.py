@@ -89,6 +89,16 @@ def test_fma_rounds_once(conforms):
 
 
 @triton.jit
+def power_of_two(x, y):
+    return (tl.exp2(x),)
+
+
+def test_exp2_gives_no_subnormal(conforms):
+    x = torch.tensor([3, -126, -126.5, -140, -inf, inf, nan, 0])
+    conforms(power_of_two, x, x, {"exp2": [8, 2.0**-126, 0, 0, 0, inf, nan, 1]})
+
+
+@triton.jit
 def to_integers(x, y):
     byte = tl.clamp(x, -128, 127).to(tl.int8)  # past that, the compiler's answer is undefined
     return x.to(tl.int32), x.to(tl.uint32), x.to(tl.int16), byte, x.to(tl.int64)
