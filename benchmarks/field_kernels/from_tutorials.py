@@ -64,7 +64,9 @@ def _(x, w, b):
 
 
 @oracle.op(
-    inputs=HEADS, dims={"batch": Dim(max=2), "tokens": Dim(min=128, max=512, multiple_of=128)}, grad=["q", "k", "v"]
+    inputs=HEADS,
+    dims={"batch": Dim(max=2), "tokens": Dim(min=128, max=512, multiple_of=128)},
+    grad=["q", "k", "v"],
 )
 def flash_attention(q, k, v):
     def formula(q, k, v):

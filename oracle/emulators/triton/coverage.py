@@ -12,6 +12,7 @@ from triton.compiler.code_generator import CodeGenerator
 from .ir import Block, Line, Op
 
 Lines = frozenset[tuple[str, int, bool]]  # each a file, a number, and whether it has run
+_NOT_THE_USERS = "triton.", "torch."  # modules, with those that torch.compile writes
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Statements:
 
         def visit(generator: Any, node: Any) -> Any:
             is_written = isinstance(node, ast.stmt) and hasattr(node, "lineno")  # some are made up
-            if is_written and "/triton/language/" not in generator.file_name:
+            if is_written and not generator.jit_fn.__module__.startswith(_NOT_THE_USERS):
                 self._note(node, generator.file_name, generator.begin_line)
             return original(generator, node)
 

@@ -17,7 +17,7 @@ from .executor import Routine
 from .faults import GridError
 from .ir import Block, Op, ops_in
 from .memory import Access, Batch, Launch, Observer
-from .observers.barriers import Barriers
+from .observers.barriers import EarlyLoads, EarlyStores, moves_between_threads
 from .observers.bounds import Bounds
 from .observers.interleaving import Interleaving, Log
 from .observers.overflow import Overflow, first_and_last
@@ -38,6 +38,7 @@ class Code:
     statements: Statements
     written: set[str] = field(default_factory=set)
     reread: set[str] = field(default_factory=set)  # loaded after a store, with no barrier between
+    overwritten: set[str] = field(default_factory=set)  # and stored after a load
 
     def __post_init__(self) -> None:
         self.routine, self.ops = Routine(self.entry, {}), list(ops_in(self.entry))
@@ -46,6 +47,10 @@ class Code:
     def tile(self) -> int:
         """The elements of its largest value."""
         return max((x.type.size for op in self.ops for x in op.results), default=1)
+
+    @cached_property
+    def has_hidden_barriers(self) -> bool:
+        return any(map(moves_between_threads, self.ops))
 
     @cached_property
     def may_wait(self) -> bool:
@@ -92,33 +97,37 @@ class Grid:
         number, code = asked.launches, self.code
         asked.launches += 1
         if number not in asked.suspects:
-            sharing, barriers = Sharing(self.tensors, code.written), self._barriers(False)
-            is_alone = math.prod(self.sizes) == 1
-            if self._run_programs(
-                [bounds := Bounds(), *([] if is_alone else [sharing]), *barriers]
-            ):
+            sharing, loads = Sharing(self.tensors, code.written), self._early_loads(False)
+            of_programs = [sharing] if math.prod(self.sizes) > 1 else []
+            stores = self._early_stores()
+            if self._run_programs([bounds := Bounds(), *of_programs, *loads, *stores]):
                 asked.unchecked.add("races, in a launch whose programs wait for later ones")
-            elif sharing.found or any(own.found for own in barriers):
-                asked.may_race[number] = sharing.found
+            elif sharing.found or any(own.found for own in (*loads, *stores)):
+                asked.may_race[number] = sharing.found or any(own.found for own in stores)
             if bounds.has_skipped:
                 asked.unchecked.add("bounds, of pointers that are made from integers")
         elif asked.interleaves:
-            self._interleave(asked, programs_share=asked.suspects[number])
+            self._interleave(asked, in_order=asked.suspects[number])
         else:
             self._run_programs([Bounds()], in_order=asked.suspects[number])
 
-    def _barriers(self, goes_stale: bool) -> list[Barriers]:
+    def _early_loads(self, goes_stale: bool) -> list[EarlyLoads]:
         """The threads of a single warp keep in step."""
-        is_exposed = self.warps > 1
-        return [Barriers(self.tensors, self.code.reread, goes_stale)] if is_exposed else []
+        return [EarlyLoads(self.tensors, self.code.reread, goes_stale)] if self.warps > 1 else []
 
-    def _interleave(self, asked: watch.LaunchWatch, programs_share: bool) -> None:
-        racers: list[Interleaving | Barriers] = [*self._barriers(True)]
-        if programs_share:
-            self._run_programs([Bounds(), log := Log()], in_order=True)
-            racers.insert(0, Interleaving(log, self.sizes, asked.first_write_stays))
+    def _early_stores(self, earlier: EarlyStores | None = None) -> list[EarlyStores]:
+        is_exposed = self.warps > 1 and not self.code.has_hidden_barriers
+        return [EarlyStores(self.tensors, self.code.overwritten, earlier)] if is_exposed else []
+
+    def _interleave(self, asked: watch.LaunchWatch, in_order: bool) -> None:
+        racers: list[Interleaving | EarlyLoads | EarlyStores] = [*self._early_loads(True)]
+        if in_order:
+            stores = self._early_stores()
+            self._run_programs([Bounds(), log := Log(), *stores], in_order=True)
+            programs = Interleaving(log, self.sizes, asked.first_write_stays)
+            racers = [programs, *self._early_stores(*stores), *racers]
         try:
-            self._run_programs([Bounds(), *racers], in_order=programs_share)
+            self._run_programs([Bounds(), *racers], in_order)
         except Stop as stop:
             race = next((own.race for own in racers if own.race), None)
             if race and stop.problem.prevented:

@@ -16,8 +16,8 @@ _LABEL = "kernel_oracle_extent"
 class LaunchWatch:
     """What the guards ask of the launches in one call, and what those found.
 
-    `may_race` says, by a launch's number, whether it is programs that share memory and not only
-    threads. Give it as the `suspects` of a later call, to have those programs run in order.
+    `may_race` says, by a launch's number, whether its programs must run in order to tell. Give it
+    as the `suspects` of a later call.
     """
 
     suspects: dict[int, bool] = field(default_factory=dict)

@@ -23,6 +23,7 @@ from .torch_allocations import Allocations
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _DEVICE_FAULT = re.compile(r"CUDA error|Triton Error \[CUDA\]|CUDA_ERROR|HIP error")
+_INDUCTORS_LAUNCHER = "torch._inductor.runtime.triton_heuristics"
 CYCLES_A_SECOND = 1.5e9
 
 
@@ -114,6 +115,10 @@ class Adapter(Framework):
     def call(self, function: Forward, inputs: Arrays) -> dict[str, Any]:
         if dynamo := sys.modules.get("torch._dynamo"):  # past its limit, eager code would be judged
             dynamo.config.recompile_limit = dynamo.config.accumulated_recompile_limit = 2**20
+        if self.accelerated and _INDUCTORS_LAUNCHER in sys.modules and "triton" in sys.modules:
+            from .triton_launches import watch_inductor
+
+            watch_inductor()
         return function(inputs)
 
     def differentiate(

@@ -51,7 +51,8 @@ def install() -> None:
 
 def is_gap(error: Exception) -> bool:
     """Whether the error comes of a real part of CUDA that is not simulated."""
-    if isinstance(error, Gap) or _NO_CUDA_HERE.search(str(error)):
+    is_the_compilers = type(error).__name__ == "InductorError"  # which is not a GPU's, here
+    if isinstance(error, Gap) or is_the_compilers or _NO_CUDA_HERE.search(str(error)):
         return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     last_own = max((i for i, frame in enumerate(frames) if is_wrapper(frame)), default=-1)
@@ -73,6 +74,8 @@ def _run_simulated(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -
 
 def _compile(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     _prepare_compiler()
+    if str(kwargs.get("mode")).startswith("max-autotune"):  # there is nothing to time
+        del kwargs["mode"]
     return original(*args, **kwargs)
 
 
@@ -126,7 +129,10 @@ def _prepare_compiler() -> None:
     for function in tensors.SimulatedCuda.__torch_function__, tensors.passes_for_cuda:
         eval_frame.set_code_exec_strategy(function.__code__, never_compiled)
     if find_spec("triton"):
+        from torch._inductor import config
         from triton.runtime import KernelInterface
+
+        config.cpu_backend = "triton"  # so that it writes Triton kernels, as it does for a GPU
 
         for kind in KernelInterface, *KernelInterface.__subclasses__():
             if "__getitem__" in vars(kind):

@@ -1,6 +1,7 @@
 """Telling the gate when Triton compiles a kernel, and when it launches one on a GPU."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from triton.compiler import CompiledKernel
@@ -15,6 +16,14 @@ def install() -> None:
         wrap(JITFunction, "_do_compile", _compile)
     if not is_emulating():
         wrap(CompiledKernel, "launch_metadata", _launch)  # which each way to launch asks for
+
+
+@cache
+def watch_inductor() -> None:
+    """torch.compile has a launcher of its own. Its module is slow to import, so wait for it."""
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+    wrap(CachingAutotuner, "run", _launch)
 
 
 def _compile(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

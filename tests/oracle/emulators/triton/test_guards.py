@@ -188,3 +188,38 @@ for name in "a barrier", "a relaxed atomic", "nothing":
 
 def test_a_load_of_another_lanes_store_needs_a_barrier_even_under_a_lock(gate):
     assert gate(BARRIERS, cases=1).wrong == {"a relaxed atomic": "race", "nothing": "race"}
+
+
+IN_PLACE = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def kernel(x, HOW: tl.constexpr):
+    i, j = tl.arange(0, 256), tl.arange(0, 16)
+    x += tl.program_id(0) * 256
+    if HOW == "transposed":
+        tl.store(x + j[:, None] + 16 * j[None, :], tl.load(x + 16 * j[:, None] + j[None, :]))
+    else:
+        value = tl.load(x + (i ^ 1 if HOW == "pairs" else (i + 1) % 256)) + tl.load(x + i)
+        if HOW == "a barrier":
+            tl.debug_barrier()
+        tl.store(x + i, value)
+
+def declare(how, formula):
+    same = op(inputs={"x": Array("rows 256")}, name=how, writes=["x"])(lambda x: {"x": formula(x)})
+    same.subject(framework="torch", device="cpu", name=how, layouts=["contiguous"])(
+        lambda x: kernel[(len(x),)](x, how, num_warps=1 if how == "one warp" else 4) and None
+    )
+    globals()[how] = same
+
+for how in "a barrier", "one warp", "nothing":
+    declare(how, lambda x: jnp.roll(x, -1, 1) + x)
+declare("pairs", lambda x: x[:, np.arange(256) ^ 1] + x)
+declare("transposed", lambda x: x.reshape(-1, 16, 16).mT.reshape(x.shape))
+"""
+
+
+def test_a_store_over_what_another_warp_loads_needs_a_barrier(gate):
+    found = gate(IN_PLACE, cases=3)
+    assert len(found) == 5 and found.wrong == {"nothing": "race"}
+    assert "reads x at offset 32, which another of its threads" in found["nothing"].failure.message

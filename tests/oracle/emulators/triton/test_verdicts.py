@@ -221,3 +221,32 @@ def test_many_small_programs_are_within_the_budget(gate):
         """
     )["each"]
     assert result.reach["n"] > 2**18 and not result.left_out
+
+
+COMPILED = """
+import torch
+
+@op(inputs={"x": Array("n")}, dims={"n": Dim(min=2, max=300)})
+def shift(x):
+    return jnp.append(x[1:], 0)
+
+def shifted(x, last):
+    following = torch.arange(len(x), device=x.device) + 1
+    values = torch.ops.aten._unsafe_index(x, [following.clamp(max=len(x) - last)])
+    return torch.where(following < len(x), values, 0)
+
+@shift.subject(framework="torch", layouts=["contiguous"])
+@torch.compile(mode="max-autotune-no-cudagraphs")
+def within(x):
+    return shifted(x, 1)
+
+@shift.subject(framework="torch", layouts=["contiguous"])
+@torch.compile
+def one_past(x):
+    return shifted(x, 0)
+"""
+
+
+def test_the_kernels_that_torch_compile_writes_get_the_emulators_checks(gate, unshrunk):
+    found = gate(COMPILED, cases=3, timeout=300)
+    assert found.wrong == {"one_past": "out_of_bounds"} and not found["within"].unrun
