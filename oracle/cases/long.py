@@ -7,11 +7,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, permutations
 
-from oracle.model.case import CostlyRecipe, DryRecipe, Recipe, ShortenableRecipe
+from oracle.model.case import CostlyRecipe, DryRecipe, OwnNumbers, Recipe, ShortenableRecipe
 from oracle.model.dtypes import DTYPES
 
 from . import SWEEP_LIMIT
-from .constants import OwnNumbers
 from .recipes import RecipeMaker
 
 PROMISED = 2**18  # a pass has reached each declared bound, up to this

@@ -25,7 +25,6 @@ class Emulator:
         worker = self.worker_for(replace(self.check.subject, device=EMULATED))
         wanted = load_request(self.check)  # subjects may take turns in that worker
         if worker.opened != wanted and isinstance(answer := worker.open(wanted), Problem):
-            worker.opened = None
             return Outcome(problem=answer)
         worker.submit(replace(request, budget=MOST_STEPS))
         return worker.outcome(timeout)

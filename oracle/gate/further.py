@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from oracle.cases import long
-from oracle.cases.constants import own_numbers
 from oracle.cases.recipes import RecipeMaker
 from oracle.model.case import Tuning
 from oracle.model.problem import Problem
@@ -25,9 +24,7 @@ class Further:
     has_failed: Callable[[], object]
 
     def at_own_numbers(self) -> Swept:
-        subject = self.maker.domain.subject
-        backward = subject.backward.function if subject.backward else None
-        return self.run(long.at_own_numbers(self.maker, own_numbers(subject.function, backward)))
+        return self.run(long.at_own_numbers(self.maker, self.sweeper.runner.worker.own_numbers()))
 
     def while_it_passes(self) -> Swept:
         """The costly stages, which could only add to the faults of a subject that has one."""

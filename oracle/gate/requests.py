@@ -19,7 +19,7 @@ from oracle.model.dtypes import DTYPES
 from oracle.model.names import cotangent_key
 from oracle.worker.messages import ArraySpec, CaseRequest, LoadRequest
 
-GPU_BYTES = 80 * 2**30
+GPU_BYTES = 80 * 2**30  # an H100's
 MOST_FILLED = 2**24  # elements, in a dry run's array of indices
 
 

@@ -95,3 +95,11 @@ class Sample:
         """The whole output, or its first period."""
         whole = self.indices is None
         return self.values if whole else np.take(self.values, range(self.length), self.axis)
+
+
+@dataclass
+class OwnNumbers:
+    """Those in a subject's code. `sizes` has no power of two or its neighbours: all are swept."""
+
+    sizes: set[int] = field(default_factory=set)
+    shapes: set[tuple[int, ...]] = field(default_factory=set)  # in tables, or tested for together

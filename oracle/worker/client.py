@@ -11,9 +11,19 @@ from typing import Any
 
 from oracle import deadline
 from oracle.errors import OracleError, is_user_code
+from oracle.model.case import OwnNumbers
 from oracle.model.problem import Kind, Problem
 
-from .messages import CaseRequest, Compiling, LoadRequest, Outcome, Ready, Tuned, Working
+from .messages import (
+    CaseRequest,
+    Compiling,
+    LoadRequest,
+    NumbersRequest,
+    Outcome,
+    Ready,
+    Tuned,
+    Working,
+)
 from .mistakes import line_named_in
 from .process import SEARCH_PATH, Child, sanitizer, spawned
 from .process.fork_server import forked
@@ -62,16 +72,23 @@ class Worker:
             source = self._origin.sources.get(request.source, request.source)
             request = replace(request, source=source)
         self._send(request)
-        return self._receive(START_SECONDS)
+        if isinstance(answer := self._receive(START_SECONDS), Problem):
+            self.opened = None
+        return answer
 
     def submit(self, request: CaseRequest) -> None:
         """Start a case. The parent is free until it asks for the `outcome`."""
-        if self._child is None and self.opened:
-            answer = self.open(self.opened)
-            if isinstance(answer, Problem):
-                raise OracleError(f"a new worker cannot load the subject again: {answer.message}")
+        self._reopen()
         self._tuned = {}
         self._send(request)
+
+    def own_numbers(self) -> OwnNumbers:
+        """Ask once some cases have run: a subject may import its kernels when it is called."""
+        self._reopen()
+        self._send(NumbersRequest())
+        if isinstance(answer := self._receive(START_SECONDS), Problem):
+            raise OracleError(f"a worker cannot read the subject's code: {answer.message}")
+        return answer
 
     def has_answered(self) -> bool:
         assert self._child is not None
@@ -88,6 +105,12 @@ class Worker:
         if self._child:
             self._child.close()
             self._child = None
+
+    def _reopen(self) -> None:
+        if self._child is None and self.opened:
+            answer = self.open(self.opened)
+            if isinstance(answer, Problem):
+                raise OracleError(f"a new worker cannot load the subject again: {answer.message}")
 
     def _start(self) -> None:
         # Threads that spin between operations would take a core from the parent.

@@ -122,3 +122,7 @@ class Outcome:
     def obstacle(self) -> Problem | None:
         """Why its results cannot be compared with another call's, if they cannot."""
         return self.problem or next((x for x in self.faults if x.kind in WRONG_RESULTS), None)
+
+
+class NumbersRequest:
+    """Asks for the `OwnNumbers` of the subject that is loaded."""

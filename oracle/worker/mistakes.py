@@ -12,7 +12,7 @@ from oracle.model.problem import source_line
 _NEVER_MEANT = NameError, AttributeError, SyntaxError, RecursionError
 _MEANT_IF_RAISED = TypeError, LookupError, ArithmeticError, ImportError
 # What these raise is about the call that they were given, and was not chosen by the subject.
-_LIBRARIES = {"torch", "triton", "numpy", "jax", "cupy", "wgpu", "oracle", *sys.stdlib_module_names}
+LIBRARIES = {"torch", "triton", "numpy", "jax", "cupy", "wgpu", "oracle", *sys.stdlib_module_names}
 # How libraries word a layout that they cannot take. A name in code, as in `contiguous()`, is none.
 _ABOUT_LAYOUT = re.compile(
     r"(?<!\.)\b(contiguous|strided|strides in|aligned|descriptor last dim|in-place modification"
@@ -51,7 +51,7 @@ def is_mistake(error: BaseException) -> bool:
     if module.startswith("triton.language"):  # the kernel does not compile
         return not last.tb_frame.f_code.co_name.endswith("_assert")
     if instruction.startswith(("RAISE", "RERAISE")):
-        return isinstance(error, _MEANT_IF_RAISED) and module.partition(".")[0] in _LIBRARIES
+        return isinstance(error, _MEANT_IF_RAISED) and module.partition(".")[0] in LIBRARIES
     return True  # an operator, an index or an unpacking has failed
 
 

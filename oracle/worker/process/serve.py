@@ -17,7 +17,8 @@ from oracle.model.problem import Kind, Problem, Stop
 from ..frameworks import Framework, autotune, start
 from ..guards import run_guarded
 from ..guards.dry_run import run_dry
-from ..messages import CaseRequest, Compiling, LoadRequest, Outcome, Ready, Working
+from ..messages import CaseRequest, Compiling, LoadRequest, NumbersRequest, Outcome, Ready, Working
+from ..own_numbers import own_numbers
 from ..provenance.audit import Audit
 
 Loaded = tuple[str, DeclaredOp, Subject]  # a check file, an op of it, and a subject of that
@@ -57,6 +58,10 @@ def _answer(connection: Connection, framework: Framework, audit: Audit | None) -
         if loaded and isinstance(request, CaseRequest):
             last_beat = time.monotonic()
             connection.send(_run(framework, loaded, request, audit))
+            continue
+        if loaded and isinstance(request, NumbersRequest):
+            function, backward = loaded[2].function, loaded[2].backward
+            connection.send(own_numbers(function, backward and backward.function))
             continue
         try:
             loaded = _load(framework, request) if request else None

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from oracle.cases.constants import own_numbers
 from oracle.report.wording import details
 from oracle.storage.case_files import read_case_file
+from oracle.worker.own_numbers import own_numbers
 
 pytestmark = pytest.mark.usefixtures("unexplained")
 
@@ -108,6 +108,14 @@ def test_a_wrappers_own_numbers_are_tried(gate, unshrunk, test):
     own += f"TUNED = {{(640, 96): 2}}\ndef is_special(x):\n    return {test}\n"
     source = double("a b") + own + "subject(lambda x: x * (2 + is_special(x)))"
     assert gate(source).wrong == {"subject": "value"}
+
+
+def test_so_are_those_of_a_module_that_the_subject_imports_when_it_is_called(gate, write, unshrunk):
+    write("def twice(x):\n    return x * (2 + (len(x) == 3000))", "lazily/wrappers.py")
+    source = double("n") + (
+        "@subject\ndef lazy(x):\n    from lazily import wrappers\n    return wrappers.twice(x)"
+    )
+    assert gate(source)["subject"].failure.dims == {"n": 3000}
 
 
 def test_own_numbers_leave_out_what_the_sweep_has():

@@ -4,30 +4,18 @@ import dis
 import gc
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations, pairwise
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from oracle.model.case import OwnNumbers
+
+from .mistakes import LIBRARIES
+
 SIZES = range(18, 2**18 + 1)  # the sweep has most of the smaller ones
 MOST_VISITED = 4096  # objects
-_LIBRARIES = {"torch", "triton", "numpy", "jax", "cupy", "wgpu", "oracle", *sys.stdlib_module_names}
 _WRAPPED = "fn", "__wrapped__", "py_func", "_init_fn", "value"
-
-
-@dataclass
-class OwnNumbers:
-    """`sizes` leaves out powers of two and their neighbours, which the sweep has already."""
-
-    sizes: set[int] = field(default_factory=set)
-    shapes: set[tuple[int, ...]] = field(default_factory=set)  # in tables, or tested for together
-
-    def add_shape(self, value: Any) -> None:
-        if isinstance(value, tuple):
-            numbers = tuple(x for x in value if type(x) is int and x > 0)
-            if len(numbers) > 1 and max(numbers) >= SIZES.start:
-                self.shapes.add(numbers)
 
 
 def own_numbers(*functions: Any) -> OwnNumbers:
@@ -43,16 +31,22 @@ def own_numbers(*functions: Any) -> OwnNumbers:
         elif isinstance(value, dict | tuple | list | set | frozenset):
             items = [*value, *value.values()] if isinstance(value, dict) else list(value)
             for item in value:
-                found.add_shape(item)
+                found.shapes |= _as_shapes(item)
             pending += items[:MOST_VISITED]
         elif isinstance(value, CodeType):
             equals = list(_tested_for(value))
             for shape in *equals, *combinations([x for x in equals if type(x) is int], 2):
-                found.add_shape(shape)
+                found.shapes |= _as_shapes(shape)
             pending += value.co_consts
         else:
             pending += _named_by(value)
     return found
+
+
+def _as_shapes(value: Any) -> set[tuple[int, ...]]:
+    """The shape that a value holds, if it holds one."""
+    numbers = [x for x in value if type(x) is int and x > 0] if isinstance(value, tuple) else []
+    return {tuple(numbers)} if len(numbers) > 1 and max(numbers) >= SIZES.start else set()
 
 
 def _named_by(value: Any) -> list[Any]:
@@ -73,17 +67,27 @@ def _named_by(value: Any) -> list[Any]:
             return [value.__self__]
         return [type(value), *members.values()] if _is_own(type(value).__module__) else wrapped
     names = list(_names_in(value.__code__))
-    scopes = [value.__globals__]
-    modules = (x for name in names if isinstance(x := scopes[0].get(name), ModuleType))
-    scopes += [vars(module) for module in modules if _is_own(module.__name__)]
+    scopes = _scopes(value.__globals__, names)
     named = [scope[name] for scope in scopes for name in names if name in scope]
     cells = gc.get_referents(*value.__closure__ or ())  # which passes over an empty one
     defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
     return [value.__code__, *wrapped, *named, *cells, *defaults]
 
 
+def _scopes(outer: dict[str, Any], names: list[str]) -> list[dict[str, Any]]:
+    """A function's globals, and those of the modules that it names or has imported itself."""
+    paths = [*names, *(f"{outer.get('__package__')}.{name}" for name in names)]
+    pending, scopes = [*map(sys.modules.get, paths), *map(outer.get, names)], {id(outer): outer}
+    for module in pending:
+        is_own = isinstance(module, ModuleType) and _is_own(module.__name__)
+        if is_own and id(scope := vars(module)) not in scopes:
+            scopes[id(scope)] = scope
+            pending += map(scope.get, names)
+    return list(scopes.values())
+
+
 def _is_own(module: str) -> bool:
-    return module.partition(".")[0] not in _LIBRARIES
+    return module.partition(".")[0] not in LIBRARIES
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
