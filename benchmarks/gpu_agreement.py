@@ -47,10 +47,11 @@ def compare(target, op, index):
         for case in () if problems else _cases(runners[0].domain):
             expected = runners[0].expect(case)
             on_gpu, emulated = (own.attempt(case, False, expected=expected) for own in runners)
-            for where, attempt in ("on the GPU", on_gpu), ("emulated", emulated):
-                problems += (
-                    [f"{where}, {case.dims}: {attempt.problem.message}"] if attempt.problem else []
-                )
+            seen = {"on the GPU": on_gpu.problem, "emulated": emulated.problem}
+            if on_gpu.failed and emulated.failed and len({x.symptom for x in seen.values()}) == 1:
+                counts["fail on both"] += 1
+            else:
+                problems += [f"{where}, {case.dims}: {x.message}" for where, x in seen.items() if x]
             if not (on_gpu.problem or emulated.problem):
                 kernels |= {name.partition(" ")[0] for name in emulated.tiles}
                 counts += _counted(on_gpu, emulated)
@@ -87,8 +88,8 @@ def _counted(on_gpu, emulated):
 
 def _row(name, kernels, counts):
     equal = counts["equal"] / max(counts["elements"], 1)
-    cells = name, len(kernels), counts["cases"], f"{equal:.1%}", counts["exact"]
-    return f"| {' | '.join(map(str, cells))} | {counts['exact and unequal']} |"
+    cells = [name, len(kernels), counts["cases"], counts["fail on both"], f"{equal:.1%}"]
+    return f"| {' | '.join(map(str, [*cells, counts['exact'], counts['exact and unequal']]))} |"
 
 
 def main() -> None:
@@ -104,8 +105,8 @@ def main() -> None:
         for index, check in enumerate(checks)
         if "triton" in check.subject.requires and op in (options.op or [op])
     ]
-    print("| subject | kernels | cases | equal bits | exact elements | of those, unequal |")
-    print("|---" * 6 + "|")
+    print("| subject | kernels | pass | fail alike | equal bits | exact elements | unequal |")
+    print("|---" * 7 + "|")
     agreed, total, is_off = set(), Counter(), False
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         for name, kernels, counts, problems in pool.map(compare, *zip(*subjects, strict=True)):

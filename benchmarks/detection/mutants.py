@@ -1,6 +1,6 @@
 """Plants mechanical faults in right Triton kernels, and counts those that the gate catches.
 
-    python -m benchmarks.detection.mutants [--held-out] [--subject OP/NAME] [--jobs N]
+    python -m benchmarks.detection.mutants [--set own|liger|held-out] [--subject OP/NAME] [--jobs N]
 
 Each finished subject is added to the log, and a run that is started again skips those.
 """
@@ -21,10 +21,11 @@ import oracle
 
 ROOT = Path(__file__).parents[2]
 RIGHT = str(ROOT / "benchmarks/right_kernels")
+FIELD = str(ROOT / "benchmarks/field_kernels")
 UNSEEN = "out_of_bounds", "overflow", "race"  # faults that may leave the values right
 
 # For each op and subject: where it is declared, and how many of its mutants are drawn.
-TUNED_ON = {
+OWN = {
     "attention/triton": (RIGHT, 35),
     "rms_norm/triton": (RIGHT, 25),
     "layer_norm/triton": (RIGHT, 45),
@@ -38,7 +39,7 @@ TUNED_ON = {
     "swiglu_qdq/triton": ("oracle.suite", 35),
     "group_advantage/triton": ("oracle.suite", 25),
 }
-HELD_OUT = {
+LIGER = {
     "rms_norm/liger": (RIGHT, 25),
     "layer_norm/liger": (RIGHT, 25),
     "softmax/liger": (RIGHT, 15),
@@ -46,6 +47,23 @@ HELD_OUT = {
     "geglu/liger": (RIGHT, 20),
     "cross_entropy/liger": (RIGHT, 20),
 }
+HELD_OUT = {
+    "gated_rms_norm/fla": (FIELD, 12),
+    "l2_norm/fla": (FIELD, 8),
+    "token_shift/fla": (FIELD, 8),
+    "gated_recurrence/fla": (FIELD, 10),
+    "running_sum/scalars": (FIELD, 8),
+    "dynamic_tanh/liger": (FIELD, 8),
+    "added_rms_norm/liger": (FIELD, 8),
+    "rotary/vllm": (FIELD, 10),
+    "merge_attention/vllm": (FIELD, 8),
+    "scaled_matmul/vllm": (FIELD, 10),
+    "awq_weights/vllm": (FIELD, 10),
+    "row_layer_norm/tutorial": (FIELD, 10),
+    "half_matmul/blocked": (FIELD, 10),
+}
+SETS = {"own": OWN, "liger": LIGER, "held-out": HELD_OUT}
+EVERY = OWN | LIGER | HELD_OUT
 
 
 def measure(name: str, target: str, count: int, cases: int | None = None) -> dict[str, Any]:
@@ -118,18 +136,18 @@ def report(entries: list[dict[str, Any]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--held-out", action="store_true", help="Liger's kernels")
-    parser.add_argument("--subject", action="append", choices=[*TUNED_ON, *HELD_OUT])
+    parser.add_argument("--set", choices=SETS, default="own")
+    parser.add_argument("--subject", action="append", choices=EVERY)
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--log", type=Path, default=Path(".oracle/mutants.jsonl"))
     options = parser.parse_args()
-    wanted = options.subject or list(HELD_OUT if options.held_out else TUNED_ON)
+    wanted = options.subject or list(SETS[options.set])
     options.log.parent.mkdir(parents=True, exist_ok=True)
     options.log.touch()
     entries = {x["subject"]: x for x in map(json.loads, options.log.read_text().splitlines())}
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(options.jobs, spawn, max_tasks_per_child=1) as pool:
-        todo = [(name, *(TUNED_ON | HELD_OUT)[name]) for name in wanted if name not in entries]
+        todo = [(name, *EVERY[name]) for name in wanted if name not in entries]
         for job in as_completed([pool.submit(measure, *own) for own in todo]):
             entries[job.result()["subject"]] = job.result()
             with options.log.open("a") as file:

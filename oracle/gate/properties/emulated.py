@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import inf
 from typing import Self
 
 from oracle.declare.targets import Check
@@ -12,7 +13,7 @@ from ..emulator import Emulator
 from ..requests import request_for
 from .base import Property, RightRun, SecondWorker
 
-MOST_ELEMENTS = 2**16  # in a case's inputs
+MOST_ELEMENTS = 2**16  # in a case's inputs, unless it is at most twice the smallest
 PATIENCE = 4  # cases, after which an emulator that has run none is given up on
 
 
@@ -21,6 +22,7 @@ class Emulated(Property):
     rank = 0
 
     emulator: Emulator
+    smallest: float = inf  # elements in a case so far
     checked: int = 0  # cases
     passed_over: frozenset[str] = frozenset()  # in those
     obstacles: tuple[str, ...] = ()  # to the first few
@@ -31,12 +33,17 @@ class Emulated(Property):
         return [cls(Emulator(check, second_worker))] if applies and second_worker else []
 
     def test(self, run: RightRun) -> tuple[Self, Problem | None]:
-        """Only what the emulator's own checks find counts. The GPU has judged the rest."""
-        case, has_given_up = run.case, not self.checked and len(self.obstacles) == PATIENCE
-        is_large = case.repeat or sum(x.size for x in case.arrays.values()) > MOST_ELEMENTS
-        if not run.outcome.launches_on_a_gpu or is_large or has_given_up:
+        has_given_up = not self.checked and len(self.obstacles) == PATIENCE
+        if not run.outcome.launches_on_a_gpu or run.case.repeat or has_given_up:
             return self, None
-        outcome = self.emulator.run(request_for(run.check, case, False, None), run.timeout)
+        elements = sum(x.size for x in run.case.arrays.values())
+        if elements > max(MOST_ELEMENTS, 2 * self.smallest):
+            return self, None
+        return replace(self, smallest=min(self.smallest, elements))._in_the_emulator(run)
+
+    def _in_the_emulator(self, run: RightRun) -> tuple[Self, Problem | None]:
+        """Only what its own checks find counts. The GPU has judged the rest."""
+        outcome = self.emulator.run(request_for(run.check, run.case, False, None), run.timeout)
         problems = [x for x in (*outcome.faults, outcome.problem) if x]
         if fault := next((x for x in problems if x.prevented or x.kind == Kind.RACE), None):
             return self, fault

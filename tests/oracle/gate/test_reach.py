@@ -307,3 +307,8 @@ def subject(x):
 def test_an_offset_that_wraps_only_along_a_later_axis_is_found(gate, unshrunk):
     failure = gate(TRITON + COLUMNS, ops=["same"])["subject"].failure
     assert (failure.kind, failure.layouts) == ("overflow", {"x": "transposed"})
+
+
+def test_so_do_the_smallest_cases_of_an_op_that_has_no_small_one(gate, unshrunk):
+    tall = TRITON.replace("dims={", 'dims={"rows": Dim(min=1500), ')
+    assert gate(tall + BESIDE_A_GPU, cases=2).wrong == {"overreads": "out_of_bounds"}

@@ -189,7 +189,9 @@ def test_a_failure_buys_later_cases_no_more_of_the_emulators_time(gate, unshrunk
             return 2 * x
 
         def declare(name, factor):
-            @double.subject(framework="torch", out=["y"], name=name, layouts=["contiguous"])
+            @double.subject(
+                framework="torch", device="cpu", out=["y"], name=name, layouts=["contiguous"]
+            )
             def launch(x, y):
                 kernel[(len(x),)](x, y, factor)
 
