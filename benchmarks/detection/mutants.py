@@ -8,6 +8,7 @@ Each finished subject is added to the log, and a run that is started again skips
 import argparse
 import json
 import multiprocessing
+import os
 import random
 import statistics
 from collections import Counter, defaultdict
@@ -145,6 +146,7 @@ def main() -> None:
     options.log.parent.mkdir(parents=True, exist_ok=True)
     options.log.touch()
     entries = {x["subject"]: x for x in map(json.loads, options.log.read_text().splitlines())}
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # or the jobs' threads spin against each other
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(options.jobs, spawn, max_tasks_per_child=1) as pool:
         todo = [(name, *EVERY[name]) for name in wanted if name not in entries]
