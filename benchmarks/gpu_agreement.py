@@ -111,12 +111,12 @@ def main() -> None:
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         for name, kernels, counts, problems in pool.map(compare, *zip(*subjects, strict=True)):
             print(_row(name, kernels, counts), *problems, sep="\n", flush=True)
-            if problems or counts["exact and unequal"]:
+            if problems or counts["exact and unequal"] or not counts["cases"]:
                 is_off = True
             else:
                 agreed, total = agreed | kernels, total + counts
     print(_row("all that agree", agreed, total), *sorted(agreed))
-    sys.exit(is_off)
+    sys.exit(is_off or not agreed)
 
 
 if __name__ == "__main__":

@@ -12,11 +12,12 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from triton import JITFunction
+from triton import JITFunction, knobs
 from triton.compiler.code_generator import CodeGenerator
 
 from oracle.cases.long import dry_runs
@@ -67,6 +68,8 @@ def _kernels() -> list[Any]:
 @contextmanager
 def _compiled_afresh() -> Iterator[None]:
     with ExitStack() as stack:
+        stack.enter_context(knobs.cache.scope())  # a mutant has its original's key
+        knobs.cache.dir = stack.enter_context(TemporaryDirectory())
         stack.enter_context(patch.dict(emulated.CODES, clear=True))
         for kernel in _kernels():
             stack.enter_context(patch.dict(kernel.device_caches, clear=True))

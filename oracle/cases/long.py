@@ -157,7 +157,8 @@ def _past_int32(maker: RecipeMaker, caps: Mapping[str, int], least: int) -> Iter
 
     together = _skewed(names) if len(names) == 2 else [dict.fromkeys(names, 1)]
     ways = [(own, is_a_huge_pair) for own in _in_pairs(names)]
-    for shares, is_past in ways + [(own, has_a_huge_input) for own in together]:
+    alone = [{name: 1} for name in names]  # a wrapper may have another kernel for short rows
+    for shares, is_past in ways + [(own, has_a_huge_input) for own in (*alone, *together)]:
         rest = {n: _at_least(maker, n, min(DRY_LEAST, caps.get(n, DRY_LEAST))) for n in names}
         sizes = list(_growing(maker, shares, is_past, caps, rest))
         recipe = _first_admitted(maker, [_aligned(maker, dims) for dims in sizes[::-1]])

@@ -23,9 +23,6 @@ class Further:
     run: Callable[..., Swept]
     has_failed: Callable[[], object]
 
-    def at_own_numbers(self) -> Swept:
-        return self.run(long.at_own_numbers(self.maker, self.sweeper.runner.worker.own_numbers()))
-
     def while_it_passes(self) -> Swept:
         """The costly stages, which could only add to the faults of a subject that has one."""
         for stage in self._to_the_ends, self._tails_and_corner, self._dry_runs, self._compiled:

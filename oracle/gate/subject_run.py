@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
 from oracle.cases.fill import adapt
+from oracle.cases.long import at_own_numbers
 from oracle.cases.repeat import make_case
 from oracle.cases.sweep import RANDOM_CASES, Sweep, example_recipes, second_looks
 from oracle.declare.targets import Check
@@ -174,7 +176,10 @@ class SubjectRun:
         further = self._further()
         if recipes:
             swept, drawn = recipes[: len(self._sweep)], recipes[len(self._sweep) :]
-            yield from sweep(swept)
+            yield from islice(in_turn := sweep(swept), 1)
+            # By now the subject has imported its kernels, and its caches hold none of our sizes.
+            numbers = sweeper.runner.worker.own_numbers() if further else None
+            yield from in_turn
             edges = self._sweep.tile_edges(tunings.tiles, tunings.yet_to_meet)
             if self._count:  # they take the place of random ones
                 self._tally.result.thinned |= len(edges) > len(drawn)
@@ -183,8 +188,8 @@ class SubjectRun:
                 self._total += len(edges)
             yield from sweep([recipe for recipe, _ in edges], [own for _, own in edges])
             yield from sweep(drawn)
-            if further:
-                yield from further.at_own_numbers()
+            if numbers:
+                yield from self._more(at_own_numbers(self._sweep.maker, numbers))
         for recipe in self._examples:
             skipped = self._diagnosis.reason_to_skip(recipe)
             yield recipe, skipped or sweeper.run_unlimited(make_case(self._domain, recipe))

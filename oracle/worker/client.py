@@ -83,7 +83,7 @@ class Worker:
         self._send(request)
 
     def own_numbers(self) -> OwnNumbers:
-        """Ask once some cases have run: a subject may import its kernels when it is called."""
+        """The numbers in the subject's code, and in the modules that it has imported so far."""
         self._reopen()
         self._send(NumbersRequest())
         if isinstance(answer := self._receive(START_SECONDS), Problem):

@@ -19,7 +19,7 @@ _WRAPPED = "fn", "__wrapped__", "py_func", "_init_fn", "value"
 
 
 def own_numbers(*functions: Any) -> OwnNumbers:
-    """Those of these functions, and of all that they name outside the frameworks."""
+    """Collect the integers in these functions, and in all that they name outside the frameworks."""
     found, pending, seen = OwnNumbers(), list(functions), set[int]()
     for value in pending:
         if id(value) in seen or len(seen) > MOST_VISITED:
@@ -93,7 +93,10 @@ def _is_own(module: str) -> bool:
 def _names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for inner in code.co_consts:
-        yield from _names_in(inner) if isinstance(inner, CodeType) else ()
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)
+        elif isinstance(inner, str):  # as for `import_module` and `getattr`
+            yield inner
 
 
 def _tested_for(code: CodeType) -> Iterator[Any]:

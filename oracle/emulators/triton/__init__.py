@@ -3,7 +3,7 @@
 | file | job |
 |---|---|
 | `kernel`, `front_end`, `arguments`, `host` | Take the place of Triton's compiler and driver |
-| `later_stages`, `coverage` | Ask the real compiler, and tell which statements ran |
+| `later_stages`, `warps`, `coverage` | Ask the real compiler, and tell which statements ran |
 | `ir`, `executor`, `values`, `ops/` | Read the IR, and run it in a batch of programs |
 | `launch`, `waiting`, `budget` | Take a grid through its batches |
 | `memory`, `places`, `hints`, `observers/`, `watch` | Make each access, and check it for the gate |

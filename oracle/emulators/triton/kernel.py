@@ -1,6 +1,7 @@
 """What Triton's compiler gives in place of a binary: a kernel whose launches are emulated."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from triton.runtime._allocation import NullAllocator
 from oracle.errors import OracleError
 from oracle.model.problem import Stop
 
-from . import budget, watch
+from . import watch
 from .arguments import Arguments
 from .coverage import Statements
 from .faults import KernelError, unsupported
@@ -20,8 +21,9 @@ from .front_end import NotingOptions, printed_ir
 from .hints import vectors_of
 from .host import TARGET, StandIn
 from .ir import Op, parse
-from .later_stages import require_compilable, tile_of
+from .later_stages import compiled, require_resources, tile_of
 from .launch import Code, Grid
+from .warps import Warps
 
 CODES: dict[Hashable, list[tuple[dict[str, Any], Code]]] = {}
 
@@ -43,7 +45,7 @@ class EmulatedKernel(StandIn):
         # What is known of the arguments' alignment changes nothing that the front end gives.
         plain = ASTSource(source.fn, source.signature, source.constants)
         self._code = _code_of(plain, backend, self._options)
-        self._is_compiled = False
+        self._warps = Warps(self._code.ops, self._compiled_texts)
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return lambda *given, stream=None: self._launch((*grid, 1, 1)[:3], given)
@@ -69,12 +71,18 @@ class EmulatedKernel(StandIn):
     def _tile(self) -> dict[str, int]:
         return tile_of(self.src, self._code.ops, self._options.num_warps)
 
+    @cached_property
+    def _compiled(self) -> Any:
+        return compiled(self.src, self._options)
+
+    def _compiled_texts(self) -> Mapping[str, str]:
+        """They are empty if its tile would take too long to compile."""
+        return self._compiled.asm if self._tile else defaultdict(str)
+
     def _check_as_a_driver(self, asked: watch.LaunchWatch) -> None:
         """Raise what would stop a launch on a GPU before any program has run."""
-        if asked.compiles and self._tile and not self._is_compiled:
-            with budget.compiling():
-                require_compilable(self.src, self._options)
-            self._is_compiled = True
+        if asked.compiles and self._tile:
+            require_resources(self._compiled.metadata)
         asked.tiles |= {sort: max(x, asked.tiles.get(sort, 0)) for sort, x in self._tile.items()}
         allocate = _allocation._allocator.get()
         if self._makes_descriptors and type(allocate) is NullAllocator:
@@ -85,8 +93,8 @@ class EmulatedKernel(StandIn):
             self._check_as_a_driver(watch.current)
         with _own_errors():
             arguments = Arguments(self.src.signature, given, self._code.entry.arguments)
-            warps = self._options.num_warps
-            Grid(self._code, grid, arguments.values, arguments.tensors, warps, self._vectors).run()
+            as_compiled = self._options.num_warps, self._vectors, self._warps.may_overtake
+            Grid(self._code, grid, arguments.values, arguments.tensors, *as_compiled).run()
             arguments.copy_back()
 
 

@@ -1,4 +1,4 @@
-"""Taking a kernel through the real compiler, which needs no GPU, to learn what it refuses."""
+"""Running the real compiler, which needs no GPU, to learn what it refuses and adds."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +10,7 @@ from triton.runtime.errors import OutOfResources
 from oracle.model.dtypes import is_fp8
 
 from ..cuda.hardware import PROPERTIES
+from . import budget
 from .host import TARGET
 from .ir import Op
 
@@ -38,11 +39,15 @@ def tile_of(source: Any, ops: Sequence[Op], warps: int) -> dict[str, int]:
     return {sort: (sum(own.size * own.dtype.itemsize for own in loads) + 1) * 256 - unaligned}
 
 
-def require_compilable(source: Any, options: Any) -> None:
-    """Raise what a launch would on a GPU. Triton keeps the result in its cache."""
-    with knobs.runtime.scope():
-        knobs.runtime.interpret = False
-        built = compiler.compile(source, TARGET, vars(options)).metadata
+def compiled(source: Any, options: Any) -> Any:
+    """Triton keeps the result in its cache."""
+    with budget.compiling(), knobs.runtime.scope(), knobs.compilation.scope():
+        knobs.runtime.interpret = knobs.compilation.disable_line_info = False
+        return compiler.compile(source, TARGET, vars(options))
+
+
+def require_resources(built: Any) -> None:
+    """Raise what a launch would on a GPU, for a compiled kernel with this metadata."""
     needs = {
         "shared memory": (built.shared, PROPERTIES.shared_memory_per_block_optin),
         "threads": (built.num_warps * PROPERTIES.warp_size, PROPERTIES.max_threads_per_block),

@@ -17,7 +17,7 @@ from .executor import Routine
 from .faults import GridError
 from .ir import Block, Op, ops_in
 from .memory import Access, Batch, Launch, Observer
-from .observers.barriers import EarlyLoads, EarlyStores, moves_between_threads
+from .observers.barriers import EarlyLoads, EarlyStores, LateLoads, MayOvertake
 from .observers.bounds import Bounds
 from .observers.interleaving import Interleaving, Log
 from .observers.overflow import Overflow, first_and_last
@@ -49,10 +49,6 @@ class Code:
         return max((x.type.size for op in self.ops for x in op.results), default=1)
 
     @cached_property
-    def has_hidden_barriers(self) -> bool:
-        return any(map(moves_between_threads, self.ops))
-
-    @cached_property
     def may_wait(self) -> bool:
         """Whether a program may spin until another has written something."""
         loops = (op for op in self.ops if op.name == "scf.while")
@@ -71,6 +67,7 @@ class Grid:
     tensors: Sequence[Owner]
     warps: int
     vectors: dict[Op, tuple[int, int]]
+    may_overtake: MayOvertake
     ran: set[Block] = field(default_factory=set)
 
     def run(self) -> None:
@@ -115,9 +112,9 @@ class Grid:
         """The threads of a single warp keep in step."""
         return [EarlyLoads(self.tensors, self.code.reread, goes_stale)] if self.warps > 1 else []
 
-    def _early_stores(self, earlier: EarlyStores | None = None) -> list[EarlyStores]:
-        is_exposed = self.warps > 1 and not self.code.has_hidden_barriers
-        return [EarlyStores(self.tensors, self.code.overwritten, earlier)] if is_exposed else []
+    def _early_stores(self) -> list[EarlyStores]:
+        known = self.code.overwritten, self.may_overtake
+        return [EarlyStores(self.tensors, *known)] if self.warps > 1 else []
 
     def _interleave(self, asked: watch.LaunchWatch, in_order: bool) -> None:
         racers: list[Interleaving | EarlyLoads | EarlyStores] = [*self._early_loads(True)]
@@ -125,7 +122,7 @@ class Grid:
             stores = self._early_stores()
             self._run_programs([Bounds(), log := Log(), *stores], in_order=True)
             programs = Interleaving(log, self.sizes, asked.first_write_stays)
-            racers = [programs, *self._early_stores(*stores), *racers]
+            racers = [programs, *map(LateLoads, stores), *racers]
         try:
             self._run_programs([Bounds(), *racers], in_order)
         except Stop as stop:

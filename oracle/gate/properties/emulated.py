@@ -33,13 +33,16 @@ class Emulated(Property):
         return [cls(Emulator(check, second_worker))] if applies and second_worker else []
 
     def test(self, run: RightRun) -> tuple[Self, Problem | None]:
-        has_given_up = not self.checked and len(self.obstacles) == PATIENCE
-        if not run.outcome.launches_on_a_gpu or run.case.repeat or has_given_up:
-            return self, None
         elements = sum(x.size for x in run.case.arrays.values())
-        if elements > max(MOST_ELEMENTS, 2 * self.smallest):
+        is_large = run.case.repeat or elements > max(MOST_ELEMENTS, 2 * self.smallest)
+        if is_large or not run.outcome.launches_on_a_gpu:
             return self, None
-        return replace(self, smallest=min(self.smallest, elements))._in_the_emulator(run)
+        # A far smaller case may run where those so far could not.
+        obstacles = () if 2 * elements < self.smallest else self.obstacles
+        if not self.checked and len(obstacles) == PATIENCE:
+            return self, None
+        own = replace(self, smallest=min(self.smallest, elements), obstacles=obstacles)
+        return own._in_the_emulator(run)
 
     def _in_the_emulator(self, run: RightRun) -> tuple[Self, Problem | None]:
         """Only what its own checks find counts. The GPU has judged the rest."""

@@ -51,8 +51,8 @@ def install() -> None:
 
 def is_gap(error: Exception) -> bool:
     """Whether the error comes of a real part of CUDA that is not simulated."""
-    is_the_compilers = type(error).__name__ == "InductorError"  # which is not a GPU's, here
-    if isinstance(error, Gap) or is_the_compilers or _NO_CUDA_HERE.search(str(error)):
+    is_inductors = type(error).__name__ == "InductorError"  # it may not arise for a GPU
+    if isinstance(error, Gap) or is_inductors or _NO_CUDA_HERE.search(str(error)):
         return True
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     last_own = max((i for i, frame in enumerate(frames) if is_wrapper(frame)), default=-1)

@@ -118,11 +118,35 @@ def test_so_are_those_of_a_module_that_the_subject_imports_when_it_is_called(gat
     assert gate(source)["subject"].failure.dims == {"n": 3000}
 
 
+def test_a_cache_of_the_sweeps_sizes_does_not_crowd_them_out(gate, unshrunk):
+    own = "seen = {}\nsubject(lambda x: x * seen.setdefault(len(x) + 20, 2 + (len(x) == 300)))"
+    assert gate(double("n") + own).wrong == {"subject": "value"}
+
+
 def test_own_numbers_leave_out_what_the_sweep_has():
     def wrapper(n, tile=96):
         return n > 4096 or n < 5 or n == 1023 or n % 1000
 
     assert own_numbers(wrapper).sizes == {96, 1000}
+
+
+def test_an_offset_may_wrap_only_in_the_kernel_for_short_rows(gate, unshrunk):
+    source = (
+        TRITON.replace("max=64", "max=4096")
+        + """
+@triton.jit
+def kernel(x, y, cols, BLOCK: tl.constexpr):
+    row, lanes = tl.program_id(0), tl.arange(0, BLOCK)
+    at = (row if BLOCK == 64 else row.to(tl.int64)) * cols + lanes
+    tl.store(y + at, tl.load(x + at, lanes < cols), lanes < cols)
+
+declare(
+    lambda x, y: kernel[(len(x),)](x, y, x.shape[1], triton.next_power_of_2(x.shape[1])),
+    name="subject", out=["y"],
+)
+"""
+    )
+    assert gate(source).wrong == {"subject": "overflow"}
 
 
 OFFSETS = """

@@ -4,9 +4,9 @@ The lanes may lie in different warps, and either may then come first.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from triton._C.libtriton import ir
@@ -17,14 +17,23 @@ from ..ir import Line, Op
 from ..memory import Access, AccessKind, Batch, Observer, program_name
 from ..ops.memory import is_awaited_atomic
 from ..values import Owner
+from ..warps import Lanes
 from ..watch import Extent
 from .shadows import blank, cells_of
 
-LANE_BITS = (
-    24  # an access's note is its lane, under a number for its program's time between barriers
-)
-_SEVERAL = 1 << LANE_BITS - 1  # in a note: lanes of several warps
-WARP = 32  # so many neighbouring lanes lie in one
+# An access's note is its lane, under a number for its program's time between two barriers.
+LANE_BITS, EPOCH_SHIFT = 20, 28
+_LANE, MOST_LOADS = 2**LANE_BITS - 1, 2 ** (EPOCH_SHIFT - LANE_BITS) - 1
+
+MayOvertake = Callable[[Lanes, Lanes], np.ndarray]  # for each lane of a load, and that of a store
+
+
+class Overtaken(NamedTuple):
+    """For cells of a tensor: a load's note, and the bits of a store that may come before it."""
+
+    loads: np.ndarray
+    bits: np.ndarray
+    line: Line | None  # of one such store
 
 
 def _orders(atomic: Op) -> bool:
@@ -43,7 +52,7 @@ class _Lanes(Observer):
     def __init__(self, tensors: Sequence[Owner], suspects: set[str]) -> None:
         self._tensors, self._suspects = tensors, suspects
         self._watched = {owner.extent for owner in tensors if owner.parameter in suspects}
-        self._recent: dict[Extent, Any] = {}  # of the last access noted, since the batch's barrier
+        self._recent: dict[Extent, Line | None] = {}  # the last noted since the batch's barrier
         self._notes: dict[Extent, np.ndarray] = {}
         self._epochs, self._first, self._count = np.zeros(0, np.int64), 0, 1
         self.found = False
@@ -72,7 +81,7 @@ class _Lanes(Observer):
         return owner.extent in self._watched
 
     def _notes_for(self, access: Access) -> np.ndarray:
-        epochs = self._epochs[access.batch.programs - self._first] << LANE_BITS
+        epochs = self._epochs[access.batch.programs - self._first] << EPOCH_SHIFT
         notes = epochs[:, None] + np.arange(math.prod(access.shape[1:]))
         return access.live(notes.reshape(access.shape))
 
@@ -85,7 +94,7 @@ class _Lanes(Observer):
         other: np.ndarray,
         store: Line | None,
     ) -> None:
-        """Have these lanes of a load see the `other` values, from the store's other side."""
+        """Have these lanes of a load see the `other` values, from before or after that store."""
         if len(changed := lanes[other != values[lanes]]) and not self.race:
             offset = (load.addresses[changed[0]] - owner.extent.start) // owner.extent.width
             program = program_name(load.programs[changed[0]], load.batch.launch.grid)
@@ -137,19 +146,19 @@ class EarlyLoads(_Lanes):
 
 
 class EarlyStores(_Lanes):
-    """A store over what a lane of another warp has loaded.
+    """A store over what another lane has loaded, where `may_overtake` says that it can come first.
 
-    Give it as `earlier` to the observer of the same launch's next run, and there such loads see
-    what is stored. Both must run the programs in the same batches.
+    A load's note also holds its op. Each cell keeps those of two loads: its first since the
+    barrier, and its last by another lane.
     """
 
     def __init__(
-        self, tensors: Sequence[Owner], suspects: set[str], earlier: "EarlyStores | None" = None
+        self, tensors: Sequence[Owner], suspects: set[str], may_overtake: MayOvertake
     ) -> None:
         super().__init__(tensors, suspects)
-        self._coming = earlier._stores if earlier else {}
-        # For each cell: the note and the bits of its last such store. And one such store's line.
-        self._stores: dict[Extent, tuple[np.ndarray, np.ndarray, Line | None]] = {}
+        self._may_overtake, self._others = may_overtake, dict[Extent, np.ndarray]()
+        self._loads: dict[tuple[Op, Line | None], int] = {}  # numbered as they come
+        self.overtaken: dict[Extent, Overtaken] = {}
 
     def after(self, access: Access, values: np.ndarray) -> np.ndarray:
         if access.kind == AccessKind.ATOMIC or len(access.owners) != 1 or _is_shared(access):
@@ -158,49 +167,59 @@ class EarlyStores(_Lanes):
             (self._load if access.kind == AccessKind.LOAD else self._store)(access, owner, values)
         return values
 
+    def _notes_of_load(self, load: Access) -> np.ndarray:
+        number = self._loads.setdefault((load.op, load.line), len(self._loads))
+        return self._notes_for(load) | min(number, MOST_LOADS) << LANE_BITS
+
     def _load(self, load: Access, owner: Owner, values: np.ndarray) -> None:
         extent, cells = owner.extent, load.places
-        self._recent[extent] = load
+        self._recent[extent] = load.line
         if extent not in self._watched:
             return
         if extent not in self._notes:
-            self._notes[extent] = blank(extent, 8)
-        notes = self._notes_for(load)
-        has_two = _are_apart(cells.take(self._notes[extent]), notes, WARP)
-        cells.put(self._notes[extent], np.where(has_two, notes | _SEVERAL, notes))
-        if extent in self._coming:
-            stores, bits, line = self._coming[extent]
-            late = np.flatnonzero(_are_apart(cells.take(stores), notes, WARP))
-            self._replace(load, owner, values, late, bits[cells.offsets[late]], line)
+            self._notes[extent], self._others[extent] = blank(extent, 8), blank(extent, 8)
+        notes, firsts = self._notes_of_load(load), cells.take(self._notes[extent])
+        if (is_again := (firsts ^ notes) >> EPOCH_SHIFT == 0).any():
+            is_other = _are_apart(firsts, notes) | is_again & (len(load.shape) == 1)
+            self._others[extent][cells.offsets[is_other]] = notes[is_other]
+            notes = np.where(is_again, firsts, notes)
+        cells.put(self._notes[extent], notes)
 
     def _store(self, store: Access, owner: Owner, values: np.ndarray) -> None:
         extent, cells = owner.extent, store.places
-        load = self._recent.get(extent)
-        if not (load and _keep_their_threads(load, store) and self._is_watched(owner)):
+        if extent not in self._recent or not self._is_watched(owner):
             return
         notes = self._notes_for(store)
-        if (is_early := _are_apart(cells.take(self._notes[extent]), notes, WARP)).any():
-            self.found = True
-            if extent not in self._stores:
-                self._stores[extent] = blank(extent, 8), blank(extent, 8), store.line
-            for shadow, own in zip(self._stores[extent][:2], (notes, values), strict=True):
-                shadow[cells.offsets[is_early]] = own[is_early]
+        for loaded in cells.take(self._notes[extent]), cells.take(self._others[extent]):
+            for load, own in self._by_op(loaded, (loaded ^ notes) >> EPOCH_SHIFT == 0):
+                own = own[self._may_overtake(load, Lanes(store.op, store.line, notes[own] & _LANE))]
+                if own.size:
+                    self.found, empty = True, (blank(extent, 8), blank(extent, 8))
+                    known = self.overtaken.setdefault(extent, Overtaken(*empty, store.line))
+                    known.loads[cells.offsets[own]] = loaded[own]
+                    known.bits[cells.offsets[own]] = values[own]
+
+    def _by_op(self, notes: np.ndarray, among: np.ndarray) -> Iterator[tuple[Lanes, np.ndarray]]:
+        """Each load's lanes that are in some of these notes, and their places there."""
+        if among.any():
+            numbers = np.where(among, notes >> LANE_BITS & MOST_LOADS, -1)
+            for number, (op, line) in enumerate([*self._loads][:MOST_LOADS]):
+                if (places := np.flatnonzero(numbers == number)).size:
+                    yield Lanes(op, line, notes[places] & _LANE), places
 
 
-def moves_between_threads(op: Op) -> bool:
-    """Whether the compiler may give it a barrier, which would keep stores from coming early."""
-    return op.name.startswith(("tt.dot", "tt.trans", "tt.gather", "tt.cat", "tt.histogram"))
+class LateLoads(EarlyStores):
+    """Gives loads what `earlier` has found stored over them, in a run with the same batches."""
 
+    def __init__(self, earlier: EarlyStores) -> None:
+        super().__init__(earlier._tensors, earlier._suspects, earlier._may_overtake)
+        self._loads, self.overtaken = earlier._loads, earlier.overtaken
 
-def _keep_their_threads(load: Access, store: Access) -> bool:
-    """False where the compiler may lay the two blocks out differently, with a barrier between."""
-    if len(load.shape) == 1 or load.shape[1:] != store.shape[1:]:
-        return len(load.shape) == 1
-    return len(load.shape) == 2 or _is_along_rows(load) == _is_along_rows(store)
-
-
-def _is_along_rows(access: Access) -> bool:
-    return bool((np.abs(np.diff(access.places.offsets[:2])) == 1).all())
+    def _load(self, load: Access, owner: Owner, values: np.ndarray) -> None:
+        if known := self.overtaken.get(owner.extent):
+            late = np.flatnonzero(load.places.take(known.loads) == self._notes_of_load(load))
+            stored = known.bits[load.places.offsets[late]]
+            self._replace(load, owner, values, late, stored, known.line)
 
 
 def _is_shared(access: Access) -> bool:
@@ -208,7 +227,7 @@ def _is_shared(access: Access) -> bool:
     return access.shape[0] < len(access.batch.programs)
 
 
-def _are_apart(notes: np.ndarray, others: np.ndarray, group: int = 1) -> np.ndarray:
-    """Where two accesses have no barrier between, and lanes in different groups of this size."""
+def _are_apart(notes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Where two accesses are by different lanes, with no barrier between."""
     apart = notes ^ others
-    return (apart >= group) & (apart < 1 << LANE_BITS)
+    return (apart >> EPOCH_SHIFT == 0) & (apart & _LANE > 0)

@@ -33,25 +33,29 @@ def fused_multiply_add(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarra
     """x * y + z with one rounding, to the operands' type."""
     if z.dtype == np.float64:
         return np.vectorize(_fused_doubles, [float])(x, y, z)
-    total = np.multiply(x, y, dtype=np.float64) + z  # the product is exact
-    result = total.astype(z.dtype)
+    if z.itemsize < 4:  # NumPy would go through float32 with a rounding of its own
+        total = _fused_to_odd(x, y, z)
+        return _to_odd(nearest := total.astype(np.float32), total - nearest).astype(z.dtype)
+    total = np.multiply(x, y, dtype=np.float64) + z
+    result = total.astype(np.float32)
     # A second rounding does harm only where the first has made a tie, which ends in zeros.
-    may_tie = as_bits(total).astype(np.int32) << 4 == 0
-    if z.itemsize == 4:
-        may_tie &= np.abs(result - total) > 0
+    may_tie = (as_bits(total).astype(np.int32) << 4 == 0) & (np.abs(result - total) > 0)
     if may_tie.any():
-        operands = (own[may_tie].astype(np.float64) for own in np.broadcast_arrays(x, y, z))
-        result[may_tie] = _rounded_to_odd(*operands).astype(z.dtype)
+        result[may_tie] = _fused_to_odd(*(own[may_tie] for own in np.broadcast_arrays(x, y, z)))
     return result
 
 
-def _rounded_to_odd(x: np.ndarray, y: np.ndarray, addend: np.ndarray) -> np.ndarray:
-    product = x * y
+def _fused_to_odd(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
+    product, addend = x.astype(np.float64) * y, z.astype(np.float64)  # the product is exact
     total = product + addend
     part = total - product
-    lost = (product - (total - part)) + (addend - part)
-    nudged = np.nextafter(total, np.copysign(np.inf, lost))
-    return np.where((as_bits(total) % 2 == 0) & (np.abs(lost) > 0), nudged, total)
+    return _to_odd(total, (product - (total - part)) + (addend - part))
+
+
+def _to_odd(nearest: np.ndarray, lost: np.ndarray) -> np.ndarray:
+    """Give an inexact result an odd last bit, so that a cast to a narrower type rounds but once."""
+    nudged = np.nextafter(nearest, np.copysign(np.inf, lost).astype(nearest.dtype))
+    return np.where((as_bits(nearest) % 2 == 0) & (np.abs(lost) > 0), nudged, nearest)
 
 
 def _fused_doubles(x: float, y: float, z: float) -> float:

@@ -89,6 +89,16 @@ def test_fma_rounds_once(conforms):
 
 
 @triton.jit
+def fused_as_it_is(x, y):
+    return (tl.fma(x, x, y),)
+
+
+def test_so_it_does_in_bfloat16(conforms):
+    x, y = torch.tensor([[1.0625] * 2, [2.0**-30, -(2.0**-30)]]).bfloat16()
+    conforms(fused_as_it_is, x, y, {"bfloat16": [1.1328125, 1.125]})
+
+
+@triton.jit
 def power_of_two(x, y):
     return (tl.exp2(x),)
 

@@ -199,6 +199,16 @@ def kernel(x, HOW: tl.constexpr):
     x += tl.program_id(0) * 256
     if HOW == "transposed":
         tl.store(x + j[:, None] + 16 * j[None, :], tl.load(x + 16 * j[:, None] + j[None, :]))
+    elif HOW == "less the first":
+        tl.store(x + i, tl.load(x + i) - tl.load(x))
+    elif HOW == "within a warp":
+        rows = x + 64 * tl.arange(0, 4)[:, None]
+        tl.store(rows + tl.arange(0, 64), tl.load(rows + (tl.arange(0, 64) + 32) % 64))
+    elif HOW == "a counter":
+        tl.store(x, tl.load(x) + 1)
+    elif HOW == "a descriptor":
+        rows = tl.make_tensor_descriptor(x, [16, 16], [16, 1], [16, 16])
+        rows.store([0, 0], rows.load([4, 0]))
     else:
         value = tl.load(x + (i ^ 1 if HOW == "pairs" else (i + 1) % 256)) + tl.load(x + i)
         if HOW == "a barrier":
@@ -214,6 +224,11 @@ def declare(how, formula):
 
 for how in "a barrier", "one warp", "nothing":
     declare(how, lambda x: jnp.roll(x, -1, 1) + x)
+triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8))
+declare("a descriptor", lambda x: jnp.pad(x[:, 64:], [(0, 0), (0, 64)]))
+declare("less the first", lambda x: x - x[:, :1])
+declare("within a warp", lambda x: jnp.roll(x.reshape(-1, 64), 32, 1).reshape(x.shape))
+declare("a counter", lambda x: x.at[:, 0].add(1))
 declare("pairs", lambda x: x[:, np.arange(256) ^ 1] + x)
 declare("transposed", lambda x: x.reshape(-1, 16, 16).mT.reshape(x.shape))
 """
@@ -221,5 +236,5 @@ declare("transposed", lambda x: x.reshape(-1, 16, 16).mT.reshape(x.shape))
 
 def test_a_store_over_what_another_warp_loads_needs_a_barrier(gate):
     found = gate(IN_PLACE, cases=3)
-    assert len(found) == 5 and found.wrong == {"nothing": "race"}
-    assert "reads x at offset 32, which another of its threads" in found["nothing"].failure.message
+    assert len(found) == 9 and found.wrong == {"nothing": "race", "less the first": "race"}
+    assert ", which another of its threads" in found["nothing"].failure.message
