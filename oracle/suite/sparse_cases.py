@@ -79,7 +79,8 @@ def _cloud(rng: np.random.Generator, points: int, window: np.ndarray) -> np.ndar
     # Should the walk keep coming back, a straight line makes up the number.
     line = visited.max(0, initial=0) + np.arange(1, points + 1)[:, None] * [0, 0, 1]
     visited = np.concatenate([visited, line])
-    cells = np.ravel_multi_index(tuple((visited - visited.min(0)).T), np.ptp(visited, 0) + 1)
+    moved = visited - visited.min(0, initial=0)
+    cells = np.ravel_multi_index(tuple(moved.T), moved.max(0, initial=0) + 1)
     return visited[np.sort(np.unique(cells, return_index=True)[1])[:points]]
 
 
