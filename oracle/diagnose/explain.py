@@ -34,7 +34,8 @@ _RESUMING = (
 _ACROSS_CALLS = Kind.AUTOTUNE_RERUN, Kind.SECOND_BACKWARD, Kind.OVERWRITTEN, Kind.OTHER_STREAM
 _ONCE = (
     "it does not recur when this case is run alone in a new process: look for chance, or for "
-    "damage or state that earlier cases left. The saved case may pass."
+    "damage or state that earlier cases left. A busy machine can look like a hang. The saved case "
+    "may pass."
 )
 _STALE = "it is right when called first, and wrong after the same buffers have held other values"
 
@@ -62,7 +63,9 @@ def explain(
     hints: list[Hint] = []
     if problem.kind == Kind.VALUE and _is_stale(runner, shrunk):
         problem, hints = replace(problem, kind=Kind.STALE), [Hint(_STALE, "stale")]
-    elif _may_be_chance(problem) and not _fails_afresh(runner, shrunk, warm_up=True):
+    elif _may_be_chance(problem, shrunk is found) and not _fails_afresh(
+        runner, shrunk, warm_up=True
+    ):
         hints = [Hint(_ONCE, "does_not_recur")]
     # Experiments get room for cases somewhat larger than this one, and run no long loop to its end.
     roomier = replace(runner, budget=runner.budget and max(runner.budget, 4 * shrunk.steps))
@@ -198,10 +201,11 @@ def _is_stale(runner: Runner, attempt: Attempt) -> bool:
     return all(_fails_afresh(runner, attempt, warm_up) == warm_up for warm_up in (False, True))
 
 
-def _may_be_chance(problem: Problem) -> bool:
-    return (
-        problem.kind in (Kind.CRASH, Kind.EXCEPTION, Kind.OUT_OF_BOUNDS) and not problem.prevented
-    )
+def _may_be_chance(problem: Problem, was_seen_once: bool) -> bool:
+    if problem.kind == Kind.HANG:  # which takes long to see again
+        return was_seen_once
+    kinds = Kind.CRASH, Kind.EXCEPTION, Kind.OUT_OF_BOUNDS
+    return problem.kind in kinds and not problem.prevented
 
 
 def _fails_afresh(runner: Runner, attempt: Attempt, warm_up: bool) -> bool:

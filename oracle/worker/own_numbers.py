@@ -4,6 +4,7 @@ import dis
 import gc
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import combinations, pairwise
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
@@ -28,18 +29,19 @@ def own_numbers(*functions: Any) -> OwnNumbers:
         if type(value) is int:
             is_swept = any((value + step).bit_count() == 1 for step in (-1, 0, 1))
             found.sizes |= {value} if value in SIZES and not is_swept else set()
-        elif isinstance(value, dict | tuple | list | set | frozenset):
+        elif issubclass(type(value), dict | tuple | list | set | frozenset):
             items = [*value, *value.values()] if isinstance(value, dict) else list(value)
             for item in value:
                 found.shapes |= _as_shapes(item)
             pending += items[:MOST_VISITED]
-        elif isinstance(value, CodeType):
+        elif type(value) is CodeType:
             equals = list(_tested_for(value))
             for shape in *equals, *combinations([x for x in equals if type(x) is int], 2):
                 found.shapes |= _as_shapes(shape)
             pending += value.co_consts
         else:
-            pending += _named_by(value)
+            with suppress(Exception):  # a library's proxy may raise whatever it is asked
+                pending += _named_by(value)
     return found
 
 

@@ -123,6 +123,15 @@ def test_a_cache_of_the_sweeps_sizes_does_not_crowd_them_out(gate, unshrunk):
     assert gate(double("n") + own).wrong == {"subject": "value"}
 
 
+def test_an_object_that_cannot_be_looked_into_is_passed_over():
+    class Proxy:
+        def __getattribute__(self, name):
+            raise RuntimeError("not set up yet")
+
+    proxy = Proxy()
+    assert own_numbers(lambda n: proxy.run(n % 1000)).sizes == {1000}
+
+
 def test_own_numbers_leave_out_what_the_sweep_has():
     def wrapper(n, tile=96):
         return n > 4096 or n < 5 or n == 1023 or n % 1000

@@ -115,6 +115,21 @@ double.subject(framework="numpy", name="always")(lambda x: os.abort())
     assert [x.failure.causes for x in found.values()] == [["does_not_recur"], []]
 
 
+def test_so_does_a_hang(gate, tmp_path, unexplained):
+    once = f"""
+import pathlib, time
+
+@double.subject(framework="numpy")
+def once(x):
+    if not (mark := pathlib.Path({str(tmp_path / "stalled")!r})).exists():
+        mark.touch()
+        time.sleep(60)
+    return 2 * x
+"""
+    failure = gate(DOUBLE + once, cases=1, timeout=2)["once"].failure
+    assert (failure.kind, failure.causes) == ("hang", ["does_not_recur"])
+
+
 @pytest.mark.parametrize(
     "slip", ['double.subject(framework="numpy")', 'later = double.subject(framework="numpy")']
 )
