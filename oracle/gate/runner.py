@@ -30,6 +30,7 @@ LONG_LOOP_STEPS = 480_000  # the budget of a case that is run to its end: a few 
 # A subject may reuse a few output buffers in rotation. Extra calls on one small case expose that.
 RING_CALLS, RING_ELEMENTS = 16, 2**16
 _OF_SIZES = "GridError", "OutOfResources"  # errors that do not depend on the data
+LONGEST_LAUNCHED = 2**24  # a dimension, past which such an error only leaves a dry run out
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,11 @@ class Runner:
             outcome = self.worker.outcome(self.timeout)
             history = replace(history, most_steps=history.most_steps or outcome.steps)
         problem = outcome.problem
-        if problem and problem.kind != Kind.OVERFLOW and problem.error_type not in _OF_SIZES:
+        is_usual = max(case.full_dims.values(), default=0) <= LONGEST_LAUNCHED
+        counts = problem and (
+            problem.kind == Kind.OVERFLOW or (is_usual and problem.error_type in _OF_SIZES)
+        )
+        if problem and not counts:
             problem = Problem(Kind.TOO_LARGE, f"a dry run could not be made: {problem.message}")
         tiles = {} if history.is_accelerated else outcome.tiles
         return Attempt(case, expected, history, problem, tuned=outcome.tuned, tiles=tiles)

@@ -17,7 +17,7 @@ from oracle.declare.targets import Check
 from oracle.errors import DeclarationError, no_module, short_path
 from oracle.model.case import Case, Recipe
 from oracle.model.problem import Kind, Problem, Symptom
-from oracle.model.result import Failure, Result
+from oracle.model.result import CaseNote, Failure, Result
 from oracle.storage.captured import cases_in
 from oracle.storage.case_files import CaseFile
 from oracle.worker.messages import Ready
@@ -134,6 +134,9 @@ class SubjectRun:
             if attempt.problem and attempt.kind == Kind.UNSUPPORTED:
                 result.reason, self._is_whole = attempt.problem.message, False
                 return
+            if attempt.kind == Kind.HANG and not (tally.stall or self._diagnosis.failures):
+                with tally.timed(worker):
+                    attempt = self._again_after_a_hang(attempt)
             left_open = tally.evidence.left_open
             with tally.timed(worker):
                 tally.add(attempt, isinstance(origin, Path) or origin.is_plain)
@@ -158,6 +161,14 @@ class SubjectRun:
         if self._diagnosis.failures:
             self._sweeper.runner.restart_worker()  # a wrong kernel may have damaged it
         result.reason = None if result.cases else first_declined
+
+    def _again_after_a_hang(self, hung: Attempt) -> Attempt:
+        """A busy machine looks like a hang too. So a kernel is blamed only for a second one."""
+        again = self._sweeper.runner.attempt(hung.case, expected=hung.expected)
+        if again.problem:
+            return hung
+        self._tally.stall = CaseNote(hung.case.full_dims, hung.failure.message)
+        return again
 
     def _attempts(self) -> Iterator[tuple[Path | Recipe, Attempt]]:
         for path, case in self._stored:

@@ -27,6 +27,10 @@ from .unrun import unrun
 EMPTY_DOMAIN = "no case is in its domain"
 GROWTH = 8  # by which an output must be larger, for its error to be measured again
 MOST_MEASURED = 2**19  # work, up to which the noise model is run only to measure an error
+_STALLED = (
+    "one case hung, and passed when it was run again: the machine was busy, or the kernel "
+    "deadlocks by chance. Check it again, on an idle device if you can."
+)
 _DRY = "a dry run, with no data, found no offset that wraps in the first and last programs"
 
 T = TypeVar("T")
@@ -42,6 +46,7 @@ class Tally:
     out_of_memory: int = 0  # cases, with those past another limit of the device
     lines: set[tuple[str, int, bool]] = field(default_factory=set)  # and whether a case ran each
     unreached: dict[str, tuple[int, str]] = field(default_factory=dict)  # sizes, and why
+    stall: CaseNote | None = None  # a case that hung once, and then passed
     unchecked: list[str] = field(default_factory=list)
     framework: Ready | None = None  # where the subject's framework started, if it did
 
@@ -169,6 +174,10 @@ class Tally:
             result.reason = "no case could run" if result.left_out else EMPTY_DOMAIN
         elif self.out_of_memory >= result.cases or (result.left_out and not self.evidence.elements):
             result.verdict, result.reason = "inconclusive", "too few of its cases could run"
+        elif self.stall:
+            sizes = " ".join(f"{name}={size}" for name, size in self.stall.dims.items())
+            result.verdict = "inconclusive"
+            result.reason = f"{_STALLED}\nat {sizes}: {self.stall.text}"
         elif self.unreached:
             result.verdict, result.reason = "inconclusive", self._shortfall()
         elif self.evidence.unproven:

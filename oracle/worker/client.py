@@ -167,9 +167,17 @@ class Worker:
             if is_compiling:
                 text = f"it takes over {timeout:g} s to compile; --timeout gives it longer"
                 return Problem(Kind.TOO_LARGE, text), True
-            return Problem(Kind.HANG, f"no result after {timeout:g} s"), True
+            return Problem(Kind.HANG, f"no result after {timeout:g} s{_waiting(self._child)}"), True
         except (EOFError, OSError):
             return _crash(self._child), True
+
+
+def _waiting(child: Child) -> str:
+    """Lines that say where a worker is: in the subject's own code, or else in the guards."""
+    frames = child.stack()
+    own = [frame for frame in frames if is_user_code(frame)][:1]
+    guards = [frame for frame in frames if "/worker/guards/" in frame][:3]
+    return "".join(f"\n{frame}" for frame in own or guards)
 
 
 def _crash(child: Child) -> Problem:

@@ -1,6 +1,7 @@
 """A Python process that talks with its parent over a socket, and does not outlive it."""
 
 import ctypes
+import faulthandler
 import fcntl
 import json
 import os
@@ -104,6 +105,18 @@ class Child:
     def forget_printed(self) -> None:
         self._log.truncate(0)
 
+    def stack(self) -> list[str]:
+        """Where a child that has called `show_stack_on_request` is now, innermost frame first."""
+        self.forget_printed()
+        with suppress(ProcessLookupError):
+            os.kill(self.process.pid, signal.SIGUSR1)
+        time.sleep(2 * _LOOK_SECONDS)
+        return [line.strip() for line in self._printed() if line.startswith("  File ")]
+
+    def _printed(self) -> list[str]:
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 65536))
+        return self._log.read().decode(errors="replace").strip().splitlines()
+
     def last_words(self) -> tuple[str, list[str]]:
         """How a child that has hung up ended, and the last lines that it printed."""
         status = None
@@ -118,8 +131,7 @@ class Child:
             how = f"died of {self.fatal_signal or f'signal {-status}'}"
         else:
             how = f"exited with {status}"
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 65536))
-        return how, self._log.read().decode(errors="replace").strip().splitlines()
+        return how, self._printed()
 
     def kill(self) -> None:
         """Kill it and the programs that it started. Any thread may kill a `spawned` one."""
@@ -139,6 +151,10 @@ def die_with_parent() -> None:
     """Have the system kill this process when its parent ends, even in a hung kernel."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def show_stack_on_request() -> None:
+    faulthandler.register(signal.SIGUSR1, all_threads=False)
 
 
 def join_parent() -> Connection:

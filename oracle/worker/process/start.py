@@ -9,10 +9,11 @@ from oracle.machine import IS_SANITIZED
 
 from ..provenance import Origin
 from ..provenance.redirect import Redirect
-from . import end_with
+from . import end_with, show_stack_on_request
 
 
 def main(connection: Connection) -> None:
+    show_stack_on_request()
     if IS_SANITIZED:
         end_with(connection)
     framework, device, origin = connection.recv()

@@ -158,6 +158,24 @@ declare(
     assert gate(source).wrong == {"subject": "overflow"}
 
 
+def test_a_grid_that_ends_only_at_67_million_columns_is_left_out_there(gate):
+    source = TRITON.replace("min=64, max=64", "")
+    source += """
+@triton.jit
+def kernel(x, y, cols):
+    lanes = tl.program_id(1) * 1024 + tl.arange(0, 1024)
+    at = tl.program_id(0).to(tl.int64) * cols + lanes
+    tl.store(y + at, tl.load(x + at, lanes < cols), lanes < cols)
+
+declare(
+    lambda x, y: kernel[len(x), triton.cdiv(x.shape[1], 1024)](x, y, x.shape[1]),
+    name="subject", out=["y"],
+)
+"""
+    result = gate(source)["subject"]
+    assert result.verdict == "pass" and any("GridError" in note.text for note in result.left_out)
+
+
 OFFSETS = """
 @triton.jit
 def kernel(x, y, rows, cols, HOW: tl.constexpr):

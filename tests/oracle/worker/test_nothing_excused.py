@@ -115,19 +115,26 @@ double.subject(framework="numpy", name="always")(lambda x: os.abort())
     assert [x.failure.causes for x in found.values()] == [["does_not_recur"], []]
 
 
-def test_so_does_a_hang(gate, tmp_path, unexplained):
-    once = f"""
+def test_one_hang_that_does_not_recur_blames_no_kernel_and_is_no_pass(gate, tmp_path, unshrunk):
+    source = f"""
 import pathlib, time
 
-@double.subject(framework="numpy")
-def once(x):
-    if not (mark := pathlib.Path({str(tmp_path / "stalled")!r})).exists():
-        mark.touch()
-        time.sleep(60)
-    return 2 * x
+def stalling(name, calls):
+    def subject(x):
+        with pathlib.Path({str(tmp_path)!r}, name).open("a") as log:
+            is_due = log.tell() in calls
+            log.write(".")
+        time.sleep(60 * is_due)
+        return 2 * x
+    double.subject(framework="numpy", name=name)(subject)
+
+stalling("once", [0])
+stalling("twice", [0, 30])
 """
-    failure = gate(DOUBLE + once, cases=1, timeout=2)["once"].failure
-    assert (failure.kind, failure.causes) == ("hang", ["does_not_recur"])
+    found = gate(DOUBLE + source, cases=12, timeout=1)
+    assert found.wrong == {"once": "inconclusive", "twice": "hang"}
+    assert found["once"].cases == 12 and "in subject" in found["once"].reason
+    assert found["twice"].failure.causes == ["does_not_recur"]
 
 
 @pytest.mark.parametrize(
