@@ -103,6 +103,19 @@ class Access:
             return x.reshape(-1, self.shape[-1])[self._lanes].reshape(-1)
         return x.reshape(-1) if self._lanes is None else x[self._lanes]
 
+    def is_lane_for_lane(self, other: "Access") -> bool:
+        """True only if both are of blocks in one batch, with each lane at the same place."""
+        ours, theirs = (
+            x._lanes[0] if isinstance(x._lanes, tuple) else x._lanes for x in (self, other)
+        )
+        return (
+            len(self.shape) > 1
+            and self.shape == other.shape
+            and self.batch.programs is other.batch.programs
+            and self.places.equals(other.places)
+            and np.array_equal(ours, theirs)  # type: ignore[arg-type]
+        )
+
     def place_in(self, block: np.ndarray, values: np.ndarray) -> None:
         """Put these values in a block's live lanes, which are not all of them."""
         if isinstance(lanes := self._lanes, tuple):

@@ -15,6 +15,9 @@ class Places:
     def moved_by(self, distance: int) -> "Places":
         return Places(self.offsets + distance)
 
+    def equals(self, other: "Places") -> bool:
+        return type(other) is Places and np.array_equal(self.offsets, other.offsets)
+
     def cannot_repeat(self) -> bool:
         """True only if a quick look shows that no index comes twice."""
         return bool((self.offsets[1:] > self.offsets[:-1]).all())
@@ -40,6 +43,13 @@ class RowPlaces(Places):
 
     def moved_by(self, distance: int) -> "Places":
         return RowPlaces(self._starts + distance, self._stride, self._length)
+
+    def equals(self, other: Places) -> bool:
+        return (
+            isinstance(other, RowPlaces)
+            and (self._stride, self._length) == (other._stride, other._length)
+            and np.array_equal(self._starts, other._starts)
+        )
 
     def cannot_repeat(self) -> bool:
         return bool((np.diff(np.sort(self._starts)) > self._reach).all())

@@ -24,6 +24,7 @@ from .shadows import blank, cells_of
 # An access's note is its lane, under a number for its program's time between two barriers.
 LANE_BITS, EPOCH_SHIFT = 20, 28
 _LANE, MOST_LOADS = 2**LANE_BITS - 1, 2 ** (EPOCH_SHIFT - LANE_BITS) - 1
+MOST_WAITING = 4  # loads of one tensor
 
 MayOvertake = Callable[[Lanes, Lanes], np.ndarray]  # for each lane of a load, and that of a store
 
@@ -149,7 +150,8 @@ class EarlyStores(_Lanes):
     """A store over what another lane has loaded, where `may_overtake` says that it can come first.
 
     A load's note also holds its op. Each cell keeps those of two loads: its first since the
-    barrier, and its last by another lane.
+    barrier, and its last by another lane. Most loads are followed by a barrier, or by a store from
+    the same lanes, so a few wait before they are noted.
     """
 
     def __init__(
@@ -158,7 +160,17 @@ class EarlyStores(_Lanes):
         super().__init__(tensors, suspects)
         self._may_overtake, self._others = may_overtake, dict[Extent, np.ndarray]()
         self._loads: dict[tuple[Op, Line | None], int] = {}  # numbered as they come
+        self._waiting: dict[Extent, list[Access]] = {}
+        self._noted: set[Extent] = set()  # since the batch's barrier
         self.overtaken: dict[Extent, Overtaken] = {}
+
+    def barrier(self, batch: Batch) -> None:
+        if len(batch.programs) == len(self._epochs):
+            self._waiting.clear()
+            self._noted.clear()
+        for extent in [*self._waiting]:
+            self._note_loads(extent)
+        super().barrier(batch)
 
     def after(self, access: Access, values: np.ndarray) -> np.ndarray:
         if access.kind == AccessKind.ATOMIC or len(access.owners) != 1 or _is_shared(access):
@@ -172,10 +184,19 @@ class EarlyStores(_Lanes):
         return self._notes_for(load) | min(number, MOST_LOADS) << LANE_BITS
 
     def _load(self, load: Access, owner: Owner, values: np.ndarray) -> None:
-        extent, cells = owner.extent, load.places
-        self._recent[extent] = load.line
-        if extent not in self._watched:
-            return
+        self._recent[extent := owner.extent] = load.line
+        if extent in self._watched:
+            self._waiting.setdefault(extent, []).append(load)
+            if len(self._waiting[extent]) > MOST_WAITING:
+                self._note_loads(extent)
+
+    def _note_loads(self, extent: Extent) -> None:
+        for load in self._waiting.pop(extent, ()):
+            self._note(load, extent)
+
+    def _note(self, load: Access, extent: Extent) -> None:
+        self._noted.add(extent)
+        cells = load.places
         if extent not in self._notes:
             self._notes[extent], self._others[extent] = blank(extent, 8), blank(extent, 8)
         notes, firsts = self._notes_of_load(load), cells.take(self._notes[extent])
@@ -188,6 +209,11 @@ class EarlyStores(_Lanes):
     def _store(self, store: Access, owner: Owner, values: np.ndarray) -> None:
         extent, cells = owner.extent, store.places
         if extent not in self._recent or not self._is_watched(owner):
+            return
+        waiting = self._waiting.get(extent, [])
+        waiting[:] = [load for load in waiting if not store.is_lane_for_lane(load)]
+        self._note_loads(extent)
+        if extent not in self._noted:
             return
         notes = self._notes_for(store)
         for loaded in cells.take(self._notes[extent]), cells.take(self._others[extent]):
