@@ -131,7 +131,8 @@ def _select(condition: np.ndarray, a: Any, b: Any) -> Any:
 
     def choose(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         where = condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim))
-        return np.where(where, as_bits(x), as_bits(y)).view(x.dtype)
+        bits, others = as_bits(x), as_bits(y)  # masking them is far quicker than np.where
+        return ((bits ^ others) & -where.astype(bits.dtype) ^ others).view(x.dtype)
 
     return moved(choose, a, b)
 
