@@ -144,11 +144,7 @@ class Runner:
             outcome = self.worker.outcome(self.timeout)
             history = replace(history, most_steps=history.most_steps or outcome.steps)
         problem = outcome.problem
-        is_usual = max(case.full_dims.values(), default=0) <= LONGEST_LAUNCHED
-        counts = problem and (
-            problem.kind == Kind.OVERFLOW or (is_usual and problem.error_type in _OF_SIZES)
-        )
-        if problem and not counts:
+        if problem and not _counts_in_a_dry_run(problem, case):
             problem = Problem(Kind.TOO_LARGE, f"a dry run could not be made: {problem.message}")
         tiles = {} if history.is_accelerated else outcome.tiles
         return Attempt(case, expected, history, problem, tuned=outcome.tuned, tiles=tiles)
@@ -277,6 +273,12 @@ def expectation(check: Check, policy: Policy, case: Case) -> Expected:
         specified=case.specified,
         selections=op.selections,
     )
+
+
+def _counts_in_a_dry_run(problem: Problem, case: Case) -> bool:
+    if problem.error_type in _OF_SIZES:
+        return max(case.full_dims.values(), default=0) <= LONGEST_LAUNCHED
+    return problem.kind == Kind.OVERFLOW
 
 
 def _judge_values(

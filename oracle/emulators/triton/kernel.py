@@ -76,7 +76,7 @@ class EmulatedKernel(StandIn):
         return compiled(self.src, self._options)
 
     def _compiled_texts(self) -> Mapping[str, str]:
-        """They are empty if its tile would take too long to compile."""
+        """Its code at each stage of the compiler, or none if that would take too long."""
         return self._compiled.asm if self._tile else defaultdict(str)
 
     def _check_as_a_driver(self, asked: watch.LaunchWatch) -> None:

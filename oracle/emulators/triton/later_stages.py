@@ -40,7 +40,7 @@ def tile_of(source: Any, ops: Sequence[Op], warps: int) -> dict[str, int]:
 
 
 def compiled(source: Any, options: Any) -> Any:
-    """Triton keeps the result in its cache."""
+    """The kernel as it is compiled for an H100. Triton keeps that in its cache."""
     with budget.compiling(), knobs.runtime.scope(), knobs.compilation.scope():
         knobs.runtime.interpret = knobs.compilation.disable_line_info = False
         return compiler.compile(source, TARGET, vars(options))

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..cuda.hardware import PROPERTIES
 from .ir import Line, Op
 
-WARP, EVERY_WARP = 32, -1
+EVERY_WARP = -1
 _INSTRUCTION = re.compile(r"(ld|st)\.global.*!dbg (!\d+)|call .*(?:nvvm\.barrier|bar\.sync)")
 _LOCATION = re.compile(r"(!\d+) = (?:distinct )?!DILocation\(line: (\d+)")
 _LAYOUT = re.compile(
@@ -74,7 +75,8 @@ class Warps:
     @cached_property
     def _loads_by_all(self) -> set[Op]:
         """The loads of a scalar that goes into a block of more than one warp's lanes."""
-        found = {op for op in self._ops if op.name == "tt.splat" and op.type.size > WARP}
+        splats = (op for op in self._ops if op.name == "tt.splat")
+        found = {op for op in splats if op.type.size > PROPERTIES.warp_size}
         for op in (pending := list(found)):
             pending += (new := {x.op for x in op.operands if x.op} - found)
             found |= new

@@ -220,10 +220,14 @@ class EarlyStores(_Lanes):
             for load, own in self._by_op(loaded, (loaded ^ notes) >> EPOCH_SHIFT == 0):
                 own = own[self._may_overtake(load, Lanes(store.op, store.line, notes[own] & _LANE))]
                 if own.size:
-                    self.found, empty = True, (blank(extent, 8), blank(extent, 8))
-                    known = self.overtaken.setdefault(extent, Overtaken(*empty, store.line))
+                    self.found, known = True, self._overtaken_in(extent, store.line)
                     known.loads[cells.offsets[own]] = loaded[own]
                     known.bits[cells.offsets[own]] = values[own]
+
+    def _overtaken_in(self, extent: Extent, store: Line | None) -> Overtaken:
+        if extent not in self.overtaken:
+            self.overtaken[extent] = Overtaken(blank(extent, 8), blank(extent, 8), store)
+        return self.overtaken[extent]
 
     def _by_op(self, notes: np.ndarray, among: np.ndarray) -> Iterator[tuple[Lanes, np.ndarray]]:
         """Each load's lanes that are in some of these notes, and their places there."""
