@@ -7,7 +7,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, permutations
 
-from oracle.model.case import CostlyRecipe, DryRecipe, OwnNumbers, Recipe, ShortenableRecipe
+from oracle.model.case import (
+    CostlyRecipe,
+    DryRecipe,
+    LopsidedRecipe,
+    OwnNumbers,
+    Recipe,
+    ShortenableRecipe,
+)
 from oracle.model.dtypes import DTYPES
 
 from . import SWEEP_LIMIT
@@ -133,11 +140,12 @@ def far_corner(maker: RecipeMaker, least: int) -> Iterator[Recipe]:
 def dry_runs(
     maker: RecipeMaker, caps: Mapping[str, int], least: int, refused: Collection[str] = ()
 ) -> list[Recipe]:
-    """Contiguous recipes, and the last again with its arrays transposed, unless that is refused."""
+    """Contiguous recipes, and one again with its arrays transposed, unless that is refused."""
     recipes = list(_past_int32(maker, caps, least))
     takers = [name for name, own in maker.space.layouts.items() if "transposed" in own]
     if recipes and takers and "transposed" not in refused and len(maker.long_dims()) > 1:
-        recipes.append(replace(recipes[-1], layouts=dict.fromkeys(takers, "transposed")))
+        last = next((x for x in recipes[::-1] if not isinstance(x, LopsidedRecipe)), recipes[-1])
+        recipes.append(replace(last, layouts=dict.fromkeys(takers, "transposed")))
     return recipes
 
 
@@ -156,9 +164,11 @@ def _past_int32(maker: RecipeMaker, caps: Mapping[str, int], least: int) -> Iter
         return math.prod(sorted(dims.values())[-2:]) > PAST_INT32 or has_a_huge_input(dims)
 
     together = _skewed(names) if len(names) == 2 else [dict.fromkeys(names, 1)]
-    ways = [(own, is_a_huge_pair) for own in _in_pairs(names)]
-    alone = [{name: 1} for name in names]  # a wrapper may have another kernel for short rows
-    for shares, is_past in ways + [(own, has_a_huge_input) for own in (*alone, *together)]:
+    ways = [(own, is_a_huge_pair, DryRecipe) for own in _in_pairs(names)]
+    ways += [(own, has_a_huge_input, DryRecipe) for own in together]
+    # A wrapper may have another kernel for short rows.
+    ways += [({name: 1}, has_a_huge_input, LopsidedRecipe) for name in names]
+    for shares, is_past, sort in ways:
         rest = {n: _at_least(maker, n, min(DRY_LEAST, caps.get(n, DRY_LEAST))) for n in names}
         sizes = list(_growing(maker, shares, is_past, caps, rest))
         recipe = _first_admitted(maker, [_aligned(maker, dims) for dims in sizes[::-1]])
@@ -167,7 +177,7 @@ def _past_int32(maker: RecipeMaker, caps: Mapping[str, int], least: int) -> Iter
             choices = maker.domain.subject.dtypes.items()
             dtypes = {n: min(own, key=lambda x: DTYPES[x].itemsize) for n, own in choices}
             if max(math.prod(recipe.dims.values()), _elements(maker, dict(recipe.dims))) > least:
-                yield DryRecipe(recipe.dims, recipe.scalars, dtypes, seed=recipe.seed)
+                yield sort(recipe.dims, recipe.scalars, dtypes, seed=recipe.seed)
 
 
 def _aligned(maker: RecipeMaker, dims: Dims) -> Dims:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from oracle.cases import long
 from oracle.cases.recipes import RecipeMaker
-from oracle.model.case import Tuning
-from oracle.model.problem import Problem
+from oracle.model.case import LopsidedRecipe, Tuning
+from oracle.model.problem import Kind, Problem
 
+from .attempt import Attempt
 from .sweeper import MOST_ELEMENTS, Sweeper, Swept
 from .tally import Tally
 
@@ -52,9 +53,9 @@ class Further:
             self.tally.unchecked.append("offsets past 2^31, since the op has `build`")
         elif self.sweeper.runner.history.uses_triton:
             caps = {name: self.tally.result.reach[name] for name in self.sweeper.outgrown}
-            yield from self.run(
-                long.dry_runs(self.maker, caps, MOST_ELEMENTS, self.tally.result.refused)
-            )
+            recipes = long.dry_runs(self.maker, caps, MOST_ELEMENTS, self.tally.result.refused)
+            for recipe, found in self.run(recipes):
+                yield recipe, _wraps_only(found) if isinstance(recipe, LopsidedRecipe) else found
 
     def _compiled(self) -> Swept:
         """Take each emulated kernel through the real compiler, at its largest tile."""
@@ -64,3 +65,10 @@ class Further:
             tunings[repr(recipe)].add(tuning)
         own = [sorted(tunings[key], key=repr) for key in recipes]
         return self.run(recipes.values(), own_tunings=own, compiles=True)
+
+
+def _wraps_only(found: Attempt | Problem) -> Attempt | Problem:
+    """Leave out a case whose launch a GPU would refuse: few grids are meant for such shapes."""
+    if isinstance(found, Attempt) and found.failed and found.kind != Kind.OVERFLOW:
+        return Problem(Kind.TOO_LARGE, f"a dry run could not be made: {found.failure.message}")
+    return found

@@ -30,7 +30,6 @@ LONG_LOOP_STEPS = 480_000  # the budget of a case that is run to its end: a few 
 # A subject may reuse a few output buffers in rotation. Extra calls on one small case expose that.
 RING_CALLS, RING_ELEMENTS = 16, 2**16
 _OF_SIZES = "GridError", "OutOfResources"  # errors that do not depend on the data
-LONGEST_LAUNCHED = 2**24  # a dimension, past which such an error only leaves a dry run out
 
 
 @dataclass(frozen=True)
@@ -144,7 +143,7 @@ class Runner:
             outcome = self.worker.outcome(self.timeout)
             history = replace(history, most_steps=history.most_steps or outcome.steps)
         problem = outcome.problem
-        if problem and not _counts_in_a_dry_run(problem, case):
+        if problem and problem.kind != Kind.OVERFLOW and problem.error_type not in _OF_SIZES:
             problem = Problem(Kind.TOO_LARGE, f"a dry run could not be made: {problem.message}")
         tiles = {} if history.is_accelerated else outcome.tiles
         return Attempt(case, expected, history, problem, tuned=outcome.tuned, tiles=tiles)
@@ -273,12 +272,6 @@ def expectation(check: Check, policy: Policy, case: Case) -> Expected:
         specified=case.specified,
         selections=op.selections,
     )
-
-
-def _counts_in_a_dry_run(problem: Problem, case: Case) -> bool:
-    if problem.error_type in _OF_SIZES:
-        return max(case.full_dims.values(), default=0) <= LONGEST_LAUNCHED
-    return problem.kind == Kind.OVERFLOW
 
 
 def _judge_values(

@@ -47,6 +47,10 @@ class DryRecipe(Recipe):
     """A recipe for a dry run: its arrays hold no data, and only a few programs run."""
 
 
+class LopsidedRecipe(DryRecipe):
+    """A dry run with one dimension huge and the others short. It seeks only offsets that wrap."""
+
+
 @dataclass(frozen=True)
 class Repeat:
     """Makes a huge case of a short one: its arrays repeat along `dim`, to a length of `size`."""

@@ -25,7 +25,7 @@ from .messages import (
     Working,
 )
 from .mistakes import line_named_in
-from .process import SEARCH_PATH, Child, sanitizer, spawned
+from .process import SEARCH_PATH, Child, frames_in, sanitizer, spawned
 from .process.fork_server import forked
 from .provenance import Origin
 
@@ -175,9 +175,13 @@ class Worker:
 def _waiting(child: Child) -> str:
     """Lines that say where a worker is: in the subject's own code, or else in the guards."""
     frames = child.stack()
-    own = [frame for frame in frames if is_user_code(frame)][:1]
     guards = [frame for frame in frames if "/worker/guards/" in frame][:3]
-    return "".join(f"\n{frame}" for frame in own or guards)
+    return "".join(f"\n{frame}" for frame in _own_frame(frames) or guards)
+
+
+def _own_frame(frames: list[str]) -> list[str]:
+    """The innermost frame in the subject's own code, if there is one."""
+    return [frame for frame in frames if is_user_code(frame)][:1]
 
 
 def _crash(child: Child) -> Problem:
@@ -185,9 +189,8 @@ def _crash(child: Child) -> Problem:
     # Python's fault handler prints the stack, innermost frame first.
     fatal = next((i for i, line in enumerate(lines) if line.startswith("Fatal Python")), None)
     printed = [line[:200] for line in lines[:fatal] if line.strip()][-3:]
-    frames = [line.strip() for line in lines[fatal or 0 :] if line.startswith("  File ")]
-    theirs = [frame for frame in frames if fatal is not None and is_user_code(frame)]
-    quoted = "".join(f"\n{line}" for line in [*theirs[:1], *printed])
+    theirs = [] if fatal is None else _own_frame(frames_in(lines[fatal:]))
+    quoted = "".join(f"\n{line}" for line in [*theirs, *printed])
     named = re.search(r"\b(\w+(?:Error|Exception)|SIG[A-Z]+)\b", quoted)
     error_type, line = child.fatal_signal or (named[1] if named else None), line_named_in(quoted)
     return Problem(Kind.CRASH, f"the worker {how}{quoted}", line=line, error_type=error_type)

@@ -111,7 +111,7 @@ class Child:
         with suppress(ProcessLookupError):
             os.kill(self.process.pid, signal.SIGUSR1)
         time.sleep(2 * _LOOK_SECONDS)
-        return [line.strip() for line in self._printed() if line.startswith("  File ")]
+        return frames_in(self._printed())
 
     def _printed(self) -> list[str]:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 65536))
@@ -145,6 +145,11 @@ class Child:
         self.kill()
         self.connection.close()
         self._log.close()
+
+
+def frames_in(lines: Sequence[str]) -> list[str]:
+    """The frames of a stack that Python's fault handler has printed."""
+    return [line.strip() for line in lines if line.startswith("  File ")]
 
 
 def die_with_parent() -> None:

@@ -176,6 +176,22 @@ declare(
     assert result.verdict == "pass" and any("GridError" in note.text for note in result.left_out)
 
 
+def test_a_grid_that_ends_at_17_million_rows_fails_where_rows_are_all_that_can_grow(gate):
+    source = (
+        TRITON
+        + """
+@triton.jit
+def kernel(x, y, rows):
+    row = tl.program_id(1).to(tl.int64) * 256 + tl.arange(0, 256)[:, None]
+    at = row * 64 + tl.arange(0, 64)
+    tl.store(y + at, tl.load(x + at, row < rows), row < rows)
+
+declare(lambda x, y: kernel[1, triton.cdiv(len(x), 256)](x, y, len(x)), name="subject", out=["y"])
+"""
+    )
+    assert "GridError" in gate(source)["subject"].failure.message
+
+
 OFFSETS = """
 @triton.jit
 def kernel(x, y, rows, cols, HOW: tl.constexpr):

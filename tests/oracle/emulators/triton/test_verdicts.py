@@ -222,8 +222,8 @@ def test_many_small_programs_are_within_the_budget(gate):
             kernel[(len(x),)](x, y)
         """
     )["each"]
-    assert result.verdict == "pass" and result.reach["n"] > 2**18
-    assert all(note.dims["n"] > 2**31 for note in result.left_out)  # no grid is that long
+    assert result.reach["n"] > 2**18 and not result.left_out
+    assert result.failure.dims["n"] == 2**31 and "GridError" in result.failure.message
 
 
 COMPILED = """
