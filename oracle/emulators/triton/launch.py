@@ -17,8 +17,9 @@ from .executor import Routine
 from .faults import GridError
 from .ir import Block, Op, ops_in
 from .memory import Access, Batch, Launch, Observer
-from .observers.barriers import EarlyLoads, EarlyStores, LateLoads, MayOvertake
+from .observers.barriers import EarlyLoads
 from .observers.bounds import Bounds
+from .observers.early_stores import EarlyStores, LateLoads, MayOvertake
 from .observers.interleaving import Interleaving, Log
 from .observers.overflow import Overflow, first_and_last
 from .observers.sharing import Sharing
