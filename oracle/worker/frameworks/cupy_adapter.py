@@ -14,15 +14,9 @@ from oracle.model.memory import GUARD, MOST_WATCHED, Shape
 from oracle.model.problem import Kind, Stop
 
 from . import Captured, Framework
+from .stream_delay import StreamDelay
 
 _BAND = 8 * GUARD  # bytes, since an allocator is not told the dtype
-CYCLES_A_SECOND = 1.5e9
-_SPIN = """
-extern "C" __global__ void spin(long long cycles) {
-    const long long start = clock64();
-    while (clock64() - start < cycles) {}
-}
-"""
 
 
 class Adapter(Framework):
@@ -132,13 +126,13 @@ class Adapter(Framework):
 class CupyStreams:
     def __init__(self) -> None:
         self._caller = cupy.cuda.Stream(non_blocking=True)
-        self._spin = cupy.RawKernel(_SPIN, "spin")
+        self._delay = StreamDelay(cupy.cuda.runtime.is_hip)
 
     def as_caller(self) -> AbstractContextManager[Any]:
         return self._caller
 
     def delay(self, seconds: float) -> None:
-        self._spin((1,), (1,), (np.int64(seconds * CYCLES_A_SECOND),))
+        self._delay(cupy.cuda.get_current_stream().ptr, seconds)
 
     @contextmanager
     def on_other_streams(self, action: Callable[[], None]) -> Iterator[None]:

@@ -19,12 +19,12 @@ from oracle.model.memory import Shape, host_memory
 from oracle.model.problem import Kind, Stop
 
 from . import Arrays, Captured, Forward, Framework, Names, Pullback, autotune, torch_stand_in
+from .stream_delay import StreamDelay
 from .torch_allocations import Allocations
 
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _DEVICE_FAULT = re.compile(r"CUDA error|Triton Error \[CUDA\]|CUDA_ERROR|HIP error")
 _INDUCTORS_LAUNCHER = "torch._inductor.runtime.triton_heuristics"
-CYCLES_A_SECOND = 1.5e9
 
 
 def _make_current(device: torch.device) -> str:
@@ -196,15 +196,16 @@ class Adapter(Framework):
 
 class TorchStreams:
     def __init__(self) -> None:
-        if not (hasattr(torch.cuda, "_sleep") and hasattr(torch.cuda, "set_stream")):
+        if not hasattr(torch.cuda, "set_stream"):
             raise Stop(Kind.MISSING, f"the guard on streams does not fit torch {torch.__version__}")
+        self._delay = StreamDelay(bool(torch.version.hip))
         self._caller = torch.cuda.Stream(priority=-1)  # apart from the pool that subjects draw on
 
     def as_caller(self) -> AbstractContextManager[Any]:
         return torch.cuda.stream(self._caller)
 
     def delay(self, seconds: float) -> None:
-        torch.cuda._sleep(int(seconds * CYCLES_A_SECOND))
+        self._delay(torch.cuda.current_stream().cuda_stream, seconds)
 
     @contextmanager
     def on_other_streams(self, action: Callable[[], None]) -> Iterator[None]:

@@ -52,6 +52,18 @@ def test_growth_that_the_guards_prevent_is_not_blamed_on_the_subject(watched, de
 
 
 @pytest.mark.gpu
+def test_a_delay_holds_up_its_stream_and_no_other():
+    streams, side, x = TorchStreams(), torch.cuda.Stream(), torch.zeros(2, device="cuda").add_(0)
+    torch.cuda.synchronize()
+    with streams.as_caller():
+        streams.delay(0.9)
+        x[:1].add_(1)
+        with torch.cuda.stream(side):
+            assert x.tolist() == [0, 0]
+        assert x.tolist() == [1, 0]
+
+
+@pytest.mark.gpu
 def test_poison_never_lands_on_what_another_stream_has_written(watched):
     streams, side = TorchStreams(), torch.cuda.Stream()
     for delay in 0, 0.2:  # the first round loads the kernels, which waits for the device
