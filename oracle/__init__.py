@@ -1,4 +1,4 @@
-"""Tells whether a kernel is right, from a plain JAX function that says what it means.
+"""Tells whether a kernel is right, from a plain torch or JAX function that says what it means.
 
 The names in `__all__`, here and in `oracle.suite`, are public. The other modules are private.
 """
@@ -10,6 +10,7 @@ from .errors import DeclarationError, Mismatch, OracleError
 
 if TYPE_CHECKING:
     from .declare.inputs import Array, Derived, Offsets, OneOf, Size, Values
+    from .declare.lists import ListOf
     from .declare.op import Output, Selection, Stepper
     from .declare.sizes import Dim
     from .declare.subject import KnownFault, Subject
@@ -17,11 +18,12 @@ if TYPE_CHECKING:
     from .emulators.triton import interpret_triton
     from .emulators.webgpu.dispatch import dispatch_wgsl
     from .matches import assert_matches
+    from .verifying import verify
 
 __all__ = [
-    "Array", "DeclarationError", "Derived", "Dim", "KnownFault", "Mismatch", "Offsets", "OneOf",
-    "Op", "OracleError", "Output", "Selection", "Size", "Stepper", "Subject", "Values",
-    "assert_matches", "dispatch_wgsl", "interpret_triton", "op",
+    "Array", "DeclarationError", "Derived", "Dim", "KnownFault", "ListOf", "Mismatch", "Offsets",
+    "OneOf", "Op", "OracleError", "Output", "Selection", "Size", "Stepper", "Subject", "Values",
+    "assert_matches", "dispatch_wgsl", "interpret_triton", "op", "verify",
 ]  # fmt: skip
 
 # Imported on first use, so that `oracle --help` loads neither NumPy nor JAX.
@@ -29,6 +31,8 @@ _MODULE_OF = {
     **dict.fromkeys(["Array", "Derived", "Offsets", "OneOf", "Size", "Values"], ".declare.inputs"),
     **dict.fromkeys(["Op", "op"], ".decorators"),
     **dict.fromkeys(["Output", "Selection", "Stepper"], ".declare.op"),
+    "ListOf": ".declare.lists",
+    "verify": ".verifying",
     "Dim": ".declare.sizes",
     **dict.fromkeys(["KnownFault", "Subject"], ".declare.subject"),
     "assert_matches": ".matches",

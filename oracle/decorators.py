@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from .declare.inputs import Array, Input
+from .declare.lists import ListOf
 from .declare.op import DeclaredOp, Function, Output, Selection, Stepper, declared, unapplied
 from .declare.sizes import Dim
 from .declare.subject import KnownFaults, Subject
@@ -39,7 +40,7 @@ def _keywords_only(usage: str) -> Callable[[_F], _F]:
 @_keywords_only("@oracle.op(inputs={...})")
 def op(
     *,
-    inputs: Mapping[str, Input] | None = None,
+    inputs: Mapping[str, Input | ListOf] | None = None,
     build: Function | None = None,
     name: str | None = None,
     dims: Mapping[str, Dim] | None = None,
@@ -51,8 +52,10 @@ def op(
     agrees_with: Function | None = None,
     stepper: Stepper | None = None,
     cases: int | None = None,
+    framework: str | None = None,
+    weights: Sequence[str] | None = None,
 ) -> Callable[[Function], "Op"]:
-    """Declare the decorated JAX function as an op's reference.
+    """Declare the decorated torch or JAX function, or a torch module, as an op's reference.
 
     inputs: what to pass for each of its parameters.
     build: instead of `inputs`, a function of (rng, dims) that returns them all, in a dict.
@@ -66,6 +69,8 @@ def op(
     agrees_with: a NumPy or torch function that you trust. The reference is tested against it first.
     stepper: it steps a state through time, so a run that is cut and resumed must give the same.
     cases: how many the gate runs unless told otherwise, for an op whose every case is costly.
+    framework: the reference's, "torch" or "jax", where the oracle is not to tell by itself.
+    weights: which of a module's parameters and buffers are inputs, if not all the float ones.
     """
     file = _declaring_file()
 
@@ -85,6 +90,8 @@ def op(
                 writes=writes,
                 outputs=outputs or {},
                 gate_cases=case_count(cases),
+                framework=framework,
+                weights=weights,
             )
             check_op(new)
             new.stepping = None if stepper is None else stepping_of(new, stepper)

@@ -91,7 +91,7 @@ class Engine:
 
 
 def policy_of(op: DeclaredOp, settings: Settings) -> Policy:
-    return policy_for(op, settings.tolerances, settings.project.tolerances)
+    return settings.policy or policy_for(op, settings.tolerances, settings.project.tolerances)
 
 
 def checks_for_files(checks: Sequence[Check], files: Sequence[CaseFile]) -> list[Check]:

@@ -24,8 +24,16 @@ class TooLarge(OracleError):
     """The reference would build an array too large to bound."""
 
 
+class Undecided(TooLarge):
+    """At this case the reference has no one graph, so it is left out as a large one would be."""
+
+
 class Mismatch(AssertionError):
     """A result is not one that a right kernel could give, or the comparison proved nothing."""
+
+    def __init__(self, message: str, declaration: str | None = None) -> None:
+        super().__init__(message)
+        self.declaration = declaration  # from `verify`: the source of the op that it guessed
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:

@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 
 from .declare.calls import defaults_of, signature_of
-from .declare.tolerances import Policy, ToleranceEntry, parse_entry
+from .declare.languages import languages_of
+from .declare.tolerances import policy_from
 from .emulators.triton import is_emulating
 from .envelope.compare import first_miss
 from .envelope.evidence import Evidence, is_only_gross
 from .envelope.expected import Expected, leading_dtype
+from .envelope.languages import Reader
 from .envelope.reference import ReferenceTracer
 from .errors import Mismatch, OracleError
+from .graph.arrays import as_numpy, is_array
+from .graph.tracing import NeedsValues
 from .model.case import Sample
-from .model.dtypes import DTYPES, bit_width, dtype_name, stands_for
+from .model.dtypes import stands_for
 from .model.names import match_result
 
 
@@ -30,7 +34,7 @@ def assert_matches(
 ) -> None:
     """Raise `Mismatch` unless a right kernel could give `actual` for reference(*inputs, **options).
 
-    `reference` is any JAX function. Arrays may be torch's, JAX's or NumPy's. `tolerance` is a
+    `reference` is a torch or JAX function, or a module. Arrays may be torch's, JAX's or NumPy's. `tolerance` is a
     rule's name, or an entry as in tolerances.yaml. It also raises where zeros would have passed.
     """
     __tracebackhide__ = True
@@ -38,19 +42,14 @@ def assert_matches(
     # Tracing may start JAX's GPU back end, which would take most of the device's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if not callable(reference):
-        raise OracleError("the reference is a JAX function of the inputs, not an expected array")
+        raise OracleError("the reference is a function of the inputs, not an expected array")
     signature = signature_of(reference)
     if {"atol", "rtol"} & options.keys() - signature.parameters.keys():
         raise OracleError("it needs no atol or rtol; as a last resort they go in tolerance={...}")
-    entry = {"rule": tolerance} if isinstance(tolerance, str) else tolerance
-    policy = Policy(ToleranceEntry(), parse_entry(entry, "tolerance"))
+    policy = policy_from(tolerance)
     given = {f"input {index}": value for index, value in enumerate(inputs)} | options
     given = {name: x.item() if isinstance(x, np.generic) else x for name, x in given.items()}
-    arrays = {
-        name: _to_numpy(value)
-        for name, value in given.items()
-        if isinstance(getattr(value, "shape", None), tuple) and hasattr(value, "dtype")
-    }
+    arrays = {name: as_numpy(value) for name, value in given.items() if is_array(value)}
 
     def call(replaced: dict[str, float], tracers: dict[str, Any]) -> Any:
         values = list((given | replaced | tracers).items())
@@ -58,7 +57,11 @@ def assert_matches(
 
     types = {name: (array.shape, array.dtype) for name, array in arrays.items()}
     scalars = defaults_of(signature, list(signature.parameters)[: len(inputs)]) | given
-    graph = ReferenceTracer().graph(call, types, scalars)
+    tracer = ReferenceTracer(Reader(languages_of(reference)))
+    try:
+        graph = tracer.graph(call, types, scalars)
+    except NeedsValues:
+        graph = tracer.graph(call, types, scalars, values=arrays)
     policy.entry.require_names(policy.place, "outputs", graph.outputs)
     try:
         outputs = match_result(actual, list(graph.outputs))
@@ -66,7 +69,7 @@ def assert_matches(
         raise Mismatch(str(error)) from None
     result = {}
     for name, node in graph.outputs.items():
-        got = _to_numpy(outputs[name])
+        got = as_numpy(outputs[name])
         if type(outputs[name]) is float and float(got.astype(node.dtype)) == got:  # from .item()
             got = got.astype(node.dtype)
         if got.shape != node.shape:
@@ -92,18 +95,6 @@ def assert_matches(
             "op differ widely on nearly parallel rows or outliers. Use zero-mean normal inputs.",
             stacklevel=2,
         )
-
-
-def _to_numpy(value: Any) -> np.ndarray:
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
-        dtype = DTYPES[dtype_name(value.dtype)]
-        bits = value.detach().cpu().view(getattr(torch, f"int{bit_width(dtype)}"))
-        return bits.numpy().view(dtype)
-    array = np.asarray(value)
-    if array.dtype.name not in DTYPES:
-        raise OracleError(f"expected a torch, JAX or NumPy array of real numbers, not {value!r}")
-    return array
 
 
 def _warn_of_tritons_interpreter() -> None:

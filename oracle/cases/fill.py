@@ -106,7 +106,11 @@ def fill_inputs(op: DeclaredOp, recipe: Recipe, facts: ReferenceFacts | None = N
             arrays[name] = filled[name]
         elif isinstance(spec, Offsets):
             rng = _rng(recipe.seed, name)
-            arrays[name] = make_offsets(rng, spec.shape(sizes)[0], spec.total(sizes))
+            groups = spec.shape(sizes)[0] - spec.from_zero
+            least = 0 if spec.empty else 1  # items in a group
+            ends = make_offsets(rng, groups, spec.total(sizes) - least * groups)
+            ends = ends + least * np.arange(1, groups + 1)
+            arrays[name] = np.array([0] * spec.from_zero + [*ends], spec.dtype)
         elif isinstance(spec, Derived):
             rng = _rng(recipe.seed, name)
             arrays[name] = _derive(f"{op.name}: {name}", spec, rng, sizes, {**scalars, **arrays})

@@ -142,7 +142,7 @@ def cases(
             reject()
         arrays = {name: _CONVERTERS[framework](x, device) for name, x in case.arrays.items()}
         named = {**arrays, **case.scalars}
-        return Inputs({name: named[name] for name in op.reference.names}, case.dims)
+        return Inputs(op.lists.packed({n: named[n] for n in op.reference.inputs}), case.dims)
 
     return recipes(space, [max(1, max_elements // 16), max_elements]).map(inputs)
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from oracle.errors import DeclarationError, unknown
+from oracle.errors import DeclarationError, require_known, unknown
 from oracle.model.dtypes import DTYPES, INTEGERS, dtype_name, is_float
 
 from .calls import CalledByName
@@ -131,16 +131,33 @@ def _range(ends: Any) -> Any:
 
 
 class Offsets:
-    """The sorted int32 ends of `groups` groups that share `total` items. Some groups are empty."""
+    """The sorted ends of `groups` groups that share `total` items.
 
-    def __init__(self, groups: str, total: str) -> None:
-        self.shape = Shape(groups)
-        self.total = Axis(total)
+    from_zero: the first entry is 0, as in `cu_seqlens`, so there is one group fewer than entries.
+    empty: whether some groups are empty.
+    """
+
+    def __init__(
+        self,
+        groups: str,
+        total: str,
+        *,
+        dtype: Any = "int32",
+        from_zero: bool = False,
+        empty: bool = True,
+    ) -> None:
+        self.shape, self.total = Shape(groups), Axis(total)
+        self.dtype, self.from_zero, self.empty = dtype_name(dtype), from_zero, empty
         if len(self.shape.axes) != 1:
             raise DeclarationError(f"Offsets have one axis, not [{self.shape}]")
+        require_known("dtype for Offsets", [self.dtype], ["int32", "int64"])
+
+    def is_possible(self, sizes: Mapping[str, Any]) -> bool:
+        groups = self.shape(sizes)[0] - self.from_zero
+        return groups >= self.from_zero and (self.empty or groups <= self.total(sizes))
 
     def __str__(self) -> str:
-        return f"int32[{self.shape}], ends up to {self.total.text}"
+        return f"{self.dtype}[{self.shape}], ends up to {self.total.text}"
 
 
 class Derived:

@@ -6,9 +6,23 @@ from typing import Any
 
 from oracle.errors import DeclarationError, require_known
 
+from .arguments import FunctionOfInputs
 from .build import CaseBuilder
-from .calls import CalledByName, FunctionOfInputs, signature_of
-from .inputs import Array, ArrayInput, BuiltArray, Input, OneOf, Shaped, as_tuple, size_names
+from .calls import CalledByName, is_module, signature_of
+from .inputs import (
+    Array,
+    ArrayInput,
+    BuiltArray,
+    Input,
+    Offsets,
+    OneOf,
+    Shaped,
+    as_tuple,
+    size_names,
+)
+from .languages import languages_of
+from .lists import ListOf, Lists
+from .modules import as_inputs, weights_of
 from .sizes import Dim, FunctionOfSizes
 from .subject import Subject
 
@@ -90,7 +104,7 @@ class DeclaredOp:
         name: str,
         file: str,
         *,
-        inputs: Mapping[str, Input] | None,
+        inputs: Mapping[str, Input | ListOf] | None,
         build: Function | None,
         dims: Mapping[str, Dim],
         where: Callable[..., bool] | None,
@@ -99,24 +113,39 @@ class DeclaredOp:
         writes: Sequence[str],
         outputs: Mapping[str, Output | Selection],
         gate_cases: int | None,
+        framework: str | None,
+        weights: Sequence[str] | None,
     ) -> None:
         if (inputs is None) == (build is None):
             raise DeclarationError("it takes either inputs or build")
         if not isinstance(outputs, Mapping):
             raise DeclarationError(f"outputs is a dict by name, not {outputs!r}")
         self.name, self.file, self.gate_cases = name, file, gate_cases
-        self.inputs = dict(inputs or {})
+        self.languages = languages_of(reference, framework)
+        own = weights_of(reference) if is_module(reference) else {}
+        require_known("weight", weights or (), own)
+        own = {name: x for name, x in own.items() if weights is None or name in weights}
+        self.lists = Lists(inputs or {}, dims)
+        self.inputs, dims = dict(self.lists.inputs), self.lists.dims
+        self.inputs |= {
+            n: x for n, x in as_inputs(own, self.inputs).items() if n not in self.inputs
+        }
         # The values of each `OneOf` scalar.
         self.choices = {n: s.values for n, s in self.inputs.items() if isinstance(s, OneOf)}
         self.where = FunctionOfSizes(where) if where else None
         self.examples = [dict(example) for example in examples]
-        self.grad, self.writes, self.outputs = as_tuple(grad), as_tuple(writes), dict(outputs)
+        self.grad, self.writes = (self.lists.spelt_out(as_tuple(x)) for x in (grad, writes))
+        self.outputs = dict(outputs)
+        # Its domain is a guess, so sizes that the reference or a wrapper refuses are outside it.
+        self.is_guessed = False
         self.tracer: Any = None  # the envelope's `ReferenceTracer`, from the first trace on
         self.subjects: list[Subject] = []
         self.trusted: list[Subject] = []  # the ways to call `agrees_with`, in the order to try
 
         names = dims if build else [n for spec in self.inputs.values() for n in size_names(spec)]
-        self.dims = {name: Dim() for name in names if name not in self.choices}
+        self.dims = {
+            name: Dim() for name in (*names, *self.lists.names) if name not in self.choices
+        }
         check_dims(self, dims)
         self.dims.update(dims)
         self.builder = None if build is None else CaseBuilder(build, self.dims, self.where)
@@ -127,8 +156,11 @@ class DeclaredOp:
         self.filled = {name: spec for name, spec in specs.items() if isinstance(spec, Array)}
 
         # A subject may rename its parameters, and then takes them in the reference's order.
-        order = [*signature_of(reference).parameters, *self.inputs]
-        self.reference = FunctionOfInputs(reference, sorted(self.inputs, key=order.index))
+        order = [*self.lists.spelt_out(signature_of(reference).parameters), *self.inputs]
+        order = [*(name for name in order if name not in own), *own]
+        self.reference = FunctionOfInputs(
+            reference, sorted(self.inputs, key=order.index), self.lists, {n: n for n in own}
+        )
         self.stepping: Stepping | None = None  # worked out once the inputs have been validated
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -155,7 +187,7 @@ class DeclaredOp:
     def is_defined_at(self, sizes: Mapping[str, Any]) -> bool:
         """Whether `where` holds at these sizes, and each array's bounds can be met."""
         return (not self.where or self.where(sizes)) and all(
-            spec.is_possible(sizes) for spec in self.arrays.values() if isinstance(spec, Array)
+            x.is_possible(sizes) for x in self.arrays.values() if isinstance(x, Array | Offsets)
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from oracle.errors import DeclarationError
 from oracle.model.names import ANY_COTANGENT, is_cotangent
 
-from .calls import Backward, FunctionOfInputs
+from .arguments import Backward, FunctionOfInputs
 from .inputs import Array, as_tuple
 from .sizes import Dim, FunctionOfSizes
 

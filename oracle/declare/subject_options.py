@@ -9,8 +9,10 @@ from oracle.model.dtypes import dtype_name
 from oracle.model.memory import COTANGENT_LAYOUTS, LAYOUTS
 from oracle.model.names import ANY_COTANGENT, is_cotangent
 
-from .calls import Backward, FunctionOfInputs
+from .arguments import Backward, FunctionOfInputs, spare_inputs
+from .calls import is_module
 from .inputs import Array, as_tuple
+from .modules import paired
 from .op import DeclaredOp, Function
 from .sizes import Dim, FunctionOfSizes
 from .subject import DEVICES, KnownFault, Subject, device_type
@@ -46,7 +48,7 @@ def make_subject(
     with about(op.name):
         if not isinstance(grad, bool):
             raise DeclarationError("a subject's grad is True or False; the op's lists inputs")
-        forward, buffers = FunctionOfInputs(function, op.reference.names), as_tuple(out)
+        forward, buffers = _forward(op, function, as_tuple(out)), as_tuple(out)
         has_autograd = framework in ("torch", "jax") and not buffers
         differentiable = grad and (has_autograd or backward is not None)
         narrowing = [f"{key} {dim}" for key, dim in (dims or {}).items()]
@@ -74,7 +76,7 @@ def make_subject(
             out=buffers,
             scratch=_scratch_arrays(scratch or {}),
             params=_param_sets({} if params is None else params),
-            mutates=as_tuple(mutates),
+            mutates=op.lists.spelt_out(as_tuple(mutates)),
             writes=() if framework == "jax" else op.writes,
             grad=op.grad if differentiable else (),
             deterministic=deterministic,
@@ -105,6 +107,26 @@ def trusted_subjects(op: DeclaredOp, function: Function) -> Iterator[Subject]:
             grad=grad,
             deterministic=False,
         )
+
+
+def _forward(op: DeclaredOp, function: Function, out: Sequence[str]) -> FunctionOfInputs:
+    """A module takes as weights the reference's own, or else what its `forward` has no room for."""
+    inputs = op.reference.inputs
+    if not is_module(function):
+        return FunctionOfInputs(function, inputs, op.lists)
+    names = list(op.reference.weights) or spare_inputs(function, op.reference.names, out)
+    shapes = {
+        name: tuple(None if axis.names else axis({}) for axis in spec.shape.axes)
+        for name in names
+        if isinstance(spec := op.inputs.get(name), Array)
+    }
+    weights = paired(function, shapes)
+    if missing := [name for name in shapes if name not in weights]:
+        raise DeclarationError(
+            f"{type(function).__name__} has no parameter or buffer for {', '.join(missing)}, by "
+            "name or by shape"
+        )
+    return FunctionOfInputs(function, inputs, op.lists, weights)
 
 
 def _same_bits_name(op: DeclaredOp, other: Subject | str | None) -> str | None:
@@ -160,6 +182,10 @@ def _is_list(values: Any) -> bool:
     return isinstance(values, Sequence) and not isinstance(values, str) and len(values) > 0
 
 
+def _by_input(op: DeclaredOp, option: Mapping[str, Any]) -> dict[str, Any]:
+    return {own: value for name, value in option.items() for own in op.lists.spelt_out([name])}
+
+
 def _dtypes(op: DeclaredOp, narrowed: Any) -> dict[str, tuple[str, ...]]:
     choices = op.dtype_choices
     if narrowed is None:
@@ -168,6 +194,7 @@ def _dtypes(op: DeclaredOp, narrowed: Any) -> dict[str, tuple[str, ...]]:
         listed = [dtype_name(dtype) for dtype in as_tuple(narrowed)]
         require_known("dtype for this op", listed, {d for own in choices.values() for d in own})
         return {n: tuple(d for d in own if d in listed) or own for n, own in choices.items()}
+    narrowed = _by_input(op, narrowed)
     require_known("input", narrowed, op.arrays)
     for name, dtypes in narrowed.items():
         source, listed = op.dtype_source(name), [dtype_name(d) for d in as_tuple(dtypes)]
@@ -184,7 +211,8 @@ def _layouts(
     if framework == "wgpu":  # a shader knows no strides, unless its author passes them
         layouts = dict.fromkeys(layouts, LAYOUTS[:1])
     if narrowed is not None:
-        by_name = narrowed if isinstance(narrowed, Mapping) else dict.fromkeys(layouts, narrowed)
+        is_one_list = not isinstance(narrowed, Mapping)
+        by_name = dict.fromkeys(layouts, narrowed) if is_one_list else _by_input(op, narrowed)
         require_known("input", [name for name in by_name if not is_cotangent(name)], layouts)
         for name, listed in by_name.items():
             possible = COTANGENT_LAYOUTS if is_cotangent(name) else LAYOUTS
@@ -193,7 +221,7 @@ def _layouts(
             listed = possible if listed == "any" else as_tuple(listed)
             layouts[name] = tuple(layout for layout in possible if layout in listed)
             # One list for all arrays may hold "broadcast", for the cotangents among them.
-            shared = layouts[name] and by_name is not narrowed
+            shared = layouts[name] and is_one_list
             require_known("layout", listed or [None], COTANGENT_LAYOUTS if shared else possible)
     # A JAX array has no strides.
     return dict.fromkeys(layouts, LAYOUTS[:1]) if framework == "jax" else layouts

@@ -31,6 +31,7 @@ class Check:
     source: str
     op: DeclaredOp
     subject: Subject
+    pickled: bytes | None = None  # for one that no file declares: a function that makes it again
 
     @property
     def is_trusted(self) -> bool:

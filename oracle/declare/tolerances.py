@@ -144,6 +144,12 @@ class Policy:
         return self.entry.applied_to(base, subject, dtype, output)
 
 
+def policy_from(tolerance: str | Mapping[str, Any] | None) -> Policy:
+    """The policy for a `tolerance=` keyword, which is a rule's name or an entry."""
+    entry = {"rule": tolerance} if isinstance(tolerance, str) else tolerance
+    return Policy(ToleranceEntry(), parse_entry(entry, "tolerance"))
+
+
 def parse_entry(fields: object, place: str) -> ToleranceEntry:
     """Make an entry from its mapping. An error names the innermost `place` that is wrong."""
     if not isinstance(fields := {} if fields is None else fields, Mapping):

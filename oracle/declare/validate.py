@@ -5,8 +5,10 @@ from collections import Counter
 from oracle.errors import DeclarationError, require_known
 from oracle.model.dtypes import DTYPES, is_float
 
+from .calls import is_module
 from .inputs import Array, BuiltArray, Derived, Input, OneOf, Shaped, Size
 from .op import DeclaredOp, Function, Output, Selection, Stepper, Stepping, check_dims
+from .sizes import Dim
 from .subject import FRAMEWORKS, Subject
 
 # A kernel language that may be mistaken for a framework, and the framework that is meant.
@@ -14,7 +16,10 @@ _LANGUAGES = {"triton": "torch", "cuda": "cupy", "wgsl": "wgpu", "webgpu": "wgpu
 
 
 def name_of(function: Function, given: str | None) -> str:
-    if not (name := given or getattr(function, "__name__", None)):
+    if not (
+        name := given
+        or getattr(type(function) if is_module(function) else function, "__name__", None)
+    ):
         raise DeclarationError(f"{function!r} has no name of its own; give it a name=")
     return name
 
@@ -45,7 +50,7 @@ def check_op(op: DeclaredOp) -> None:
     parameters = op.reference.signature.parameters
     unnamed = any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters.values())
     if not op.reference.by_name and not unnamed:
-        require_known("parameter", op.inputs, parameters)
+        require_known("parameter", op.reference.names, parameters)
 
 
 def check_subject(op: DeclaredOp, subject: Subject) -> None:
@@ -55,6 +60,9 @@ def check_subject(op: DeclaredOp, subject: Subject) -> None:
         )
     require_known("framework", [subject.framework], FRAMEWORKS)
     check_dims(op, subject.dims)
+    for name in op.lists.ragged & subject.dims.keys():
+        if subject.dims[name] != Dim(max=subject.dims[name].max):
+            raise DeclarationError(f"{name} is ragged, so only the op's dims can set its sizes")
     if subject.framework == "jax" and (subject.out or subject.scratch):
         raise DeclarationError("scratch and out must be written to, which a JAX array cannot be")
     if subject.backward and not subject.grad:
@@ -116,7 +124,7 @@ def _check_inputs(op: DeclaredOp) -> None:
     for name, spec in op.inputs.items():
         if not isinstance(spec, Input):
             raise DeclarationError(
-                f"input {name} is {spec!r}, not an Array, OneOf, Offsets, Derived or Size"
+                f"input {name} is {spec!r}, not an Array, OneOf, Offsets, Derived, Size or ListOf"
             )
         if name in op.filled and (source := op.filled[name].dtype_of):
             arrays = [n for n in earlier if n in op.filled]

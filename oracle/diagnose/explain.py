@@ -94,6 +94,8 @@ def unexplained_failure(runner: Runner, attempt: Attempt) -> Failure:
     problem, case = attempt.failure, attempt.case
     shapes = runner.check.op.shapes({**case.full_dims, **case.scalars})
     params = runner.check.subject.params[case.tuning.params]
+    unused = runner.check.op.lists.unused(case.scalars)
+    arrays = {name: x for name, x in case.arrays.items() if name not in unused}
     also_wrong = [other.output for other in attempt.also_wrong if other.output]
     places = [problem.output, *also_wrong, problem.input, *case.layouts, problem.line]
     message = problem.message
@@ -104,8 +106,8 @@ def unexplained_failure(runner: Runner, attempt: Attempt) -> Failure:
         message=message,
         output=problem.output,
         dims=case.full_dims,
-        arrays={n: f"{x.dtype}{list(shapes.get(n, x.shape))}" for n, x in case.arrays.items()},
-        scalars=dict(case.scalars),
+        arrays={n: f"{x.dtype}{list(shapes.get(n, x.shape))}" for n, x in arrays.items()},
+        scalars={name: x for name, x in case.scalars.items() if name not in unused},
         layouts=dict(case.layouts),
         hints=[],
         shrink_seconds=None,

@@ -189,6 +189,9 @@ def with_saved_case(failure: Failure, content: bytes, check: Check, settings: Se
 
 
 def with_command(failure: Failure, path: Path, check: Check, settings: Settings) -> Failure:
+    if check.pickled:
+        command = f"oracle.verify(..., case={short_path(path)!r})"
+        return replace(failure, case_file=short_path(path), command=command)
     target = short_path(check.source) if check.source.endswith(".py") else check.source
     words = ["oracle", "check", target]
     if check.is_one_of_several:

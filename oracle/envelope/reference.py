@@ -10,14 +10,15 @@ import jax
 import numpy as np
 
 from oracle.declare.op import DeclaredOp
-from oracle.errors import DeclarationError, about
-from oracle.graph import ArrayType, Graph
-from oracle.graph.tracing import trace
+from oracle.errors import DeclarationError, Undecided, about
+from oracle.graph import Arrays, ArrayType, Graph
+from oracle.graph.tracing import NeedsValues, Untraceable
 from oracle.model.case import Case
 from oracle.model.dtypes import passes_32_bits
 
 from .allowances import rewritten
 from .allowances.scalars import find_scalar_errors
+from .languages import Reader
 
 
 @dataclass
@@ -28,6 +29,7 @@ class ReferenceTracer:
     gradient's additions differently, which moves its bounds by a rounding.
     """
 
+    reader: Reader = field(default_factory=Reader)
     has_loops: bool | None = None  # in its first graph
     steady: set[Hashable] = field(default_factory=set)  # settings that magnify no scalar's error
 
@@ -38,13 +40,15 @@ class ReferenceTracer:
         scalars: Mapping[str, Any],
         grad: Sequence[str] = (),
         setting: Hashable = None,
-        **options: bool,
+        values: Arrays | None = None,
+        x64: bool = False,
     ) -> Graph:
-        """Trace call(scalars to replace, arrays). `options` are those of `trace`."""
+        """Trace call(scalars to replace, arrays). With no `values`, it may raise `NeedsValues`."""
         may_loop = self.has_loops is not False
 
         def traced(replaced: dict[str, float]) -> Graph:
-            return rewritten(trace(partial(call, replaced), types, grad, may_loop, **options))
+            function = partial(call, replaced)
+            return rewritten(self.reader.trace(function, types, values, grad, may_loop, x64=x64))
 
         graph = traced({})
         if self.has_loops is None:
@@ -67,7 +71,16 @@ def graph_of(op: DeclaredOp, grad: tuple[str, ...], case: Case, **dims: int) -> 
     types = tuple((n, (shapes.get(n, a.shape), a.dtype)) for n, a in case.arrays.items())
     # With their spellings, since 1, 1.0 and True are equal but do not trace alike.
     scalars = tuple((n, repr(v), v) for n, v in case.scalars.items())
-    traced = partial(_trace, op, grad, types, scalars)
+
+    def traced(x64: bool) -> Graph:
+        if graph := _trace(op, grad, types, scalars, x64):
+            return graph
+        if any(case.arrays[name].shape != shape for name, (shape, _) in types):
+            raise Undecided("the reference's Python looks at its inputs' values, and it has none")
+        graph = _trace(op, grad, types, scalars, x64, _Values(case.arrays))
+        assert graph
+        return graph
+
     if any(map(passes_32_bits, case.arrays.values())):
         # In 64 bits, unless the reference's floats would then be finer than it means them to be.
         with suppress(DeclarationError):
@@ -82,6 +95,19 @@ def _has_float64(graph: Graph) -> bool:
     )
 
 
+class _Values:
+    """A case's arrays as a key. They are never written, so their identities stand for them."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self.arrays, self._key = dict(arrays), tuple(map(id, arrays.values()))
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Values) and self._key == other._key
+
+
 @lru_cache(maxsize=128)  # enough for the next subject to find most of a sweep
 def _trace(
     op: DeclaredOp,
@@ -89,17 +115,27 @@ def _trace(
     types: tuple[tuple[str, ArrayType], ...],
     spelt_scalars: tuple[tuple[str, str, Any], ...],
     x64: bool,
-) -> Graph:
+    values: _Values | None = None,
+) -> Graph | None:
+    """None if it needs the `values`."""
     scalars = {name: value for name, _, value in spelt_scalars}
 
     def call(replaced: dict[str, float], arrays: dict[str, Any]) -> Any:
-        values = {name: replaced.get(name, x) for name, x in scalars.items()}
+        own = {name: replaced.get(name, x) for name, x in scalars.items()}
         keywords = {name: x for name, x in replaced.items() if name not in scalars}
-        return op.reference(arrays | values, **keywords)
+        return op.reference(arrays | own, **keywords)
 
     # Sizes are left out of the setting, or nearly every case would be traced twice.
     chosen = (x for x in spelt_scalars if x[0] in op.choices or isinstance(x[2], float))
     setting, known = (grad, *chosen), op.reference.defaults | scalars
-    op.tracer = op.tracer or ReferenceTracer()
+    op.tracer = op.tracer or ReferenceTracer(Reader(op.languages, op.writes))
     with about(op.name):
-        return op.tracer.graph(call, dict(types), known, grad, setting, x64=x64)
+        try:
+            arrays = values.arrays if values else None
+            return op.tracer.graph(call, dict(types), known, grad, setting, arrays, x64)
+        except NeedsValues:
+            return None
+        except Untraceable:
+            if op.is_guessed:
+                raise Undecided("the reference refuses it") from None
+            raise

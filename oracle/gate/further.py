@@ -26,7 +26,7 @@ class Further:
 
     def while_it_passes(self) -> Swept:
         """The costly stages, which could only add to the faults of a subject that has one."""
-        for stage in self._to_the_ends, self._tails_and_corner, self._dry_runs, self._compiled:
+        for stage in self._to_the_ends, self._tails_and_corner, self._compiled, self._dry_runs:
             if self.has_failed():
                 return
             for pair in stage():

@@ -80,7 +80,8 @@ def dry_request(check: Check, case: Case, budget: int | None) -> CaseRequest:
     values = {}
     for name, spec in op.arrays.items():
         if isinstance(spec, Offsets) and shapes[name][0] <= MOST_FILLED:
-            values[name] = np.linspace(0, spec.total(sizes), shapes[name][0] + 1)[1:]
+            skipped = 1 - spec.from_zero
+            values[name] = np.linspace(0, spec.total(sizes), shapes[name][0] + skipped)[skipped:]
         elif isinstance(spec, Array) and spec.index_of and math.prod(shapes[name]) <= MOST_FILLED:
             values[name] = np.array(spec.index_of(sizes) - 1)
     limits = {name: np.iinfo(case.arrays[name].dtype).max for name in values}
@@ -146,4 +147,4 @@ def _scratch(subject: Subject, case: Case) -> dict[str, ArraySpec]:
 
 
 def load_request(check: Check) -> LoadRequest:
-    return LoadRequest(check.source, check.op.name, check.subject.name)
+    return LoadRequest(check.source, check.op.name, check.subject.name, check.pickled)

@@ -126,7 +126,14 @@ class Runner:
         problems = (x for x in (attempt.problem, *attempt.others) if x)
         exception = next((x for x in problems if x.kind == Kind.EXCEPTION), None)
         if exception and not exception.is_mistake:
-            return self.after(attempt)._as_refusal(attempt, exception, expected, warm_up)
+            attempt = self.after(attempt)._as_refusal(attempt, exception, expected, warm_up)
+        if (
+            self.check.op.is_guessed
+            and attempt.kind == Kind.EXCEPTION
+            and attempt.failure.is_refusal
+        ):
+            text = f"the wrapper refuses it, at {attempt.failure.line or 'a line of a library'}"
+            return replace(attempt, problem=Problem(Kind.DECLINED, text))
         return attempt
 
     def _dry_run(self, case: Case, expected: Expected) -> Attempt:

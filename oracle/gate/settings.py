@@ -7,6 +7,7 @@ from pathlib import Path
 from oracle.declare.project import Project
 from oracle.declare.subject import DEVICES, device_type
 from oracle.declare.targets import Check
+from oracle.declare.tolerances import Policy
 from oracle.errors import OracleError, unknown
 from oracle.model.result import Result
 from oracle.storage.case_files import CaseFile
@@ -70,6 +71,7 @@ class Settings:
     examples: bool | None = None  # by default, only on an accelerator
     files: Sequence[CaseFile] = ()  # run in place of generated cases
     tolerances: Path | None = None
+    policy: Policy | None = None  # in place of any file of tolerances
     project: Project = field(default_factory=Project)
     out: Path = Path(".oracle")
     demands: Sequence[Demand] = ()

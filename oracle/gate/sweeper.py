@@ -10,7 +10,7 @@ from oracle.cases.repeat import make_case
 from oracle.cases.resize import LEAST_TILE, halved, thinned
 from oracle.envelope.cost import LARGEST_ARRAY
 from oracle.envelope.depth import depth_of
-from oracle.errors import TooLarge
+from oracle.errors import TooLarge, Undecided
 from oracle.model.case import Case, CostlyRecipe, DryRecipe, Recipe, ShortenableRecipe, Tuning
 from oracle.model.problem import Kind, Problem, Symptom
 from oracle.worker.messages import Ready
@@ -132,6 +132,8 @@ class Sweeper:
             return _TOO_LARGE
         try:
             return make_case(self._runner.domain, recipe, min(largest, LARGEST_ARRAY))
+        except Undecided as error:
+            return Problem(Kind.TOO_LARGE, str(error))
         except TooLarge:
             # Even to trace a much longer one may take all memory, if the reference uses NumPy.
             if len(long := [n for n, size in recipe.dims.items() if size > LEAST_TILE]) == 1:

@@ -1,4 +1,7 @@
-"""A reference as one flat list of primitives. `tracing` makes it from a JAX function."""
+"""A reference as one flat list of primitives. `tracing` makes it from a JAX function.
+
+`from_torch` makes such a function of a torch one.
+"""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -41,7 +44,7 @@ class CompiledReference:
     def in_float64(self, arrays: Arrays) -> Arrays:
         """Run in float64, unless it cannot, as where a loop's state starts as float32 zeros."""
         wide = {n: x.astype(np.float64) if is_float(x.dtype) else x for n, x in arrays.items()}
-        with suppress(TypeError, ValueError):
+        with suppress(TypeError, ValueError, RuntimeError):
             return self._run(wide, True)
         return self.in_own_types(arrays)
 

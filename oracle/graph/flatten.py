@@ -15,6 +15,7 @@ from . import Graph, Node, Phase, linked
 from .rewrites import rewrite_of
 
 MOST_NODES = 2**18
+IMPLIED = "implied_cast"  # a named scope: its casts are no part of the meaning
 
 _CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call"}
 _CALLS |= {"remat", "remat2", "checkpoint", "composite", "eval_jaxpr"}
@@ -121,6 +122,8 @@ class Flattener:
                 return operands
             case "convert_element_type" if _is_literal(operands[0], equation, avals[0].dtype):
                 return [self._constant(operands[0].params["value"], avals[0])]
+            case "convert_element_type" if IMPLIED in str(equation.source_info.name_stack):
+                params = {**params, "implied": True}
             case "empty" | "empty2":
                 return [self._zeros(avals[0])]
             case "cotangent":

@@ -2,18 +2,34 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.dtypes import canonicalize_dtype
 
-from oracle.errors import DeclarationError, describe
+from oracle.errors import DeclarationError, TooLarge, describe
 from oracle.model.dtypes import is_float
 from oracle.model.names import flatten_result
 
 from . import ArrayType, CompiledReference, Differentiation, Graph, Node, linked, needed_for
 from .flatten import Flattener, cotangent_p
+
+
+class NeedsValues(BaseException):
+    """The reference's Python looks at an input's values. Not an Exception, which it might catch."""
+
+
+class Untraceable(DeclarationError):
+    """The reference, or a library that it calls, has raised an exception."""
+
+
+class Read(NamedTuple):
+    """A traced value that the reference's Python looked at, and what it saw."""
+
+    value: Any
+    seen: np.ndarray
+    has_floats: bool  # whether it depends on a float input
 
 
 def trace(
@@ -57,12 +73,15 @@ def trace(
         with jax.disable_jit(not may_loop), jax.enable_x64(wide), jax.default_device("cpu"):
             types = [jax.ShapeDtypeStruct(s, canonicalize_dtype(d)) for s, d in inputs.values()]
             closed = jax.make_jaxpr(with_gradients)(*types)
+    except TooLarge:
+        raise
     except Exception as error:
         shapes = ", ".join(f"{n} {dtype}{list(shape)}" for n, (shape, dtype) in inputs.items())
         reason = describe(error).split("\nThe error occurred")[0]
         if isinstance(error, jax.errors.JAXTypeError):
             reason += "; on its arrays use only jax.numpy, and jnp.where in place of `if`"
-        raise DeclarationError(f"cannot trace the reference on {shapes}: {reason}") from None
+        kind = DeclarationError if isinstance(error, DeclarationError) else Untraceable
+        raise kind(f"cannot trace the reference on {shapes}: {reason}") from None
 
     order = list(names)  # running the compiled reference sets `names` again
     compiled = CompiledReference(forward, {n: dtype for n, (_, dtype) in inputs.items()}, wide)

@@ -44,7 +44,7 @@ class Kind(StrEnum):
     DECLARATION = auto()  # the worker cannot load the subject
     UNSUPPORTED = auto()  # an emulator cannot model it
     REFUSED = auto()  # the subject rejects an unusual layout
-    DECLINED = auto()  # an op's `agrees_with` does not take this case
+    DECLINED = auto()  # `agrees_with`, or a wrapper whose domain is a guess, does not take it
     OUT_OF_MEMORY = auto()
     DRIVER_LIMIT = auto()  # a software driver cut a shader's loop short
     TOO_LARGE = auto()  # for the sweep
@@ -97,6 +97,7 @@ class Problem:
     at: tuple[int, ...] | None = None  # the element whose true value is to follow the message
     input: str | None = None  # the input that the subject wrote to
     is_mistake: bool = False  # an exception that no author intends, so it is never a refusal
+    is_refusal: bool = False  # any other exception, from before the wrapper's first launch
     cuts: tuple[int, ...] = ()  # the steps at which a stepper's run was cut, if that showed it
     line: str | None = None  # of the subject's source, where it arose, such as "kernels.py:42"
     error_type: str | None = None  # of an exception or a crash, such as "ValueError" or "SIGSEGV"

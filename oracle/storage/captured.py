@@ -183,9 +183,9 @@ def _require_values(op: DeclaredOp, name: str, case: Case, sizes: Mapping[str, A
     arrays = case.arrays
     spec, array = op.arrays[name], arrays[name]
     if isinstance(spec, Offsets) and (
-        array.dtype != np.int32 or np.any(np.diff(array.ravel(), prepend=0) < 0)
+        array.dtype != spec.dtype or np.any(np.diff(array.ravel(), prepend=0) < 0)
     ):
-        raise OracleError(f"{name} must be int32, sorted, and not negative")
+        raise OracleError(f"{name} must be {spec.dtype}, sorted, and not negative")
     if filled := op.filled.get(name):
         dtypes = [arrays[filled.dtype_of].dtype.name] if filled.dtype_of else filled.dtypes
         if array.dtype.name not in dtypes:

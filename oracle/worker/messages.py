@@ -17,6 +17,7 @@ class LoadRequest:
     source: str
     op: str
     subject: str
+    pickled: bytes | None = None  # a function that gives its op, in place of the source
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class CaseRequest:
     is_lenient: bool = False  # take results as returned, and round a wider dtype to the reference's
     compiles: bool = False  # with no GPU, take Triton kernels through the real compiler too
     is_dry: bool = False  # only the inputs in `values` hold anything, and few programs run
+    is_probe: bool = False  # only ask whether the wrapper takes it, and stop at a launch
 
 
 @dataclass(frozen=True)

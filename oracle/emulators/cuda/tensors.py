@@ -90,7 +90,7 @@ class SimulatedCuda(TorchFunctionMode):
         if func is torch.device:
             return func("cuda", *args) if args and type(args[0]) is int else func(*args, **kwargs)
         if torch.compiler.is_compiling():
-            func, args, kwargs = _on_the_cpu(func, args, kwargs)
+            func, args, kwargs = on_the_cpu(func, args, kwargs)
             return func(*args, **kwargs)
         by_wrapper = is_wrapper(sys._getframe(1))
         if func in _ANSWERS and by_wrapper and args and _is_simulated(args[0]):
@@ -100,7 +100,7 @@ class SimulatedCuda(TorchFunctionMode):
         if func == Tensor.data.__set__:  # type: ignore[attr-defined]
             setattr(args[0], _ON_HOST, _is_on_host(args[1]))
         named = _named_device(func, args, kwargs)
-        function, positional, keywords = _as_cuda_computes(*_on_the_cpu(func, args, kwargs))
+        function, positional, keywords = _as_cuda_computes(*on_the_cpu(func, args, kwargs))
         try:
             result = function(*positional, **keywords)
         except Exception as error:
@@ -154,7 +154,7 @@ def _named_device(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> o
     return _device.CURRENT_DEVICE if func in FACTORIES else None
 
 
-def _on_the_cpu(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TorchCall:
+def on_the_cpu(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TorchCall:
     """The same call, with the CPU in place of each CUDA device. torch.compile traces this."""
     if func is Tensor.cuda:
         layout = kwargs.get("memory_format", torch.preserve_format)

@@ -25,6 +25,8 @@ class LaunchWatch:
     first_write_stays: bool = True  # there, of two to one place
     is_dry: bool = False  # run only a few programs, and look for offsets that wrap
     compiles: bool = False  # take each kernel through the compiler's later stages too
+    is_probe: bool = False  # end the call at its first launch
+    has_launched: bool = False  # or has tried to
     launches: int = 0
     launches_on_a_gpu: bool = False
     may_race: dict[int, bool] = field(default_factory=dict)
@@ -32,6 +34,10 @@ class LaunchWatch:
     unchecked: set[str] = field(default_factory=set)
     lines: set[tuple[str, int, bool]] = field(default_factory=set)  # and whether each has run
     tiles: dict[str, int] = field(default_factory=dict)  # each kernel's largest: see `tile_of`
+
+
+class FirstLaunch(BaseException):
+    """Ends a probe. Not an Exception, so that no subject's code catches it."""
 
 
 current: LaunchWatch | None = None  # outside the guard, nothing is checked

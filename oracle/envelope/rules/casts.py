@@ -20,8 +20,17 @@ def narrows(node: Node) -> bool:
     return new.unit > old.unit or new.largest < old.largest
 
 
+def is_implied(node: Node) -> bool:
+    """Whether it is a cast that torch makes by itself, which a fused kernel may skip."""
+    return "implied" in node.params and node.primitive == "convert_element_type"
+
+
 def rounds(node: Node) -> bool:
     return narrows(node) or node.primitive == "round"
+
+
+def _loses(node: Node) -> bool:
+    return bool(node.users) and (narrows(node) or not node.operands[0].float_bits)
 
 
 def truncated(node: Node, x: np.ndarray) -> np.ndarray:
@@ -64,8 +73,9 @@ def _convert(step: Step, value: Value) -> Value:
         ends = [end.astype(np.float32) for end in ends]
     low, high = (np.asarray(_cast(end, node.dtype)) for end in ends)
     rounded = Interval(low.astype(np.float64), high.astype(np.float64), nan)
-    if node.users and (step.allows("half_backward") or step.tolerance.compute):
-        return hull(rounded, x)  # a cast inside a coarse computation need not be where we put it
+    # A cast inside a coarse computation need not be where we put it.
+    if node.users and (step.allows("half_backward") or step.tolerance.compute or is_implied(node)):
+        return hull(rounded, x)
     if np.array_equal(as_bits(low), as_bits(high)) and not (nan & ~rounded.must_be_nan).any():
         return low
     return rounded
@@ -131,7 +141,7 @@ RULES = {
     "convert_element_type": Rule(
         lambda node, x: _cast(x, node.dtype),
         _convert,
-        lambda node: not is_fp8(node.dtype),
+        lambda node: not (is_fp8(node.dtype) or (is_implied(node) and _loses(node))),
         computes=False,
     ),
     "bitcast_convert_type": Rule(_reinterpret, _bitcast, always, _bitcast_follows),

@@ -79,6 +79,10 @@ class Framework:
         kinds = {"gpu": self.accelerated, "cuda": self.capability, self.device_type: True}
         return frozenset(kind for kind, is_met in kinds.items() if is_met)
 
+    def adopt(self, value: Any) -> Any:
+        """Bring to the device an array or a module that a subject holds, or that it is."""
+        return value
+
     def allocate(self, count: int, width: int, sparse: bool) -> Any:
         return host_memory(count, width, sparse)
 

@@ -82,6 +82,9 @@ class Adapter(Framework):
             autotune.install()
             triton_launches.install()
 
+    def adopt(self, value: Any) -> Any:
+        return value.to(self._device) if isinstance(value, Tensor | torch.nn.Module) else value
+
     def allocate(self, count: int, width: int, sparse: bool) -> Tensor:
         if self.accelerated:
             return torch.empty(count, dtype=_BITS[width], device=self._device)

@@ -1,4 +1,4 @@
-"""Telling the gate when Triton compiles a kernel, and when it launches one on a GPU."""
+"""Telling the gate when Triton compiles a kernel, and when it launches one."""
 
 from collections.abc import Callable
 from functools import cache
@@ -12,6 +12,7 @@ from oracle.emulators.triton import budget, is_emulating, watch
 
 
 def install() -> None:
+    wrap(JITFunction, "run", _run)
     if hasattr(JITFunction, "_do_compile"):
         wrap(JITFunction, "_do_compile", _compile)
     if not is_emulating():
@@ -24,6 +25,14 @@ def watch_inductor() -> None:
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
     wrap(CachingAutotuner, "run", _launch)
+
+
+def _run(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if watch.current:
+        watch.current.has_launched = True
+        if watch.current.is_probe:
+            raise watch.FirstLaunch
+    return original(*args, **kwargs)
 
 
 def _compile(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

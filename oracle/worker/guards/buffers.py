@@ -220,7 +220,7 @@ class CaseBuffers:
         subject, request = self._subject, self._request
         offered = {**arrays, **request.scalars, **empty, **self._params}
         result = subject.forward(
-            {name: offered[name] for name in subject.forward.names},
+            {name: offered[name] for name in subject.forward.inputs},
             **{name: offered[name] for name in subject.keywords(self._params)},
         )
         names = [name for name in request.outputs if not name.startswith("grad:")]

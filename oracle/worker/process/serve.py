@@ -16,9 +16,10 @@ from oracle.model.problem import Kind, Problem, Stop
 
 from ..frameworks import Framework, autotune, start
 from ..guards import run_guarded
-from ..guards.dry_run import run_dry
+from ..guards.dry_run import run_dry, run_probe
 from ..messages import CaseRequest, Compiling, LoadRequest, NumbersRequest, Outcome, Ready, Working
 from ..own_numbers import own_numbers
+from ..pickling import unpickled_op
 from ..provenance.audit import Audit
 
 Loaded = tuple[str, DeclaredOp, Subject]  # a check file, an op of it, and a subject of that
@@ -74,7 +75,8 @@ def _run(framework: Framework, loaded: Loaded, case: CaseRequest, audit: Audit |
     source, op, subject = loaded
     try:
         with audit.forbidding_borrowed(subject.function) if audit else nullcontext():
-            outcome = (run_dry if case.is_dry else run_guarded)(framework, op, subject, case)
+            run = run_probe if case.is_probe else run_dry if case.is_dry else run_guarded
+            outcome = run(framework, op, subject, case)
     except Stop as stop:
         return Outcome(problem=stop.problem)
     is_empty = any(0 in spec.shape for spec in case.inputs.values())
@@ -90,7 +92,10 @@ def _run(framework: Framework, loaded: Loaded, case: CaseRequest, audit: Audit |
 
 def _load(framework: Framework, request: LoadRequest) -> Loaded:
     try:
-        op = next(op for op in load(request.source) if op.name == request.op)
+        ops = (
+            [unpickled_op(request.pickled, framework)] if request.pickled else load(request.source)
+        )
+        op = next(op for op in ops if op.name == request.op)
         subject = next(s for s in (*op.subjects, *op.trusted) if s.name == request.subject)
     except StopIteration:
         message = "its file declares other ops when it is loaded again"
@@ -100,6 +105,7 @@ def _load(framework: Framework, request: LoadRequest) -> Loaded:
     for requirement in subject.requires:
         if reason := _lacks(framework, requirement):
             raise Stop(Kind.MISSING, reason)
+    framework.adopt(subject.function)
     return request.source, op, subject
 
 

@@ -1,0 +1,123 @@
+"""The tensors that a torch reference is called on. Each stands for a JAX value."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils import _pytree
+
+from oracle.errors import DeclarationError
+from oracle.model.dtypes import DTYPES, bit_width, dtype_name
+
+
+@dataclass(frozen=True)
+class View:
+    """How a view is read from its base, and what the base becomes when the view is written."""
+
+    get: Callable[[jax.Array], jax.Array]
+    put: Callable[[jax.Array, jax.Array], jax.Array]
+
+
+@dataclass
+class Memory:
+    """What a tensor shares with its views."""
+
+    owner: object  # the trace that made it
+    is_known: bool  # whether each of those tensors' known value is up to date
+    has_floats: bool  # whether it depends on a float input
+    version: int = 0  # how often it has been written
+
+
+class Place:
+    """Holds a tensor's value. A view's is worked out again after each write to its memory."""
+
+    def __init__(
+        self, memory: Memory, value: Any = None, base: "tuple[Place, View] | None" = None
+    ) -> None:
+        self.memory, self._value, self._base, self._version = memory, value, base, -1
+
+    def read(self) -> jax.Array:
+        if self._base and self._version != self.memory.version:
+            base, view = self._base
+            self._value, self._version = view.get(base.read()), self.memory.version
+        return self._value
+
+    def write(self, value: jax.Array) -> int:
+        """Return how many elements the whole memory has."""
+        if self._base:
+            base, view = self._base
+            return base.write(view.put(base.read(), value))
+        self._value = value
+        self.memory.version += 1
+        return value.size
+
+
+class Traced(Tensor):
+    """A tensor with no data. `meta` is its like on the meta device, and `known` torch's own value.
+
+    That value is kept for small constants, and for everything once Python has asked for one.
+    """
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    meta: Tensor
+    place: Place
+    _actual: Tensor | None
+
+    def __new__(cls, meta: Tensor, place: Place, real: Tensor | None) -> "Traced":
+        self = Tensor._make_wrapper_subclass(
+            cls, meta.shape, meta.stride(), meta.storage_offset(), dtype=meta.dtype, device="cpu"
+        )  # fmt: skip
+        self.meta, self.place, self._actual = meta, place, real
+        return self
+
+    @property
+    def known(self) -> Tensor | None:
+        return self._actual if self.place.memory.is_known else None
+
+    def kept(self) -> Tensor:
+        """The value of a tensor that has outlived its trace, as a cached table does."""
+        if self.known is None:
+            raise DeclarationError(
+                "the reference keeps a tensor from one call to the next; make it anew in each call"
+            )
+        return self.known
+
+    def become(self, view: "Traced") -> None:
+        """Change shape in place, as `squeeze_` does."""
+        self.meta, self.place, self._actual = view.meta, view.place, view._actual
+        with torch._C._DisableTorchDispatch():
+            self.data = view
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = _pytree.tree_map_only(Traced, Traced.kept, (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+    def __repr__(self, **_: Any) -> str:  # type: ignore[override]
+        return f"a traced {self.dtype}{list(self.shape)}"
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+    # Python's rounding functions, for the tensor that `item` gives in place of a float.
+    def __floor__(self) -> int:
+        return int(self.floor())
+
+    def __ceil__(self) -> int:
+        return int(self.ceil())
+
+    def __round__(self) -> int:
+        return int(self.round())
+
+
+def numpy_dtype(dtype: torch.dtype) -> np.dtype:
+    return DTYPES[dtype_name(dtype)]
+
+
+def from_numpy(array: np.ndarray) -> Tensor:
+    bits = torch.from_numpy(np.array(array, order="C").view(f"int{bit_width(array.dtype)}"))
+    return bits.view(getattr(torch, array.dtype.name))

@@ -1,0 +1,204 @@
+"""`oracle.verify`: the whole gate for a kernel and a reference, with a declaration that is guessed.
+
+`guessing` takes a `draft` from the `examples` through what `integers` hold, the `ties` between axes
+and their `bounds`, by `probes` of the reference and of the kernel's wrapper.
+"""
+
+import inspect
+import math
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from oracle import decorators
+from oracle.declare.calls import is_module
+from oracle.declare.op import Function
+from oracle.declare.targets import Check
+from oracle.declare.tolerances import policy_from
+from oracle.declare.validate import case_count
+from oracle.engine import Engine
+from oracle.errors import Mismatch, OracleError, require_known
+from oracle.gate.settings import Settings
+from oracle.model.memory import COTANGENT_LAYOUTS
+from oracle.model.problem import Kind
+from oracle.model.result import Failure, Result
+from oracle.report.wording import report
+from oracle.storage.case_files import read_case_file
+from oracle.worker.client import Worker
+from oracle.worker.pickling import pickled
+
+from .draft import Draft
+from .examples import Examples, shared_weights
+from .guessing import Guesser
+
+HUGE = 0.99 * 2**31  # elements. An offset may wrap a tile short of 2^31.
+MOST_ON_A_CPU = 2**22  # elements in examples whose own sizes are run with no accelerator
+MOST_REFUSED = 4  # cases, for each that ran
+_OF_OP = {"inputs", "dims", "where", "grad", "writes", "outputs", "examples", "weights"}
+_OF_SUBJECT = {*inspect.signature(decorators.Op.subject).parameters} - _OF_OP - {"self", "name"}
+_OF_SUBJECT -= {"out", "scratch", "same_bits_as", "dtypes", "cases"}
+_PAST_2_31 = "arrays of over 2^31 elements, since no example is that large"
+
+
+@dataclass(frozen=True, repr=False)
+class Verified:
+    """A pass: its `report`, and the source of the `declaration` that the call amounts to."""
+
+    report: str
+    declaration: str
+
+    def __repr__(self) -> str:
+        return self.report.partition("\n")[0]
+
+
+def verify(
+    kernel: Function,
+    reference: Function,
+    /,
+    *examples: Any,
+    tolerance: str | Mapping[str, Any] | None = None,
+    dtypes: Any = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    name: str | None = None,
+    cases: int | None = None,
+    seed: int = 0,
+    timeout: float = Settings.timeout,
+    case: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Verified:
+    """Run the whole gate on a kernel. Print its report if it passes, and else raise `Mismatch`.
+
+    Both functions, or modules, are called as f(*examples), on other sizes and harder values.
+
+    tolerance: a rule's name, or an entry as in tolerances.yaml.
+    dtypes: to try in place of the first float example's, and of the others that share it.
+    ranges: the least and greatest value of some inputs, by name.
+    case: a saved case, to run in place of the gate.
+    options: those of `oracle.op` and of its `subject`, each in place of a guess.
+    """
+    __tracebackhide__ = True
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if not (callable(kernel) and callable(reference)):
+        raise OracleError("verify takes two functions or modules: the kernel, and the reference")
+    require_known("keyword", options, [*_OF_OP, *_OF_SUBJECT, *_OWN])
+    given = Examples.of(reference, examples)
+    require_known("input", [*(ranges or ()), *options.get("inputs", ())], given.given)
+    files = [read_case_file(Path(case))] if case else []
+    settings = Settings(
+        seed, case_count(cases), timeout, files=files, policy=policy_from(tolerance)
+    )
+    draft = _first_draft(kernel, reference, given, name, dtypes, ranges or {}, options)
+    caller = sys.modules.get(sys._getframe(1).f_globals.get("__name__", ""))
+
+    def as_check(draft: Draft) -> Check:
+        op, device = draft.declare(), getattr(given.first, "device", None)
+        return Check("verify", op, op.subjects[0], pickled(draft.declare, caller, device))
+
+    def new_worker(framework: str, device: str | None) -> Worker:
+        return Worker(framework, device, search_path=list(sys.path))
+
+    worker = new_worker(draft.subject["framework"], draft.subject.get("device"))
+    try:
+        guesser = Guesser(
+            given, draft, {**options, "ranges": ranges or {}}, as_check, worker, timeout
+        )
+        draft, sizes = guesser.whole()
+    finally:
+        worker.stop()  # so that the gate meets nothing that the probes left behind
+    draft = replace(draft, op={**draft.op, "examples": [sizes, *options.get("examples", ())]})
+    check = as_check(draft)
+    largest = max(
+        map(
+            math.prod,
+            check.op.shapes({**sizes, **{n: x[0] for n, x in check.op.choices.items()}}).values(),
+        )
+    )
+    if largest < HUGE and "layouts" not in options and given.framework != "jax":
+        near = [layout for layout in COTANGENT_LAYOUTS if layout != "far"]
+        check = as_check(draft := replace(draft, subject={**draft.subject, "layouts": near}))
+    check.op.is_guessed = True
+    with Engine(replace(settings, examples=largest <= MOST_ON_A_CPU or None), new_worker) as engine:
+        (result,) = engine.run([check])
+    if largest < HUGE:
+        result = _within_2_31(result, check)
+    return _concluded(result, draft, guesser.notes)
+
+
+_OWN = [*inspect.signature(verify).parameters][3:-1]
+
+
+def _first_draft(
+    kernel: Function,
+    reference: Function,
+    given: Examples,
+    name: str | None,
+    dtypes: Any,
+    ranges: Mapping[str, Any],
+    options: Mapping[str, Any],
+) -> Draft:
+    if given.constants and (is_module(kernel) or is_module(reference)):
+        raise OracleError(
+            f"a module's examples are arrays and scalars, not {[*given.constants.values()][0]!r}"
+        )
+    weights = options.get("weights", shared_weights(kernel, reference, len(given.given)))
+    trained = [n for n, x in getattr(reference, "named_parameters", list)() if x.requires_grad]
+    grad = given.varied and [*given.varied, *(name for name in weights if name in trained)]
+    op = {"framework": "torch" if given.framework == "torch" else None, "writes": (), "grad": grad}
+    op |= {"weights": weights if is_module(reference) else None}
+    op |= {key: options[key] for key in _OF_OP - {"inputs", "dims"} if key in options}
+    subject = {"framework": given.framework, "name": _name_of(kernel, "kernel")}
+    subject |= {key: value for key, value in options.items() if key in _OF_SUBJECT}
+    inputs = given.guesses(dtypes, ranges)
+    return Draft(
+        name or _name_of(reference, "reference"),
+        reference,
+        kernel,
+        inputs,
+        given.constants,
+        {},
+        op,
+        subject,
+    )
+
+
+def _name_of(function: Function, otherwise: str) -> str:
+    name = getattr(type(function) if is_module(function) else function, "__name__", "")
+    return name if name.isidentifier() else otherwise
+
+
+def _within_2_31(result: Result, check: Check) -> Result:
+    """Make a limit of each fault that only an array of over 2^31 elements shows."""
+
+    def is_huge(failure: Failure) -> bool:
+        if failure.shrink_seconds is None or failure.kind not in (Kind.OVERFLOW, Kind.EXCEPTION):
+            return False
+        shapes = check.op.shapes({**failure.dims, **failure.scalars}).values()
+        return max(math.prod(failure.dims.values()), *map(math.prod, shapes)) >= HUGE
+
+    huge = [failure for failure in result.failures if is_huge(failure)]
+    if huge and len(huge) == len(result.failures):
+        result = replace(result.with_failures([]), verdict="pass")
+    else:
+        result = result.with_failures([x for x in result.failures if x not in huge])
+    found = "".join(f"; it is wrong there: {x.message.splitlines()[0]}" for x in huge[:1])
+    return replace(result, unchecked=[*result.unchecked, _PAST_2_31 + found])
+
+
+def _concluded(result: Result, draft: Draft, notes: list[str]) -> Verified:
+    __tracebackhide__ = True
+    if result.verdict == "pass" and len(result.left_out) > MOST_REFUSED * result.cases:
+        why = "too few of its cases could run; give dims= or where= for the sizes that it takes"
+        result = replace(result, verdict="inconclusive", reason=why)
+    guesses = "\n    ".join(
+        ["guessed from the examples (keywords override it):", *draft.summary(), *notes]
+    )
+    text = f"{report(result)}\n  {guesses}"
+    if result.verdict == "not_run":
+        raise OracleError(text)
+    if result.label not in ("pass", "xfail"):
+        raise Mismatch(text, declaration=draft.text())
+    print(text)
+    return Verified(text, draft.text())

@@ -1,0 +1,136 @@
+"""A first draft from the examples: their names and dtypes, and a dimension for every axis."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oracle.declare.arguments import spare_inputs
+from oracle.declare.calls import is_module, signature_of
+from oracle.declare.inputs import Array, OneOf, Scalar, as_tuple
+from oracle.declare.lists import ListOf
+from oracle.declare.modules import paired, weights_of
+from oracle.declare.op import Function
+from oracle.errors import OracleError
+from oracle.graph.arrays import as_numpy, is_array, is_tensor
+from oracle.model.dtypes import dtype_name, is_float
+
+from .draft import Guess
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The examples by name. An axis is called "x_1" for `x.shape[1]`, and a list's length "x_n"."""
+
+    given: Mapping[str, Any]  # arrays, lists of arrays, and scalars
+    constants: Mapping[int, Any]  # all others, by place
+    axes: Mapping[str, Sequence[str]]  # of each array, or of a list's items
+    sizes: Mapping[str, tuple[int, ...]]  # each axis's, or its several in a ragged list
+
+    @classmethod
+    def of(cls, reference: Function, examples: Sequence[Any]) -> "Examples":
+        parameters = [p for p in signature_of(reference).parameters.values()]
+        known = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        names = [*known, *(f"x{place}" for place in range(len(known), len(examples)))]
+        given, constants, axes, sizes = {}, {}, {}, {}
+        for place, (name, value) in enumerate(zip(names, examples, strict=False)):
+            value = value.item() if isinstance(value, np.generic) else value
+            if not (items := arrays_in(value)) and not isinstance(value, Scalar):
+                constants[place] = value
+                continue
+            given[name] = value
+            if len({(x.ndim, x.dtype) for x in items}) > 1:
+                raise OracleError(f"the arrays in {name} differ in dtype or rank; pass them apart")
+            if items and not is_array(value):
+                sizes[f"{name}_n"] = (len(items),)
+            if items:
+                axes[name] = [f"{name}_{axis}" for axis in range(items[0].ndim)]
+                for axis, own in zip(
+                    axes[name], zip(*(x.shape for x in items), strict=True), strict=True
+                ):
+                    sizes[axis] = own if len(set(own)) > 1 else own[:1]
+        if not axes:
+            raise OracleError(
+                "verify takes a kernel, a reference, and then examples of their inputs"
+            )
+        return cls(given, constants, axes, sizes)
+
+    @property
+    def first(self) -> Any:
+        return arrays_in(self.given[next(iter(self.axes))])[0]
+
+    @property
+    def framework(self) -> str:
+        library = type(self.first).__module__.partition(".")[0]
+        return "torch" if is_tensor(self.first) else re.sub("lib$", "", library)
+
+    @property
+    def varied(self) -> list[str]:
+        """Those that require grad."""
+        items = {name: arrays_in(self.given[name])[0] for name in self.axes}
+        return [name for name, x in items.items() if getattr(x, "requires_grad", False)]
+
+    def values(self, name: str) -> np.ndarray:
+        return as_numpy(arrays_in(self.given[name])[0])
+
+    def guesses(self, dtypes: Any, ranges: Mapping[str, Any]) -> dict[str, Guess]:
+        """Each input by itself. `dtypes` are for the first float, and for those of its dtype."""
+        guesses, leaders = {}, dict[str, str]()
+        for name, value in self.given.items():
+            if name not in self.axes:
+                guesses[name] = Guess(OneOf, (value,))
+                continue
+            values, shape = self.values(name), " ".join(f"{{{axis}}}" for axis in self.axes[name])
+            guess = Guess(Array, (shape, [dtype := values.dtype.name]))
+            if dtypes is not None and is_float(values.dtype) and dtype in leaders:
+                guess = Guess(Array, (shape,), {"dtype_of": leaders[dtype]})
+            elif dtypes is not None and is_float(values.dtype) and not leaders:
+                leaders[dtype] = name
+                guess = Guess(Array, (shape, [dtype_name(own) for own in as_tuple(dtypes)]))
+            if name in ranges:
+                guess = guess.with_options(range=tuple(ranges[name]))
+            if specials := _specials(values):
+                guess = guess.with_options(specials=specials)
+            if not is_array(value):
+                ragged = [f"{{{axis}}}" for axis in self.axes[name] if len(self.sizes[axis]) > 1]
+                guess = Guess(
+                    ListOf, (guess, f"{{{name}_n}}"), {"ragged": ragged} if ragged else {}
+                )
+            guesses[name] = guess
+        return guesses
+
+    def held_by(self, kernel: Function, reference: Function) -> list[str]:
+        """The arrays that stand for weights of the kernel, which has them in one shape only."""
+        if is_module(reference) or not is_module(kernel):
+            return []
+        return [name for name in spare_inputs(kernel, list(self.given)) if name in self.axes]
+
+
+def arrays_in(value: Any) -> list[Any]:
+    """The arrays that an example consists of, if it is an array or a list of them."""
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    return items if all(map(is_array, items)) else []
+
+
+def shared_weights(kernel: Function, reference: Function, examples: int) -> list[str]:
+    """The reference's weights that can be given to the kernel too. The others keep their values."""
+    if not is_module(reference):
+        return []
+    weights = weights_of(reference)
+    if is_module(kernel):
+        pairs = paired(kernel, {name: tuple(x.shape) for name, x in weights.items()})
+        parameters = dict(reference.named_parameters())  # type: ignore[attr-defined]
+        has_any = bool(weights_of(kernel))
+        return [name for name in weights if name in pairs or (has_any and name in parameters)]
+    own = signature_of(kernel).parameters.values()
+    required = [p for p in own if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return list(weights)[: max(len(required) - examples, 0)]
+
+
+def _specials(values: np.ndarray) -> list[str]:
+    if not is_float(values.dtype) or np.isfinite(values).all():
+        return []
+    found = {"-inf": values == -np.inf, "inf": values == np.inf, "nan": values != values}
+    return [name for name, places in found.items() if places.any()]
