@@ -13,6 +13,7 @@ import re
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import cache, partial
 
 import jax
@@ -68,7 +69,7 @@ def judge(name, dtype, device, most):
         except Exception as error:
             return "not judged", f"{type(error).__name__}: {error}"
         if alarm and not verdict[1]:
-            verdict = "alarm", f"{alarm}; on {sample.summary()[12:160]}"
+            verdict = "alarm", alarm
     return verdict
 
 
@@ -85,18 +86,26 @@ def judge_sample(entry, sample):
     arrays = {name: as_numpy(x) for name, x in tensors.items()}
     types = {name: (x.shape, x.dtype) for name, x in arrays.items()}
     tracer = ReferenceTracer(Reader(Languages(("torch",))))
-    graph = tracer.graph(lambda _, given: call(given), types, {}, grad, values=arrays or {"": np.zeros(0)})
-    given = {n: as_numpy(cotangents[n]) if n in cotangents else np.zeros(*x) for n, x in graph.cotangents.items()}
+    graph = tracer.graph(
+        lambda _, given: call(given), types, {}, grad, values=arrays or {"": np.zeros(0)}
+    )
+    given = {
+        n: as_numpy(cotangents[n]) if n in cotangents else np.zeros(*x)
+        for n, x in graph.cotangents.items()
+    }
     expected = Expected(graph, arrays, given, dict.fromkeys(graph.outputs, Tolerance()))
     got = {name: Sample(as_numpy(result[name])) for name in graph.outputs}
     for name, node in graph.outputs.items():
         assert (node.shape, node.dtype) == (got[name].values.shape, got[name].values.dtype), name
     if not (miss := first_miss(expected, got)):
         return None
+    leaves = [torch.float64 if x is torch.bfloat16 else x for x in leaves]
     wide = {n: x.double() if x.is_floating_point() else x for n, x in tensors.items()}
-    true = run(call, wide, cotangents)[0][miss.output].detach().cpu().double().numpy()
-    error = np.nan_to_num(np.abs(got[miss.output].values.astype(float) - true), nan=np.inf)
-    return f"{' '.join(str(miss).split())}; off float64 by {error.max():.2g}"
+    true = run(call, wide, cotangents)[0][miss.output][miss.index].item()
+    coarse = dict.fromkeys(graph.outputs, Tolerance(compute="bfloat16", accumulate="bfloat16"))
+    is_rounding = graph.half and not first_miss(replace(expected, tolerances=coarse), got)
+    why = "it rounds to bfloat16 on the way" if is_rounding else "another cause"
+    return f"{miss.output} has {miss.got}, and float64 {true:.9g}; allowed {miss.allowed}; {why}"
 
 
 def run(call, tensors, cotangents=None):
@@ -110,7 +119,9 @@ def run(call, tensors, cotangents=None):
         given = [cotangents[name].to(x.dtype) for name, x in tracked.items()]
         varied = [own[name] for name in grad]
         found = torch.autograd.grad([*tracked.values()], varied, given, materialize_grads=True)
-        results |= {f"grad:{name}": x.to_dense() for name, x in zip(grad, found, strict=True)}
+        results |= {
+            f"grad:{name}": x.to_dense().clone() for name, x in zip(grad, found, strict=True)
+        }
     return results, cotangents, grad
 
 
@@ -129,7 +140,7 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--op", action="append")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument("--samples", type=int, default=12, help="for each op, evenly spread")
+    parser.add_argument("--samples", type=int, default=24, help="for each op, evenly spread")
     options = parser.parse_args()
     tasks = [
         (name, dtype)
@@ -139,15 +150,21 @@ def main():
     ]
     counts, context = Counter(), multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(options.jobs, context, start) as pool:
-        for (name, dtype), (verdict, why) in zip(tasks, pool.map(partial(_job, options), tasks), strict=True):
+        for (name, dtype), (verdict, why) in zip(
+            tasks, pool.map(partial(_job, options), tasks), strict=True
+        ):
             counts[dtype, verdict] += 1
             if why:
-                print(f"{verdict}: {name} {str(dtype)[6:]}: {' '.join(why.split())[:480]}", flush=True)
+                print(
+                    f"{verdict}: {name} {str(dtype)[6:]}: {' '.join(why.split())[:480]}", flush=True
+                )
     print("| dtype | ops | judged | of those, with an alarm |\n|---|---|---|---|")
     for dtype in DTYPES:
         alarms, judged = counts[dtype, "alarm"], counts[dtype, "judged"] + counts[dtype, "alarm"]
         total = judged + counts[dtype, "not judged"]
-        print(f"| {str(dtype)[6:]} | {total} | {judged} ({judged / max(total, 1):.1%}) | {alarms} |")
+        print(
+            f"| {str(dtype)[6:]} | {total} | {judged} ({judged / max(total, 1):.1%}) | {alarms} |"
+        )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The distinct faults among a subject's failing cases, each shrunk, explained and saved."""
 
+import math
 import os
 import shlex
 import time
@@ -10,11 +11,12 @@ from pathlib import Path
 
 from oracle.cases.fill import recipe_like
 from oracle.declare.targets import Check
+from oracle.envelope.reference import graph_of
 from oracle.errors import OracleError, short_path
 from oracle.gate.attempt import Attempt
 from oracle.gate.runner import Runner
 from oracle.gate.settings import Settings
-from oracle.model.case import Recipe
+from oracle.model.case import Case, Recipe
 from oracle.model.problem import Kind, Problem, Symptom
 from oracle.model.result import Failure
 from oracle.storage import write_atomically
@@ -24,6 +26,7 @@ from .explain import explain
 from .faults import Fault, avoiding, fault_in, fault_of
 from .shrink import shrink
 
+HUGE = 0.99 * 2**31  # elements in one array. An offset may wrap a tile short of 2^31.
 FRUITLESS_SECONDS = 60.0  # in all, for shrinking cases that turn out to show a known fault
 # Each crash costs a new worker, and a hang as much as several.
 HANG_COST = 8
@@ -76,6 +79,7 @@ class Findings:
         self._fruitless_seconds = 0.0
         self._crashes = 0
         self.unexamined = 0  # failing cases for which no time was left
+        self.limits: list[str] = []
 
     @property
     def failures(self) -> list[Failure]:
@@ -142,6 +146,11 @@ class Findings:
             self._examined.add(key)
             self._fruitless_seconds += time.monotonic() - start
             return
+        if not self._settings.minds_huge and _is_huge(runner, shrunk.case):
+            sizes = " ".join(f"{name}={size}" for name, size in shrunk.case.full_dims.items())
+            self.limits.append(f"from {sizes} on, where it is wrong: {shrunk.failure.message}")
+            self.reported.add(shrunk.failure.symptom)
+            return
         failure = explain(runner, found, shrunk, recipe, round(seconds, 1), self._settings.pictures)
         content = encode_case(runner.check.op.name, shrunk.case)
         self._record(
@@ -158,6 +167,15 @@ class Findings:
             problems = finding.problem, *finding.attempt.also_wrong
             self.reported.update(problem.symptom for problem in problems)
         finding.runner.restart_worker()  # a wrong kernel may have damaged it
+
+
+def _is_huge(runner: Runner, case: Case) -> bool:
+    """Whether it is a dry run in which an input or an output has about 2^31 elements."""
+    if not case.dry:
+        return False
+    graph = graph_of(runner.check.op, (), case, **case.full_dims)
+    inputs = runner.check.op.shapes({**case.scalars, **case.full_dims}).values()
+    return max(map(math.prod, [*inputs, *(x.shape for x in graph.outputs.values())])) >= HUGE
 
 
 def _similarity_key(recipe: Recipe, problem: Problem) -> object:

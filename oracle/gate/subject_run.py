@@ -43,6 +43,7 @@ class Diagnosis(Protocol):
     """Groups failing cases into faults. `oracle.diagnose.findings.Findings` implements it."""
 
     unexamined: int  # failing cases for which no time was left
+    limits: list[str]  # faults that are only stated, as what was not checked
     reported: set[Symptom]  # that need not fail a case again
 
     @property
@@ -228,7 +229,7 @@ class SubjectRun:
         if ready:
             result.tried = self._sweeper.tunings.tried
             record_conditions(result, self._sweeper.runner, ready)
-        result.unchecked = [*result.unchecked, *self._tally.unchecked]
+        result.unchecked = [*result.unchecked, *self._tally.unchecked, *self._diagnosis.limits]
         if count := self._diagnosis.unexamined:
             result.unchecked.append(f"whether {count} more failing cases show other faults")
         result.seconds = round(time.monotonic() - self._start, 2)

@@ -15,7 +15,8 @@ from . import Graph, Node, Phase, linked
 from .rewrites import rewrite_of
 
 MOST_NODES = 2**18
-IMPLIED = "implied_cast"  # a named scope: its casts are no part of the meaning
+# Named scopes, for what JAX cannot say: a cast that is no part of the meaning, and an open tie.
+IMPLIED, UNSTABLE = "implied_cast", "unstable_top_k"
 
 _CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call"}
 _CALLS |= {"remat", "remat2", "checkpoint", "composite", "eval_jaxpr"}
@@ -124,6 +125,8 @@ class Flattener:
                 return [self._constant(operands[0].params["value"], avals[0])]
             case "convert_element_type" if IMPLIED in str(equation.source_info.name_stack):
                 params = {**params, "implied": True}
+            case "top_k" if UNSTABLE in str(equation.source_info.name_stack):
+                params = {**params, "is_stable": False}
             case "empty" | "empty2":
                 return [self._zeros(avals[0])]
             case "cotangent":

@@ -19,12 +19,12 @@ from oracle.declare.op import Function
 from oracle.declare.targets import Check
 from oracle.declare.tolerances import policy_from
 from oracle.declare.validate import case_count
+from oracle.diagnose.findings import HUGE
 from oracle.engine import Engine
 from oracle.errors import Mismatch, OracleError, require_known
 from oracle.gate.settings import Settings
 from oracle.model.memory import COTANGENT_LAYOUTS
-from oracle.model.problem import Kind
-from oracle.model.result import Failure, Result
+from oracle.model.result import Result
 from oracle.report.wording import report
 from oracle.storage.case_files import read_case_file
 from oracle.worker.client import Worker
@@ -34,7 +34,6 @@ from .draft import Draft
 from .examples import Examples, shared_weights
 from .guessing import Guesser
 
-HUGE = 0.99 * 2**31  # elements. An offset may wrap a tile short of 2^31.
 MOST_ON_A_CPU = 2**22  # elements in examples whose own sizes are run with no accelerator
 MOST_REFUSED = 4  # cases, for each that ran
 _OF_OP = {"inputs", "dims", "where", "grad", "writes", "outputs", "examples", "weights"}
@@ -109,21 +108,22 @@ def verify(
     finally:
         worker.stop()  # so that the gate meets nothing that the probes left behind
     draft = replace(draft, op={**draft.op, "examples": [sizes, *options.get("examples", ())]})
-    check = as_check(draft)
-    largest = max(
-        map(
-            math.prod,
-            check.op.shapes({**sizes, **{n: x[0] for n, x in check.op.choices.items()}}).values(),
-        )
+    op = draft.declare()
+    shapes = op.shapes({**sizes, **{name: own[0] for name, own in op.choices.items()}})
+    largest = max(map(math.prod, shapes.values()))
+    settings = replace(
+        settings, examples=largest <= MOST_ON_A_CPU or None, minds_huge=largest >= HUGE
     )
-    if largest < HUGE and "layouts" not in options and given.framework != "jax":
+    if not settings.minds_huge and "layouts" not in options:  # "far" rows lie over 2^31 apart
         near = [layout for layout in COTANGENT_LAYOUTS if layout != "far"]
-        check = as_check(draft := replace(draft, subject={**draft.subject, "layouts": near}))
+        draft = replace(draft, subject={**draft.subject, "layouts": near})
+    check = as_check(draft)
     check.op.is_guessed = True
-    with Engine(replace(settings, examples=largest <= MOST_ON_A_CPU or None), new_worker) as engine:
+    with Engine(settings, new_worker) as engine:
         (result,) = engine.run([check])
-    if largest < HUGE:
-        result = _within_2_31(result, check)
+    if not settings.minds_huge:
+        result.unchecked.append(_PAST_2_31)
+        result.domain = [x for x in result.domain if "layouts" in options or "layouts=" not in x]
     return _concluded(result, draft, guesser.notes)
 
 
@@ -167,24 +167,6 @@ def _first_draft(
 def _name_of(function: Function, otherwise: str) -> str:
     name = getattr(type(function) if is_module(function) else function, "__name__", "")
     return name if name.isidentifier() else otherwise
-
-
-def _within_2_31(result: Result, check: Check) -> Result:
-    """Make a limit of each fault that only an array of over 2^31 elements shows."""
-
-    def is_huge(failure: Failure) -> bool:
-        if failure.shrink_seconds is None or failure.kind not in (Kind.OVERFLOW, Kind.EXCEPTION):
-            return False
-        shapes = check.op.shapes({**failure.dims, **failure.scalars}).values()
-        return max(math.prod(failure.dims.values()), *map(math.prod, shapes)) >= HUGE
-
-    huge = [failure for failure in result.failures if is_huge(failure)]
-    if huge and len(huge) == len(result.failures):
-        result = replace(result.with_failures([]), verdict="pass")
-    else:
-        result = result.with_failures([x for x in result.failures if x not in huge])
-    found = "".join(f"; it is wrong there: {x.message.splitlines()[0]}" for x in huge[:1])
-    return replace(result, unchecked=[*result.unchecked, _PAST_2_31 + found])
 
 
 def _concluded(result: Result, draft: Draft, notes: list[str]) -> Verified:

@@ -2,6 +2,7 @@
 
 import io
 import linecache
+import marshal
 import pickle
 import sys
 from collections.abc import Callable, Iterator
@@ -79,25 +80,27 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         kind = type(value).__name__, type(value).__module__.partition(".")[0]
         torch = sys.modules.get("torch")
-        if isinstance(value, CodeType) and not Path(value.co_filename).is_file():
-            self.sources[value.co_filename] = linecache.getlines(value.co_filename)
-        elif kind == ("JITFunction", "triton"):
+        if isinstance(value, CodeType):  # whose file's name cloudpickle would drop
+            if not Path(value.co_filename).is_file():
+                self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+            return marshal.loads, (marshal.dumps(value),)
+        if kind == ("JITFunction", "triton"):
             options = {name: getattr(value, name) for name in _JIT_OPTIONS}
             return _jitted, (value.fn, options | {"launch_metadata": value.launch_metadata})
-        elif kind == ("InterpretedFunction", "triton"):
+        if kind == ("InterpretedFunction", "triton"):
             return _jitted, (value.fn, {name: value.kwargs.get(name) for name in _JIT_OPTIONS})
-        elif kind == ("CustomOpDef", "torch"):
+        if kind == ("CustomOpDef", "torch"):
             gradient = value._backward_fn, value._setup_context_fn
             return _custom_op, (value._qualname, value._schema, value._init_fn, *gradient)
-        elif kind[1] == "torch" and kind[0] in ("OpOverload", "OpOverloadPacket"):
+        if kind[1] == "torch" and kind[0] in ("OpOverload", "OpOverloadPacket"):
             return _torch_op, (str(value).split("."),)
-        elif (
+        if (
             torch
             and isinstance(value, torch.Tensor)
             and type(value) in (torch.Tensor, torch.nn.Parameter)
         ):
             return self._tensor(value)
-        elif isinstance(value, ModuleType) and _is_built_extension(value):
+        if isinstance(value, ModuleType) and _is_built_extension(value):
             return _extension, (value.__name__, value.__file__)
         return super().reducer_override(value)
 

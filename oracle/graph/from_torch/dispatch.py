@@ -20,7 +20,7 @@ from oracle.model.dtypes import is_float
 from ..arrays import as_numpy
 from ..tracing import NeedsValues, Read
 from .ops import OPS, REWRITES, VIEWS
-from .ops.rule import Out, cast
+from .ops.rule import Out, cast, unseen_by_autograd
 from .tensors import Memory, Place, Traced, numpy_dtype
 
 MOST_STEPS = 2**13  # ops in one call: Python's loops are unrolled
@@ -152,12 +152,14 @@ class Dispatch(TorchDispatchMode):
         if source.shape != target.shape:
             source.meta.expand(target.shape)  # which raises as torch would
         value = jax.numpy.broadcast_to(self._operand(source), target.shape)
-        size = target.place.write(self._as(target.meta, value, is_written))
+        value, memory = self._as(target.meta, value, is_written), target.place.memory
+        if memory.has_floats and not torch.is_grad_enabled():
+            value = unseen_by_autograd(target.place.read(), value)
+        size = target.place.write(value)
         self._writes += size > target.numel()
         self._rewritten += size * (size > target.numel() and self._writes > FREE_WRITES)
         if self._rewritten > MOST_REWRITTEN:
             raise TooLarge("the reference writes to parts of a large tensor too often to bound")
-        memory = target.place.memory
         memory.has_floats |= source.place.memory.has_floats
         memory.is_known &= source.known is not None
         if memory.is_known:
@@ -174,7 +176,10 @@ class Dispatch(TorchDispatchMode):
                 if (result := way(*args, **kwargs)) is not NotImplemented:
                     return result
         if op.namespace == "aten" and any(tag in op.tags for tag in _DATA_DEPENDENT):
-            return _mapped(self._own, op(*_mapped(self.known, args), **_mapped(self.known, kwargs)))
+            result = op(*_mapped(self.known, args), **_mapped(self.known, kwargs))
+            # A constant has no rounding and no gradient, so it must not be worked out from floats.
+            if "unique" in op._opname or not any(x.is_floating_point() for x in _tensors(result)):
+                return _mapped(self._own, result)
         raise _no_rule(op, f"(part of `{self._inside[0]._opname}`)" if self._inside else "")
 
     @contextmanager

@@ -1,7 +1,7 @@
 """The ATen ops that have a rule, by name. torch's decompositions lead the others to these."""
 
 from . import elementwise, indexing, moves, products, reductions, windows
-from .indexing import REWRITES
+from .rewrites import REWRITES
 from .views import VIEWS
 
 OPS = {

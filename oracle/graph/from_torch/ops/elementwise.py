@@ -104,6 +104,10 @@ def _clamp(out: Out, x: Array, min: Any = None, max: Any = None) -> Array:
     return x
 
 
+def _past_nan(extreme: Callable[..., Array], x: Array, y: Array) -> Array:
+    return extreme(jnp.where(x != x, y, x), jnp.where(y != y, x, y))
+
+
 def _where(out: Out, condition: Array, **branches: Any) -> Array:
     return jnp.where(cast(condition, _BOOL), *alike(out.dtype, *branches.values()))
 
@@ -161,8 +165,8 @@ OPS: dict[str, Rule] = {
     "abs": _plain(jnp.abs),
     "maximum": _plain(lax.max, lax.bitwise_or),
     "minimum": _plain(lax.min, lax.bitwise_and),
-    "fmax": _plain(jnp.fmax),
-    "fmin": _plain(jnp.fmin),
+    "fmax": _plain(partial(_past_nan, lax.max)),
+    "fmin": _plain(partial(_past_nan, lax.min)),
     "clamp": _clamp,
     "clamp_min": _clamp,
     "clamp_max": _clamp,
@@ -175,6 +179,7 @@ OPS: dict[str, Rule] = {
     "isnan": lambda out, x: lax.ne(x, x),
     "isinf": lambda out, x: jnp.isinf(x),
     "isfinite": takes_all(lambda out, x: jnp.isfinite(x)),
+    "frexp": lambda out, x: jnp.frexp(cast(x, out.wide)),
     "signbit": lambda out, x: jnp.signbit(x),
     "copysign": _plain(jnp.copysign),
     "hypot": lambda out, x, other: jnp.hypot(*alike(out.wide, x, other)),

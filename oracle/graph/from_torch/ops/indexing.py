@@ -1,12 +1,10 @@
-"""Reading and writing by index. `REWRITES` are in torch, and come before any rule."""
+"""Reading and writing by index."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
-import torch
 from jax import lax
-from torch import Tensor
 
 from oracle.model.dtypes import is_float
 
@@ -110,78 +108,4 @@ OPS: dict[str, Rule] = {
     "scatter": _scatter(None),
     "scatter_add": _scatter("sum"),
     "scatter_reduce": _scatter(None),
-}
-
-
-def _is_mask(index: Tensor | None) -> bool:
-    return index is not None and index.dtype in (torch.bool, torch.uint8)
-
-
-def _without_masks(indices: Indices) -> list[Any]:
-    return [own for x in indices for own in (x.nonzero().unbind(1) if _is_mask(x) else [x])]
-
-
-def _masked_read(x: Tensor, indices: Indices) -> Any:
-    if not any(map(_is_mask, indices)):
-        return NotImplemented
-    return torch.ops.aten.index(x, _without_masks(indices))
-
-
-def _masked_write(x: Tensor, indices: Indices, values: Tensor, accumulate: bool = False) -> Any:
-    given = [index for index in indices if index is not None]
-    if not any(map(_is_mask, given)):
-        return NotImplemented
-    if len(given) > 1 or values.numel() != 1:
-        return torch.ops.aten.index_put(x, _without_masks(indices), values, accumulate)
-    before = next(axis for axis, index in enumerate(indices) if index is not None)
-    mask = given[0].reshape(*given[0].shape, *[1] * (x.ndim - before - given[0].ndim))
-    value = values.reshape(()).to(x.dtype)
-    return torch.where(mask.bool(), x + value if accumulate else value, x)
-
-
-def _one_hot(x: Tensor, num_classes: int = -1) -> Tensor:
-    classes = torch.arange(int(x.max()) + 1 if num_classes < 0 else num_classes)
-    return (classes[x][..., None] == classes).long()  # indexing shows that x holds indices
-
-
-def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    terms = torch.ones_like(x, dtype=torch.long) if weights is None else weights
-    terms = terms if terms.dtype in (torch.long, torch.float32) else terms.double()
-    length = max(int(x.max()) + 1 if len(x) else 0, minlength)
-    return terms.new_zeros(length).index_add(0, x, terms)
-
-
-def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
-    x, mask = torch.broadcast_tensors(x, mask)
-    return x.flatten()[mask.flatten()]
-
-
-def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    x, mask = torch.broadcast_tensors(x, mask)
-    places = (mask.flatten().cumsum(0) - 1).clamp(min=0).reshape(mask.shape)
-    return torch.where(mask, source.flatten()[places], x) if source.numel() else x.clone()
-
-
-def _written(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """An op such as `slice_scatter`: a copy of a tensor, with a view of it replaced."""
-
-    def rewrite(x: Tensor, source: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        view(copy := x.clone(), *args, **kwargs).copy_(source)
-        return copy
-
-    return rewrite
-
-
-REWRITES: dict[str, Callable[..., Any]] = {
-    "index": _masked_read,
-    "index_put": _masked_write,
-    "_index_put_impl_": lambda x, *args: x.copy_(torch.ops.aten.index_put(x, *args[:3])),
-    "one_hot": _one_hot,
-    "bincount": _bincount,
-    "masked_select": _masked_select,
-    "masked_scatter": _masked_scatter,
-    "take": lambda x, index: x.flatten()[index],
-    "slice_scatter": _written(torch.ops.aten.slice),
-    "select_scatter": _written(torch.select),
-    "diagonal_scatter": _written(torch.diagonal),
 }

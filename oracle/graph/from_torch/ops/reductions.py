@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -11,7 +12,8 @@ from jax import lax
 
 from oracle.model.dtypes import is_float
 
-from .rule import Array, Out, Rule, along, axes_of, cast, takes_all, widened
+from ...flatten import UNSTABLE
+from .rule import Array, Out, Rule, along, axes_of, cast, takes_all
 
 
 def _total(function: Callable[..., Array]) -> Rule:
@@ -102,19 +104,25 @@ def _places(x: Array, axis: int) -> Array:
     return lax.broadcasted_iota(jnp.int64, x.shape, axis)
 
 
+def _ranked(x: Array, k: int, dim: int, descends: bool, is_stable: bool) -> tuple[Array, ...]:
+    """The first k values in order, and their places. torch breaks ties as it likes, unless stable."""
+    x, axis = along(x, dim)
+    if not descends:
+        in_order = lax.sort_key_val(x, _places(x, axis), axis, is_stable)
+        return tuple(lax.slice_in_dim(own, 0, k, 1, axis) for own in in_order)
+    with nullcontext() if is_stable else jax.named_scope(UNSTABLE):
+        found = lax.top_k(jnp.moveaxis(x, axis, -1), k)
+    return tuple(jnp.moveaxis(own, -1, axis) for own in found)
+
+
 def _top(
     out: Out, x: Array, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Array, ...]:
-    x, axis = along(x, dim)
-    if largest:
-        found = lax.top_k(jnp.moveaxis(x, axis, -1), k)
-        return tuple(jnp.moveaxis(own, -1, axis) for own in found)
-    in_order = lax.sort_key_val(x, _places(x, axis), axis)
-    return tuple(lax.slice_in_dim(own, 0, k, 1, axis) for own in in_order)
+    return _ranked(x, k, dim, largest, is_stable=False)
 
 
 def _sort(out: Out, x: Array, stable: Any = None, dim: int = -1, descending: bool = False) -> Any:
-    return _top(out, x, along(x, dim)[0].shape[dim], dim, descending)
+    return _ranked(x, along(x, dim)[0].shape[dim], dim, descending, bool(stable))
 
 
 def _kth(out: Out, x: Array, k: int, dim: int = -1) -> tuple[Array, ...]:
@@ -137,11 +145,7 @@ def _searchsorted(
 ) -> Array:
     if others.get("sorter") is not None:
         ends = jnp.take_along_axis(ends, others["sorter"], -1)
-    x = (
-        cast(others["self"], widened(ends.dtype))
-        if not hasattr(others["self"], "dtype")
-        else others["self"]
-    )
+    x = jnp.asarray(others["self"])
     ends, x = (ends if ends.ndim == 1 else ends[..., None, :]), x[..., None]
     is_past = ~(ends > x) if right or others.get("side") == "right" else ~(ends >= x)
     return is_past.sum(-1)

@@ -90,3 +90,12 @@ def along(x: Array, dim: int) -> tuple[Array, int]:
     """An array and one of its axes. To torch, a scalar has an axis too."""
     x = jnp.atleast_1d(x) if not x.ndim else x
     return x, dim % x.ndim
+
+
+def unseen_by_autograd(old: Array, new: Array) -> Array:
+    """What a write under `no_grad` leaves: the new value, and the old one's gradient."""
+    return _overwritten(old, new) if is_float(old.dtype) else new
+
+
+_overwritten = jax.custom_jvp(lambda old, new: new)
+_overwritten.defjvp(lambda values, tangents: (values[1], tangents[0]))

@@ -10,7 +10,7 @@ from jax import lax
 from oracle.errors import DeclarationError
 
 from ..tensors import View
-from .rule import Array, Out
+from .rule import Array, Out, unseen_by_autograd
 
 
 def _reshaped(out: Out, **_: Any) -> View:
@@ -112,7 +112,7 @@ VIEWS: dict[str, Callable[..., View]] = {
     **dict.fromkeys(_RESHAPES.split(), _reshaped),
     **dict.fromkeys(["t", "transpose"], _transposed),
     **dict.fromkeys(["expand", "broadcast_in_dim"], _broadcast),
-    "detach": lambda out: View(lax.stop_gradient, lambda x, new: new),
+    "detach": lambda out: View(lax.stop_gradient, unseen_by_autograd),
     "permute": _permuted,
     "slice": _sliced,
     "select": lambda out, dim, index: _sliced(out, dim, index, index + 1 or None),
