@@ -66,7 +66,7 @@ def problem(path, is_full, device):
     if is_full:
         return built(path, tree, device)
     for floor, spread in ((floor, spread) for floor in FLOORS for spread in (3, 2, 1)):
-        with contextlib.suppress(RuntimeError, ValueError, AssertionError):
+        with contextlib.suppress(RuntimeError, ValueError, AssertionError, IndexError):
             return built(path, Reduced(floor, spread).visit(copy.deepcopy(tree)), device)
     raise ValueError("it runs at no reduced size")
 
@@ -90,6 +90,7 @@ def verdict(kernel, model, inputs, cases):
         with contextlib.redirect_stdout(io.StringIO()):
             # cuDNN's transposed convolutions add with atomics.
             options = {"deterministic": not torch.cuda.is_available(), "cases": cases}
+            options["fail_fast"] = kernel.scale != 1
             return "pass", oracle.verify(kernel, model, *inputs, **options).report
     except oracle.Mismatch as error:
         return str(error).split()[0].lower(), str(error)

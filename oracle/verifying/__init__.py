@@ -64,6 +64,7 @@ def verify(
     name: str | None = None,
     cases: int | None = None,
     seed: int = 0,
+    fail_fast: bool = False,
     timeout: float = Settings.timeout,
     case: str | os.PathLike[str] | None = None,
     **options: Any,
@@ -87,7 +88,7 @@ def verify(
     require_known("input", [*(ranges or ()), *options.get("inputs", ())], given.given)
     files = [read_case_file(Path(case))] if case else []
     settings = Settings(
-        seed, case_count(cases), timeout, files=files, policy=policy_from(tolerance)
+        seed, case_count(cases), timeout, files=files, fail_fast=fail_fast, policy=policy_from(tolerance)
     )
     draft = _first_draft(kernel, reference, given, name, dtypes, ranges or {}, options)
     caller = sys.modules.get(sys._getframe(1).f_globals.get("__name__", ""))

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
+from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -102,6 +103,8 @@ class _Pickler(cloudpickle.Pickler):
             return self._tensor(value)
         if isinstance(value, ModuleType) and _is_built_extension(value):
             return _extension, (value.__name__, value.__file__)
+        if isinstance(value, ModuleType) and type(value) is not ModuleType:  # torch.backends.cudnn
+            return import_module, (value.__name__,)
         return super().reducer_override(value)
 
     def _tensor(self, value: Any) -> Any:
