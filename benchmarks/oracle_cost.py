@@ -39,7 +39,21 @@ def rms_norm_with_gradients(x, w):
     return (h * w).astype(x.dtype)
 
 
-rms_norm_with_gradients.subject(framework="torch", name="idle")(lambda x, w: x * w)
+@oracle.op(inputs=rms_norm_with_gradients.inputs, grad=["x", "w"])
+def the_same_in_torch(x, w):
+    h = x.float()
+    h = h * torch.rsqrt(torch.mean(h * h, -1, keepdim=True) + 1e-6)
+    return (h * w).to(x.dtype)
+
+
+@oracle.op(inputs=rms_norm_with_gradients.inputs, grad=["x", "w"])
+def as_torchs_own_function(x, w):
+    return torch.nn.functional.rms_norm(x, w.shape, w, 1e-6)
+
+
+NORMS = rms_norm_with_gradients, the_same_in_torch, as_torchs_own_function
+for norm in NORMS:
+    norm.subject(framework="torch", name="idle")(lambda x, w: x * w)
 
 OUTPUTS = {
     "swiglu_qdq": ["y"],
@@ -49,7 +63,7 @@ OUTPUTS = {
     "unpad_token_groups": ["x"],
     "pad_quantize_e4m3": ["codes", "scales", "starts", "padded_ends"],
 }
-OPS = [rms_norm_with_gradients, *(getattr(suite, name) for name in OUTPUTS)]
+OPS = [*NORMS, *(getattr(suite, name) for name in OUTPUTS)]
 
 
 def idle(*inputs, **out):

@@ -8,6 +8,7 @@ import inspect
 import math
 import os
 import sys
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -88,7 +89,12 @@ def verify(
     require_known("input", [*(ranges or ()), *options.get("inputs", ())], given.given)
     files = [read_case_file(Path(case))] if case else []
     settings = Settings(
-        seed, case_count(cases), timeout, files=files, fail_fast=fail_fast, policy=policy_from(tolerance)
+        seed,
+        case_count(cases),
+        timeout,
+        files=files,
+        fail_fast=fail_fast,
+        policy=policy_from(tolerance),
     )
     draft = _first_draft(kernel, reference, given, name, dtypes, ranges or {}, options)
     caller = sys.modules.get(sys._getframe(1).f_globals.get("__name__", ""))
@@ -105,7 +111,8 @@ def verify(
         guesser = Guesser(
             given, draft, {**options, "ranges": ranges or {}}, as_check, worker, timeout
         )
-        draft, sizes = guesser.whole()
+        with warnings.catch_warnings(action="ignore"):  # of sizes that are only tried
+            draft, sizes = guesser.whole()
     finally:
         worker.stop()  # so that the gate meets nothing that the probes left behind
     draft = replace(draft, op={**draft.op, "examples": [sizes, *options.get("examples", ())]})

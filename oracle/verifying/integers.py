@@ -16,6 +16,7 @@ from .examples import Examples
 
 # Steps that leave an index as it is, or mend one that is negative or a sentinel.
 _KEEPING = {*moves.RULES, "convert_element_type", "select_n", "max", "min", "clamp", "gather"}
+_KEEPING -= {"iota"}
 _ORDERINGS = "lt", "le", "gt", "ge"
 
 
