@@ -34,8 +34,9 @@ def assert_matches(
 ) -> None:
     """Raise `Mismatch` unless a right kernel could give `actual` for reference(*inputs, **options).
 
-    `reference` is a torch or JAX function, or a module. Arrays may be torch's, JAX's or NumPy's. `tolerance` is a
-    rule's name, or an entry as in tolerances.yaml. It also raises where zeros would have passed.
+    `reference` is a torch or JAX function, or a module. Arrays may be torch's, JAX's or NumPy's.
+    `tolerance` is a rule's name, or an entry as in tolerances.yaml. It also raises where zeros
+    would have passed.
     """
     __tracebackhide__ = True
     _warn_of_tritons_interpreter()

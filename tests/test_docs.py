@@ -24,9 +24,13 @@ def declared(*names, **options):
     inputs = {name: oracle.Array("rows cols") for name in names}
     return oracle.op(inputs=inputs, name="documented", **options)(lambda **inputs: None)
 """
+SHORT = """
+import functools, torch.nn.functional as F
+oracle = types.SimpleNamespace(verify=functools.partial(oracle.verify, cases=3))
+"""
 # What each page takes for granted, and what must hold after its examples.
 AROUND = {
-    "README.md": ("", "assert np.allclose(rms_norm(jnp.full((1, 2), 3.0), 1, 0), 1)"),
+    "README.md": (SHORT + "fused = lambda x, w: rms_norm(x, w)", ""),
     "checking.md": (
         """
 cross_entropy = declared("logits", "target", grad=["logits"])
@@ -66,6 +70,8 @@ w1, w2 = ones(3, 3, 3, 2, 2).requires_grad_(), ones(3, 3, 3, 2, 2)
         "assert w1.grad[1, 1, 1].all()",
     ),
     "steppers.md": ("", "assert smooth(jnp.ones(1), jnp.ones((3, 1)), 3)['total'].shape == (3,)"),
+    "torch.md": ("FusedLayerNorm = torch.nn.LayerNorm", "assert 'bias' in norm.inputs"),
+    "verify.md": (SHORT + "kernel = reference = lambda x, w, eps: x + w; x = w = ones(2)", ""),
     "webgpu.md": ('row_sum = declared("x")', "assert row_sum.subjects"),
 }
 

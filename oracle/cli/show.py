@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -91,8 +92,9 @@ def init(folder: Annotated[Path, Argument(help="Where to write them.")] = Path()
             raise OracleError(f"{checks} exists already; name another folder: oracle init FOLDER")
         yml = folder / "tolerances.yml"
         tolerances = yml if os.path.lexists(yml) else folder / "tolerances.yaml"
-        for path in checks, tolerances:
+        language = "torch" if find_spec("torch") else "jax"
+        for path, start in (checks, f"in_{language}.py"), (tolerances, "tolerances.yaml"):
             if is_new := not os.path.lexists(path):
-                write_atomically(path, (_STARTER / path.name).read_bytes())
+                write_atomically(path, (_STARTER / start).read_bytes())
             terminal.say(f"{'wrote' if is_new else 'kept'} {path}")
         terminal.say(f"next: oracle check {shlex.quote(str(checks))}")

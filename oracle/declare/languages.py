@@ -39,7 +39,7 @@ def _libraries_named_by(function: Any) -> Iterator[str]:
     yield from map(_library_of, [function, *type(function).__mro__])
     if inspect.isfunction(function := inspect.unwrap(function)):
         names = list(_names_in(function.__code__))
-        scope = function.__globals__ | inspect.getclosurevars(function).nonlocals
+        scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
         named = (scope[n] for n in (*names, *function.__code__.co_freevars) if n in scope)
         yield from map(_library_of, [*named, *function.__annotations__.values()])
         yield from (name.partition(".")[0] for name in names)  # what it imports itself

@@ -49,7 +49,7 @@ def check_op(op: DeclaredOp) -> None:
     op.reference.check("the reference", "give it one parameter for each input")
     parameters = op.reference.signature.parameters
     unnamed = any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters.values())
-    if not op.reference.by_name and not unnamed:
+    if not (op.reference.by_name or unnamed or is_module(op.reference.function)):
         require_known("parameter", op.reference.names, parameters)
 
 

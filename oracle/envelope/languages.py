@@ -30,13 +30,13 @@ class Reader:
     compared: int = 0
 
     def trace(
-        self, function: Function, types: Types, values: Arrays | None, *how: Any, x64: bool = False
+        self, function: Function, types: Types, values: Arrays | None, **options: Any
     ) -> Graph:
-        """`how` are the next arguments of `trace`. With no `values`, it may raise `NeedsValues`."""
+        """`options` are those of `trace`. With no `values`, it may raise `NeedsValues`."""
         errors = []
         for name in self.languages.names:
             try:
-                graph = self._in(name, function, types, values, *how, x64=x64)
+                graph = self._in(name, function, types, values, **options)
             except DeclarationError as error:
                 errors.append(error)
                 continue
@@ -48,18 +48,13 @@ class Reader:
         raise errors[-1 if self.languages.is_open else 0]
 
     def _in(
-        self,
-        language: str,
-        function: Function,
-        types: Types,
-        values: Arrays | None,
-        *how: Any,
-        x64: bool = False,
+        self, language: str, function: Function, types: Types, values: Arrays | None, **options: Any
     ) -> Graph:
         if language == "jax":
-            return trace(function, types, *how, x64=x64)
+            return trace(function, types, **options)
         reads: list[Read] = []
-        graph = trace(self._as_jax(function, reads, values), types, *how, x64=True)
+        options["x64"] = True  # torch's integers have 64 bits
+        graph = trace(self._as_jax(function, reads, values), types, **options)
         if values and any(read.has_floats for read in reads):
             _require_settled(*self.reads(function, types, values, only_floats=True), values)
         return graph

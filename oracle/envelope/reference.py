@@ -47,8 +47,8 @@ class ReferenceTracer:
         may_loop = self.has_loops is not False
 
         def traced(replaced: dict[str, float]) -> Graph:
-            function = partial(call, replaced)
-            return rewritten(self.reader.trace(function, types, values, grad, may_loop, x64=x64))
+            options = {"grad": grad, "may_loop": may_loop, "x64": x64}
+            return rewritten(self.reader.trace(partial(call, replaced), types, values, **options))
 
         graph = traced({})
         if self.has_loops is None:

@@ -14,7 +14,7 @@ from oracle.cases.long import at_own_numbers
 from oracle.cases.repeat import make_case
 from oracle.cases.sweep import RANDOM_CASES, Sweep, example_recipes, second_looks
 from oracle.declare.targets import Check
-from oracle.errors import DeclarationError, no_module, short_path
+from oracle.errors import DeclarationError, TooLarge, no_module, short_path
 from oracle.model.case import Case, Recipe
 from oracle.model.problem import Kind, Problem, Symptom
 from oracle.model.result import CaseNote, Failure, Result
@@ -203,13 +203,20 @@ class SubjectRun:
             if numbers:
                 yield from self._more(at_own_numbers(self._sweep.maker, numbers))
         for recipe in self._examples:
-            skipped = self._diagnosis.reason_to_skip(recipe)
-            yield recipe, skipped or sweeper.run_unlimited(make_case(self._domain, recipe))
+            yield recipe, self._diagnosis.reason_to_skip(recipe) or self._run_example(recipe)
         if further and self._passed:
             yield from further.while_it_passes()
         evidence, is_sample = self._tally.evidence, bool(self._count)
         for again in second_looks(self._domain, self._passed, evidence, is_sample, self._unjudged):
             yield from self._more(again)
+
+    def _run_example(self, recipe: Recipe) -> Attempt | Problem:
+        try:
+            return self._sweeper.run_unlimited(make_case(self._domain, recipe))
+        except TooLarge:
+            if not self._check.op.is_guessed:
+                raise
+            return Problem(Kind.TOO_LARGE, "the examples' own sizes are too large to bound")
 
     def _further(self) -> Further | None:
         """None for a sample of the gate, or for a test of the reference."""

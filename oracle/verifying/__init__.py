@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from oracle import decorators
 from oracle.declare.calls import is_module
 from oracle.declare.op import Function
 from oracle.declare.targets import Check
@@ -22,7 +21,7 @@ from oracle.declare.tolerances import policy_from
 from oracle.declare.validate import case_count
 from oracle.diagnose.findings import HUGE
 from oracle.engine import Engine
-from oracle.errors import Mismatch, OracleError, require_known
+from oracle.errors import Mismatch, OracleError, printable, require_known
 from oracle.gate.settings import Settings
 from oracle.model.memory import COTANGENT_LAYOUTS
 from oracle.model.result import Result
@@ -33,14 +32,17 @@ from oracle.worker.pickling import pickled
 
 from .draft import Draft
 from .examples import Examples, shared_weights
-from .guessing import Guesser
+from .guessing import Guesser, with_independent_rows
+from .probes import WrapperProbe
 
-MOST_ON_A_CPU = 2**22  # elements in examples whose own sizes are run with no accelerator
-MOST_REFUSED = 4  # cases, for each that ran
-_OF_OP = {"inputs", "dims", "where", "grad", "writes", "outputs", "examples", "weights"}
-_OF_SUBJECT = {*inspect.signature(decorators.Op.subject).parameters} - _OF_OP - {"self", "name"}
-_OF_SUBJECT -= {"out", "scratch", "same_bits_as", "dtypes", "cases"}
+MOST_ON_A_CPU = 2**22  # elements in an example whose own sizes are run with no accelerator
+MOST_LEFT_OUT = 4  # cases, for each that ran
+_OF_OP = "where", "grad", "writes", "outputs", "weights"
+_OF_SUBJECT = ["device", "requires", "layouts", "supports", "mutates", "backward", "params"]
+_OF_SUBJECT += ["deterministic", "claims", "xfail"]
+_FOR_GUESSES = "inputs", "dims", "examples"
 _PAST_2_31 = "arrays of over 2^31 elements, since no example is that large"
+_TOO_FEW = "too few of its cases could run; give dims= or where= for the sizes that it takes"
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,7 +74,7 @@ def verify(
 ) -> Verified:
     """Run the whole gate on a kernel. Print its report if it passes, and else raise `Mismatch`.
 
-    Both functions, or modules, are called as f(*examples), on other sizes and harder values.
+    Both functions, or modules, are called as f(*examples), at other sizes and on harder values.
 
     tolerance: a rule's name, or an entry as in tolerances.yaml.
     dtypes: to try in place of the first float example's, and of the others that share it.
@@ -81,53 +83,44 @@ def verify(
     options: those of `oracle.op` and of its `subject`, each in place of a guess.
     """
     __tracebackhide__ = True
+    # Tracing may start JAX's GPU back end, which would take most of the device's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if not (callable(kernel) and callable(reference)):
         raise OracleError("verify takes two functions or modules: the kernel, and the reference")
-    require_known("keyword", options, [*_OF_OP, *_OF_SUBJECT, *_OWN])
-    given = Examples.of(reference, examples)
-    require_known("input", [*(ranges or ()), *options.get("inputs", ())], given.given)
-    files = [read_case_file(Path(case))] if case else []
+    own = [*inspect.signature(verify).parameters][3:-1]
+    require_known("keyword", options, [*_OF_OP, *_OF_SUBJECT, *_FOR_GUESSES, *own])
+    files, policy = [read_case_file(Path(case))] if case else [], policy_from(tolerance)
     settings = Settings(
-        seed,
-        case_count(cases),
-        timeout,
-        files=files,
-        fail_fast=fail_fast,
-        policy=policy_from(tolerance),
+        seed, case_count(cases), timeout, files=files, policy=policy, fail_fast=fail_fast
     )
-    draft = _first_draft(kernel, reference, given, name, dtypes, ranges or {}, options)
-    caller = sys.modules.get(sys._getframe(1).f_globals.get("__name__", ""))
+    given, ranges = Examples.of(reference, examples), ranges or {}
+    require_known("input", [*ranges, *options.get("inputs", ())], [*given.given, *given.weights])
+    draft = _first_draft(kernel, reference, given, name, given.guesses(dtypes, ranges), options)
+    caller = sys._getframe(1).f_globals.get("__name__", "")
 
     def as_check(draft: Draft) -> Check:
         op, device = draft.declare(), getattr(given.first, "device", None)
         return Check("verify", op, op.subjects[0], pickled(draft.declare, caller, device))
 
-    def new_worker(framework: str, device: str | None) -> Worker:
-        return Worker(framework, device, search_path=list(sys.path))
-
-    worker = new_worker(draft.subject["framework"], draft.subject.get("device"))
+    guesser = Guesser(given, draft, {**options, "ranges": ranges})
+    # The gate gets a worker of its own, and meets nothing that the probes have left behind.
+    worker = _new_worker(given.framework, options.get("device"))
     try:
-        guesser = Guesser(
-            given, draft, {**options, "ranges": ranges or {}}, as_check, worker, timeout
-        )
-        with warnings.catch_warnings(action="ignore"):  # of sizes that are only tried
-            draft, sizes = guesser.whole()
+        with warnings.catch_warnings(action="ignore"):  # about sizes that are only tried
+            draft = guesser.whole(lambda own: WrapperProbe(as_check(own), worker, timeout))
     finally:
-        worker.stop()  # so that the gate meets nothing that the probes left behind
-    draft = replace(draft, op={**draft.op, "examples": [sizes, *options.get("examples", ())]})
-    op = draft.declare()
-    shapes = op.shapes({**sizes, **{name: own[0] for name, own in op.choices.items()}})
-    largest = max(map(math.prod, shapes.values()))
-    settings = replace(
-        settings, examples=largest <= MOST_ON_A_CPU or None, minds_huge=largest >= HUGE
-    )
+        worker.stop()
+    largest = _largest_example(draft)
+    settings = replace(settings, examples=largest <= MOST_ON_A_CPU or None)
+    settings = replace(settings, minds_huge=largest >= HUGE)
+    if largest > MOST_ON_A_CPU:
+        draft = with_independent_rows(draft)
     if not settings.minds_huge and "layouts" not in options:  # "far" rows lie over 2^31 apart
         near = [layout for layout in COTANGENT_LAYOUTS if layout != "far"]
         draft = replace(draft, subject={**draft.subject, "layouts": near})
     check = as_check(draft)
     check.op.is_guessed = True
-    with Engine(settings, new_worker) as engine:
+    with Engine(settings, _new_worker) as engine:
         (result,) = engine.run([check])
     if not settings.minds_huge:
         result.unchecked.append(_PAST_2_31)
@@ -135,7 +128,8 @@ def verify(
     return _concluded(result, draft, guesser.notes)
 
 
-_OWN = [*inspect.signature(verify).parameters][3:-1]
+def _new_worker(framework: str, device: str | None) -> Worker:
+    return Worker(framework, device, search_path=list(sys.path))
 
 
 def _first_draft(
@@ -143,33 +137,24 @@ def _first_draft(
     reference: Function,
     given: Examples,
     name: str | None,
-    dtypes: Any,
-    ranges: Mapping[str, Any],
+    inputs: Mapping[str, Any],
     options: Mapping[str, Any],
 ) -> Draft:
     if given.constants and (is_module(kernel) or is_module(reference)):
-        raise OracleError(
-            f"a module's examples are arrays and scalars, not {[*given.constants.values()][0]!r}"
-        )
+        raise OracleError("a module's examples are arrays and scalars; for others, use a lambda")
     weights = options.get("weights", shared_weights(kernel, reference, len(given.given)))
-    trained = [n for n, x in getattr(reference, "named_parameters", list)() if x.requires_grad]
-    grad = given.varied and [*given.varied, *(name for name in weights if name in trained)]
-    op = {"framework": "torch" if given.framework == "torch" else None, "writes": (), "grad": grad}
-    op |= {"weights": weights if is_module(reference) else None}
-    op |= {key: options[key] for key in _OF_OP - {"inputs", "dims"} if key in options}
+    trained = [own for own in weights if getattr(given.weights.get(own), "requires_grad", False)]
+    op = {
+        "framework": "torch" if given.framework == "torch" else None,
+        "weights": weights if is_module(reference) else None,
+        "grad": given.varied and [*given.varied, *trained],
+        "writes": (),
+    }
+    op |= {key: options[key] for key in _OF_OP if key in options}
     subject = {"framework": given.framework, "name": _name_of(kernel, "kernel")}
-    subject |= {key: value for key, value in options.items() if key in _OF_SUBJECT}
-    inputs = given.guesses(dtypes, ranges)
-    return Draft(
-        name or _name_of(reference, "reference"),
-        reference,
-        kernel,
-        inputs,
-        given.constants,
-        {},
-        op,
-        subject,
-    )
+    subject |= {key: options[key] for key in _OF_SUBJECT if key in options}
+    name = name or _name_of(reference, "reference")
+    return Draft(name, reference, kernel, inputs, given.constants, {}, op, subject)
 
 
 def _name_of(function: Function, otherwise: str) -> str:
@@ -177,15 +162,19 @@ def _name_of(function: Function, otherwise: str) -> str:
     return name if name.isidentifier() else otherwise
 
 
+def _largest_example(draft: Draft) -> int:
+    """The elements of the largest input, at any of the op's `examples`."""
+    op = draft.declare()
+    scalars = {name: own[0] for name, own in op.choices.items()}
+    return max(math.prod(x) for own in op.examples for x in op.shapes(scalars | own).values())
+
+
 def _concluded(result: Result, draft: Draft, notes: list[str]) -> Verified:
     __tracebackhide__ = True
-    if result.verdict == "pass" and len(result.left_out) > MOST_REFUSED * result.cases:
-        why = "too few of its cases could run; give dims= or where= for the sizes that it takes"
-        result = replace(result, verdict="inconclusive", reason=why)
-    guesses = "\n    ".join(
-        ["guessed from the examples (keywords override it):", *draft.summary(), *notes]
-    )
-    text = f"{report(result)}\n  {guesses}"
+    if result.verdict == "pass" and len(result.left_out) > MOST_LEFT_OUT * result.cases:
+        result = replace(result, verdict="inconclusive", reason=_TOO_FEW)
+    guesses = ["guessed from the examples (keywords override it):", *draft.summary(), *notes]
+    text = f"{report(result)}\n  " + "\n    ".join(map(printable, guesses))
     if result.verdict == "not_run":
         raise OracleError(text)
     if result.label not in ("pass", "xfail"):

@@ -101,7 +101,7 @@ class Draft:
         op = "".join(
             f"    {name}={_source(x)},\n"
             for name, x in self.op.items()
-            if x or x == [] and name == "weights"
+            if x or (name, x) == ("weights", [])
         )
         subject = ", ".join(f"{name}={_source(x)}" for name, x in self.subject.items())
         constants = "".join(
@@ -114,7 +114,7 @@ class Draft:
         )
 
     def _in_order(self, function: Function, weights: Mapping[str, str] = {}) -> Function:
-        """A function that takes the inputs as the examples came, with the constants between them."""
+        """A function that takes the inputs as the examples came, and adds the constants."""
         if is_module(function):
             return function
         own = list(signature_of(function).parameters.values())

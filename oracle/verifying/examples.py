@@ -9,13 +9,14 @@ import numpy as np
 
 from oracle.declare.arguments import spare_inputs
 from oracle.declare.calls import is_module, signature_of
-from oracle.declare.inputs import Array, OneOf, Scalar, as_tuple
+from oracle.declare.inputs import Array, OneOf, Scalar, Size, as_tuple
 from oracle.declare.lists import ListOf
 from oracle.declare.modules import paired, weights_of
-from oracle.declare.op import Function
+from oracle.declare.op import DeclaredOp, Function
 from oracle.errors import OracleError
 from oracle.graph.arrays import as_numpy, is_array, is_tensor
-from oracle.model.dtypes import dtype_name, is_float
+from oracle.model.case import Case
+from oracle.model.dtypes import DTYPES, dtype_name, is_float
 
 from .draft import Guess
 
@@ -28,10 +29,11 @@ class Examples:
     constants: Mapping[int, Any]  # all others, by place
     axes: Mapping[str, Sequence[str]]  # of each array, or of a list's items
     sizes: Mapping[str, tuple[int, ...]]  # each axis's, or its several in a ragged list
+    weights: Mapping[str, Any]  # the reference's, if it is a module
 
     @classmethod
     def of(cls, reference: Function, examples: Sequence[Any]) -> "Examples":
-        parameters = [p for p in signature_of(reference).parameters.values()]
+        parameters = signature_of(reference).parameters.values()
         known = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         names = [*known, *(f"x{place}" for place in range(len(known), len(examples)))]
         given, constants, axes, sizes = {}, {}, {}, {}
@@ -55,7 +57,8 @@ class Examples:
             raise OracleError(
                 "verify takes a kernel, a reference, and then examples of their inputs"
             )
-        return cls(given, constants, axes, sizes)
+        weights = weights_of(reference) if is_module(reference) else {}
+        return cls(given, constants, axes, sizes, weights)
 
     @property
     def first(self) -> Any:
@@ -71,6 +74,25 @@ class Examples:
         """Those that require grad."""
         items = {name: arrays_in(self.given[name])[0] for name in self.axes}
         return [name for name, x in items.items() if getattr(x, "requires_grad", False)]
+
+    @property
+    def lengths(self) -> list[str]:
+        """The axes that are lists' lengths."""
+        return [f"{name}_n" for name in self.axes if not is_array(self.given[name])]
+
+    def dtype(self, name: str) -> np.dtype:
+        return DTYPES[dtype_name(arrays_in(self.given[name])[0].dtype)]
+
+    def case(self, op: DeclaredOp, dims: Mapping[str, int]) -> Case:
+        """The examples as a case of an op. The items of a list are all like its first."""
+        scalars = {name: own[0] for name, own in op.choices.items()}
+        sizes = {**dims, **scalars}
+        scalars |= {name: x.size(sizes) for name, x in op.inputs.items() if isinstance(x, Size)}
+        given, shapes = {**self.weights, **self.given}, op.shapes(sizes)
+        arrays = {name: as_numpy(given[name]) for name in op.arrays if name in given}
+        for name, items in op.lists.items.items():
+            arrays |= {own: np.resize(self.values(name), shapes[own]) for own in items}
+        return Case({name: arrays[name] for name in op.arrays}, scalars, dict(dims))
 
     def values(self, name: str) -> np.ndarray:
         return as_numpy(arrays_in(self.given[name])[0])

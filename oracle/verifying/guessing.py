@@ -1,4 +1,4 @@
-"""From a kernel, a reference and examples to a whole declaration, one guess after another."""
+"""From a first draft to a whole declaration, one guess after another."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -7,240 +7,203 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from oracle.declare.inputs import Derived, OneOf, Size
-from oracle.declare.lists import USUAL_LENGTH, ListOf
-from oracle.declare.modules import weights_of
+from oracle.cases import Domain
+from oracle.cases.repeat import make_case
+from oracle.cases.sweep import example_recipes
+from oracle.declare.inputs import OneOf, Size
+from oracle.declare.lists import USUAL_LENGTH
 from oracle.declare.op import DeclaredOp, Selection
 from oracle.declare.sizes import Dim
-from oracle.declare.targets import Check
 from oracle.envelope.reference import graph_of
 from oracle.envelope.selection import selecting_node
 from oracle.errors import DeclarationError, OracleError, TooLarge
 from oracle.graph import Graph
-from oracle.graph.arrays import as_numpy, is_array
-from oracle.model.case import Case
-from oracle.worker.client import Worker
+from oracle.graph.arrays import is_array
 
 from .bounds import bounds_of, small_sizes
 from .draft import Draft, Guess
 from .examples import Examples
-from .integers import Uses, integer_guess, uses_in
-from .probes import Probes
+from .integers import Uses, guess_integers, uses_in
+from .probes import ReferenceProbe, WrapperProbe
 from .ties import tied
 
-LEAST_PINNING = 5  # an integer scalar this large is seldom equal to an axis's length by chance
+LEAST_COUNT = 5  # an integer scalar this large is seldom equal to an axis's length by chance
+_NAME = re.compile(r"[A-Za-z_]\w*")
+_FOR_PROBES = "framework", "device", "requires", "params", "name"
 
 
 @dataclass
 class Guesser:
-    """Holds the draft as it grows. `stated` has the user's own keywords, which are never replaced."""
+    """Holds the draft as it grows. What the user has `stated`, by keyword, is never replaced."""
 
     examples: Examples
     draft: Draft
     stated: Mapping[str, Any]
-    as_check: Callable[[Draft], Check]
-    worker: Worker
-    timeout: float
     notes: list[str] = field(default_factory=list)  # guesses that the declaration does not show
     fixed: set[str] = field(default_factory=set)  # axes that keep the examples' sizes
     bounding: set[int] = field(default_factory=set)  # sizes that bound some integers
 
     def __post_init__(self) -> None:
-        self._sizes = dict(self.examples.sizes)
+        self._sizes = dict(self.examples.sizes)  # and the scalars that may count an axis
 
-    def whole(self) -> tuple[Draft, dict[str, int]]:
-        """The declaration, and the examples' sizes in its dimensions."""
+    def whole(self, probe_of: Callable[[Draft], WrapperProbe]) -> Draft:
+        """The declaration. The first of its `examples` has the sizes of those given."""
         self._guess_from_the_graph()
-        self._guess_sizes()
         example = self._guess_dimensions()
-        self._guess_bounds(example)
-        return self.draft, example
+        self._guess_bounds(example, probe_of)
+        self._set(examples=[example, *self.stated.get("examples", ())])
+        return self.draft
 
-    def _by_axis(self, **changes: Any) -> Draft:
-        """The draft with each axis a dimension of its own, and none of the user's own inputs."""
-        lengths = {n: Dim(max=own[0]) for n, own in self._sizes.items() if n.endswith("_n")}
+    def _by_axis(self, **changes: Any) -> DeclaredOp:
+        """The op with each axis a dimension of its own, and none of the user's own inputs."""
+        lengths = {axis: Dim(max=self._sizes[axis][0]) for axis in self.examples.lengths}
         kept = {name: self.draft.op[name] for name in ("framework", "weights", "writes")}
         subject = {"framework": self.examples.framework, "name": "probe"}
-        op = {**kept, "dims": lengths, **changes}
-        return replace(self.draft, sizes={n: n for n in self._sizes}, op=op, subject=subject)
+        op, sizes = {**kept, "dims": lengths, **changes}, {axis: axis for axis in self._sizes}
+        return replace(self.draft, sizes=sizes, op=op, subject=subject).declare()
 
-    def _example(self, op: DeclaredOp) -> Case:
-        """The examples as a case. The items of a list are all like its first."""
-        dims = {axis: max(own) for axis, own in self._sizes.items() if axis in op.dims}
-        given = {
-            **(weights_of(self.draft.reference) if op.reference.weights else {}),
-            **self.examples.given,
-        }
-        scalars = {name: given[name] for name in op.choices}
-        scalars |= {n: x.size(dims) for n, x in op.inputs.items() if isinstance(x, Size)}
-        arrays = {name: as_numpy(given[name]) for name in op.arrays if name in given}
-        for name, items in op.lists.items.items():
-            shapes = op.shapes({**dims, **scalars})
-            arrays |= {own: np.resize(self.examples.values(name), shapes[own]) for own in items}
-        return Case({name: arrays[name] for name in op.arrays}, scalars, dims)
+    def _graph(self, op: DeclaredOp) -> Graph:
+        return graph_of(op, (), self.examples.case(op, self._lengths))
+
+    @property
+    def _lengths(self) -> dict[str, int]:
+        return {axis: max(own) for axis, own in self._sizes.items()}
 
     def _guess_from_the_graph(self) -> None:
         """What the reference writes in place, which outputs are choices, and what integers hold."""
         names = [name for name, x in self.examples.given.items() if is_array(x)]
+        integers = [name for name in names if self.examples.dtype(name).kind in "iu"]
         names += self.draft.op["weights"] or ()
-        may_write = self.examples.framework == "torch" and "writes" not in self.stated
-        op = self._by_axis(**{"writes": names} if may_write else {}).declare()
-        case, graph, reads = self._example(op), None, None
-        with suppress(TooLarge):
-            graph = graph_of(op, (), case)
-        if graph and may_write:
-            written = [name for name in names if graph.outputs[name].params.get("name") != name]
-            self._set_writes(written, len(graph.outputs) - len(names))
-        if graph and "outputs" not in self.stated:
-            self._set(outputs={n: Selection() for n in graph.outputs if _is_selection(graph, n)})
-        integers = [
-            name for name in names if name in case.arrays and case.arrays[name].dtype.kind in "iu"
-        ]
-        if graph and integers and self.examples.framework == "torch":
-            types = {name: (x.shape, x.dtype) for name, x in case.arrays.items()}
-            call = lambda arrays: op.reference(arrays | case.scalars)  # noqa: E731
-            reads, _ = op.tracer.reader.reads(call, types, case.arrays)
-        uses = uses_in(graph, reads) if graph else dict.fromkeys(integers, Uses(is_read=True))
+        is_torch = self.examples.framework == "torch"
+        may_write = is_torch and "writes" not in self.stated
+        op = self._by_axis(writes=names) if may_write else self._by_axis()
+        uses: Mapping[str, Uses] = dict.fromkeys(integers, Uses(is_read=True))
+        with suppress(TooLarge):  # a loop as long as the examples
+            graph = self._graph(op)
+            if may_write:
+                written = [name for name in names if graph.outputs[name].params.get("name") != name]
+                self._set_writes(written, others=len(graph.outputs) - len(names))
+            if "outputs" not in self.stated:
+                self._set(outputs={n: Selection() for n in graph.outputs if _is_choice(graph, n)})
+            uses = uses_in(graph, self._reads(op) if integers and is_torch else None)
         for name in integers:
-            if name not in (*self.stated.get("inputs", ()), *self.stated.get("ranges", ())):
-                self._guess_integers(name, uses.get(name, Uses()))
+            if name not in (*self.stated.get("inputs", ()), *self.stated["ranges"]):
+                found = guess_integers(self.examples, name, uses.get(name, Uses()))
+                self._set_input(name, found.guess)
+                self.bounding |= found.bounding
+                self.fixed |= found.fixed
+                self.notes += found.notes
+
+    def _reads(self, op: DeclaredOp) -> Graph:
+        case = self.examples.case(op, self._lengths)
+        types = {name: (x.shape, x.dtype) for name, x in case.arrays.items()}
+        reader = op.tracer.reader
+        return reader.reads(lambda x: op.reference(x | case.scalars), types, case.arrays)[0]
 
     def _set_writes(self, written: list[str], others: int) -> None:
-        """An input that the reference changes and returns is judged as it is returned."""
-        if not written:
-            return
-        op = self._by_axis(writes=()).declare()
-        try:
-            is_returned = len(graph_of(op, (), self._example(op)).outputs) > others
-        except DeclarationError:  # it returns nothing
-            is_returned = False
-        if is_returned and len(written) == 1:
-            self.draft = replace(self.draft, subject={"mutates": written, **self.draft.subject})
-        else:
-            self._set(writes=written)
-
-    def _guess_integers(self, name: str, uses: Uses) -> None:
-        values = self.examples.values(name)
-        if uses == Uses() and values.itemsize < 4:
-            return
-        if found := integer_guess(self.examples, name, uses):
-            guess, bounds = found
-            self.bounding |= bounds
-        elif uses == Uses():  # a kernel may take positions or counts to be small, and not negative
-            low, high = int(values.min(initial=0)), int(values.max(initial=0))
-            is_packed = high >= 2**24 or low <= -(2**24)
-            own = self.draft.inputs[name]
-            guess = own if is_packed else own.with_options(range=(low, high))
-        else:
-            self.notes.append(f"{name} keeps the example's values, since its meaning is not clear")
-            shape = " ".join(map(str, values.shape))
-            guess = Guess(Derived, (shape, partial(_same, values)))
-            reached = uses.indexed | uses.reached | uses.counted
-            is_free = lambda size: not uses.is_read and size not in reached  # noqa: E731
-            self.fixed |= {*self.examples.axes[name]}
-            self.fixed |= {axis for axis, own in self._sizes.items() if not is_free(max(own))}
-        self._set_input(name, guess)
-
-    def _guess_sizes(self) -> None:
-        """Take each integer scalar that equals an axis's length as an axis, for the time being."""
-        lengths = set(self.examples.sizes.values())
-        for name, value in self.examples.given.items():
-            if type(value) is int and value > 1 and (value,) in lengths:
-                if name not in self.stated.get("inputs", ()):
-                    self._sizes[name] = (value,)
-                    self._set_input(name, Guess(Size, (f"{{{name}}}",)))
+        """One input that the reference changes and returns is judged as it is returned."""
+        with suppress(DeclarationError):  # it returns nothing
+            if len(written) == 1 and len(self._graph(self._by_axis()).outputs) > others:
+                self.draft = replace(self.draft, subject={"mutates": written, **self.draft.subject})
+                return
+        self._set(writes=written)
 
     def _guess_dimensions(self) -> dict[str, int]:
-        for name in self.examples.held_by(self.draft.kernel, self.draft.reference):
-            self.fixed |= {*self.examples.axes[name]}
-        op = self._by_axis().declare()
-        example = self._example(op)
-        probes = Probes(Check("", op, op.subjects[0]), example, self.worker, self.timeout)
+        """Spell each axis, and return the examples' sizes in the dimensions that are left."""
+        examples, own_inputs = self.examples, self.stated.get("inputs", {})
+        counts = [
+            name
+            for name, x in examples.given.items()
+            if type(x) is int and x > 1 and (x,) in examples.sizes.values()
+        ]
+        counts = [name for name in counts if name not in own_inputs]
+        for name in counts:
+            self._set_count(name)
+        for name in examples.held_by(self.draft.kernel, self.draft.reference):
+            self.fixed.update(examples.axes[name])
+        op, lengths = self._by_axis(), self._lengths
+        probe = ReferenceProbe(op, examples.case(op, lengths))
 
         def takes(changed: Mapping[str, int]) -> bool:
-            return probes.reference_takes({**example.dims, **changed})
+            return probe.takes({**lengths, **changed})
 
-        spelt = tied(self.examples, self._sizes, self.fixed, self.bounding, takes)
-        for name in self._sizes.keys() - self.examples.sizes.keys():
-            spelt = self._settle_scalar(name, spelt)
+        spelt = tied(examples, self._sizes, self.fixed, self.bounding, takes)
+        for name in counts:
+            spelt = self._settle_count(name, spelt)
+        for axis in (axis for axis in examples.lengths if spelt[axis].isdigit()):
+            spelt[axis] = axis  # a list's length must have a name
+            self.fixed.add(axis)
         spelt = self._in_the_users_words(spelt)
-        self.draft = replace(
-            self.draft, sizes=spelt, inputs={**self.draft.inputs, **self.stated.get("inputs", {})}
-        )
-        for name, guess in self.draft.inputs.items():
-            if isinstance(guess, Guess) and guess.kind is ListOf and spelt[f"{name}_n"].isdigit():
-                spelt[f"{name}_n"] = f"{name}_n"
-                self.fixed.add(f"{name}_n")
-        return {spelt[n]: max(own) for n, own in self._sizes.items() if spelt[n].isidentifier()}
+        self.draft = replace(self.draft, sizes=spelt, inputs={**self.draft.inputs, **own_inputs})
+        return {spelt[axis]: n for axis, n in self._lengths.items() if spelt[axis].isidentifier()}
 
-    def _settle_scalar(self, name: str, spelt: dict[str, str]) -> dict[str, str]:
-        """A scalar stays a `Size` if the reference ties it to an axis, or leaves it to the kernel."""
+    def _set_count(self, name: str) -> None:
+        self._sizes[name] = (self.examples.given[name],)
+        self._set_input(name, Guess(Size, (f"{{{name}}}",)))
+
+    def _settle_count(self, name: str, spelt: dict[str, str]) -> dict[str, str]:
+        """A scalar stays a `Size` if the reference ties it to an axis, or has no use for it."""
         value, axes = self.examples.given[name], self.examples.sizes
         if not spelt[name].isdigit() and any(spelt[axis] == spelt[name] for axis in axes):
             return spelt
-        equal = list(dict.fromkeys(spelt[axis] for axis in axes if axes[axis] == (value,)))
-        self._set_input(name, Guess(OneOf, (None,)))
+        equal = {spelt[axis] for axis in axes if axes[axis] == (value,)}
         del self._sizes[name]
-        op, is_unused = self._by_axis().declare(), False
-        with suppress(OracleError):
-            case = self._example(op)
-            is_unused = bool(graph_of(op, (), replace(case, scalars={**case.scalars, name: None})))
-        if is_unused and len(equal) == 1 and value >= LEAST_PINNING:
-            self._set_input(name, Guess(Size, (f"{{{name}}}",)))
-            self._sizes[name] = (value,)
-            return spelt | {name: equal[0]}
+        if value >= LEAST_COUNT and len(equal) == 1:
+            self._set_input(name, Guess(OneOf, (None,)))
+            with suppress(OracleError):
+                self._graph(self._by_axis())
+                self._set_count(name)
+                return spelt | {name: equal.pop()}
         self._set_input(name, Guess(OneOf, (value,)))
-        if value < LEAST_PINNING:
+        if value < LEAST_COUNT:
             return spelt
         self.notes.append(f"axes of {value} keep that size, since {name} may count them")
-        is_pinned = lambda text: any(own in text.replace("+", "*").split("*") for own in equal)  # noqa: E731
+        pinned = {dim for text in equal for dim in _NAME.findall(text)}
         return {
-            n: str(max(self._sizes.get(n, [value]))) if is_pinned(x) else x
-            for n, x in spelt.items()
+            axis: str(n) if pinned & {*_NAME.findall(spelt[axis])} else spelt[axis]
+            for axis, n in self._lengths.items()
         }
 
     def _in_the_users_words(self, spelt: dict[str, str]) -> dict[str, str]:
-        """Name each dimension as the user's own inputs do."""
-        names = {}
+        """Spell each dimension as the user's own inputs do."""
+        words: dict[str, str] = {}
         for name, spec in self.stated.get("inputs", {}).items():
-            own = getattr(getattr(getattr(spec, "item", spec), "shape", None), "axes", ())
-            for axis, stated in zip(self.examples.axes.get(name, ()), own, strict=False):
-                names.setdefault(spelt[axis] if spelt[axis].isidentifier() else axis, stated.text)
-        return {axis: names.get(axis) or _renamed(text, names) for axis, text in spelt.items()}
+            shape = getattr(getattr(spec, "item", spec), "shape", None)
+            pairs = zip(self.examples.axes.get(name, ()), shape.axes if shape else (), strict=False)
+            for axis, own in pairs:
+                text = own.text if re.fullmatch(r"\w+", own.text) else f"({own.text})"
+                words.setdefault(spelt[axis] if spelt[axis].isidentifier() else axis, text)
+        renamed = partial(_NAME.sub, lambda found: words.get(found[0], found[0]))
+        return {axis: words.get(axis) or renamed(text) for axis, text in spelt.items()}
 
-    def _guess_bounds(self, example: dict[str, int]) -> None:
-        stated = self.stated.get("dims", {})
-        lengths = {
-            self.draft.sizes[n]: own[0] for n, own in self._sizes.items() if n.endswith("_n")
-        }
-        dims = {
-            name: Dim(values=[n]) if name in self.fixed else Dim(max=max(n, USUAL_LENGTH))
-            for name, n in lengths.items()
-        }
+    def _guess_bounds(
+        self, example: dict[str, int], probe_of: Callable[[Draft], WrapperProbe]
+    ) -> None:
+        stated, dims = self.stated.get("dims", {}), {}
+        for axis in self.examples.lengths:
+            n, name = self._sizes[axis][0], self.draft.sizes[axis]
+            dims[name] = Dim(values=[n]) if axis in self.fixed else Dim(max=max(n, USUAL_LENGTH))
         self._set(dims={**dims, **stated})
-        options = {"framework", "device", "requires", "params", "name", "mutates"} & {
-            *self.draft.subject
-        }
-        probing = replace(self.draft, subject={name: self.draft.subject[name] for name in options})
-        check = self.as_check(replace(probing, op={**probing.op, "grad": ()}))
-        if unknown := [name for name in check.op.dims if name not in example]:
-            raise OracleError(f"the examples do not show the size of {', '.join(unknown)}")
-        by_axis = self._example(self._by_axis().declare())
-        scalars = {**by_axis.scalars, **{n: own[0] for n, own in check.op.choices.items()}}
-        probes = Probes(check, replace(by_axis, scalars=scalars), self.worker, self.timeout)
-        if refusal := probes.refusal(example):
+        subject = {name: x for name, x in self.draft.subject.items() if name in _FOR_PROBES}
+        wrapper = probe_of(replace(self.draft, op={**self.draft.op, "grad": ()}, subject=subject))
+        op = wrapper.check.op
+        if unknown := [name for name in op.dims if name not in example]:
+            raise OracleError(f"no axis of the examples is just {', '.join(unknown)}")
+        reference = ReferenceProbe(op, self.examples.case(op, example))
+        if refusal := wrapper.refusal(reference.filled(example)):
             raise OracleError(f"the kernel refuses the examples themselves: {refusal.message}")
-        small = small_sizes(example, probes.both_take)
+
+        def takes(sizes: Mapping[str, int]) -> bool:
+            return reference.takes(sizes) and not wrapper.refusal(reference.filled(sizes))
+
+        def takes_one(name: str, size: int) -> bool:
+            """True also where the declaration rules the sizes out already."""
+            return not reference.is_defined(small | {name: size}) or takes(small | {name: size})
+
+        small = small_sizes(example, takes)
         for name in (name for name in example if name not in (*stated, *dims)):
-
-            def takes(size: int, name: str = name) -> bool:
-                sizes = small | {name: size}
-                return not check.op.is_defined_at(sizes | scalars) or probes.both_take(sizes)
-
-            dims[name] = bounds_of(takes, [example[name], small[name]])
-        self._set(dims={**{n: dim for n, dim in dims.items() if dim != Dim()}, **stated})
+            dims[name] = bounds_of(partial(takes_one, name), [example[name], small[name]])
+        self._set(dims={**{name: dim for name, dim in dims.items() if dim != Dim()}, **stated})
 
     def _set(self, **options: Any) -> None:
         self.draft = replace(self.draft, op={**self.draft.op, **options})
@@ -249,19 +212,23 @@ class Guesser:
         self.draft = replace(self.draft, inputs={**self.draft.inputs, name: guess})
 
 
-def _is_selection(graph: Graph, output: str) -> bool:
+def with_independent_rows(draft: Draft) -> Draft:
+    """Call the first dimension independent if it is, so that a large example can be sampled."""
+    example, dims = draft.op["examples"][0], draft.op["dims"]
+    if not example:
+        return draft
+    name = next(iter(example))
+    dims = {**dims, name: replace(dims.get(name, Dim()), independent=True)}
+    sampled = replace(draft, op={**draft.op, "dims": dims})
+    with suppress(OracleError):
+        op = sampled.declare()
+        domain = Domain(op, op.subjects[0])
+        if all(make_case(domain, own).repeat for own in example_recipes(domain, 0)[:1]):
+            return sampled
+    return draft
+
+
+def _is_choice(graph: Graph, output: str) -> bool:
     with suppress(DeclarationError):
         return bool(selecting_node(graph, output))
     return False
-
-
-def _same(values: np.ndarray, rng: Any, dims: Any) -> np.ndarray:
-    return values
-
-
-def _renamed(text: str, names: Mapping[str, str]) -> str:
-    def new(found: re.Match[str]) -> str:
-        own = names.get(found[0], found[0])
-        return own if own.isalnum() or own.isidentifier() or found[0] == text else f"({own})"
-
-    return re.sub(r"[A-Za-z_]\w*", new, text)

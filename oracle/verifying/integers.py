@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from oracle.declare.inputs import Array, Offsets
+from oracle.declare.inputs import Array, Derived, Offsets
 from oracle.envelope.rules import moves
 from oracle.graph import Graph, Node, needed_for
 
@@ -17,6 +17,7 @@ from .examples import Examples
 # Steps that leave an index as it is, or mend one that is negative or a sentinel.
 _KEEPING = {*moves.RULES, "convert_element_type", "select_n", "max", "min", "clamp", "gather"}
 _KEEPING -= {"iota"}
+LEAST_PACKED = 2**24  # an example with an integer so large holds bits, and any will do
 _ORDERINGS = "lt", "le", "gt", "ge"
 
 
@@ -53,7 +54,35 @@ def uses_in(graph: Graph, reads: Graph | None) -> Mapping[str, Uses]:
     return uses
 
 
-def integer_guess(examples: Examples, name: str, uses: Uses) -> tuple[Guess, set[int]] | None:
+@dataclass(frozen=True)
+class Integers:
+    """The guess at one integer input, and what follows from it."""
+
+    guess: Guess
+    bounding: set[int] = field(default_factory=set)  # the sizes that bound its values
+    fixed: set[str] = field(default_factory=set)  # axes that must keep the examples' sizes
+    notes: list[str] = field(default_factory=list)
+
+
+def guess_integers(examples: Examples, name: str, uses: Uses) -> Integers:
+    values, shape = examples.values(name), " ".join(f"{{{x}}}" for x in examples.axes[name])
+    plain, is_data = Guess(Array, (shape, [values.dtype.name])), uses == Uses()
+    if is_data and values.itemsize < 4:
+        return Integers(plain)
+    if found := _by_pattern(examples, name, uses):
+        return Integers(*found)
+    if is_data:  # a kernel may take positions or counts to be small, and not negative
+        low, high = int(values.min(initial=0)), int(values.max(initial=0))
+        is_packed = max(-low, high) >= LEAST_PACKED
+        return Integers(plain if is_packed else plain.with_options(range=(low, high)))
+    reached = uses.indexed | uses.reached | uses.counted
+    fixed = {axis for axis, own in examples.sizes.items() if uses.is_read or max(own) in reached}
+    same = Guess(Derived, (" ".join(map(str, values.shape)), lambda rng, dims: values))
+    note = f"{name} keeps the example's values, since its meaning is not clear; see inputs="
+    return Integers(same, set(), fixed | {*examples.axes[name]}, [note])
+
+
+def _by_pattern(examples: Examples, name: str, uses: Uses) -> tuple[Guess, set[int]] | None:
     """An integer input's declaration, and the sizes that bound it. None if it fits no pattern."""
     values, axes = examples.values(name), examples.axes[name]
     shape, dtype = " ".join(f"{{{axis}}}" for axis in axes), values.dtype.name

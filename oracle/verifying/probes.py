@@ -1,89 +1,98 @@
 """Asking whether the reference, and the kernel's wrapper, take some sizes."""
 
+import math
 from collections.abc import Mapping
-
-import numpy as np
+from dataclasses import dataclass, field
 
 from oracle.cases.fill import fill_inputs
 from oracle.declare.inputs import Size
+from oracle.declare.op import DeclaredOp
 from oracle.declare.targets import Check
 from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, TooLarge, Undecided
 from oracle.gate.requests import load_request
-from oracle.graph import Graph
 from oracle.model.case import Case, Recipe, Tuning
-from oracle.model.dtypes import is_float
 from oracle.model.problem import Kind, Problem
 from oracle.worker.client import Worker
 from oracle.worker.messages import ArraySpec, CaseRequest
 
-MOST_PROBED = 2**22  # elements in a case for the wrapper, or in one whose values Python looks at
+MOST_FILLED = 2**22  # elements, in a case that is made for a probe
+
+Dims = Mapping[str, int]
 
 
-class Probes:
-    """For one draft's check. The wrapper runs in `worker`, and only as far as its first launch."""
+@dataclass
+class ReferenceProbe:
+    """Traces an op at other sizes than its `example`'s."""
 
-    def __init__(self, check: Check, example: Case, worker: Worker, timeout: float) -> None:
-        self._check, self._op, self._example = check, check.op, example
-        self._worker, self._timeout = worker, timeout
-        self._least_too_large: list[Mapping[str, int]] = []
-        self._is_loaded: bool | None = None
+    op: DeclaredOp
+    example: Case
+    too_large: list[Dims] = field(default_factory=list)
 
-    def graph(self, dims: Mapping[str, int]) -> Graph:
-        sizes = {**self._example.scalars, **dims}
-        counts = {n: x.size(sizes) for n, x in self._op.inputs.items() if isinstance(x, Size)}
-        case = Case(self._example.arrays, {**self._example.scalars, **counts}, dict(dims))
-        try:
-            return graph_of(self._op, (), case)  # by the shapes alone
-        except Undecided:
-            return graph_of(self._op, (), self._filled(dims))
+    def is_defined(self, dims: Dims) -> bool:
+        return self.op.is_defined_at({**self.example.scalars, **dims})
 
-    def reference_takes(self, dims: Mapping[str, int]) -> bool:
+    def takes(self, dims: Dims) -> bool:
         """True also where it is too costly to tell."""
-        if not self._op.is_defined_at({**self._example.scalars, **dims}):
+        if not self.is_defined(dims):
             return False
-        if any(all(dims[n] >= x for n, x in own.items()) for own in self._least_too_large):
+        if any(all(dims[name] >= n for name, n in own.items()) for own in self.too_large):
             return True
         try:
-            self.graph(dims)
+            self._trace(dims)
         except DeclarationError:
             return False
-        except Undecided:
-            pass
-        except TooLarge:
-            self._least_too_large.append(dict(dims))
+        except TooLarge as error:
+            self.too_large += [] if isinstance(error, Undecided) else [dict(dims)]
         return True
 
-    def refusal(self, dims: Mapping[str, int]) -> Problem | None:
-        """How the wrapper refuses these sizes, if it does. Any other fault is for the gate."""
-        if self._is_loaded is None:
-            self._is_loaded = not isinstance(self._worker.open(load_request(self._check)), Problem)
-        try:
-            case = self._filled(dims)
-        except TooLarge:
+    def filled(self, dims: Dims) -> Case | None:
+        """A case of these sizes with mild values, unless it would be large."""
+        op, scalars = self.op, {name: self.example.scalars[name] for name in self.op.choices}
+        if sum(map(math.prod, op.shapes({**scalars, **dims}).values())) > MOST_FILLED:
             return None
-        if not self._is_loaded:
+        dtypes = {name: self.example.arrays[name].dtype.name for name in op.dtype_choices}
+        floats = (name for name in op.filled if "float" in self.example.arrays[name].dtype.name)
+        return fill_inputs(op, Recipe(dims, scalars, dtypes, {}, dict.fromkeys(floats, "positive")))
+
+    def _trace(self, dims: Dims) -> None:
+        sizes, inputs = {**self.example.scalars, **dims}, self.op.inputs.items()
+        counts = {name: spec.size(sizes) for name, spec in inputs if isinstance(spec, Size)}
+        try:  # by the shapes alone
+            graph_of(
+                self.op, (), Case(self.example.arrays, {**self.example.scalars, **counts}, dims)
+            )
+        except Undecided:
+            if case := self.filled(dims):
+                graph_of(self.op, (), case)
+
+
+class WrapperProbe:
+    """Calls a check's subject in a worker, and only as far as its first launch."""
+
+    def __init__(self, check: Check, worker: Worker, timeout: float) -> None:
+        self.check, self._worker, self._timeout = check, worker, timeout
+        self._is_usable = not isinstance(worker.open(load_request(check)), Problem)
+
+    def refusal(self, case: Case | None) -> Problem | None:
+        """How the wrapper refuses a case, if it does. Any other fault is left for the gate."""
+        if case is None or not self._is_usable:
             return None
-        specs = {name: ArraySpec(x.shape, x.dtype) for name, x in case.arrays.items()}
         request = CaseRequest(
-            specs, case.arrays, None, case.scalars, {}, {}, {}, {}, {}, Tuning(), None, is_probe=True
-        )  # fmt: skip
+            inputs={name: ArraySpec(x.shape, x.dtype) for name, x in case.arrays.items()},
+            values=case.arrays,
+            warm_up_values=None,
+            scalars=case.scalars,
+            outputs={},
+            out_parameters={},
+            scratch={},
+            cotangents={},
+            specified={},
+            tuning=Tuning(),
+            budget=None,
+            is_probe=True,
+        )
         self._worker.submit(request)
         problem = self._worker.outcome(self._timeout).problem
-        self._is_loaded = not (problem and (problem.is_fatal or problem.kind == Kind.HANG))
+        self._is_usable = not (problem and (problem.is_fatal or problem.kind == Kind.HANG))
         return problem if problem and problem.is_refusal else None
-
-    def both_take(self, dims: Mapping[str, int]) -> bool:
-        return self.reference_takes(dims) and not self.refusal(dims)
-
-    def _filled(self, dims: Mapping[str, int]) -> Case:
-        op, example = self._op, self._example
-        shapes = op.shapes({**example.scalars, **dims}).values()
-        if sum(map(np.prod, shapes)) > MOST_PROBED:
-            raise Undecided("too large to fill for a probe")
-        scalars = {name: example.scalars[name] for name in op.choices}
-        dtypes = {name: example.arrays[name].dtype.name for name in op.dtype_choices}
-        floats = (name for name in op.filled if is_float(example.arrays[name].dtype))
-        return fill_inputs(
-            op, Recipe(dims, scalars, dtypes, values=dict.fromkeys(floats, "positive"))
-        )

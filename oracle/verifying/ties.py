@@ -1,4 +1,4 @@
-"""Which of the examples' axes are one dimension: those that the reference needs to change together."""
+"""Which of the examples' axes are one dimension: those that the reference ties together."""
 
 import math
 from collections import defaultdict
@@ -30,16 +30,17 @@ def tied(
 
     def may_change(group: Sequence[str]) -> bool:
         n = size[group[0]]
-        others = [n - 1] if group[0].endswith("_n") else [2 * n, *[n // 2] * (n % 2 == 0 and n > 2)]
+        others = [2 * n, n // 2] if n % 2 == 0 and n > 2 else [2 * n]
+        others = [n - 1] if group[0] in examples.lengths else others
         is_free = not set(group) & set(fixed)
         return is_free and any(takes(dict.fromkeys(group, other)) for other in others)
 
     alike = defaultdict[object, list[str]](list)
     for axis in (axis for axis in sizes if size[axis] > 1):
-        alike[sizes[axis], axis.endswith("_n")].append(axis)
+        alike[sizes[axis], axis in examples.lengths].append(axis)
     free, stuck = list[Group](), list[Group]()
     for axes in alike.values():
-        whole = size[axes[0]] in bounding or axes[0].endswith("_n") or len(sizes[axes[0]]) > 1
+        whole = size[axes[0]] in bounding or axes[0] in examples.lengths or len(sizes[axes[0]]) > 1
         groups, rest = ([], axes) if whole else _split(examples, axes, may_change)
         if rest and may_change(axes):
             groups, rest = [tuple(axes)], []

@@ -5,8 +5,8 @@ import linecache
 import marshal
 import pickle
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from functools import reduce
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
@@ -25,15 +25,21 @@ _JIT_OPTIONS = "do_not_specialize", "do_not_specialize_on_alignment", "debug", "
 _adopt: Callable[[Any], Any] = lambda value: value  # noqa: E731 - set while a worker unpickles
 
 
-def pickled(declare: Callable[[], DeclaredOp], caller: ModuleType | None, device: Any) -> bytes:
+def pickled(declare: Callable[[], DeclaredOp], caller: str, device: Any) -> bytes:
     """Pickle a function that declares an op. Tensors on `device` will go to the worker's own.
 
-    The `caller`'s functions go whole, with their globals as they are now. A worker imports the rest.
+    Functions go whole, with their globals as they are now, if they are of the module `caller` or
+    of one that a worker cannot import. It imports the rest.
     """
     pickler = _Pickler(file := io.BytesIO(), device)
     try:
-        with _by_value(caller):
-            pickler.dump((_custom_ops(caller), declare))
+        with ExitStack() as stack:
+            modules = [*sys.modules.items()]
+            whole = {x.__name__: x for n, x in modules if n == caller or _is_unreachable(x)}
+            for name in whole.keys() - cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(whole[name])
+                stack.callback(cloudpickle.unregister_pickle_by_value, whole[name])
+            pickler.dump((_custom_ops({*whole, "__main__"}), declare))
     except Exception as error:
         raise OracleError(
             f"cannot send the kernel and the reference to a worker process: {describe(error)}. "
@@ -54,22 +60,21 @@ def unpickled_op(content: bytes, framework: Framework) -> DeclaredOp:
         raise OracleError(describe(error)) from None
 
 
-@contextmanager
-def _by_value(module: ModuleType | None) -> Iterator[None]:
-    if module is None or module.__name__ in cloudpickle.list_registry_pickle_by_value():
-        yield
-        return
-    cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
-        cloudpickle.unregister_pickle_by_value(module)
+def _is_unreachable(module: Any) -> bool:
+    """Whether it is a user's module that was loaded by its path, or is still being imported."""
+    own = getattr(module, "__dict__", {})
+    file, name = str(own.get("__file__")), own.get("__name__", "")
+    if not (file.endswith(".py") and is_user_code(file) and sys.modules.get(name) is module):
+        return False
+    finders = (x for x in sys.meta_path if hasattr(x, "find_spec"))
+    is_found = any(finder.find_spec(name.partition(".")[0], None) for finder in finders)
+    return not is_found or getattr(own.get("__spec__"), "_initializing", False)
 
 
-def _custom_ops(module: ModuleType | None) -> list[Any]:
-    """The module's `torch.library.custom_op`s, which code may reach through `torch.ops` alone."""
+def _custom_ops(modules: Collection[str]) -> list[Any]:
+    """Those modules' `torch.library.custom_op`s, which code may reach through `torch.ops` alone."""
     known = getattr(sys.modules.get("torch._library.custom_ops"), "OPDEFS", {})
-    return [own for own in known.values() if module and own._init_fn.__module__ == module.__name__]
+    return [own for own in known.values() if own._init_fn.__module__ in modules]
 
 
 class _Pickler(cloudpickle.Pickler):

@@ -9,21 +9,22 @@ from scipy.io import wavfile
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_readme_shows_the_real_failure_and_its_command_reproduces_it(cli, tmp_path):
-    (tmp_path / "examples").mkdir()
-    name = "examples/wrong_rms_norm.py"
-    (tmp_path / name).write_text((ROOT / name).read_text())
-    run = cli("check", name, CUDA_VISIBLE_DEVICES="")
-    shown = (ROOT / "README.md").read_text().split(f"oracle check {name}\n")[1].split("```")[0]
+def steady(text):
+    return re.sub(r"\[\d+ s\] .*\n|in [\d.]+ s|-[0-9a-f]{6}\.", "", text)
 
-    def steady(text):
-        return re.sub(r"\[\d+ s\] .*\n|in [\d.]+ s|-[0-9a-f]{6}\.", "", text)
 
-    assert run.returncode == 1 and steady(run.stdout).startswith(steady(shown))
+def test_the_readme_shows_the_real_failure(python):
+    name = "examples/verify_rms_norm.py"
+    run = python(ROOT / name, CUDA_VISIBLE_DEVICES="")
+    shown = (ROOT / "README.md").read_text().split(f"python {name}\n")[1].split("```")[0]
+    assert run.returncode == 1 and steady(run.stderr).endswith(steady(shown))
+
+
+def test_a_failures_command_reproduces_it(cli):
+    run = cli("check", ROOT / "examples/wrong_rms_norm.py", "--fail-fast", CUDA_VISIBLE_DEVICES="")
     again = cli(*shlex.split(re.search("again: oracle (.*)", run.stdout)[1]))
-    assert (
-        again.returncode == 1 and steady(again.stdout).splitlines()[2:5] == shown.splitlines()[2:5]
-    )
+    shown = re.search("  x bfloat16.*\n.*\n.*got .*", run.stdout)[0]
+    assert run.returncode == again.returncode == 1 and shown in again.stdout
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ from oracle.model.dtypes import DTYPES, is_float
 TILE = 32  # elements; some faults imitate a kernel that loses its last, partial tile
 # The code that a trace passes through, besides the reference's own.
 _TRACERS = *(f"{x.__path__[0]}/" for x in (jax, oracle.envelope, oracle.graph)), contextlib.__file__
+_IN_TORCH = "site-packages/torch/"
 _NOT_COMMUTATIVE = {"sub", "div", "pow", "rem", "atan2"}
 _ORDERINGS = {"lt", "le", "gt", "ge"}
 
@@ -130,7 +131,7 @@ def _place(node: Node) -> tuple[str, int, str] | None:
     """The file, line and expression of the reference that made a node."""
     frames = zip(*node.traceback.raw_frames(), strict=True) if node.traceback else ()
     for code, offset in frames:
-        if not code.co_filename.startswith(_TRACERS):
+        if not (code.co_filename.startswith(_TRACERS) or _IN_TORCH in code.co_filename):
             line, last, start, end = next(islice(code.co_positions(), offset // 2, None))
             text = linecache.getline(code.co_filename, line).encode()
             expression = text[start : end if line == last else None].decode(errors="replace")

@@ -37,7 +37,7 @@ def call_torch(
         dispatch = Dispatch(values is not None, keeps_doubles, reads)
         tensors = {
             name: dispatch.tensor(
-                x, getattr(torch, x.dtype.name), values and from_numpy(values[name])
+                x, getattr(torch, x.dtype.name), from_numpy(values[name]) if values else None
             )
             for name, x in arrays.items()
         }

@@ -1,4 +1,4 @@
-"""Turning each ATen op that a reference calls into JAX: by its rule, or by torch's decomposition."""
+"""Turning each ATen op that a reference calls into JAX, by its rule or its decomposition."""
 
 import math
 from collections.abc import Callable, Iterator

@@ -13,6 +13,8 @@ from torch.utils import _pytree
 from oracle.errors import DeclarationError
 from oracle.model.dtypes import DTYPES, bit_width, dtype_name
 
+_CPU = torch.device("cpu")
+
 
 @dataclass(frozen=True)
 class View:
@@ -68,9 +70,8 @@ class Traced(Tensor):
     _actual: Tensor | None
 
     def __new__(cls, meta: Tensor, place: Place, real: Tensor | None) -> "Traced":
-        self = Tensor._make_wrapper_subclass(
-            cls, meta.shape, meta.stride(), meta.storage_offset(), dtype=meta.dtype, device="cpu"
-        )  # fmt: skip
+        layout = meta.shape, meta.stride(), meta.storage_offset()
+        self = Tensor._make_wrapper_subclass(cls, *layout, dtype=meta.dtype, device=_CPU)
         self.meta, self.place, self._actual = meta, place, real
         return self
 
@@ -93,7 +94,9 @@ class Traced(Tensor):
             self.data = view
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         args, kwargs = _pytree.tree_map_only(Traced, Traced.kept, (args, kwargs or {}))
         return func(*args, **kwargs)
 

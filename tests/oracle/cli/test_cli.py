@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import tomllib
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -81,10 +82,17 @@ def test_init_writes_a_check_that_passes_and_replaces_nothing(cli, tmp_path):
     assert cli("init").returncode == 0
     assert cli("check", "checks.py", "--cases=30").returncode == 0
     checks = tmp_path / "checks.py"
-    checks.write_text(mine := checks.read_text().replace(" - h.max(axis=-1, keepdims=True)", ""))
+    checks.write_text(mine := checks.read_text().replace(" - h.amax(-1, keepdim=True)", ""))
     again = cli("init")
     assert again.returncode == 2 and "exists already" in again.stderr
     assert checks.read_text() == mine and cli("check", "checks.py").returncode == 1
+
+
+def test_init_starts_from_jax_where_there_is_no_torch(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("oracle.cli.show.find_spec", lambda name: None)
+    import_module("oracle.cli.show").init(tmp_path)
+    assert "torch\n" not in (tmp_path / "checks.py").read_text()
+    assert cli("check", "checks.py", "--cases=10").returncode == 0
 
 
 def test_list_and_doctor(cli):

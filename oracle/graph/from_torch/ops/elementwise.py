@@ -109,7 +109,8 @@ def _past_nan(extreme: Callable[..., Array], x: Array, y: Array) -> Array:
 
 
 def _where(out: Out, condition: Array, **branches: Any) -> Array:
-    return jnp.where(cast(condition, _BOOL), *alike(out.dtype, *branches.values()))
+    chosen, other = alike(out.dtype, *branches.values())
+    return jnp.where(cast(condition, _BOOL), chosen, other)
 
 
 def _gelu(x: Array, approximate: str = "none") -> Array:

@@ -58,7 +58,7 @@ def _scatter(how: str | None) -> Rule:
             return x
         x, new = jnp.atleast_1d(x), others.get("src", others.get("value"))
         if "src" in others:
-            new = lax.slice(jnp.atleast_1d(new), [0] * x.ndim, index.shape or (1,))
+            new = lax.slice(jnp.atleast_1d(others["src"]), [0] * x.ndim, index.shape or (1,))
         own = others.get("reduce", how)
         return _updated(x, _places(x, dim, index), new, own, others.get("include_self", True))
 

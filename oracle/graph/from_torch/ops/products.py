@@ -87,7 +87,7 @@ def _attention(
     scale = max(q.shape[-1], 1) ** -0.5 if scale is None else scale
     scores = jnp.einsum("...qd,...kd->...qk", q, k) * scale
     if is_causal:
-        scores = jnp.where(jnp.tri(*scores.shape[-2:], dtype=bool), scores, -jnp.inf)
+        scores = jnp.where(jnp.tri(q.shape[-2], k.shape[-2], dtype=bool), scores, -jnp.inf)
     if attn_mask is None:
         return jax.nn.softmax(scores) @ v
     if attn_mask.dtype == bool:
@@ -96,8 +96,8 @@ def _attention(
 
 
 OPS: dict[str, Rule] = {
-    **dict.fromkeys(["mm", "bmm", "mv", "dot", "vdot", "_int_mm"], _plain),
-    **dict.fromkeys(["addmm", "baddbmm", "addmv", "addbmm"], _added),
     "convolution": _convolution,
     "scaled_dot_product_attention": _attention,
 }
+OPS |= dict.fromkeys(["mm", "bmm", "mv", "dot", "vdot", "_int_mm"], _plain)
+OPS |= dict.fromkeys(["addmm", "baddbmm", "addmv", "addbmm"], _added)

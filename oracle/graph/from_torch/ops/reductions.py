@@ -105,7 +105,7 @@ def _places(x: Array, axis: int) -> Array:
 
 
 def _ranked(x: Array, k: int, dim: int, descends: bool, is_stable: bool) -> tuple[Array, ...]:
-    """The first k values in order, and their places. torch breaks ties as it likes, unless stable."""
+    """The first k values in order, and their places. Only a stable order settles ties."""
     x, axis = along(x, dim)
     if not descends:
         in_order = lax.sort_key_val(x, _places(x, axis), axis, is_stable)

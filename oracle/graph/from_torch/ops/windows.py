@@ -29,25 +29,15 @@ def _taps(
 
 def _reduced(x: Array, taps: list[np.ndarray], start: float, function: Any) -> Array:
     """Reduce windows that are evenly spaced, and have no gaps."""
-    ones = [1] * (x.ndim - len(taps))
-    sizes = [own.shape[1] for own in taps]
-    steps = [int(own[1, 0] - own[0, 0]) if len(own) > 1 else 1 for own in taps]
-    lengths = x.shape[len(ones) :]
-    ends = [
-        (int(-own[0, 0]), int(own[-1, -1]) + 1 - n) for own, n in zip(taps, lengths, strict=True)
-    ]
-    x = lax.slice(
-        x,
-        [0] * x.ndim,
-        [
-            *x.shape[: len(ones)],
-            *(n + min(end, 0) for n, (_, end) in zip(lengths, ends, strict=True)),
-        ],
-    )
-    ends = [(0, 0)] * len(ones) + [(before, max(after, 0)) for before, after in ends]
-    return lax.reduce_window(
-        x, np.array(start, x.dtype), function, ones + sizes, ones + steps, ends
-    )
+    kept = x.ndim - len(taps)
+    sizes, steps, ends = [1] * kept, [1] * kept, [(0, 0)] * kept
+    for axis, own in enumerate(taps, kept):
+        stop, length = int(own[-1, -1]) + 1, x.shape[axis]
+        x = lax.slice_in_dim(x, 0, min(stop, length), 1, axis)
+        sizes.append(own.shape[1])
+        steps.append(int(own[1, 0] - own[0, 0]) if len(own) > 1 else 1)
+        ends.append((int(-own[0, 0]), max(stop - length, 0)))
+    return lax.reduce_window(x, np.array(start, x.dtype), function, sizes, steps, ends)
 
 
 def _largest(x: Array, taps: list[np.ndarray]) -> tuple[Array, Array]:
@@ -126,14 +116,14 @@ def _adaptive_avg_pool(rank: int, out: Out, x: Array, output_size: Sizes) -> Arr
     return x / counts.astype(out.wide)
 
 
-OPS: dict[str, Rule] = {
-    name: rule
-    for rank in (1, 2, 3)
-    for name, rule in {
+def _rules(rank: int) -> dict[str, Rule]:
+    return {
         f"max_pool{rank}d": takes_all(partial(_max_pool, rank, False)),
         f"max_pool{rank}d_with_indices": partial(_max_pool, rank, True),
         f"avg_pool{rank}d": partial(_avg_pool, rank),
         f"adaptive_max_pool{rank}d": partial(_adaptive_max_pool, rank),
         f"_adaptive_avg_pool{rank}d": partial(_adaptive_avg_pool, rank),
-    }.items()
-}
+    }
+
+
+OPS = _rules(1) | _rules(2) | _rules(3)
