@@ -18,7 +18,7 @@ from .envelope.expected import Expected, leading_dtype
 from .envelope.languages import Reader
 from .envelope.reference import ReferenceTracer
 from .errors import Mismatch, OracleError
-from .graph.arrays import as_numpy, is_array
+from .graph.arrays import as_numpy, is_array, is_tensor
 from .graph.tracing import NeedsValues
 from .model.case import Sample
 from .model.dtypes import stands_for
@@ -58,7 +58,10 @@ def assert_matches(
 
     types = {name: (array.shape, array.dtype) for name, array in arrays.items()}
     scalars = defaults_of(signature, list(signature.parameters)[: len(inputs)]) | given
-    tracer = ReferenceTracer(Reader(languages_of(reference)))
+    languages = languages_of(reference)
+    if not any(map(is_tensor, given.values())):
+        languages = languages._replace(is_open=False)
+    tracer = ReferenceTracer(Reader(languages))
     try:
         graph = tracer.graph(call, types, scalars)
     except NeedsValues:

@@ -1,5 +1,6 @@
 """Telling whether a reference is written in JAX or in torch, before it is traced."""
 
+import gc
 import inspect
 import sys
 from collections.abc import Callable, Iterator
@@ -30,7 +31,7 @@ def languages_of(reference: Callable[..., Any], stated: str | None = None) -> La
         return Languages()
     # As in `x.sum(-1) * 2`. Then the imports of its file decide.
     imported = {_library_of(value) for value in getattr(reference, "__globals__", {}).values()}
-    return Languages(LANGUAGES, is_open="jax" not in imported)
+    return Languages(LANGUAGES, is_open="torch" in imported and "jax" not in imported)
 
 
 def _libraries_named_by(function: Any) -> Iterator[str]:
@@ -39,8 +40,8 @@ def _libraries_named_by(function: Any) -> Iterator[str]:
     yield from map(_library_of, [function, *type(function).__mro__])
     if inspect.isfunction(function := inspect.unwrap(function)):
         names = list(_names_in(function.__code__))
-        scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
-        named = (scope[n] for n in (*names, *function.__code__.co_freevars) if n in scope)
+        named = [function.__globals__[name] for name in names if name in function.__globals__]
+        named += gc.get_referents(*function.__closure__ or ())  # which passes over an empty cell
         yield from map(_library_of, [*named, *function.__annotations__.values()])
         yield from (name.partition(".")[0] for name in names)  # what it imports itself
 

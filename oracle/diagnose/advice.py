@@ -64,7 +64,7 @@ def declaration_hints(runner: Runner, attempt: Attempt) -> Iterator[str]:
     if problem.kind == Kind.VALUE and not op.selections:
         for name in filter(lambda name: _passes_as_selection(attempt, name), attempt.result):
             yield (
-                "it breaks a tie otherwise than the reference does. If any choice is right, declare "
+                "it breaks a tie unlike the reference. If any choice is right, declare "
                 f"outputs={{{name!r}: oracle.Selection()}}"
             )
     if problem.kind in (Kind.EXCEPTION, Kind.CRASH, Kind.OUT_OF_BOUNDS, Kind.STRAY_READ):

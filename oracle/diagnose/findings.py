@@ -146,7 +146,7 @@ class Findings:
             self._examined.add(key)
             self._fruitless_seconds += time.monotonic() - start
             return
-        if not self._settings.minds_huge and _is_huge(runner, shrunk.case):
+        if not self._settings.fails_past_2_31 and _is_huge(runner, shrunk.case):
             sizes = " ".join(f"{name}={size}" for name, size in shrunk.case.full_dims.items())
             self.limits.append(f"from {sizes} on, where it is wrong: {shrunk.failure.message}")
             self.reported.add(shrunk.failure.symptom)

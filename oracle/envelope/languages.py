@@ -1,5 +1,6 @@
-"""Tracing a reference in whichever language it is written, and checking what Python saw of it."""
+"""Tracing a reference in whichever language it is written."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,18 +8,17 @@ from typing import Any
 import numpy as np
 
 from oracle.declare.languages import Languages
-from oracle.declare.tolerances import Tolerance
-from oracle.errors import DeclarationError, Undecided
+from oracle.errors import DeclarationError
 from oracle.graph import Arrays, ArrayType, Graph
 from oracle.graph.tracing import NeedsValues, Read, trace
-from oracle.model.dtypes import is_float
+from oracle.model.dtypes import DTYPES, is_float
 
-from .evaluate import envelope, true_values
-from .interval import Interval
+from .evaluate import true_values
+from .reads import require_settled
 
 Function = Callable[[dict[str, Any]], Any]
 Types = Mapping[str, ArrayType]
-COMPARED, MOST_COMPARED = 8, 2**12  # graphs of a reference that is both JAX and torch; elements
+COMPARED, MOST_COMPARED = 8, 2**16  # graphs of a reference that is both JAX and torch; elements
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Reader:
         options["x64"] = True  # torch's integers have 64 bits
         graph = trace(self._as_jax(function, reads, values), types, **options)
         if values and any(read.has_floats for read in reads):
-            _require_settled(*self.reads(function, types, values, only_floats=True), values)
+            require_settled(*self.reads(function, types, values, only_floats=True), values)
         return graph
 
     def _as_jax(self, function: Function, reads: list[Read], values: Arrays | None) -> Function:
@@ -79,40 +79,27 @@ class Reader:
 
     def _require_one_meaning(self, function: Function, types: Types) -> None:
         """Raise if a function that both languages take means something else in each."""
+        if max((math.prod(shape) for shape, _ in types.values()), default=0) > MOST_COMPARED:
+            types = {name: (tuple(min(n, 8) for n in x), t) for name, (x, t) in types.items()}
+        # In float32, so that only the meaning can differ.
+        types = {n: (x, DTYPES["float32"] if is_float(t) else t) for n, (x, t) in types.items()}
         try:
             graphs = [self._in(name, function, types, None) for name in self.languages.names]
         except (DeclarationError, NeedsValues):
             self.languages = Languages(self.languages.names)
             return
-        if not 1 < graphs[0].largest <= MOST_COMPARED:
-            return
-        self.compared, rng = self.compared + 1, np.random.default_rng(0)
+        self.compared, rng = self.compared + (graphs[0].largest > 1), np.random.default_rng(0)
         arrays = {n: rng.uniform(0, 2, shape).astype(dtype) for n, (shape, dtype) in types.items()}
         ours, theirs = ([*true_values(graph, arrays).values()] for graph in graphs)
         if len(ours) == len(theirs) and all(map(_are_close, ours, theirs)):
             return
         raise DeclarationError(
-            "the reference runs as JAX and as torch, and means something else in each. Say "
-            'framework="torch" or "jax" in oracle.op, or call one of that library\'s functions.'
+            "the reference runs as JAX and as torch, and means something else in each. Call a "
+            "function of the library that you mean, such as torch.var, or give oracle.op framework="
         )
 
 
 def _are_close(x: np.ndarray, y: np.ndarray) -> bool:
     x, y = x.astype(float), y.astype(float)
     size = np.abs(x[np.isfinite(x)]).max(initial=0)
-    return x.shape == y.shape and np.allclose(x, y, 0, size / 50, equal_nan=True)
-
-
-def _require_settled(graph: Graph, seen: list[np.ndarray], values: Arrays) -> None:
-    """Raise unless every right kernel would find the values that Python acted on."""
-    for (name, value), own in zip(envelope(graph, values, Tolerance()).items(), seen, strict=True):
-        bounds, found, node = Interval.of(value), own.astype(float), graph.outputs[name]
-        is_sure = (bounds.low == found) & (bounds.high == found) & ~bounds.nan
-        if (is_sure | bounds.must_be_nan & np.isnan(found)).all():
-            continue
-        if is_float(own.dtype) and (np.abs(found) > 1e-30).any():
-            raise DeclarationError(
-                f"{node.source}: Python takes a rounded value as a float, and the oracle cannot "
-                "follow its error. Keep it a tensor: write x.sqrt() for math.sqrt(x)."
-            )
-        raise Undecided(f"{node.source}: rounding decides what the reference's Python does next")
+    return x.shape == y.shape and np.allclose(x, y, 0, size * 1e-6, equal_nan=True)

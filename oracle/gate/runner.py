@@ -127,14 +127,22 @@ class Runner:
         exception = next((x for x in problems if x.kind == Kind.EXCEPTION), None)
         if exception and not exception.is_mistake:
             attempt = self.after(attempt)._as_refusal(attempt, exception, expected, warm_up)
-        if (
-            self.check.op.is_guessed
-            and attempt.kind == Kind.EXCEPTION
-            and attempt.failure.is_refusal
-        ):
+        if self.check.op.is_guessed and attempt.kind == Kind.EXCEPTION and self._declines(attempt):
             text = f"the wrapper refuses it, at {attempt.failure.line or 'a line of a library'}"
-            return replace(attempt, problem=Problem(Kind.DECLINED, text))
+            return replace(attempt, problem=Problem(Kind.DECLINED, text), others=())
         return attempt
+
+    def _declines(self, attempt: Attempt) -> bool:
+        """Whether an exception is about the sizes: it comes before a launch, on any values."""
+        if attempt.failure.error_type == "CompileTimeAssertionFailure":  # tl.static_assert
+            return True
+        request = request_for(self.check, attempt.case, True, self.budget)
+        self.worker.submit(replace(request, values=request.warm_up_values or {}, is_probe=True))
+        problem = self.worker.outcome(self.timeout).problem
+        return problem is not None and (problem.kind, problem.line) == (
+            Kind.DECLINED,
+            attempt.failure.line,
+        )
 
     def _dry_run(self, case: Case, expected: Expected) -> Attempt:
         """With no data, only an offset that wraps or a launch that no GPU takes is a fault."""

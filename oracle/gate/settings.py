@@ -76,6 +76,6 @@ class Settings:
     out: Path = Path(".oracle")
     demands: Sequence[Demand] = ()
     fail_fast: bool = False  # each subject stops at its first fault
-    minds_huge: bool = True  # a fault that needs over 2^31 elements fails, and is no mere limit
+    fails_past_2_31: bool = True  # else a fault that needs so many elements is only stated
     sanitize: bool = False  # CUDA workers run under compute-sanitizer
     pictures: bool = False  # results hold what the HTML report draws, which takes more runs

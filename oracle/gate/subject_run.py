@@ -212,11 +212,14 @@ class SubjectRun:
 
     def _run_example(self, recipe: Recipe) -> Attempt | Problem:
         try:
-            return self._sweeper.run_unlimited(make_case(self._domain, recipe))
+            attempt = self._sweeper.run_unlimited(make_case(self._domain, recipe))
         except TooLarge:
             if not self._check.op.is_guessed:
                 raise
             return Problem(Kind.TOO_LARGE, "the examples' own sizes are too large to bound")
+        if attempt.kind == Kind.DECLINED and self._check.op.is_guessed and attempt.problem:
+            raise DeclarationError(f"at the example {recipe.dims}, {attempt.problem.message}")
+        return attempt
 
     def _further(self) -> Further | None:
         """None for a sample of the gate, or for a test of the reference."""

@@ -97,7 +97,6 @@ class Problem:
     at: tuple[int, ...] | None = None  # the element whose true value is to follow the message
     input: str | None = None  # the input that the subject wrote to
     is_mistake: bool = False  # an exception that no author intends, so it is never a refusal
-    is_refusal: bool = False  # any other exception, from before the wrapper's first launch
     cuts: tuple[int, ...] = ()  # the steps at which a stepper's run was cut, if that showed it
     line: str | None = None  # of the subject's source, where it arose, such as "kernels.py:42"
     error_type: str | None = None  # of an exception or a crash, such as "ValueError" or "SIGSEGV"

@@ -30,10 +30,11 @@ from oracle.storage.case_files import read_case_file
 from oracle.worker.client import Worker
 from oracle.worker.pickling import pickled
 
-from .draft import Draft
+from .draft import Draft, name_of
 from .examples import Examples, shared_weights
 from .guessing import Guesser, with_independent_rows
 from .probes import WrapperProbe
+from .wording import declaration, summary
 
 MOST_ON_A_CPU = 2**22  # elements in an example whose own sizes are run with no accelerator
 MOST_LEFT_OUT = 4  # cases, for each that ran
@@ -107,24 +108,25 @@ def verify(
     worker = _new_worker(given.framework, options.get("device"))
     try:
         with warnings.catch_warnings(action="ignore"):  # about sizes that are only tried
-            draft = guesser.whole(lambda own: WrapperProbe(as_check(own), worker, timeout))
+            draft = guesser.declaration(lambda own: WrapperProbe(as_check(own), worker, timeout))
     finally:
         worker.stop()
     largest = _largest_example(draft)
     settings = replace(settings, examples=largest <= MOST_ON_A_CPU or None)
-    settings = replace(settings, minds_huge=largest >= HUGE)
+    settings = replace(settings, fails_past_2_31=largest >= HUGE)
     if largest > MOST_ON_A_CPU:
         draft = with_independent_rows(draft)
-    if not settings.minds_huge and "layouts" not in options:  # "far" rows lie over 2^31 apart
+    if not settings.fails_past_2_31 and "layouts" not in options:  # "far" rows lie over 2^31 apart
         near = [layout for layout in COTANGENT_LAYOUTS if layout != "far"]
         draft = replace(draft, subject={**draft.subject, "layouts": near})
-    check = as_check(draft)
-    check.op.is_guessed = True
+    check = as_check(replace(draft, is_final=True))
     with Engine(settings, _new_worker) as engine:
         (result,) = engine.run([check])
-    if not settings.minds_huge:
+    if not settings.fails_past_2_31:
         result.unchecked.append(_PAST_2_31)
         result.domain = [x for x in result.domain if "layouts" in options or "layouts=" not in x]
+    if kept := [own for own in given.weights if own not in draft.op["weights"]]:
+        result.unchecked.append(f"other values of {', '.join(kept)}, which the kernel is not given")
     return _concluded(result, draft, guesser.notes)
 
 
@@ -151,15 +153,10 @@ def _first_draft(
         "writes": (),
     }
     op |= {key: options[key] for key in _OF_OP if key in options}
-    subject = {"framework": given.framework, "name": _name_of(kernel, "kernel")}
+    subject = {"framework": given.framework, "name": name_of(kernel, "kernel")}
     subject |= {key: options[key] for key in _OF_SUBJECT if key in options}
-    name = name or _name_of(reference, "reference")
+    name = name or name_of(reference, "reference")
     return Draft(name, reference, kernel, inputs, given.constants, {}, op, subject)
-
-
-def _name_of(function: Function, otherwise: str) -> str:
-    name = getattr(type(function) if is_module(function) else function, "__name__", "")
-    return name if name.isidentifier() else otherwise
 
 
 def _largest_example(draft: Draft) -> int:
@@ -173,11 +170,11 @@ def _concluded(result: Result, draft: Draft, notes: list[str]) -> Verified:
     __tracebackhide__ = True
     if result.verdict == "pass" and len(result.left_out) > MOST_LEFT_OUT * result.cases:
         result = replace(result, verdict="inconclusive", reason=_TOO_FEW)
-    guesses = ["guessed from the examples (keywords override it):", *draft.summary(), *notes]
+    guesses = ["guessed from the examples (keywords override it):", *summary(draft), *notes]
     text = f"{report(result)}\n  " + "\n    ".join(map(printable, guesses))
     if result.verdict == "not_run":
         raise OracleError(text)
     if result.label not in ("pass", "xfail"):
-        raise Mismatch(text, declaration=draft.text())
+        raise Mismatch(text, declaration=declaration(draft))
     print(text)
-    return Verified(text, draft.text())
+    return Verified(text, declaration(draft))

@@ -1,20 +1,15 @@
-"""A declaration that is being guessed. It can be declared, sent to a worker, and printed."""
+"""A declaration that is being guessed. It can be declared, also in a worker."""
 
 import inspect
-import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any
 
 from oracle import decorators
 from oracle.declare.calls import is_module, signature_of
-from oracle.declare.inputs import Array, Derived, Offsets, OneOf, Size
-from oracle.declare.lists import ListOf
-from oracle.declare.op import DeclaredOp, Function, Selection, declared
-from oracle.declare.sizes import Dim
-
-Shape = tuple[str, ...]
+from oracle.declare.inputs import OneOf
+from oracle.declare.op import DeclaredOp, Function, declared
 
 
 @dataclass(frozen=True)
@@ -32,24 +27,15 @@ class Guess:
         """The input, with each dimension spelt as in `sizes`."""
         if self.kind is OneOf:
             return OneOf(*self.arguments)
-        options = {name: _spelt(x, sizes) for name, x in self.options.items()}
-        return self.kind(*(_spelt(x, sizes) for x in self.arguments), **options)
-
-    def text(self, sizes: Mapping[str, str]) -> str:
-        def shown(value: Any) -> str:
-            if isinstance(value, Guess):
-                return value.text(sizes)
-            return _source(value if self.kind is OneOf else _spelt(value, sizes))
-
-        parts = [*map(shown, self.arguments), *(f"{n}={shown(x)}" for n, x in self.options.items())]
-        return f"oracle.{self.kind.__name__}({', '.join(parts)})"
+        options = {name: spelt(x, sizes) for name, x in self.options.items()}
+        return self.kind(*(spelt(x, sizes) for x in self.arguments), **options)
 
 
-def _spelt(value: Any, sizes: Mapping[str, str]) -> Any:
+def spelt(value: Any, sizes: Mapping[str, str]) -> Any:
     if isinstance(value, Guess):
         return value.made(sizes)
     if isinstance(value, tuple | list):
-        return type(value)(_spelt(x, sizes) for x in value)
+        return type(value)(spelt(x, sizes) for x in value)
     return value.format_map(sizes) if isinstance(value, str) else value
 
 
@@ -68,6 +54,7 @@ class Draft:
     sizes: Mapping[str, str]
     op: Mapping[str, Any]
     subject: Mapping[str, Any]
+    is_final: bool = False
 
     def declare(self) -> DeclaredOp:
         """Make the op, with its one subject. No check file holds it."""
@@ -77,41 +64,9 @@ class Draft:
         reference = self._in_order(self.reference)
         op = decorators.op(inputs=inputs, name=self.name, **self.op)(reference)
         declared.remove(op)
+        op.is_guessed = self.is_final  # while it is probed, a refusal must raise
         op.subject(**self.subject)(self._in_order(self.kernel, op.reference.weights))
         return op
-
-    def summary(self) -> Iterator[str]:
-        """Lines that show each input, the bounds on dimensions, and what else has been set."""
-        for name, own in self.inputs.items():
-            made = own.made(self.sizes) if isinstance(own, Guess) else own
-            ends = [getattr(end, "text", end) for end in getattr(made, "range", None) or ()]
-            yield f"{name}: {made}" + (f", from {ends[0]} to {ends[1]}" if ends else "")
-        if dims := self.op["dims"]:
-            yield ", ".join(f"{name}: {dim}" for name, dim in dims.items())
-        named = {key: self.op.get(key) for key in ("weights", "grad", "writes")}
-        named |= {"selections": self.op.get("outputs"), "mutates": self.subject.get("mutates")}
-        yield from (f"{key}: {', '.join(names)}" for key, names in named.items() if names)
-
-    def text(self) -> str:
-        """The same as the source of a check file, less its imports."""
-        inputs = "".join(
-            f"        {name!r}: {x.text(self.sizes) if isinstance(x, Guess) else _source(x)},\n"
-            for name, x in self.inputs.items()
-        )
-        op = "".join(
-            f"    {name}={_source(x)},\n"
-            for name, x in self.op.items()
-            if x or (name, x) == ("weights", [])
-        )
-        subject = ", ".join(f"{name}={_source(x)}" for name, x in self.subject.items())
-        constants = "".join(
-            f"# Bind argument {n} to {x!r} in both.\n" for n, x in self.constants.items()
-        )
-        return (
-            f"{constants}op = oracle.op(\n    name={self.name!r},\n    inputs={{\n{inputs}    }},\n"
-            f"{op})({_name(self.reference, 'reference')})\n"
-            f"op.subject({subject})({_name(self.kernel, 'kernel')})"
-        )
 
     def _in_order(self, function: Function, weights: Mapping[str, str] = {}) -> Function:
         """A function that takes the inputs as the examples came, and adds the constants."""
@@ -141,25 +96,6 @@ class Draft:
 _BY_NAME = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
 
 
-def _name(function: Function, otherwise: str) -> str:
-    name = getattr(function, "__name__", "")
+def name_of(function: Function, otherwise: str) -> str:
+    name = getattr(type(function) if is_module(function) else function, "__name__", "")
     return name if name.isidentifier() else otherwise
-
-
-def _source(value: Any) -> str:
-    """A value as Python. What has no such form, as a user's function has not, is `...`."""
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{name!r}: {_source(x)}" for name, x in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        items = ", ".join(map(_source, value))
-        return f"({items})" if isinstance(value, tuple) and len(value) > 1 else f"[{items}]"
-    if isinstance(value, Dim):
-        own = ((x.name, getattr(value, x.name), x.default) for x in fields(Dim))
-        return f"oracle.Dim({', '.join(f'{n}={x!r}' for n, x, usual in own if x != usual)})"
-    if isinstance(value, Selection):
-        return f"oracle.Selection({'' if value.ordered else 'ordered=False'})"
-    if isinstance(value, float) and not math.isfinite(value):
-        return f"float('{value}')"
-    if isinstance(value, Array | Offsets | Derived | OneOf | Size | ListOf) or callable(value):
-        return "..."
-    return repr(value)

@@ -1,8 +1,11 @@
 """A first draft from the examples: their names and dtypes, and a dimension for every axis."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from inspect import Parameter
+from itertools import combinations, takewhile
 from typing import Any
 
 import numpy as np
@@ -80,6 +83,16 @@ class Examples:
         """The axes that are lists' lengths."""
         return [f"{name}_n" for name in self.axes if not is_array(self.given[name])]
 
+    def shape(self, name: str) -> str:
+        """An input's shape as a `Guess` holds it."""
+        return " ".join(f"{{{axis}}}" for axis in self.axes[name])
+
+    def counted_by(self, number: int) -> list[Sequence[str]]:
+        """Each axis, and each run of an array's axes, that has so many elements."""
+        kept = ([x for x in own if self.sizes[x] != (1,)] for own in self.axes.values())
+        runs = (own[a:b] for own in kept for a, b in combinations(range(len(own) + 1), 2))
+        return [own for own in runs if math.prod(max(self.sizes[x]) for x in own) == number]
+
     def dtype(self, name: str) -> np.dtype:
         return DTYPES[dtype_name(arrays_in(self.given[name])[0].dtype)]
 
@@ -104,7 +117,7 @@ class Examples:
             if name not in self.axes:
                 guesses[name] = Guess(OneOf, (value,))
                 continue
-            values, shape = self.values(name), " ".join(f"{{{axis}}}" for axis in self.axes[name])
+            values, shape = self.values(name), self.shape(name)
             guess = Guess(Array, (shape, [dtype := values.dtype.name]))
             if dtypes is not None and is_float(values.dtype) and dtype in leaders:
                 guess = Guess(Array, (shape,), {"dtype_of": leaders[dtype]})
@@ -123,7 +136,7 @@ class Examples:
             guesses[name] = guess
         return guesses
 
-    def held_by(self, kernel: Function, reference: Function) -> list[str]:
+    def weights_of_kernel(self, kernel: Function, reference: Function) -> list[str]:
         """The arrays that stand for weights of the kernel, which has them in one shape only."""
         if is_module(reference) or not is_module(kernel):
             return []
@@ -146,9 +159,15 @@ def shared_weights(kernel: Function, reference: Function, examples: int) -> list
         parameters = dict(reference.named_parameters())  # type: ignore[attr-defined]
         has_any = bool(weights_of(kernel))
         return [name for name in weights if name in pairs or (has_any and name in parameters)]
-    own = signature_of(kernel).parameters.values()
-    required = [p for p in own if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
-    return list(weights)[: max(len(required) - examples, 0)]
+    own = [p for p in signature_of(kernel).parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+    def is_for(pair: tuple[str, Parameter]) -> bool:
+        name, parameter = pair
+        return parameter.default is parameter.empty or name.rpartition(".")[2].startswith(
+            parameter.name
+        )
+
+    return [name for name, _ in takewhile(is_for, zip(weights, own[examples:], strict=False))]
 
 
 def _specials(values: np.ndarray) -> list[str]:

@@ -27,8 +27,10 @@ from .integers import Uses, guess_integers, uses_in
 from .probes import ReferenceProbe, WrapperProbe
 from .ties import tied
 
+MOST_IN_AN_EXAMPLE = 2**26  # elements, up to which the wrapper is probed at its very sizes
 LEAST_COUNT = 5  # an integer scalar this large is seldom equal to an axis's length by chance
 _NAME = re.compile(r"[A-Za-z_]\w*")
+_TUNING = re.compile("block|tile|chunk|group|warp|stage", re.IGNORECASE)
 _FOR_PROBES = "framework", "device", "requires", "params", "name"
 
 
@@ -46,7 +48,7 @@ class Guesser:
     def __post_init__(self) -> None:
         self._sizes = dict(self.examples.sizes)  # and the scalars that may count an axis
 
-    def whole(self, probe_of: Callable[[Draft], WrapperProbe]) -> Draft:
+    def declaration(self, probe_of: Callable[[Draft], WrapperProbe]) -> Draft:
         """The declaration. The first of its `examples` has the sizes of those given."""
         self._guess_from_the_graph()
         example = self._guess_dimensions()
@@ -54,7 +56,7 @@ class Guesser:
         self._set(examples=[example, *self.stated.get("examples", ())])
         return self.draft
 
-    def _by_axis(self, **changes: Any) -> DeclaredOp:
+    def _untied(self, **changes: Any) -> DeclaredOp:
         """The op with each axis a dimension of its own, and none of the user's own inputs."""
         lengths = {axis: Dim(max=self._sizes[axis][0]) for axis in self.examples.lengths}
         kept = {name: self.draft.op[name] for name in ("framework", "weights", "writes")}
@@ -76,7 +78,7 @@ class Guesser:
         names += self.draft.op["weights"] or ()
         is_torch = self.examples.framework == "torch"
         may_write = is_torch and "writes" not in self.stated
-        op = self._by_axis(writes=names) if may_write else self._by_axis()
+        op = self._untied(writes=names) if may_write else self._untied()
         uses: Mapping[str, Uses] = dict.fromkeys(integers, Uses(is_read=True))
         with suppress(TooLarge):  # a loop as long as the examples
             graph = self._graph(op)
@@ -103,7 +105,7 @@ class Guesser:
     def _set_writes(self, written: list[str], others: int) -> None:
         """One input that the reference changes and returns is judged as it is returned."""
         with suppress(DeclarationError):  # it returns nothing
-            if len(written) == 1 and len(self._graph(self._by_axis()).outputs) > others:
+            if len(written) == 1 and len(self._graph(self._untied()).outputs) > others:
                 self.draft = replace(self.draft, subject={"mutates": written, **self.draft.subject})
                 return
         self._set(writes=written)
@@ -111,17 +113,15 @@ class Guesser:
     def _guess_dimensions(self) -> dict[str, int]:
         """Spell each axis, and return the examples' sizes in the dimensions that are left."""
         examples, own_inputs = self.examples, self.stated.get("inputs", {})
-        counts = [
-            name
-            for name, x in examples.given.items()
-            if type(x) is int and x > 1 and (x,) in examples.sizes.values()
-        ]
-        counts = [name for name in counts if name not in own_inputs]
+        numbers = {
+            n: x for n, x in examples.given.items() if type(x) is int and n not in own_inputs
+        }
+        counts = [name for name, x in numbers.items() if x > 1 and examples.counted_by(x)]
         for name in counts:
             self._set_count(name)
-        for name in examples.held_by(self.draft.kernel, self.draft.reference):
+        for name in examples.weights_of_kernel(self.draft.kernel, self.draft.reference):
             self.fixed.update(examples.axes[name])
-        op, lengths = self._by_axis(), self._lengths
+        op, lengths = self._untied(), self._lengths
         probe = ReferenceProbe(op, examples.case(op, lengths))
 
         def takes(changed: Mapping[str, int]) -> bool:
@@ -146,18 +146,22 @@ class Guesser:
         value, axes = self.examples.given[name], self.examples.sizes
         if not spelt[name].isdigit() and any(spelt[axis] == spelt[name] for axis in axes):
             return spelt
-        equal = {spelt[axis] for axis in axes if axes[axis] == (value,)}
+        equal = {
+            "*".join(_factor(spelt[x]) for x in own) for own in self.examples.counted_by(value)
+        }
         del self._sizes[name]
-        if value >= LEAST_COUNT and len(equal) == 1:
-            self._set_input(name, Guess(OneOf, (None,)))
-            with suppress(OracleError):
-                self._graph(self._by_axis())
-                self._set_count(name)
-                return spelt | {name: equal.pop()}
+        self._set_input(name, Guess(OneOf, (None,)))
+        try:
+            is_unused = bool(self._graph(self._untied()))
+        except OracleError:
+            is_unused = False
+        if is_unused and value >= LEAST_COUNT and len(equal) == 1 and not _TUNING.search(name):
+            self._set_count(name)
+            return spelt | {name: equal.pop()}
         self._set_input(name, Guess(OneOf, (value,)))
-        if value < LEAST_COUNT:
+        if value < LEAST_COUNT and not is_unused:
             return spelt
-        self.notes.append(f"axes of {value} keep that size, since {name} may count them")
+        self.notes.append(f"the axes that {name}={value} may count keep their sizes")
         pinned = {dim for text in equal for dim in _NAME.findall(text)}
         return {
             axis: str(n) if pinned & {*_NAME.findall(spelt[axis])} else spelt[axis]
@@ -171,8 +175,8 @@ class Guesser:
             shape = getattr(getattr(spec, "item", spec), "shape", None)
             pairs = zip(self.examples.axes.get(name, ()), shape.axes if shape else (), strict=False)
             for axis, own in pairs:
-                text = own.text if re.fullmatch(r"\w+", own.text) else f"({own.text})"
-                words.setdefault(spelt[axis] if spelt[axis].isidentifier() else axis, text)
+                key = spelt[axis] if spelt[axis].isidentifier() else axis
+                words.setdefault(key, _factor(own.text))
         renamed = partial(_NAME.sub, lambda found: words.get(found[0], found[0]))
         return {axis: words.get(axis) or renamed(text) for axis, text in spelt.items()}
 
@@ -190,7 +194,7 @@ class Guesser:
         if unknown := [name for name in op.dims if name not in example]:
             raise OracleError(f"no axis of the examples is just {', '.join(unknown)}")
         reference = ReferenceProbe(op, self.examples.case(op, example))
-        if refusal := wrapper.refusal(reference.filled(example)):
+        if refusal := wrapper.refusal(reference.filled(example, most=MOST_IN_AN_EXAMPLE)):
             raise OracleError(f"the kernel refuses the examples themselves: {refusal.message}")
 
         def takes(sizes: Mapping[str, int]) -> bool:
@@ -201,6 +205,10 @@ class Guesser:
             return not reference.is_defined(small | {name: size}) or takes(small | {name: size})
 
         small = small_sizes(example, takes)
+        for name, own in {**op.choices, **op.dtype_choices}.items():
+            for choice in own if len(own) > 1 else ():
+                if refusal := wrapper.refusal(reference.filled(small, {name: choice})):
+                    raise OracleError(f"the kernel refuses {choice} for {name}: {refusal.message}")
         for name in (name for name in example if name not in (*stated, *dims)):
             dims[name] = bounds_of(partial(takes_one, name), [example[name], small[name]])
         self._set(dims={**{name: dim for name, dim in dims.items() if dim != Dim()}, **stated})
@@ -226,6 +234,10 @@ def with_independent_rows(draft: Draft) -> Draft:
         if all(make_case(domain, own).repeat for own in example_recipes(domain, 0)[:1]):
             return sampled
     return draft
+
+
+def _factor(size: str) -> str:
+    return size if re.fullmatch(r"\w+", size) else f"({size})"
 
 
 def _is_choice(graph: Graph, output: str) -> bool:

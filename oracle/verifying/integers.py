@@ -65,7 +65,7 @@ class Integers:
 
 
 def guess_integers(examples: Examples, name: str, uses: Uses) -> Integers:
-    values, shape = examples.values(name), " ".join(f"{{{x}}}" for x in examples.axes[name])
+    values, shape = examples.values(name), examples.shape(name)
     plain, is_data = Guess(Array, (shape, [values.dtype.name])), uses == Uses()
     if is_data and values.itemsize < 4:
         return Integers(plain)
@@ -85,7 +85,7 @@ def guess_integers(examples: Examples, name: str, uses: Uses) -> Integers:
 def _by_pattern(examples: Examples, name: str, uses: Uses) -> tuple[Guess, set[int]] | None:
     """An integer input's declaration, and the sizes that bound it. None if it fits no pattern."""
     values, axes = examples.values(name), examples.axes[name]
-    shape, dtype = " ".join(f"{{{axis}}}" for axis in axes), values.dtype.name
+    shape, dtype = examples.shape(name), values.dtype.name
     values = values.astype(np.int64)
     known = {max(own): axis for axis, own in reversed([*examples.sizes.items()])}
     least, most = int(values.min(initial=2**62)), int(values.max(initial=0))

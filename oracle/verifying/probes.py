@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from oracle.cases.fill import fill_inputs
 from oracle.declare.inputs import Size
@@ -12,6 +13,7 @@ from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, TooLarge, Undecided
 from oracle.gate.requests import load_request
 from oracle.model.case import Case, Recipe, Tuning
+from oracle.model.dtypes import is_float
 from oracle.model.problem import Kind, Problem
 from oracle.worker.client import Worker
 from oracle.worker.messages import ArraySpec, CaseRequest
@@ -46,13 +48,16 @@ class ReferenceProbe:
             self.too_large += [] if isinstance(error, Undecided) else [dict(dims)]
         return True
 
-    def filled(self, dims: Dims) -> Case | None:
-        """A case of these sizes with mild values, unless it would be large."""
-        op, scalars = self.op, {name: self.example.scalars[name] for name in self.op.choices}
-        if sum(map(math.prod, op.shapes({**scalars, **dims}).values())) > MOST_FILLED:
+    def filled(
+        self, dims: Dims, choices: Mapping[str, Any] = {}, most: int = MOST_FILLED
+    ) -> Case | None:
+        """A case with mild values, unless it would be large. `choices` are dtypes or scalars."""
+        op, arrays = self.op, self.example.arrays
+        scalars = {name: choices.get(name, self.example.scalars[name]) for name in op.choices}
+        if sum(map(math.prod, op.shapes({**scalars, **dims}).values())) > most:
             return None
-        dtypes = {name: self.example.arrays[name].dtype.name for name in op.dtype_choices}
-        floats = (name for name in op.filled if "float" in self.example.arrays[name].dtype.name)
+        dtypes = {name: choices.get(name, arrays[name].dtype.name) for name in op.dtype_choices}
+        floats = (name for name in op.filled if is_float(arrays[name].dtype))
         return fill_inputs(op, Recipe(dims, scalars, dtypes, {}, dict.fromkeys(floats, "positive")))
 
     def _trace(self, dims: Dims) -> None:
@@ -95,4 +100,4 @@ class WrapperProbe:
         self._worker.submit(request)
         problem = self._worker.outcome(self._timeout).problem
         self._is_usable = not (problem and (problem.is_fatal or problem.kind == Kind.HANG))
-        return problem if problem and problem.is_refusal else None
+        return problem if problem and problem.kind == Kind.DECLINED else None

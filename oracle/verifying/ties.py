@@ -11,7 +11,7 @@ MOST_TRIED = 200  # sets of axes, for each one that is found
 MOST_RELATED = 4  # dimensions that are multiples of one another
 
 Group = tuple[str, ...]
-Takes = Callable[[Mapping[str, int]], bool]  # for the axes whose sizes are not the examples'
+Takes = Callable[[Mapping[str, int]], bool]  # of only the axes whose sizes are not the examples'
 
 
 def tied(

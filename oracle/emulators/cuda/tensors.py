@@ -100,7 +100,7 @@ class SimulatedCuda(TorchFunctionMode):
         if func == Tensor.data.__set__:  # type: ignore[attr-defined]
             setattr(args[0], _ON_HOST, _is_on_host(args[1]))
         named = _named_device(func, args, kwargs)
-        function, positional, keywords = _as_cuda_computes(*on_the_cpu(func, args, kwargs))
+        function, positional, keywords = as_cuda_computes(*on_the_cpu(func, args, kwargs))
         try:
             result = function(*positional, **keywords)
         except Exception as error:
@@ -179,7 +179,7 @@ def on_the_cpu(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Torc
     return func, args, kwargs
 
 
-def _as_cuda_computes(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TorchCall:
+def as_cuda_computes(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TorchCall:
     """The same call, on float32 operands where CUDA would compute in float32 and the CPU not."""
     name = getattr(func, "__name__", "")
     if name in _PRODUCTS and kwargs.get("out_dtype") == torch.float32:

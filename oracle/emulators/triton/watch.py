@@ -26,7 +26,6 @@ class LaunchWatch:
     is_dry: bool = False  # run only a few programs, and look for offsets that wrap
     compiles: bool = False  # take each kernel through the compiler's later stages too
     is_probe: bool = False  # end the call at its first launch
-    has_launched: bool = False  # or has tried to
     launches: int = 0
     launches_on_a_gpu: bool = False
     may_race: dict[int, bool] = field(default_factory=dict)

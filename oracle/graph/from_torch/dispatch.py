@@ -21,7 +21,7 @@ from ..arrays import as_numpy
 from ..tracing import NeedsValues, Read
 from .ops import OPS, REWRITES, VIEWS
 from .ops.rule import Out, cast, unseen_by_autograd
-from .tensors import Memory, Place, Traced, numpy_dtype
+from .tensors import Memory, Place, Traced, View, numpy_dtype
 
 MOST_STEPS = 2**13  # ops in one call: Python's loops are unrolled
 MOST_REWRITTEN = 2**25  # elements, in all tensors that are made anew for a write to a part of them
@@ -57,6 +57,14 @@ class Dispatch(TorchDispatchMode):
 
     def value(self, tensor: Tensor) -> jax.Array:
         return self._own(tensor).place.read()
+
+    def rebind(self, tensor: Tensor, data: Tensor) -> None:
+        """Carry out `tensor.data = data`."""
+        own, new = self._own(tensor), self._own(data)
+        old = own.place.read()
+        own.become(new)
+        if (old.shape, old.dtype) == ((value := new.place.read()).shape, value.dtype):
+            own.place = Place(new.place.memory, unseen_by_autograd(old, value))
 
     def known(self, tensor: Tensor) -> Tensor:
         """torch's own value of a tensor. The graph then holds only where it has that value."""
@@ -105,7 +113,10 @@ class Dispatch(TorchDispatchMode):
         outs = list(found) if several else [found]
         named = _named(op, _mapped(self._operand, args), _mapped(self._operand, kwargs))
         first = [named.pop(next(iter(named)))] if args else []
-        result = OPS[op._opname](Out(outs[0], metas, self._dtype), *first, **named)
+        try:
+            result = OPS[op._opname](Out(outs[0], metas, self._dtype), *first, **named)
+        except Exception as error:  # torch has taken the arguments, so the reference is not wrong
+            raise _no_rule(op, f"with these arguments ({error})") from None
         if result is NotImplemented:
             raise _no_rule(self._inside[0] if self._inside else op, "with these arguments")
 
@@ -129,6 +140,9 @@ class Dispatch(TorchDispatchMode):
         meta = op(base.meta, *args[1:], **kwargs)
         real = None if base.known is None else op(base.known, *args[1:], **kwargs)
         view = VIEWS[op._opname](Out(meta, [base.meta], self._dtype), **rest)
+        if not torch.is_grad_enabled():
+            get = view.get
+            view = View(lambda x: lax.stop_gradient(get(x)), view.put)
         return Traced(meta, Place(base.place.memory, base=(base.place, view)), real)
 
     def _in_place(self, op: Op, pure: Op, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -3,24 +3,26 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-import jax
-import jax.numpy as jnp
 import torch
 from torch import Tensor
-from torch.autograd.function import FunctionCtx
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 
-from oracle.emulators.cuda.tensors import on_the_cpu
+from oracle.emulators.cuda.tensors import as_cuda_computes, on_the_cpu
 from oracle.errors import DeclarationError
 
 from .dispatch import Dispatch
+from .own_backward import apply_function
+from .tensors import Traced
 
 _NUMBERS = {Tensor.__bool__: bool, Tensor.__int__: int, Tensor.__float__: float}
 _NUMBERS[Tensor.__index__] = int
+_AUGMENTED = {f"{name}_": name for name in ("add", "sub", "mul", "div", "pow")}
+_AUGMENTED |= {"__idiv__": "div", "__ipow__": "pow", "__ifloordiv__": "floor_divide"}
 _OWN_GRADIENTS = "it takes a gradient itself; return the forward pass, and list inputs in grad="
 _REFUSED: dict[Any, str] = {
     **dict.fromkeys(
@@ -42,7 +44,7 @@ def traced_by(dispatch: Dispatch) -> Iterator[None]:
         start_autocast(self, "cpu", dtype or torch.get_autocast_dtype(device_type), *args, **kwargs)
 
     def apply(function: Any, *args: Any) -> Any:
-        return _with_own_backward(dispatch, function, args)
+        return apply_function(function, args, dispatch, partial(traced_by, dispatch))
 
     with ExitStack() as stack:
         stack.enter_context(patch.object(torch.autocast, "__init__", autocast))
@@ -71,9 +73,13 @@ class _Functions(TorchFunctionMode):
             return self._seen(args[0], func)
         if func in _NUMBERS:
             whole = args[0].is_floating_point() and _NUMBERS[func] is not float
-            return self._seen(_whole(args[0], _NUMBERS[func]) if whole else args[0], func)
+            return self._seen(_as_integer(args[0], _NUMBERS[func]) if whole else args[0], func)
         if func == Tensor.data.__get__:  # type: ignore[attr-defined]
             return args[0].detach()
+        if func == Tensor.data.__set__:  # type: ignore[attr-defined]
+            return self._dispatch.rebind(*args)
+        if args and getattr(args[0], "is_number", False):
+            return _on_a_number(func, args, kwargs or {})
         if func in (torch.tensor, torch.as_tensor) and args and _holds_tensors(args[0]):
             return _call_on_the_cpu(Tensor.to, (_stacked(args[0]).detach(),), kwargs or {})
         return _call_on_the_cpu(func, args, kwargs or {})
@@ -85,18 +91,31 @@ class _Functions(TorchFunctionMode):
 
 
 def _call_on_the_cpu(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    func, args, kwargs = on_the_cpu(func, args, kwargs)
+    func, args, kwargs = as_cuda_computes(*on_the_cpu(func, args, kwargs))
     return func(*args, **kwargs)
+
+
+def _on_a_number(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Python's `a += b` makes a new float. So does any arithmetic on floats alone."""
+    name = getattr(func, "__name__", "")
+    if name in _AUGMENTED:
+        func = getattr(Tensor, _AUGMENTED[name])
+    result = _call_on_the_cpu(func, args, kwargs)
+    if isinstance(result, Traced) and all(x.is_number for x in args if isinstance(x, Traced)):
+        result.is_number = not result.ndim
+    return result
 
 
 def _floats(tensor: Tensor) -> Any:
     """Python's floats stay tensors, so that the rounding on the way to them is allowed for."""
     if tensor.ndim:
         return [_floats(x) for x in tensor]
-    return tensor.detach().to(torch.promote_types(tensor.dtype, torch.float32))
+    number: Any = tensor.detach().to(torch.promote_types(tensor.dtype, torch.float32), copy=True)
+    number.is_number = True
+    return number
 
 
-def _whole(tensor: Tensor, kind: type) -> Tensor:
+def _as_integer(tensor: Tensor, kind: type) -> Tensor:
     return tensor != 0 if kind is bool else tensor.long()
 
 
@@ -108,64 +127,3 @@ def _holds_tensors(data: Any) -> bool:
 def _stacked(data: Any) -> Tensor:
     is_list = isinstance(data, list | tuple)
     return torch.stack([_stacked(x) for x in data]) if is_list else torch.as_tensor(data)
-
-
-class _Context(FunctionCtx):
-    """The `ctx` of a `torch.autograd.Function`."""
-
-    to_save: tuple[Any, ...] = ()
-
-    @property
-    def saved_tensors(self) -> tuple[Any, ...]:
-        return self.to_save
-
-
-def _with_own_backward(dispatch: Dispatch, function: Any, args: tuple[Any, ...]) -> Any:
-    """Apply a `torch.autograd.Function`, so that its `backward` gives the gradient."""
-    varied = [i for i, x in enumerate(args) if isinstance(x, Tensor) and x.is_floating_point()]
-    context: Any = _Context()
-    context.needs_input_grad = tuple(index in varied for index in range(len(args)))
-    with torch.no_grad():
-        if function.setup_context is torch.autograd.Function.setup_context:
-            result = function.forward(context, *args)
-        else:
-            function.setup_context(context, args, result := function.forward(*args))
-    results = list(result) if isinstance(result, tuple) else [result]
-    outs = [i for i, x in enumerate(results) if isinstance(x, Tensor) and x.is_floating_point()]
-    if not (varied and outs and torch.is_grad_enabled()):
-        return result
-    members, structure = _pytree.tree_flatten(vars(context))
-    held = [index for index, x in enumerate(members) if isinstance(x, Tensor)]
-
-    def replaced(items: list[Any], places: list[int], values: Any) -> list[Any]:
-        new = {i: dispatch.tensor(x, items[i].dtype) for i, x in zip(places, values, strict=True)}
-        return [new.get(index, item) for index, item in enumerate(items)]
-
-    def backward(saved: Any, cotangents: Any) -> Any:
-        vars(context).update(_pytree.tree_unflatten(replaced(members, held, saved), structure))
-        with traced_by(dispatch):
-            found = function.backward(context, *replaced(results, outs, cotangents))
-            found = found if isinstance(found, tuple) else (found,)
-            sized = [
-                torch.zeros_like(args[i])
-                if found[i] is None
-                else found[i].sum_to_size(args[i].shape)
-                for i in varied
-            ]
-        gradients = map(dispatch.value, sized)
-        return (
-            [jnp.asarray(x, dtype) for x, dtype in zip(gradients, dtypes, strict=True)],
-            None,
-            None,
-        )
-
-    tied = jax.custom_vjp(lambda inputs, outputs, saved: outputs)
-    tied.defvjp(lambda inputs, outputs, saved: (outputs, saved), backward)
-    groups = (list(args), varied), (results, outs), (members, held)
-    values = [[dispatch.value(items[index]) for index in places] for items, places in groups]
-    dtypes = [x.dtype for x in values[0]]
-    for index, value in zip(outs, tied(*values), strict=True):
-        results[index] = dispatch.tensor(
-            value, results[index].dtype, getattr(results[index], "known", None)
-        )
-    return tuple(results) if isinstance(result, tuple) else results[0]

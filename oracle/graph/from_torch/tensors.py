@@ -52,14 +52,17 @@ class Place:
         """Return how many elements the whole memory has."""
         if self._base:
             base, view = self._base
-            return base.write(view.put(base.read(), value))
+            size = base.write(view.put(base.read(), value))
+            # It keeps the value itself, whose gradient a detached tensor's base does not get.
+            self._value, self._version = value, self.memory.version
+            return size
         self._value = value
         self.memory.version += 1
         return value.size
 
 
 class Traced(Tensor):
-    """A tensor with no data. `meta` is its like on the meta device, and `known` torch's own value.
+    """A tensor with no data. `meta` has its shape, strides and dtype, and `known` is torch's value.
 
     That value is kept for small constants, and for everything once Python has asked for one.
     """
@@ -67,6 +70,7 @@ class Traced(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
     meta: Tensor
     place: Place
+    is_number = False  # it stands for a Python float, which nothing changes in place
     _actual: Tensor | None
 
     def __new__(cls, meta: Tensor, place: Place, real: Tensor | None) -> "Traced":

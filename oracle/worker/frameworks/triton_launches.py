@@ -28,10 +28,8 @@ def watch_inductor() -> None:
 
 
 def _run(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if watch.current:
-        watch.current.has_launched = True
-        if watch.current.is_probe:
-            raise watch.FirstLaunch
+    if watch.current and watch.current.is_probe:
+        raise watch.FirstLaunch
     return original(*args, **kwargs)
 
 

@@ -37,7 +37,6 @@ class CaseRun:
     request: CaseRequest
     faults: dict[Symptom, Problem] = field(default_factory=dict)  # the first with each symptom
     unchecked: set[str] = field(default_factory=set)
-    last_watch: LaunchWatch = field(default_factory=LaunchWatch)
 
     @property
     def bytes(self) -> int:
@@ -56,7 +55,7 @@ class CaseRun:
         budget.begin(
             self.request.budget and self.request.budget * work, self.request.finishes_long_loops
         )
-        self.last_watch = asked = replace(asked or LaunchWatch(), compiles=self.request.compiles)
+        asked = replace(asked or LaunchWatch(), compiles=self.request.compiles)
         with self.framework.watch_allocations(poison), watching(asked) as watch:
             yield watch
         self.unchecked.update(watch.unchecked)
@@ -78,10 +77,7 @@ class CaseRun:
         if kind == Kind.OUT_OF_MEMORY and bytes_wanted(error) > most:
             size = f"its arrays hold only {self.bytes:,} bytes"
             return problem(Kind.ALLOCATION, f"{message}\nthat is out of all proportion: {size}")
-        if kind != Kind.EXCEPTION or is_mistake(error):
-            return problem(kind, message, is_mistake=kind == Kind.EXCEPTION)
-        is_static = type(error).__name__ == "CompileTimeAssertionFailure"
-        return problem(kind, message, is_refusal=is_static or not self.last_watch.has_launched)
+        return problem(kind, message, is_mistake=kind == Kind.EXCEPTION and is_mistake(error))
 
     def samples(self, outputs: Outputs) -> dict[str, Sample]:
         """Bring outputs to the host, for the parent to judge."""

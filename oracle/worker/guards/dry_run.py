@@ -1,15 +1,12 @@
 """A dry run: the wrapper gets arrays that are only reserved, and a few of its programs run.
 
 It shows what depends on the sizes alone: an offset that wraps, or a grid that is too large.
-A probe runs no program at all, and shows whether the wrapper takes the sizes.
 """
-
-from contextlib import suppress
 
 from oracle.declare.op import DeclaredOp
 from oracle.declare.subject import Subject
 from oracle.emulators.triton import budget
-from oracle.emulators.triton.watch import FirstLaunch, LaunchWatch, watching
+from oracle.emulators.triton.watch import LaunchWatch, watching
 from oracle.model.problem import Stop
 
 from ..frameworks import Framework, autotune
@@ -34,18 +31,3 @@ def run_dry(
     except (Stop, SystemExit, Exception) as error:
         return Outcome(problem=run.problem_of(error), steps=budget.spent())
     return Outcome(steps=budget.spent(), tiles=watch.tiles)
-
-
-def run_probe(
-    framework: Framework, op: DeclaredOp, subject: Subject, request: CaseRequest
-) -> Outcome:
-    autotune.begin(request.tuning.config)
-    run = CaseRun(framework, op, subject, request)
-    try:
-        buffers = run.new_buffers()
-        buffers.load(request.values, 0)
-        with suppress(FirstLaunch), run.watched(0, asked=LaunchWatch(is_probe=True)):
-            buffers.forward()
-    except (Stop, SystemExit, Exception) as error:
-        return Outcome(problem=run.problem_of(error))
-    return Outcome()

@@ -16,7 +16,8 @@ from oracle.model.problem import Kind, Problem, Stop
 
 from ..frameworks import Framework, autotune, start
 from ..guards import run_guarded
-from ..guards.dry_run import run_dry, run_probe
+from ..guards.dry_run import run_dry
+from ..guards.probe import run_probe
 from ..messages import CaseRequest, Compiling, LoadRequest, NumbersRequest, Outcome, Ready, Working
 from ..own_numbers import own_numbers
 from ..pickling import unpickled_op

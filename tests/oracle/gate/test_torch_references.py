@@ -2,6 +2,7 @@
 
 import pytest
 
+import oracle
 from oracle import DeclarationError
 
 TORCH = """
@@ -29,9 +30,16 @@ def straight(x, w):
     w = w.clone()
     with torch.no_grad():
         w.clamp_(min=0.5)
-    return Through.apply(x, w) + x.detach() * w
+        row = x[:1]
+    y = x.round().detach()
+    y += x - x.detach()
+    return Through.apply(x, w) + x.detach() * w + y * row
 
-declare(straight, right=straight, wrong=lambda x, w: (x.relu() + x.detach()) * w.clamp(min=0.5))
+def weaker(x, w):
+    y = straight(x, w)
+    return y.detach() + (y - y.detach()) * 0.9
+
+declare(straight, right=straight, wrong=weaker)
 """
     assert gate(TORCH + source, cases=20).wrong == {"wrong": "value"}
 
@@ -140,9 +148,13 @@ for language in "torch", "jax":
 """
     assert gate(TORCH + source, cases=10).wrong == {"jax": "value"}
     with pytest.raises(DeclarationError, match="did you mean 'torch'"):
-        import oracle
-
         oracle.op(inputs={"x": oracle.Array("n")}, framework="pytorch")(abs)
+
+
+def test_a_reference_may_close_over_what_is_defined_later():
+    declared = oracle.op(inputs={"x": oracle.Array("n")}, name="late")(lambda x: helper(x))
+    helper = abs
+    assert declared(-1) == 1
 
 
 def test_power_plants_faults_in_a_torch_reference(write, cli):

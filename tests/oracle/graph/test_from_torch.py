@@ -62,6 +62,16 @@ def takes_python_floats(x):
     return x / max(scale, 1e-6) * float(x.abs().max()) * math.ceil(x.max().item())
 
 
+def floats_are_values(x):
+    y = x.clone()
+    a = b = y[0, 0].item()
+    b *= 2
+    c = d = b + 1
+    d /= 3
+    y.data = y * a
+    return y + b * c - d
+
+
 @functools.cache
 def table(length):
     return torch.arange(length).float().cos()
@@ -74,6 +84,8 @@ WRITTEN = [
     writes_by_index,
     looks_at_values,
     takes_python_floats,
+    floats_are_values,
+    lambda x: torch.mul(x, (x * 99).int() >> 2 << 1),
     lambda x: einops.reduce(torch.exp(x), "(a b) c -> c a", "mean", b=2),
     lambda x: torch.einsum("ij,kj->ik", x, x),
     lambda x: torch.tensor([x[0, 0], x[1, 1]]),
@@ -123,6 +135,19 @@ def test_a_kernel_may_skip_a_cast_that_torch_implies_but_none_that_is_written(x)
         assert_matches(skipped, lambda x: F.softmax(x.float(), -1).to(x.dtype).float() * 3, x)
 
 
+def test_a_number_that_bfloat16_would_make_whole_keeps_its_fraction(x):
+    x = x.bfloat16()
+    assert_matches((x.float() - 1.003).bfloat16(), lambda x: torch.sub(x, 1.003), x)
+
+
+def test_autocast_is_cudas(x):
+    def reference(x):
+        with torch.autocast("cuda", torch.bfloat16):
+            return torch.softmax(x @ x.T, -1)
+
+    assert_matches((x.bfloat16() @ x.bfloat16().T).float().softmax(-1), reference, x)
+
+
 def test_only_a_stable_sort_has_a_rule_for_ties():
     x, swapped = torch.tensor([1.0, 1.0, 0.0]), torch.tensor([1, 0, 2])
     assert_matches(swapped, lambda x: torch.topk(x, 3).indices, x)
@@ -163,8 +188,10 @@ def test_a_function_in_either_language_must_mean_one_thing(x):
     assert_matches(x.sum(-1) * 2, lambda x: x.sum(-1) * 2, x)
     assert_matches(x.amax(-1), lambda x: x.amax(-1), x)
     assert_matches(x.numpy().clip(0), lambda x: x.clip(0).astype(np.float32), x)
-    with pytest.raises(DeclarationError, match="runs as JAX and as torch"):
-        assert_matches(x.var(-1), lambda x: x.var(-1), x)
+    assert_matches(x.numpy().var(-1), lambda x: x.var(-1), x.numpy())
+    for own in x, torch.randn(8, 999), torch.randn(9999, 8):
+        with pytest.raises(DeclarationError, match="runs as JAX and as torch"):
+            assert_matches(own.var(-1), lambda x: x.var(-1), own)
 
 
 OPS = "addmm gather index_put sort cumsum where unfold nn.functional.conv_transpose2d"

@@ -3,7 +3,9 @@
 import re
 from functools import partial
 from itertools import pairwise
+from typing import Annotated
 
+import msgspec
 import pytest
 import torch
 import torch.nn.functional as F
@@ -75,6 +77,14 @@ def test_sizes_that_the_wrapper_refuses_narrow_the_domain(guessed, takes, wanted
     assert f"x_0: {wanted}" in guessed(lambda x: x * 2, randn(96), kernel=refusing(takes))
 
 
+def test_so_do_those_that_a_compiled_extension_refuses(guessed):
+    def kernel(x):
+        msgspec.json.decode(str(len(x)), type=Annotated[int, msgspec.Meta(le=50)])
+        return x * 2
+
+    assert "x_0: 1..50" in guessed(lambda x: x * 2, randn(9), kernel=kernel)
+
+
 def test_sizes_that_the_reference_refuses_do_too(guessed):
     lines = guessed(lambda x: x.view(len(x), -1, 4).topk(3, 0).values, randn(6, 8))
     assert "x_0: 3.., x_1: 1.. by 4" in lines
@@ -111,6 +121,8 @@ def test_integers_are_what_the_reference_uses_them_as(guessed, reference, shape,
 def test_a_scalar_that_counts_an_axis_moves_with_it(guessed):
     assert "n: the size x_1" in guessed(lambda x, n: x.view(len(x), n) + 1, randn(3, 8), 8)
     assert "n: the size x_1" in guessed(lambda x, n: x + 1, randn(3, 8), 8)
+    assert "n: the size x_0*x_1" in guessed(lambda x, n: x + 1, randn(3, 8), 24)
+    assert "x: float32[x_0 4]" in guessed(lambda x, n: x + 1, randn(3, 4), 4)
     assert "x: float32[x_0 8]" in guessed(lambda x, n: x.sum(-1) / n, randn(3, 8), 8)
     assert "x: float32[x_0 x_1]" in guessed(lambda x, dim: x.sum(dim - 2), randn(3, 2), 2)
 

@@ -35,7 +35,7 @@ def doubling(x, y, rows, cols, LIMIT: tl.constexpr, BLOCK: tl.constexpr):
 
 
 def doubled(x, limit=2**30):
-    assert x.shape[1] <= 1000
+    assert x.shape[1] <= 1000 and x.itemsize <= 4
     x, y = x.contiguous(), x.new_empty(x.shape)
     doubling[lambda own: (len(x), triton.cdiv(x.shape[1], own["BLOCK"]))](x, y, *x.shape, limit)
     return y
@@ -88,6 +88,44 @@ def test_an_error_after_a_launch_or_a_mistake_is_no_refusal(unshrunk):
             verify(kernel, lambda x: x * 2, torch.randn(4, 64), cases=30, fail_fast=True)
 
 
+def checks_its_result(x):
+    y = x.exp() / x.exp().sum(-1, keepdim=True)
+    assert y.isfinite().all()
+    return y
+
+
+class EvenBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        assert len(gradient) % 2 == 0
+        return gradient * 2
+
+
+@pytest.mark.parametrize(
+    ("kernel", "reference"),
+    [
+        (checks_its_result, lambda x: x.softmax(-1)),
+        (lambda x: torch.mm(x.squeeze(), x.T), lambda x: x @ x.T),
+        (lambda x: EvenBackward.apply(x), lambda x: x * 2),
+    ],
+)
+def test_only_the_wrappers_own_word_on_the_sizes_is_a_refusal(kernel, reference, unshrunk):
+    with pytest.raises(Mismatch, match="exception: "):
+        verify(kernel, reference, torch.randn(4, 6, requires_grad=True), fail_fast=True)
+
+
+def test_sizes_that_are_refused_together_are_left_out():
+    def kernel(x):
+        assert x.shape[0] + x.shape[1] != 6
+        return x * 2
+
+    assert "the wrapper refuses it" in verify(kernel, lambda x: x * 2, torch.randn(9, 7)).report
+
+
 def test_the_kernel_sees_its_closure_and_the_globals_of_the_moment(monkeypatch, unshrunk):
     shift = torch.randn(5)
     arguments = lambda x: x * FACTOR + shift, lambda x: x * 2 + shift, torch.randn(3, 5)
@@ -112,7 +150,12 @@ def test_modules_get_hard_weights_and_keep_their_own(unshrunk):
     with pytest.raises(Mismatch, match=r"weight float32\[8\]"):
         verify(Scaled(2), reference, x, cases=10)
     assert (reference.weight == 1).all() and reference.weight.grad is None
-    verify(lambda x: F.rms_norm(x, [8], reference.weight, 1e-6), reference, x, cases=10)
+    closure = verify(lambda x: F.rms_norm(x, [8], reference.weight, 1e-6), reference, x, cases=10)
+    assert "not checked: other values of weight" in closure.report
+    with pytest.raises(Mismatch):
+        verify(
+            lambda x, weight=None: F.rms_norm(x, [8], None, 1e-6), reference, x.detach(), cases=10
+        )
     verify(Scaled(1), lambda x, w: F.rms_norm(x, [8], w, 1e-6), x, torch.randn(8), cases=10)
 
 
@@ -154,6 +197,8 @@ oracle.verify(lambda x: torch.ops.cell.more(x), lambda x: x + 1, torch.ones(3), 
     [
         ([], {}, "then examples"),
         ([torch.ones(2, 2000)], {}, "refuses the examples themselves"),
+        ([torch.ones(4096, 2000)], {}, "refuses the examples themselves"),
+        ([torch.ones(2, 2)], {"dtypes": ["float32", "float64"]}, "refuses float64 for x"),
         ([torch.ones(2, 2), 3, 4], {}, "takes 1 positional argument but 3"),
         ([torch.ones(2, 2)], {"layout": []}, "did you mean 'layouts'"),
         ([torch.ones(2, 2)], {"dims": {"cols": oracle.Dim()}}, "unknown dimension 'cols'"),

@@ -18,14 +18,19 @@ _BOOL = np.dtype(bool)
 
 
 def _operands(out: Out, *operands: Any) -> list[Array]:
-    """Operands in the result's type, or in float32 if a number is out of that type's range."""
-    dtype = out.dtype
-    if dtype != out.wide:
-        format = float_format(dtype)
-        numbers = (abs(x) for x in operands if isinstance(x, int | float) and x)
-        fits = all(format.tiny <= x <= format.largest or not math.isfinite(x) for x in numbers)
-        dtype = dtype if fits and dtype.itemsize > 1 else out.wide
-    return alike(dtype, *operands)
+    """Operands in the result's type, or in float32 if that type would lose a number."""
+    numbers = (abs(x) for x in operands if isinstance(x, int | float))
+    is_kept = out.dtype == out.wide or all(_is_kept(x, out.dtype) for x in numbers)
+    return alike(out.dtype if is_kept and out.dtype.itemsize > 1 else out.wide, *operands)
+
+
+def _is_kept(number: float, dtype: np.dtype) -> bool:
+    """Whether a narrow type holds a number, or one near it that is known to be a rounding."""
+    if not (number and math.isfinite(number)):
+        return True
+    format, held = float_format(dtype), float(cast(number, dtype))
+    looks_exact = held.is_integer() or math.frexp(held)[0] == 0.5
+    return format.tiny <= number <= format.largest and (held == number or not looks_exact)
 
 
 def _plain(function: Callable[..., Array], on_bools: Callable[..., Array] | None = None) -> Rule:
@@ -149,8 +154,10 @@ OPS: dict[str, Rule] = {
     **{name: _plain(getattr(lax, name)) for name in _SAME_NAME.split()},
     **{name: _compared(getattr(lax, name)) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     **{f"logical_{x}": _logical(getattr(lax, f"bitwise_{x}")) for x in ("not", "and", "or", "xor")},
-    **dict.fromkeys(["bitwise_left_shift", "shift_left"], _plain(lax.shift_left)),
-    **dict.fromkeys(["bitwise_right_shift", "shift_right_arithmetic"], _plain(_shift_right)),
+    **dict.fromkeys(["bitwise_left_shift", "shift_left", "__lshift__"], _plain(lax.shift_left)),
+    **dict.fromkeys(
+        ["bitwise_right_shift", "shift_right_arithmetic", "__rshift__"], _plain(_shift_right)
+    ),
     **dict.fromkeys(["erfinv", "erf_inv"], _plain(lax.erf_inv)),
     **dict.fromkeys(["sign", "sgn"], _sign),
     "add": _scaled_sum(lax.add),
