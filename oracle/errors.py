@@ -72,6 +72,11 @@ def no_module(name: str) -> str:
 def describe(error: BaseException) -> str:
     """An exception as text, after the innermost file and line of the user's own code."""
     text = str(error) if isinstance(error, OracleError) else f"{type(error).__name__}: {error}"
+    cause = error
+    while type(cause).__name__ == "CompilationError" and cause.__cause__:
+        cause = cause.__cause__  # Triton's own text shows only where a nested call began
+    if cause is not error and str(cause) not in text:
+        text += f"\n{type(cause).__name__}: {cause}"
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_user_code(f.filename)]
     return f"{short_path(frames[-1].filename)}:{frames[-1].lineno}: {text}" if frames else text
 

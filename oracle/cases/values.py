@@ -188,6 +188,8 @@ FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
 
 def families_of(spec: Array, dtypes: Sequence[str], is_logits: bool = False) -> list[str]:
     """The families for an input that may have these dtypes. Each of its specials is one too."""
+    if spec.values:
+        return ["normal"]
     specials = ("-inf",) if is_logits else spec.specials
     mostly = [family for family, special in MOSTLY.items() if special in specials]
     huge = HUGE if any(_may_be_huge(spec, DTYPES[name]) for name in dtypes) else ()
@@ -213,6 +215,8 @@ def make_values(
     facts = facts or ReferenceFacts()
     if 0 in shape:
         return np.zeros(shape, dtype)
+    if spec.values:
+        return np.asarray(rng.choice(spec.values, shape)).astype(dtype)
     if not is_float(dtype):
         if family in HUGE and _may_be_huge(spec, dtype):
             return _huge_integers(rng, shape, dtype, family, facts.exponent)

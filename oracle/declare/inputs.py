@@ -32,6 +32,7 @@ class Array:
     range: bounds on its finite values, both included. An end may be a size, such as "cols-1".
     specials: "-inf", "inf", "nan", or "extreme": finite values of every exponent. By default it
         has none, but for -inf if it has no range and holds the logits of a softmax or logsumexp.
+    values: the only values that it holds, such as [0, 1] for a mask.
     index_of: a size. The array holds indices below it, as int32 unless `dtypes` says otherwise.
     unique: no index comes twice, in the whole array (True) or along its "last_axis".
     sentinel: a value that some indices are replaced by, such as -100.
@@ -47,6 +48,7 @@ class Array:
         dtype_of: str | None = None,
         range: tuple[float | str, float | str] | None = None,
         specials: Sequence[str] | None = None,
+        values: Sequence[float] | None = None,
         index_of: str | int | None = None,
         unique: bool | Literal["last_axis"] = False,
         sentinel: int | None = None,
@@ -58,7 +60,10 @@ class Array:
         self.shape = Shape(shape)
         self.dtypes = tuple(map(dtype_name, as_tuple(usual if dtypes is None else dtypes)))
         self.dtype_of = dtype_of
-        self.range = _range(range)
+        self.values = None if values is None else as_tuple(values)
+        if self.values is not None and (range or specials or index_of or not self.values):
+            raise DeclarationError("values lists one or more, with no range, specials or index_of")
+        self.range = _range((min(self.values), max(self.values)) if self.values else range)
         self.has_default_specials = specials is None
         self.specials = () if specials is None else tuple(map(str, as_tuple(specials)))
         self.index_of = None if index_of is None else Axis(str(index_of))
@@ -116,6 +121,8 @@ class Array:
     def __str__(self) -> str:
         text = f"like {self.dtype_of}" if self.dtype_of else "|".join(self.dtypes)
         text += f"[{self.shape}]"
+        if self.values:
+            text += f", only {' and '.join(map(str, self.values))}"
         if self.index_of:
             text += f", {'unique ' if self.unique else ''}indices of {self.index_of.text}"
         return text if self.sentinel is None else f"{text} or {self.sentinel}"

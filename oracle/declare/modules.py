@@ -5,6 +5,7 @@ A weight is a float parameter or buffer that the module's `state_dict` holds.
 
 import sys
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from oracle.errors import DeclarationError
@@ -66,3 +67,10 @@ def _fits(shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
 def call_with(module: Any, weights: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a module with these weights in place of its own, which stay as they are."""
     return sys.modules["torch"].func.functional_call(module, dict(weights), args, kwargs)
+
+
+def lending(module: Any, weights: Mapping[str, Any]) -> AbstractContextManager[None]:
+    """Have a module hold these weights for a while, for a function that reads them from it."""
+    return sys.modules["torch"].nn.utils.stateless._reparametrize_module(
+        module, dict(weights), True
+    )

@@ -71,7 +71,9 @@ def make_subject(
             requires=as_tuple(requires),
             dims=dict(dims or {}),
             dtypes=_dtypes(op, dtypes),
-            layouts=_layouts(op, framework, layouts, buffers),
+            layouts=_layouts(
+                op, framework, layouts, (*buffers, *op.reference.weights, *forward.weights)
+            ),
             supports=FunctionOfSizes(supports) if supports else None,
             out=buffers,
             scratch=_scratch_arrays(scratch or {}),
@@ -204,15 +206,17 @@ def _dtypes(op: DeclaredOp, narrowed: Any) -> dict[str, tuple[str, ...]]:
 
 
 def _layouts(
-    op: DeclaredOp, framework: str, narrowed: Any, buffers: tuple[str, ...]
+    op: DeclaredOp, framework: str, narrowed: Any, dense: tuple[str, ...]
 ) -> dict[str, tuple[str, ...]]:
-    layouts = dict.fromkeys(op.arrays, LAYOUTS) | dict.fromkeys(buffers, LAYOUTS[:1])
+    """`dense` are the arrays that are contiguous by default: `out` buffers, and weights."""
+    layouts = dict.fromkeys(op.arrays, LAYOUTS) | dict.fromkeys(dense, LAYOUTS[:1])
     layouts[ANY_COTANGENT] = COTANGENT_LAYOUTS
     if framework == "wgpu":  # a shader knows no strides, unless its author passes them
         layouts = dict.fromkeys(layouts, LAYOUTS[:1])
     if narrowed is not None:
         is_one_list = not isinstance(narrowed, Mapping)
-        by_name = dict.fromkeys(layouts, narrowed) if is_one_list else _by_input(op, narrowed)
+        every = [name for name in layouts if name not in dense or name not in op.arrays]
+        by_name = dict.fromkeys(every, narrowed) if is_one_list else _by_input(op, narrowed)
         require_known("input", [name for name in by_name if not is_cotangent(name)], layouts)
         for name, listed in by_name.items():
             possible = COTANGENT_LAYOUTS if is_cotangent(name) else LAYOUTS

@@ -1,5 +1,6 @@
 """Judging one subject on one case. Its worker runs it while this process works out the envelope."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -29,6 +30,8 @@ from .stepping import check_results, judged_part, unjudged_state
 LONG_LOOP_STEPS = 480_000  # the budget of a case that is run to its end: a few rows of such a loop
 # A subject may reuse a few output buffers in rotation. Extra calls on one small case expose that.
 RING_CALLS, RING_ELEMENTS = 16, 2**16
+# A static assertion, or a tile too large to compile.
+_REFUSED_BY_TRITON = re.compile("CompileTimeAssertionFailure|OutOfResources|maximum tensor numel")
 _OF_SIZES = "GridError", "OutOfResources"  # errors that do not depend on the data
 
 
@@ -128,13 +131,15 @@ class Runner:
         if exception and not exception.is_mistake:
             attempt = self.after(attempt)._as_refusal(attempt, exception, expected, warm_up)
         if self.check.op.is_guessed and attempt.kind == Kind.EXCEPTION and self._declines(attempt):
-            text = f"the wrapper refuses it, at {attempt.failure.line or 'a line of a library'}"
+            first, *_, last = 2 * attempt.failure.message.splitlines()
+            why = f"{attempt.failure.line}: {last}" if "CompilationError" in first else first
+            text = f"the wrapper refuses it: {re.sub('(?<![:0-9])[0-9]+', 'N', why)}"
             return replace(attempt, problem=Problem(Kind.DECLINED, text), others=())
         return attempt
 
     def _declines(self, attempt: Attempt) -> bool:
         """Whether an exception is about the sizes: it comes before a launch, on any values."""
-        if attempt.failure.error_type == "CompileTimeAssertionFailure":  # tl.static_assert
+        if _REFUSED_BY_TRITON.search(attempt.failure.message):
             return True
         request = request_for(self.check, attempt.case, True, self.budget)
         self.worker.submit(replace(request, values=request.warm_up_values or {}, is_probe=True))

@@ -9,12 +9,13 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial, update_wrapper
 from pathlib import Path
 from typing import Any
 
-from oracle.declare.calls import is_module
+from oracle.declare.calls import is_module, signature_of
 from oracle.declare.op import Function
 from oracle.declare.targets import Check
 from oracle.declare.tolerances import policy_from
@@ -25,23 +26,25 @@ from oracle.errors import Mismatch, OracleError, printable, require_known
 from oracle.gate.settings import Settings
 from oracle.model.memory import COTANGENT_LAYOUTS
 from oracle.model.result import Result
+from oracle.report.terminal import Terminal
 from oracle.report.wording import report
 from oracle.storage.case_files import read_case_file
 from oracle.worker.client import Worker
 from oracle.worker.pickling import pickled
 
 from .draft import Draft, name_of
-from .examples import Examples, shared_weights
+from .examples import Examples
 from .guessing import Guesser, with_independent_rows
 from .probes import WrapperProbe
+from .weights import sharing_weights
 from .wording import declaration, summary
 
 MOST_ON_A_CPU = 2**22  # elements in an example whose own sizes are run with no accelerator
 MOST_LEFT_OUT = 4  # cases, for each that ran
-_OF_OP = "where", "grad", "writes", "outputs", "weights"
+_OF_OP = "where", "grad", "writes", "outputs"
 _OF_SUBJECT = ["device", "requires", "layouts", "supports", "mutates", "backward", "params"]
 _OF_SUBJECT += ["deterministic", "claims", "xfail"]
-_FOR_GUESSES = "inputs", "dims", "examples"
+_FOR_GUESSES = "inputs", "dims", "examples", "weights"
 _PAST_2_31 = "arrays of over 2^31 elements, since no example is that large"
 _TOO_FEW = "too few of its cases could run; give dims= or where= for the sizes that it takes"
 
@@ -81,7 +84,8 @@ def verify(
     dtypes: to try in place of the first float example's, and of the others that share it.
     ranges: the least and greatest value of some inputs, by name.
     case: a saved case, to run in place of the gate.
-    options: those of `oracle.op` and of its `subject`, each in place of a guess.
+    options: those of `oracle.op` and of its `subject`, each in place of a guess. Any other that
+        the reference takes is passed to both functions.
     """
     __tracebackhide__ = True
     # Tracing may start JAX's GPU back end, which would take most of the device's memory.
@@ -89,15 +93,21 @@ def verify(
     if not (callable(kernel) and callable(reference)):
         raise OracleError("verify takes two functions or modules: the kernel, and the reference")
     own = [*inspect.signature(verify).parameters][3:-1]
-    require_known("keyword", options, [*_OF_OP, *_OF_SUBJECT, *_FOR_GUESSES, *own])
+    known = [*_OF_OP, *_OF_SUBJECT, *_FOR_GUESSES, *own]
+    theirs = [] if is_module(reference) or is_module(kernel) else signature_of(reference).parameters
+    require_known("keyword", options, [*known, *theirs])
+    if passed := {key: value for key, value in options.items() if key not in known}:
+        kernel, reference = (_with_keywords(x, passed) for x in (kernel, reference))
     files, policy = [read_case_file(Path(case))] if case else [], policy_from(tolerance)
     settings = Settings(
         seed, case_count(cases), timeout, files=files, policy=policy, fail_fast=fail_fast
     )
     given, ranges = Examples.of(reference, examples), ranges or {}
     require_known("input", [*ranges, *options.get("inputs", ())], [*given.given, *given.weights])
-    draft = _first_draft(kernel, reference, given, name, given.guesses(dtypes, ranges), options)
     caller = sys._getframe(1).f_globals.get("__name__", "")
+    kernel, weights = sharing_weights(kernel, reference, len(examples), caller)
+    inputs = given.guesses(dtypes, ranges)
+    draft = _first_draft(kernel, reference, given, name, inputs, {"weights": weights, **options})
 
     def as_check(draft: Draft) -> Check:
         op, device = draft.declare(), getattr(given.first, "device", None)
@@ -120,14 +130,13 @@ def verify(
         near = [layout for layout in COTANGENT_LAYOUTS if layout != "far"]
         draft = replace(draft, subject={**draft.subject, "layouts": near})
     check = as_check(replace(draft, is_final=True))
-    with Engine(settings, _new_worker) as engine:
-        (result,) = engine.run([check])
+    with Engine(settings, _new_worker) as engine, Terminal().progress() as progress:
+        (result,) = engine.run([check], progress)
+    result.unchecked += [*guesser.unchecked, *_unchecked_weights(given, draft)]
     if not settings.fails_past_2_31:
         result.unchecked.append(_PAST_2_31)
         result.domain = [x for x in result.domain if "layouts" in options or "layouts=" not in x]
-    if kept := [own for own in given.weights if own not in draft.op["weights"]]:
-        result.unchecked.append(f"other values of {', '.join(kept)}, which the kernel is not given")
-    return _concluded(result, draft, guesser.notes)
+    return _concluded(result, draft)
 
 
 def _new_worker(framework: str, device: str | None) -> Worker:
@@ -144,7 +153,7 @@ def _first_draft(
 ) -> Draft:
     if given.constants and (is_module(kernel) or is_module(reference)):
         raise OracleError("a module's examples are arrays and scalars; for others, use a lambda")
-    weights = options.get("weights", shared_weights(kernel, reference, len(given.given)))
+    weights = options["weights"]
     trained = [own for own in weights if getattr(given.weights.get(own), "requires_grad", False)]
     op = {
         "framework": "torch" if given.framework == "torch" else None,
@@ -159,6 +168,19 @@ def _first_draft(
     return Draft(name, reference, kernel, inputs, given.constants, {}, op, subject)
 
 
+def _with_keywords(function: Function, keywords: Mapping[str, Any]) -> Function:
+    return update_wrapper(partial(function, **keywords), function, updated=())
+
+
+def _unchecked_weights(given: Examples, draft: Draft) -> Iterator[str]:
+    inputs = draft.op["weights"] or ()
+    if kept := [name for name in given.weights if name not in inputs]:
+        yield f"other values of {', '.join(kept)}, which the kernel is not given"
+    trained = (name for name in inputs if given.weights[name].requires_grad)
+    if names := [name for name in trained if name not in draft.op["grad"]]:
+        yield f"the gradients of {', '.join(names)}; grad=[...] asks for them"
+
+
 def _largest_example(draft: Draft) -> int:
     """The elements of the largest input, at any of the op's `examples`."""
     op = draft.declare()
@@ -166,11 +188,11 @@ def _largest_example(draft: Draft) -> int:
     return max(math.prod(x) for own in op.examples for x in op.shapes(scalars | own).values())
 
 
-def _concluded(result: Result, draft: Draft, notes: list[str]) -> Verified:
+def _concluded(result: Result, draft: Draft) -> Verified:
     __tracebackhide__ = True
     if result.verdict == "pass" and len(result.left_out) > MOST_LEFT_OUT * result.cases:
         result = replace(result, verdict="inconclusive", reason=_TOO_FEW)
-    guesses = ["guessed from the examples (keywords override it):", *summary(draft), *notes]
+    guesses = ["guessed from the examples (keywords override it):", *summary(draft)]
     text = f"{report(result)}\n  " + "\n    ".join(map(printable, guesses))
     if result.verdict == "not_run":
         raise OracleError(text)

@@ -4,8 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from inspect import Parameter
-from itertools import combinations, takewhile
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from oracle.declare.arguments import spare_inputs
 from oracle.declare.calls import is_module, signature_of
 from oracle.declare.inputs import Array, OneOf, Scalar, Size, as_tuple
 from oracle.declare.lists import ListOf
-from oracle.declare.modules import paired, weights_of
+from oracle.declare.modules import weights_of
 from oracle.declare.op import DeclaredOp, Function
 from oracle.errors import OracleError
 from oracle.graph.arrays import as_numpy, is_array, is_tensor
@@ -22,6 +21,8 @@ from oracle.model.case import Case
 from oracle.model.dtypes import DTYPES, dtype_name, is_float
 
 from .draft import Guess
+
+LEAST_MASK = 4  # elements, from which an example of both zeros and ones is taken for a mask
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,8 @@ class Examples:
                 guess = Guess(Array, (shape, [dtype_name(own) for own in as_tuple(dtypes)]))
             if name in ranges:
                 guess = guess.with_options(range=tuple(ranges[name]))
+            elif _is_a_mask(values):
+                guess = guess.with_options(values=[0, 1])
             if specials := _specials(values):
                 guess = guess.with_options(specials=specials)
             if not is_array(value):
@@ -149,25 +152,9 @@ def arrays_in(value: Any) -> list[Any]:
     return items if all(map(is_array, items)) else []
 
 
-def shared_weights(kernel: Function, reference: Function, examples: int) -> list[str]:
-    """The reference's weights that can be given to the kernel too. The others keep their values."""
-    if not is_module(reference):
-        return []
-    weights = weights_of(reference)
-    if is_module(kernel):
-        pairs = paired(kernel, {name: tuple(x.shape) for name, x in weights.items()})
-        parameters = dict(reference.named_parameters())  # type: ignore[attr-defined]
-        has_any = bool(weights_of(kernel))
-        return [name for name in weights if name in pairs or (has_any and name in parameters)]
-    own = [p for p in signature_of(kernel).parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-
-    def is_for(pair: tuple[str, Parameter]) -> bool:
-        name, parameter = pair
-        return parameter.default is parameter.empty or name.rpartition(".")[2].startswith(
-            parameter.name
-        )
-
-    return [name for name, _ in takewhile(is_for, zip(weights, own[examples:], strict=False))]
+def _is_a_mask(values: np.ndarray) -> bool:
+    is_plain = is_float(values.dtype) and values.size >= LEAST_MASK
+    return is_plain and values.flat[0] in (0, 1) and np.unique(values).tolist() == [0, 1]
 
 
 def _specials(values: np.ndarray) -> list[str]:

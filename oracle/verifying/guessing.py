@@ -41,7 +41,7 @@ class Guesser:
     examples: Examples
     draft: Draft
     stated: Mapping[str, Any]
-    notes: list[str] = field(default_factory=list)  # guesses that the declaration does not show
+    unchecked: list[str] = field(default_factory=list)  # what the guesses leave out
     fixed: set[str] = field(default_factory=set)  # axes that keep the examples' sizes
     bounding: set[int] = field(default_factory=set)  # sizes that bound some integers
 
@@ -94,7 +94,7 @@ class Guesser:
                 self._set_input(name, found.guess)
                 self.bounding |= found.bounding
                 self.fixed |= found.fixed
-                self.notes += found.notes
+                self.unchecked += found.unchecked
 
     def _reads(self, op: DeclaredOp) -> Graph:
         case = self.examples.case(op, self._lengths)
@@ -127,7 +127,10 @@ class Guesser:
         def takes(changed: Mapping[str, int]) -> bool:
             return probe.takes({**lengths, **changed})
 
-        spelt = tied(examples, self._sizes, self.fixed, self.bounding, takes)
+        def is_alike(changed: Mapping[str, int]) -> bool:
+            return probe.is_alike({**lengths, **changed})
+
+        spelt = tied(examples, self._sizes, self.fixed, self.bounding, takes, is_alike)
         for name in counts:
             spelt = self._settle_count(name, spelt)
         for axis in (axis for axis in examples.lengths if spelt[axis].isdigit()):
@@ -161,7 +164,7 @@ class Guesser:
         self._set_input(name, Guess(OneOf, (value,)))
         if value < LEAST_COUNT and not is_unused:
             return spelt
-        self.notes.append(f"the axes that {name}={value} may count keep their sizes")
+        self.unchecked.append(f"other sizes of the axes that {name}={value} may count")
         pinned = {dim for text in equal for dim in _NAME.findall(text)}
         return {
             axis: str(n) if pinned & {*_NAME.findall(spelt[axis])} else spelt[axis]

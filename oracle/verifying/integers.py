@@ -61,7 +61,7 @@ class Integers:
     guess: Guess
     bounding: set[int] = field(default_factory=set)  # the sizes that bound its values
     fixed: set[str] = field(default_factory=set)  # axes that must keep the examples' sizes
-    notes: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
 
 
 def guess_integers(examples: Examples, name: str, uses: Uses) -> Integers:
@@ -70,16 +70,25 @@ def guess_integers(examples: Examples, name: str, uses: Uses) -> Integers:
     if is_data and values.itemsize < 4:
         return Integers(plain)
     if found := _by_pattern(examples, name, uses):
-        return Integers(*found)
+        is_full = found[0].options.get("empty") is False
+        why = f"empty groups in {name}, since the example has none"
+        return Integers(*found, unchecked=[why] if is_full else [])
+    low, high = int(values.min(initial=0)), int(values.max(initial=0))
+    beyond = f"{name} outside {{}} to {high}, as far as the example goes; see ranges="
+    if is_data and max(-low, high) >= LEAST_PACKED:
+        return Integers(plain)
     if is_data:  # a kernel may take positions or counts to be small, and not negative
-        low, high = int(values.min(initial=0)), int(values.max(initial=0))
-        is_packed = max(-low, high) >= LEAST_PACKED
-        return Integers(plain if is_packed else plain.with_options(range=(low, high)))
+        return Integers(plain.with_options(range=(low, high)), unchecked=[beyond.format(low)])
     reached = uses.indexed | uses.reached | uses.counted
     fixed = {axis for axis, own in examples.sizes.items() if uses.is_read or max(own) in reached}
+    sizes = f"other sizes of the axes that {name} may bear on, since its meaning is not clear"
+    if "len" in name.lower() and low == 0 and not uses.indexed:  # any shorter one is a length too
+        low = min(int(values.min(initial=1)), 1)
+        lengths = plain.with_options(range=(low, high))
+        return Integers(lengths, set(), fixed, [beyond.format(low), sizes])
     same = Guess(Derived, (" ".join(map(str, values.shape)), lambda rng, dims: values))
-    note = f"{name} keeps the example's values, since its meaning is not clear; see inputs="
-    return Integers(same, set(), fixed | {*examples.axes[name]}, [note])
+    unchecked = [f"other values of {name} than the example's; see inputs=", sizes]
+    return Integers(same, set(), fixed | {*examples.axes[name]}, unchecked)
 
 
 def _by_pattern(examples: Examples, name: str, uses: Uses) -> tuple[Guess, set[int]] | None:

@@ -10,8 +10,9 @@ from oracle.declare.inputs import Size
 from oracle.declare.op import DeclaredOp
 from oracle.declare.targets import Check
 from oracle.envelope.reference import graph_of
-from oracle.errors import DeclarationError, TooLarge, Undecided
+from oracle.errors import DeclarationError, OracleError, TooLarge, Undecided
 from oracle.gate.requests import load_request
+from oracle.graph import Graph
 from oracle.model.case import Case, Recipe, Tuning
 from oracle.model.dtypes import is_float
 from oracle.model.problem import Kind, Problem
@@ -48,6 +49,17 @@ class ReferenceProbe:
             self.too_large += [] if isinstance(error, Undecided) else [dict(dims)]
         return True
 
+    def is_alike(self, dims: Dims) -> bool:
+        """Whether it traces by the shapes alone, to about as many steps as at the example's."""
+        if self.too_large:
+            return False
+        try:
+            theirs, ours = (self._by_shapes(own).steps for own in (self.example.dims, dims))
+        except OracleError as error:
+            self.too_large += [dict(dims)] if type(error) is TooLarge else []
+            return False
+        return self.is_defined(dims) and abs(ours - theirs) <= 2 + theirs / 10
+
     def filled(
         self, dims: Dims, choices: Mapping[str, Any] = {}, most: int = MOST_FILLED
     ) -> Case | None:
@@ -61,15 +73,18 @@ class ReferenceProbe:
         return fill_inputs(op, Recipe(dims, scalars, dtypes, {}, dict.fromkeys(floats, "positive")))
 
     def _trace(self, dims: Dims) -> None:
-        sizes, inputs = {**self.example.scalars, **dims}, self.op.inputs.items()
-        counts = {name: spec.size(sizes) for name, spec in inputs if isinstance(spec, Size)}
-        try:  # by the shapes alone
-            graph_of(
-                self.op, (), Case(self.example.arrays, {**self.example.scalars, **counts}, dims)
-            )
+        try:
+            self._by_shapes(dims)
         except Undecided:
             if case := self.filled(dims):
                 graph_of(self.op, (), case)
+
+    def _by_shapes(self, dims: Dims) -> Graph:
+        sizes, inputs = {**self.example.scalars, **dims}, self.op.inputs.items()
+        counts = {name: spec.size(sizes) for name, spec in inputs if isinstance(spec, Size)}
+        return graph_of(
+            self.op, (), Case(self.example.arrays, {**self.example.scalars, **counts}, dims)
+        )
 
 
 class WrapperProbe:

@@ -20,11 +20,13 @@ def tied(
     fixed: Collection[str],
     bounding: Collection[int],
     takes: Takes,
+    is_alike: Takes,
 ) -> dict[str, str]:
     """Spell each axis in `sizes` as a dimension, a multiple of one, one plus a little, or a number.
 
     A dimension has the name of its first axis. Axes of a `bounding` size are never told apart,
-    since some integers are bounded by one of them.
+    since some integers are bounded by one of them. Nor are others, unless the graph `is_alike` when
+    they differ either way: a slice or a loop may put up with sizes that are not meant.
     """
     size = {axis: max(own) for axis, own in sizes.items()}
 
@@ -35,15 +37,24 @@ def tied(
         is_free = not set(group) & set(fixed)
         return is_free and any(takes(dict.fromkeys(group, other)) for other in others)
 
+    def may_differ(group: Sequence[str]) -> bool:
+        n = size[group[0]]
+        others = [2 * n, n // 2] if n % 2 == 0 and n > 3 else [2 * n]
+        return not set(group) & set(fixed) and all(
+            is_alike(dict.fromkeys(group, x)) for x in others
+        )
+
     alike = defaultdict[object, list[str]](list)
     for axis in (axis for axis in sizes if size[axis] > 1):
         alike[sizes[axis], axis in examples.lengths].append(axis)
     free, stuck = list[Group](), list[Group]()
     for axes in alike.values():
         whole = size[axes[0]] in bounding or axes[0] in examples.lengths or len(sizes[axes[0]]) > 1
-        groups, rest = ([], axes) if whole else _split(examples, axes, may_change)
+        groups, rest = ([], axes) if whole else _split(examples, axes, may_differ)
         if rest and may_change(axes):
             groups, rest = [tuple(axes)], []
+        elif rest and may_change(rest):
+            groups, rest = [*groups, tuple(rest)], []
         free += _merged(examples, groups)
         stuck += [tuple(rest)] if rest and not set(rest) & set(fixed) else []
     spelt = {axis: str(n) for axis, n in size.items()}

@@ -19,7 +19,9 @@ def summary(draft: Draft) -> Iterator[str]:
     for name, own in draft.inputs.items():
         made = own.made(draft.sizes) if isinstance(own, Guess) else own
         ends = [getattr(end, "text", end) for end in getattr(made, "range", None) or ()]
-        yield f"{name}: {made}" + (f", from {ends[0]} to {ends[1]}" if ends else "")
+        yield f"{name}: {made}" + (
+            f", from {ends[0]} to {ends[1]}" if ends and not made.values else ""
+        )
     if dims := draft.op["dims"]:
         yield ", ".join(f"{name}: {dim}" for name, dim in dims.items())
     named = {key: draft.op.get(key) for key in ("weights", "grad", "writes")}

@@ -32,20 +32,36 @@ def pickled(declare: Callable[[], DeclaredOp], caller: str, device: Any) -> byte
     of one that a worker cannot import. It imports the rest.
     """
     pickler = _Pickler(file := io.BytesIO(), device)
+    _dump(pickler, declare, caller)
+    return pickle.dumps((pickler.sources, file.getvalue()))
+
+
+def held_by(function: Any, among: Collection[Any], caller: str) -> list[Any]:
+    """Those of some objects that go to a worker with a function, other than inside one another."""
+    wanted, found = set(map(id, among)), dict[int, Any]()
+
+    class Finder(_Pickler):
+        def persistent_id(self, value: Any) -> int | None:
+            return id(found.setdefault(id(value), value)) if id(value) in wanted else None
+
+    _dump(Finder(io.BytesIO(), None), function, caller)
+    return list(found.values())
+
+
+def _dump(pickler: "_Pickler", value: Any, caller: str) -> None:
+    modules = [*sys.modules.items()]
+    whole = {x.__name__: x for name, x in modules if name == caller or _is_unreachable(x)}
     try:
         with ExitStack() as stack:
-            modules = [*sys.modules.items()]
-            whole = {x.__name__: x for n, x in modules if n == caller or _is_unreachable(x)}
             for name in whole.keys() - cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(whole[name])
                 stack.callback(cloudpickle.unregister_pickle_by_value, whole[name])
-            pickler.dump((_custom_ops({*whole, "__main__"}), declare))
+            pickler.dump((_custom_ops({*whole, "__main__"}), value))
     except Exception as error:
         raise OracleError(
             f"cannot send the kernel and the reference to a worker process: {describe(error)}. "
             "Make that object inside the function, or in a module that it imports."
         ) from None
-    return pickle.dumps((pickler.sources, file.getvalue()))
 
 
 def unpickled_op(content: bytes, framework: Framework) -> DeclaredOp:

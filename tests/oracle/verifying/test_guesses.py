@@ -12,12 +12,12 @@ import torch.nn.functional as F
 from torch import randn
 
 import oracle
+from oracle import Dim
 
 
 @pytest.fixture
-def guessed(tmp_path, monkeypatch):
+def guessed():
     """The guesses from a short run. The reference is its own kernel, unless one is given."""
-    monkeypatch.chdir(tmp_path)
 
     def run(reference, *examples, kernel=None, **options):
         options = {"cases": 12, "device": "cpu", "deterministic": False} | options
@@ -110,7 +110,9 @@ def scattered(x, places):
          (3, 7), [2, 6, 1], "1 to x_1"),
         (segment_sums, (9, 2), [0, 4, 5, 9], "ends up to x_0"),
         (lambda x, positions: x * positions, (3,), [40, 2, 7], "from 0 to 40"),
-        (lambda x, slots: x[slots // 2], (5,), [9, 2, 7], "keeps the example's values"),
+        (lambda x, slots: x[slots // 2], (5,), [9, 2, 7], "derived[3]"),
+        (lambda x, lens: torch.stack([x.flatten()[:n].sum() for n in lens]),
+         (2, 4), [7, 5, 6], "1 to 7"),
     ],
 )  # fmt: skip
 def test_integers_are_what_the_reference_uses_them_as(guessed, reference, shape, integers, wanted):
@@ -125,6 +127,26 @@ def test_a_scalar_that_counts_an_axis_moves_with_it(guessed):
     assert "x: float32[x_0 4]" in guessed(lambda x, n: x + 1, randn(3, 4), 4)
     assert "x: float32[x_0 8]" in guessed(lambda x, n: x.sum(-1) / n, randn(3, 8), 8)
     assert "x: float32[x_0 x_1]" in guessed(lambda x, dim: x.sum(dim - 2), randn(3, 2), 2)
+
+
+def test_axes_stay_one_where_the_reference_only_puts_up_with_a_difference(guessed):
+    def mixture(x, gate, w):
+        return sum(gate[:, n, None] * (x @ w[n]) for n in range(len(w)))
+
+    lines = guessed(mixture, randn(6, 5), randn(6, 4), randn(4, 5, 3), dims={"gate_1": Dim(max=9)})
+    assert shapes(lines) == ["x_0 x_1", "x_0 gate_1", "gate_1 x_1 w_2"]
+    assert shapes(guessed(lambda x, cos: x * cos[: len(x)], randn(8), randn(8))) == ["x_0", "x_0"]
+
+
+def test_a_mask_of_floats_stays_one_and_keywords_reach_both_functions(guessed):
+    def reference(x, mask, factor=1):
+        return x * mask * factor
+
+    def kernel(x, mask, factor=0):
+        return torch.where(mask != 0, x * factor, 0)
+
+    lines = guessed(reference, randn(4), torch.tensor([1.0, 0, 0, 1]), kernel=kernel, factor=3)
+    assert lines[1] == "mask: float32[x_0], only 0 and 1"
 
 
 def test_gradients_choices_and_writes(guessed):
@@ -165,8 +187,7 @@ def test_keywords_replace_guesses(guessed):
     assert lines == ["x: float32|bfloat16[x_0]", "w: like x[x_0]"]
 
 
-def test_a_large_example_is_sampled_only_where_its_rows_are_independent(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
+def test_a_large_example_is_sampled_only_where_its_rows_are_independent():
     x = torch.zeros(4096, 2048)
     for axis, is_sampled in (1, True), (0, False):
         reference = partial(torch.cumsum, dim=axis)
