@@ -22,6 +22,7 @@ from oracle.model.dtypes import DTYPES, dtype_name, is_float
 
 from .draft import Guess
 
+MOST_COPIED = 2**22  # elements of a float example
 LEAST_MASK = 4  # elements, from which an example of both zeros and ones is taken for a mask
 
 
@@ -95,7 +96,7 @@ class Examples:
         return [own for own in runs if math.prod(max(self.sizes[x]) for x in own) == number]
 
     def dtype(self, name: str) -> np.dtype:
-        return DTYPES[dtype_name(arrays_in(self.given[name])[0].dtype)]
+        return DTYPES[dtype_name(arrays_in({**self.weights, **self.given}[name])[0].dtype)]
 
     def case(self, op: DeclaredOp, dims: Mapping[str, int]) -> Case:
         """The examples as a case of an op. The items of a list are all like its first."""
@@ -103,13 +104,17 @@ class Examples:
         sizes = {**dims, **scalars}
         scalars |= {name: x.size(sizes) for name, x in op.inputs.items() if isinstance(x, Size)}
         given, shapes = {**self.weights, **self.given}, op.shapes(sizes)
-        arrays = {name: as_numpy(given[name]) for name in op.arrays if name in given}
+        arrays = {name: self.values(name) for name in op.arrays if name in given}
         for name, items in op.lists.items.items():
             arrays |= {own: np.resize(self.values(name), shapes[own]) for own in items}
         return Case({name: arrays[name] for name in op.arrays}, scalars, dict(dims))
 
     def values(self, name: str) -> np.ndarray:
-        return as_numpy(arrays_in(self.given[name])[0])
+        """An array's values, or a list's first item's. Of large floats, one row repeats."""
+        array = row = arrays_in({**self.weights, **self.given}[name])[0]
+        while math.prod(row.shape) > MOST_COPIED and is_float(self.dtype(name)):
+            row = row[0]
+        return np.broadcast_to(as_numpy(row), array.shape)
 
     def guesses(self, dtypes: Any, ranges: Mapping[str, Any]) -> dict[str, Guess]:
         """Each input by itself. `dtypes` are for the first float, and for those of its dtype."""
@@ -119,6 +124,7 @@ class Examples:
                 guesses[name] = Guess(OneOf, (value,))
                 continue
             values, shape = self.values(name), self.shape(name)
+            values = values[(..., *(slice(None if step else 1) for step in values.strides))]
             guess = Guess(Array, (shape, [dtype := values.dtype.name]))
             if dtypes is not None and is_float(values.dtype) and dtype in leaders:
                 guess = Guess(Array, (shape,), {"dtype_of": leaders[dtype]})
