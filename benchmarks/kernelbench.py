@@ -104,6 +104,8 @@ def job(path, options):
     model, inputs, output = problem(path, options.full, options.device)
     record = {"problem": f"{path.parent.name}/{path.stem}"}
     record["own"], record["report"] = verdict(Kernel(model, 1), model, inputs, options.cases)
+    if options.full and "own sizes are too large" in record["report"]:
+        record["own"] = "not at its own sizes"
     if output.is_floating_point() and output.any() and not options.full:
         record["scaled"], text = verdict(Kernel(model, 1.001), model, inputs, options.cases)
         record["report"] += "" if record["scaled"] == "fail" else f"\nscaled: {text}"
