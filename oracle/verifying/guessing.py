@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from oracle.cases import Domain
+from oracle.cases import SWEEP_LIMIT, Domain
 from oracle.cases.repeat import make_case
 from oracle.cases.sweep import example_recipes
 from oracle.declare.inputs import OneOf, Size
@@ -203,9 +203,17 @@ class Guesser:
         def takes(sizes: Mapping[str, int]) -> bool:
             return reference.takes(sizes) and not wrapper.refusal(reference.filled(sizes))
 
-        def takes_one(name: str, size: int) -> bool:
-            """True also where the declaration rules the sizes out already."""
-            return not reference.is_defined(small | {name: size}) or takes(small | {name: size})
+        def bounds(name: str) -> Dim:
+            """Sizes that the declaration rules out already do not narrow it."""
+            ends = (small | {name: size} for size in (1, 3, 129, SWEEP_LIMIT + 1))
+            is_free = all(map(reference.takes, ends))  # as it mostly is, and tracing is slow
+
+            def takes_size(size: int) -> bool:
+                if not reference.is_defined(sizes := small | {name: size}):
+                    return True
+                return not wrapper.refusal(reference.filled(sizes)) if is_free else takes(sizes)
+
+            return bounds_of(takes_size, [example[name], small[name]])
 
         small = small_sizes(example, takes)
         for name, own in {**op.choices, **op.dtype_choices}.items():
@@ -213,7 +221,7 @@ class Guesser:
                 if refusal := wrapper.refusal(reference.filled(small, {name: choice})):
                     raise OracleError(f"the kernel refuses {choice} for {name}: {refusal.message}")
         for name in (name for name in example if name not in (*stated, *dims)):
-            dims[name] = bounds_of(partial(takes_one, name), [example[name], small[name]])
+            dims[name] = bounds(name)
         self._set(dims={**{name: dim for name, dim in dims.items() if dim != Dim()}, **stated})
 
     def _set(self, **options: Any) -> None:
