@@ -61,7 +61,7 @@ class Node:
     """
 
     primitive: str
-    operands: tuple["Node", ...]
+    operands: tuple["Node", ...] = field(repr=False)
     params: Mapping[str, Any]
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -81,11 +81,7 @@ class Node:
     @property
     def source(self) -> str:
         """The line of the reference that made it."""
-        for frame in getattr(self.traceback, "frames", ()):
-            file = frame.file_name
-            if "site-packages" not in file and not file.startswith(_THIS_PACKAGE):
-                return f"{short_path(file)}:{frame.line_num}"
-        return "the reference"
+        return line_of(self.traceback)
 
     def origin(self, through: Iterable[str]) -> "Node":
         """Follow first operands back to the first node that is not one of these primitives."""
@@ -176,6 +172,15 @@ class Graph:
             if node.primitive == "constant" and not node.shape and is_float(node.dtype)
         )
         return sorted({value for value in scalars if np.isfinite(value)})
+
+
+def line_of(traceback: Any) -> str:
+    """The innermost line of the reference in one of JAX's tracebacks."""
+    for frame in getattr(traceback, "frames", ()):
+        file = frame.file_name
+        if "site-packages" not in file and not file.startswith(_THIS_PACKAGE):
+            return f"{short_path(file)}:{frame.line_num}"
+    return "the reference"
 
 
 def needed_for(outputs: Iterable[Node]) -> list[Node]:

@@ -1,7 +1,8 @@
 """A torch reference as a JAX function, so that both languages lead to one graph.
 
-The reference is called on `tensors` that hold JAX values. `dispatch` takes each op that it calls to
-a rule in `ops`, and `functions` sees to what never reaches torch's dispatcher.
+The reference is called on `tensors` that hold no data. `dispatch` takes each op that it calls to a
+rule in `ops`, and `functions` sees to what never reaches torch's dispatcher. That gives a
+`recording` of `steps`. Its `loops` are folded, and then JAX takes them.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ from oracle.model.names import flatten_result
 from ..tracing import Read
 from .dispatch import Dispatch
 from .functions import traced_by
+from .steps import given
 from .tensors import from_numpy
 
 
@@ -32,31 +34,34 @@ def call_torch(
     writes: the inputs that are results too, as the function leaves them, unless it returns them.
     """
 
-    def run(keeps_doubles: bool) -> tuple[dict[str, Any], bool]:
-        reads.clear()
-        dispatch = Dispatch(values is not None, keeps_doubles, reads)
-        tensors = {
-            name: dispatch.tensor(
-                x, getattr(torch, x.dtype.name), from_numpy(values[name]) if values else None
-            )
-            for name, x in arrays.items()
-        }
-        with traced_by(dispatch):
-            result = reference(dict(tensors))
-            results = {} if result is None else flatten_result(result)
-            results = {name: _as_tensor(name, x) for name, x in results.items() if x is not None}
+    def run(keeps_doubles: bool) -> tuple[Dispatch, dict[str, torch.Tensor]]:
+        dispatch, tensors = Dispatch(values is not None, keeps_doubles), {}
+        for name, x in arrays.items():
+            real = from_numpy(values[name]) if values else None
+            tensors[name] = dispatch.tensor(given(x), x.shape, getattr(torch, x.dtype.name), real)
+        results = traced_by(dispatch, lambda: _named_tensors(reference(dict(tensors))))
         for name in (name for name in writes if name not in results):
             results = {key: x for key, x in results.items() if x is not tensors[name]}
             results[name] = tensors[name]
         if not results:
             raise DeclarationError("it returns nothing; if it works in place, declare writes=[...]")
-        gives_doubles = any(x.dtype == torch.float64 for x in results.values())
-        return {name: dispatch.value(x) for name, x in results.items()}, gives_doubles
+        return dispatch, results
 
     # A `.double()` between coarser inputs and results is for the reference's own accuracy.
     takes_doubles = any(x.dtype == np.float64 for x in arrays.values())
-    results, gives_doubles = run(takes_doubles)
-    return run(True)[0] if gives_doubles and not takes_doubles else results
+    dispatch, results = run(takes_doubles)
+    if not takes_doubles and any(x.dtype == torch.float64 for x in results.values()):
+        dispatch, results = run(True)
+    steps = [*map(dispatch.value, results.values()), *(read.value for read in dispatch.reads)]
+    found = dispatch.recording.values(steps)
+    pairs = zip(dispatch.reads, found[len(results) :], strict=True)
+    reads[:] = [read._replace(value=value) for read, value in pairs]
+    return dict(zip(results, found, strict=False))
+
+
+def _named_tensors(result: Any) -> dict[str, torch.Tensor]:
+    results = {} if result is None else flatten_result(result)
+    return {name: _as_tensor(name, x) for name, x in results.items() if x is not None}
 
 
 def _as_tensor(name: str, value: Any) -> torch.Tensor:

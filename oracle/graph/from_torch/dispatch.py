@@ -1,70 +1,71 @@
-"""Turning each ATen op that a reference calls into JAX, by its rule or its decomposition."""
+"""Turning each ATen op that a reference calls into steps, by its rule or its decomposition."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
 import torch
-from jax import lax
 from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from oracle.errors import DeclarationError, TooLarge
-from oracle.model.dtypes import is_float
-
 from ..arrays import as_numpy
 from ..tracing import NeedsValues, Read
+from .applying import Applied, as_result, operand
+from .aten import Op, frozen, is_composite, mapped, named, no_rule, on, pure_form, tensors_in
 from .ops import OPS, REWRITES, VIEWS
-from .ops.rule import Out, cast, unseen_by_autograd
-from .tensors import Memory, Place, Traced, View, numpy_dtype
+from .ops.rule import Out, unseen_by_autograd
+from .ops.views import DETACHED, WHOLE
+from .places import Memory, Place, ViewPlace
+from .recording import Recording
+from .steps import Step, given
+from .tensors import Traced, like_of, numpy_dtype
 
-MOST_STEPS = 2**13  # ops in one call: Python's loops are unrolled
-MOST_REWRITTEN = 2**25  # elements, in all tensors that are made anew for a write to a part of them
-FREE_WRITES = 16  # that do not count towards that
 MOST_KNOWN = 2**22  # elements, in a constant that torch works out too
 MOST_NESTED = 48  # decompositions
-# Arguments that only bear on a result's type, shape or place, which the meta device works out.
-_OF_THE_RESULT = {"dtype", "out_dtype", "keepdim", "layout", "device", "pin_memory"}
-_OF_THE_RESULT |= {"memory_format", "non_blocking", "requires_grad"}
 _CASTS = {"to", "type_as", "_to_copy"}
 _CHECKS = {"_assert_async", "_assert_scalar", "_assert_tensor_metadata"}
 _DATA_DEPENDENT = torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output
-
-Op = Any  # an OpOverload
 
 
 class Dispatch(TorchDispatchMode):
     """One trace. With `has_values`, torch also works out every tensor, for Python to look at."""
 
-    def __init__(self, has_values: bool, keeps_doubles: bool, reads: list[Read]) -> None:
+    def __init__(self, has_values: bool, keeps_doubles: bool) -> None:
         super().__init__()
-        self._has_values, self._keeps_doubles, self._reads = has_values, keeps_doubles, reads
+        self.recording = Recording()
+        self.reads: list[Read] = []  # their values are steps
+        self._has_values, self._keeps_doubles = has_values, keeps_doubles
         self._constants: dict[int, tuple[Tensor, Traced]] = {}
+        self._values: dict[Hashable, Step] = {}  # of constants: each turn may make one anew
+        self._applied: dict[Hashable, Applied] = {}
         self._inside: list[Op] = []  # the ops that are being decomposed
-        self._steps = self._writes = self._rewritten = 0
 
-    def tensor(self, value: jax.Array, dtype: torch.dtype, real: Tensor | None = None) -> Traced:
-        """A tensor for an input of the reference."""
+    def tensor(
+        self, value: Step, shape: Any, dtype: torch.dtype, real: Tensor | None = None
+    ) -> Traced:
+        """A tensor for a value that comes from outside the trace."""
         with torch._C._DisableTorchDispatch():
-            meta = torch.empty(value.shape, dtype=dtype, device="meta")
-        memory = Memory(self, real is not None, dtype.is_floating_point)
-        return Traced(meta, Place(memory, value), real)
+            meta = torch.empty(shape, dtype=dtype, device="meta")
+        memory = Memory(self.recording, real is not None, dtype.is_floating_point)
+        value.like = like_of(meta)
+        return Traced(meta, Place(memory, value, like_of(meta)), real)
 
-    def value(self, tensor: Tensor) -> jax.Array:
+    def value(self, tensor: Tensor) -> Step:
         return self._own(tensor).place.read()
 
     def rebind(self, tensor: Tensor, data: Tensor) -> None:
         """Carry out `tensor.data = data`."""
         own, new = self._own(tensor), self._own(data)
-        old = own.place.read()
+        old, like = own.place.read(), own.place.like
         own.become(new)
-        if (old.shape, old.dtype) == ((value := new.place.read()).shape, value.dtype):
-            own.place = Place(new.place.memory, unseen_by_autograd(old, value))
+        if like[0] == new.meta.shape and self._dtype(like[1]) == self._dtype(new.meta.dtype):
+            value = self._overwritten(old, new.place.read())
+            own.place = Place(new.place.memory, value, new.place.like)
 
     def known(self, tensor: Tensor) -> Tensor:
         """torch's own value of a tensor. The graph then holds only where it has that value."""
@@ -73,14 +74,11 @@ class Dispatch(TorchDispatchMode):
             raise NeedsValues
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
             seen = as_numpy(own.known).copy()
-        self._reads.append(Read(own.place.read(), seen, own.place.memory.has_floats))
+        self.reads.append(Read(own.place.read(), seen, own.place.memory.has_floats))
         return own.known
 
     def __torch_dispatch__(self, op: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._steps += not self._inside
-        if self._steps > MOST_STEPS:
-            raise TooLarge(f"the reference takes over {MOST_STEPS} steps, too many to bound")
-        args, kwargs = _mapped(self._own, args), _mapped(self._own, kwargs or {})
+        args, kwargs = mapped(self._own, args), mapped(self._own, kwargs) if kwargs else {}
         with torch._C._AutoDispatchBelowAutograd():
             return self._call(op, args, kwargs)
 
@@ -97,53 +95,65 @@ class Dispatch(TorchDispatchMode):
                 with self._decomposing(op):
                     if (result := rewrite(*args, **kwargs)) is not NotImplemented:
                         return result
-            if pure := _pure_form(op):
+            if pure := pure_form(op):
                 return self._in_place(op, pure, args, kwargs)
             if name in VIEWS:
                 return self._view(op, args, kwargs)
-            if name in OPS and (hasattr(OPS[name], "takes_all") or not _is_composite(op)):
+            if name in OPS and (hasattr(OPS[name], "takes_all") or not is_composite(op)):
                 return self._by_rule(op, args, kwargs)
         return self._decomposed(op, args, kwargs)
 
     def _by_rule(self, op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
-        tensors = _tensors([args, kwargs])
-        metas, options = _mapped(_meta, args), _on("meta", op, _mapped(_meta, kwargs))
-        found = op(*metas, **options)
-        several = isinstance(found, tuple | list)
-        outs = list(found) if several else [found]
-        named = _named(op, _mapped(self._operand, args), _mapped(self._operand, kwargs))
-        first = [named.pop(next(iter(named)))] if args else []
-        try:
-            result = OPS[op._opname](Out(outs[0], metas, self._dtype), *first, **named)
-        except Exception as error:  # torch has taken the arguments, so the reference is not wrong
-            raise _no_rule(op, f"with these arguments ({error})") from None
-        if result is NotImplemented:
-            raise _no_rule(self._inside[0] if self._inside else op, "with these arguments")
-
-        reals: list[Any] = [None] * len(outs)
-        is_known = all(x.known is not None for x in tensors)
-        is_known &= self._has_values or sum(x.numel() for x in outs) <= MOST_KNOWN
-        if is_known:
-            real = op(*_mapped(_real, args), **_on("cpu", op, _mapped(_real, kwargs)))
-            reals = list(real) if several else [real]
-        has_floats = any(x.place.memory.has_floats for x in tensors)
+        tensors = tensors_in([args, kwargs])
         is_written = op._opname in _CASTS and all(x._opname in _CASTS for x in self._inside)
+        how = op, is_written, torch.is_grad_enabled(), torch.get_default_dtype()
+        call = how, frozen([args, kwargs], _layout)
+        if not (rule := self._applied.get(call)):
+            metas, options = mapped(_meta, args), on("meta", op, mapped(_meta, kwargs))
+            outer = self._inside[0] if self._inside else op
+            rule = self._applied[call] = Applied(op, metas, options, outer, self._dtype, is_written)
+
+        reals: list[Any] = [None] * len(rule.outs)
+        is_known = all(x.known is not None for x in tensors)
+        if is_known := is_known and (self._has_values or rule.elements <= MOST_KNOWN):
+            real = op(*mapped(_real, args), **on("cpu", op, mapped(_real, kwargs)))
+            reals = list(real) if rule.gives_several else [real]
+        has_floats = any(x.place.memory.has_floats for x in tensors)
+        steps = self._steps_of(rule, [x.place.read() for x in tensors])
         made = [
-            Traced(x, Place(Memory(self, is_known, has_floats), self._as(x, y, is_written)), real)
-            for x, y, real in zip(outs, result if several else [result], reals, strict=True)
+            Traced(x, Place(Memory(self.recording, is_known, has_floats), step, like_of(x)), real)
+            for x, step, real in zip(rule.outs, steps, reals, strict=True)
         ]
-        return tuple(made) if several else made[0]
+        return tuple(made) if rule.gives_several else made[0]
+
+    def _steps_of(self, rule: Applied, operands: list[Step]) -> list[Step]:
+        add = self.recording.add
+        if rule.is_copy:
+            return operands
+        if not rule.gives_several:
+            return [add(rule, rule.key, operands, like_of(rule.outs[0]), join=rule.join)]
+        several, outs = add(rule, rule.key, operands), enumerate(rule.outs)
+        return [add(itemgetter(n), ("item", n), [several], like_of(x)) for n, x in outs]
 
     def _view(self, op: Op, args: Any, kwargs: dict[str, Any]) -> Traced:
-        base, rest = args[0], _named(op, args, kwargs)
+        base, rest, rule = args[0], named(op, args, kwargs), VIEWS[op._opname]
         del rest[next(iter(rest))]
-        meta = op(base.meta, *args[1:], **kwargs)
+        meta, place = op(base.meta, *args[1:], **kwargs), base.place
         real = None if base.known is None else op(base.known, *args[1:], **kwargs)
-        view = VIEWS[op._opname](Out(meta, [base.meta], self._dtype), **rest)
-        if not torch.is_grad_enabled():
-            get = view.get
-            view = View(lambda x: lax.stop_gradient(get(x)), view.put)
-        return Traced(meta, Place(base.place.memory, base=(base.place, view)), real)
+        view, like = rule(Out(meta, [base.meta], self._dtype), **rest), like_of(meta)
+        detaches = not torch.is_grad_enabled()
+        if detaches and isinstance(place, ViewPlace) and place.view is DETACHED:
+            place = place.base
+        if view.part:
+            self.recording.foresee(view.part, view.index)
+            place = ViewPlace(place, view, (view.part, place.like), like)
+        elif view is not WHOLE:
+            layout = base.meta.stride(), base.meta.storage_offset()
+            how = rule, frozen([rest, layout if op._opname == "as_strided" else ()], _layout)
+            place = ViewPlace(place, view, (how, place.like, like), like)
+        if detaches:
+            place = ViewPlace(place, DETACHED, (DETACHED, like), like)
+        return Traced(meta, place, real)
 
     def _in_place(self, op: Op, pure: Op, args: Any, kwargs: dict[str, Any]) -> Any:
         """Run an op such as `add_`, or one with `out=`, as its pure form and a copy."""
@@ -163,26 +173,28 @@ class Dispatch(TorchDispatchMode):
     def _copy(self, target: Traced, source: Any, is_written: bool) -> Traced:
         if not isinstance(source, Tensor):
             source = self._own(torch.tensor(source, dtype=target.dtype))
-        if source.shape != target.shape:
-            source.meta.expand(target.shape)  # which raises as torch would
-        value = jax.numpy.broadcast_to(self._operand(source), target.shape)
-        value, memory = self._as(target.meta, value, is_written), target.place.memory
-        if memory.has_floats and not torch.is_grad_enabled():
-            value = unseen_by_autograd(target.place.read(), value)
-        size = target.place.write(value)
-        self._writes += size > target.numel()
-        self._rewritten += size * (size > target.numel() and self._writes > FREE_WRITES)
-        if self._rewritten > MOST_REWRITTEN:
-            raise TooLarge("the reference writes to parts of a large tensor too often to bound")
+        meta, memory, has_gradient = target.meta, target.place.memory, torch.is_grad_enabled()
+        value, like = source.place.read(), like_of(meta)
+        if like_of(source.meta) != like or not has_gradient:
+            source.meta.expand(meta.shape)  # which raises as torch would
+            key = "copy", like_of(source.meta), like, is_written, has_gradient
+            function = partial(_copied, meta, self._dtype(meta.dtype), is_written, has_gradient)
+            value = self.recording.add(function, key, [value], like)
+        if memory.has_floats and not has_gradient:
+            value = self._overwritten(target.place.read(), value)
+        target.place.write(value)
         memory.has_floats |= source.place.memory.has_floats
         memory.is_known &= source.known is not None
         if memory.is_known:
             _real(target).copy_(source.known)
         return target
 
+    def _overwritten(self, old: Step, new: Step) -> Step:
+        return self.recording.add(unseen_by_autograd, ("unseen", new.like), [old, new], new.like)
+
     def _decomposed(self, op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
         is_random = torch.Tag.nondeterministic_seeded in op.tags
-        ways: list[Callable[..., Any]] = [op.decompose] if _is_composite(op) else []
+        ways: list[Callable[..., Any]] = [op.decompose] if is_composite(op) else []
         if op in decomposition_table and not is_random:
             ways.append(decomposition_table[op])
         for way in ways if len(self._inside) < MOST_NESTED else ():
@@ -190,11 +202,11 @@ class Dispatch(TorchDispatchMode):
                 if (result := way(*args, **kwargs)) is not NotImplemented:
                     return result
         if op.namespace == "aten" and any(tag in op.tags for tag in _DATA_DEPENDENT):
-            result = op(*_mapped(self.known, args), **_mapped(self.known, kwargs))
+            result = op(*mapped(self.known, args), **mapped(self.known, kwargs))
             # A constant has no rounding and no gradient, so it must not be worked out from floats.
-            if "unique" in op._opname or not any(x.is_floating_point() for x in _tensors(result)):
-                return _mapped(self._own, result)
-        raise _no_rule(op, f"(part of `{self._inside[0]._opname}`)" if self._inside else "")
+            if "unique" in op._opname or not any(x.is_floating_point() for x in tensors_in(result)):
+                return mapped(self._own, result)
+        raise no_rule(op, f"(part of `{self._inside[0]._opname}`)" if self._inside else "")
 
     @contextmanager
     def _decomposing(self, op: Op) -> Iterator[None]:
@@ -207,108 +219,39 @@ class Dispatch(TorchDispatchMode):
 
     def _own(self, tensor: Tensor) -> Traced:
         """A tensor that the reference holds or has made from a list becomes a constant."""
-        if isinstance(tensor, Traced) and tensor.place.memory.owner is self:
+        if isinstance(tensor, Traced) and tensor.place.memory.recording is self.recording:
             return tensor
         if id(tensor) not in self._constants:
             with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
                 kept = tensor.kept() if isinstance(tensor, Traced) else tensor
                 real = kept.detach().to("cpu", copy=True)
                 meta, value = torch.empty_like(real, device="meta"), as_numpy(real)
-            place = Place(Memory(self, True, False), value.astype(self._dtype(real.dtype)))
+                like = like_of(meta)
+            step = given(value.astype(self._dtype(like[1])), like)
+            if not value.ndim:
+                step = self._values.setdefault((like, value.tobytes()), step)
+            place = Place(Memory(self.recording, True, False), step, like)
             self._constants[id(tensor)] = tensor, Traced(meta, place, real)
         return self._constants[id(tensor)][1]
-
-    def _operand(self, tensor: Traced) -> jax.Array:
-        value = tensor.place.read()
-        if isinstance(value, np.ndarray):
-            return lax.convert_element_type(value, value.dtype)
-        return value if torch.is_grad_enabled() else lax.stop_gradient(value)
 
     def _dtype(self, dtype: torch.dtype) -> np.dtype:
         is_narrowed = dtype == torch.float64 and not self._keeps_doubles
         return numpy_dtype(torch.float32 if is_narrowed else dtype)
 
-    def _as(self, meta: Tensor, value: jax.Array, is_written: bool) -> jax.Array:
-        """A rule's result, in the dtype and the shape that torch gives it."""
-        dtype = self._dtype(meta.dtype)
-        is_meant = is_written and not (meta.dtype == torch.float64 and is_float(dtype))
-        value = cast(value, dtype, is_meant)
-        if value.shape == meta.shape:
-            return value
-        if value.size == math.prod(meta.shape):
-            return lax.reshape(value, tuple(meta.shape))
-        return jax.numpy.broadcast_to(value, tuple(meta.shape))
 
-
-def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    """Apply a function to each tensor in some arguments."""
-    if isinstance(value, Tensor):
-        return function(value)
-    if isinstance(value, dict):
-        return {name: _mapped(function, x) for name, x in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(_mapped(function, x) for x in value)
-    return value
-
-
-def _tensors(value: Any) -> list[Traced]:
-    found: list[Traced] = []
-    _mapped(found.append, value)
-    return found
+def _copied(meta: Tensor, dtype: np.dtype, is_written: bool, has_gradient: bool, x: Any) -> Any:
+    whole = jax.numpy.broadcast_to(operand(x, has_gradient), meta.shape)
+    return as_result(whole, meta, dtype, is_written)
 
 
 def _meta(tensor: Traced) -> Tensor:
     return tensor.meta
 
 
+def _layout(tensor: Traced) -> Hashable:
+    return tensor.meta.shape, tensor.meta.stride(), tensor.meta.dtype
+
+
 def _real(tensor: Traced) -> Tensor:
     assert tensor.known is not None
     return tensor.known
-
-
-def _on(device: str, op: Op, kwargs: dict[str, Any]) -> dict[str, Any]:
-    takes_one = any(x.name == "device" and x.kwarg_only for x in _arguments(op))
-    return {**kwargs, "device": torch.device(device)} if takes_one else kwargs
-
-
-@cache
-def _arguments(op: Op) -> list[Any]:
-    return list(op._schema.arguments)
-
-
-def _named(op: Op, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    named = dict(zip((x.name for x in _arguments(op)), args, strict=False)) | kwargs
-    return {name: x for name, x in named.items() if name not in _OF_THE_RESULT}
-
-
-@cache
-def _is_composite(op: Op) -> bool:
-    """Whether torch defines it by other ops."""
-    key = torch._C.DispatchKey.CompositeImplicitAutograd
-    return key in op.py_kernels or op.has_kernel_for_dispatch_key(key)
-
-
-@cache
-def _pure_form(op: Op) -> Op | None:
-    """The op that returns what this one writes to an argument, if there is one."""
-
-    def signature(own: Op) -> list[tuple[str, str]]:
-        return [(x.name, str(x.type)) for x in _arguments(own) if not x.is_out][1:]
-
-    if not op._schema.is_mutable:
-        return None
-    name = op._opname
-    name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
-    packet = getattr(getattr(torch.ops, op.namespace), name, None)
-    known = (getattr(packet, own) for own in packet.overloads()) if packet else ()
-    pure = (x for x in known if not x._schema.is_mutable)
-    takes_tensor = str(_arguments(op)[0].type)
-    fits = (x for x in pure if _arguments(x) and str(_arguments(x)[0].type) == takes_tensor)
-    return next((x for x in fits if signature(x) == signature(op)), None)
-
-
-def _no_rule(op: Op, detail: str) -> DeclarationError:
-    name = " ".join(filter(None, [f"`{op.namespace}.{op._opname}`", detail]))
-    return DeclarationError(
-        f"the oracle has no rule for torch's {name}. Write that step with other functions."
-    )

@@ -1,9 +1,10 @@
 """What a reference does above torch's dispatcher: devices, Python numbers, and autograd."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
+from types import FrameType
 from typing import Any
 from unittest.mock import patch
 
@@ -35,9 +36,8 @@ _REFUSED: dict[Any, str] = {
 }
 
 
-@contextmanager
-def traced_by(dispatch: Dispatch) -> Iterator[None]:
-    """Send each op in the block to `dispatch`, whole and with no record for torch's autograd."""
+def traced_by(dispatch: Dispatch, call: Callable[[], Any]) -> Any:
+    """Send each op of a call to `dispatch`, whole and with no record for torch's autograd."""
     start_autocast = torch.autocast.__init__
 
     def autocast(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
@@ -54,17 +54,18 @@ def traced_by(dispatch: Dispatch) -> Iterator[None]:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch._C._AutoDispatchBelowAutograd())
-        stack.enter_context(_Functions(dispatch))
+        stack.enter_context(_Functions(dispatch, sys._getframe()))
         stack.enter_context(dispatch)
-        yield
+        return call()
 
 
 class _Functions(TorchFunctionMode):
-    def __init__(self, dispatch: Dispatch) -> None:
+    def __init__(self, dispatch: Dispatch, top: FrameType) -> None:
         super().__init__()
-        self._dispatch = dispatch
+        self._dispatch, self._top = dispatch, top
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._dispatch.recording.called_from(sys._getframe(1), self._top)
         if func in _REFUSED:
             raise DeclarationError(_REFUSED[func])
         if func in (Tensor.item, Tensor.tolist) and args[0].is_floating_point():

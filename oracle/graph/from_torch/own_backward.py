@@ -1,6 +1,7 @@
 """A `torch.autograd.Function` inside a reference, whose own `backward` gives the gradient."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from torch.autograd.function import FunctionCtx
 from torch.utils import _pytree
 
 from .dispatch import Dispatch
+from .steps import given
 
 
 class _Context(FunctionCtx):
@@ -24,9 +26,9 @@ class _Context(FunctionCtx):
 
 
 def apply_function(
-    function: Any, args: tuple[Any, ...], dispatch: Dispatch, tracing: Callable[[], Any]
+    function: Any, args: tuple[Any, ...], dispatch: Dispatch, traced: Callable[..., Any]
 ) -> Any:
-    """Run its `forward` now. Its `backward` runs under `tracing`, when JAX asks for it."""
+    """Run its `forward` now. Its `backward` is `traced` when JAX asks for it."""
     varied = [i for i, x in enumerate(args) if isinstance(x, Tensor) and x.is_floating_point()]
     context: Any = _Context()
     context.needs_input_grad = tuple(index in varied for index in range(len(args)))
@@ -43,36 +45,42 @@ def apply_function(
     held = [index for index, x in enumerate(members) if isinstance(x, Tensor)]
 
     def replaced(items: list[Any], places: list[int], values: Any) -> list[Any]:
-        new = {i: dispatch.tensor(x, items[i].dtype) for i, x in zip(places, values, strict=True)}
+        pairs = zip(places, values, strict=True)
+        new = {i: dispatch.tensor(given(x), x.shape, items[i].dtype) for i, x in pairs}
         return [new.get(index, item) for index, item in enumerate(items)]
 
-    def backward(saved: Any, cotangents: Any) -> Any:
-        vars(context).update(_pytree.tree_unflatten(replaced(members, held, saved), structure))
-        with tracing():
-            found = function.backward(context, *replaced(results, outs, cotangents))
-            found = found if isinstance(found, tuple) else (found,)
-            sized = [
-                torch.zeros_like(args[i])
-                if found[i] is None
-                else found[i].sum_to_size(args[i].shape)
-                for i in varied
-            ]
-        gradients = map(dispatch.value, sized)
-        return (
-            [jnp.asarray(x, dtype) for x, dtype in zip(gradients, dtypes, strict=True)],
-            None,
-            None,
-        )
+    def gradients(cotangents: list[Any]) -> list[Tensor]:
+        found = function.backward(context, *cotangents)
+        found = found if isinstance(found, tuple) else (found,)
+        return [
+            torch.zeros_like(args[i]) if found[i] is None else found[i].sum_to_size(args[i].shape)
+            for i in varied
+        ]
 
-    tied = jax.custom_vjp(lambda inputs, outputs, saved: outputs)
-    tied.defvjp(lambda inputs, outputs, saved: (outputs, saved), backward)
+    def tie(*values: Any) -> Any:
+        """The outputs, with the inputs' gradients by way of `backward`."""
+        inputs, rest = list(values[: len(varied)]), values[len(varied) :]
+
+        def backward(saved: Any, cotangents: Any) -> Any:
+            vars(context).update(_pytree.tree_unflatten(replaced(members, held, saved), structure))
+            own = replaced(results, outs, cotangents)
+            found = dispatch.recording.values(
+                [*map(dispatch.value, traced(lambda: gradients(own)))]
+            )
+            return [jnp.asarray(x, y.dtype) for x, y in zip(found, inputs, strict=True)], None, None
+
+        tied = jax.custom_vjp(lambda inputs, outputs, saved: outputs)
+        tied.defvjp(lambda inputs, outputs, saved: (outputs, saved), backward)
+        return tied(inputs, rest[: len(outs)], rest[len(outs) :])
+
     groups = (list(args), varied), (results, outs), (members, held)
-    values = [[dispatch.value(items[index]) for index in places] for items, places in groups]
-    dtypes = [x.dtype for x in values[0]]
-    for index, value in zip(outs, tied(*values), strict=True):
-        own = results[index]
+    operands = [dispatch.value(items[index]) for items, places in groups for index in places]
+    tied = dispatch.recording.add(tie, tie, operands)
+    for number, index in enumerate(outs):
+        own, value = results[index], dispatch.recording.add(itemgetter(number), tie, [tied])
         if any(own is x for x in getattr(context, "dirty_tensors", ())):
             own.place.write(value)
         else:
-            results[index] = dispatch.tensor(value, own.dtype, getattr(own, "known", None))
+            known = getattr(own, "known", None)
+            results[index] = dispatch.tensor(value, own.shape, own.dtype, known)
     return tuple(results) if isinstance(result, tuple) else results[0]

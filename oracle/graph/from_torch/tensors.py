@@ -1,10 +1,7 @@
 """The tensors that a torch reference is called on. Each stands for a JAX value."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,52 +10,9 @@ from torch.utils import _pytree
 from oracle.errors import DeclarationError
 from oracle.model.dtypes import DTYPES, bit_width, dtype_name
 
+from .places import Like, Place, ViewPlace
+
 _CPU = torch.device("cpu")
-
-
-@dataclass(frozen=True)
-class View:
-    """How a view is read from its base, and what the base becomes when the view is written."""
-
-    get: Callable[[jax.Array], jax.Array]
-    put: Callable[[jax.Array, jax.Array], jax.Array]
-
-
-@dataclass
-class Memory:
-    """What a tensor shares with its views."""
-
-    owner: object  # the trace that made it
-    is_known: bool  # whether each of those tensors' known value is up to date
-    has_floats: bool  # whether it depends on a float input
-    version: int = 0  # how often it has been written
-
-
-class Place:
-    """Holds a tensor's value. A view's is worked out again after each write to its memory."""
-
-    def __init__(
-        self, memory: Memory, value: Any = None, base: "tuple[Place, View] | None" = None
-    ) -> None:
-        self.memory, self._value, self._base, self._version = memory, value, base, -1
-
-    def read(self) -> jax.Array:
-        if self._base and self._version != self.memory.version:
-            base, view = self._base
-            self._value, self._version = view.get(base.read()), self.memory.version
-        return self._value
-
-    def write(self, value: jax.Array) -> int:
-        """Return how many elements the whole memory has."""
-        if self._base:
-            base, view = self._base
-            size = base.write(view.put(base.read(), value))
-            # It keeps the value itself, whose gradient a detached tensor's base does not get.
-            self._value, self._version = value, self.memory.version
-            return size
-        self._value = value
-        self.memory.version += 1
-        return value.size
 
 
 class Traced(Tensor):
@@ -69,11 +23,11 @@ class Traced(Tensor):
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
     meta: Tensor
-    place: Place
+    place: Place | ViewPlace
     is_number = False  # it stands for a Python float, which nothing changes in place
     _actual: Tensor | None
 
-    def __new__(cls, meta: Tensor, place: Place, real: Tensor | None) -> "Traced":
+    def __new__(cls, meta: Tensor, place: Place | ViewPlace, real: Tensor | None) -> "Traced":
         layout = meta.shape, meta.stride(), meta.storage_offset()
         self = Tensor._make_wrapper_subclass(cls, *layout, dtype=meta.dtype, device=_CPU)
         self.meta, self.place, self._actual = meta, place, real
@@ -119,6 +73,10 @@ class Traced(Tensor):
 
     def __round__(self) -> int:
         return int(self.round())
+
+
+def like_of(meta: Tensor) -> Like:
+    return meta.shape, meta.dtype
 
 
 def numpy_dtype(dtype: torch.dtype) -> np.dtype:

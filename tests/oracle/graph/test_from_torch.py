@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from benchmarks import torch_ops
 from oracle import DeclarationError, Mismatch, assert_matches
-from oracle.errors import TooLarge, Undecided
+from oracle.errors import Undecided
 
 
 @pytest.fixture
@@ -175,13 +175,6 @@ def test_a_branch_that_rounding_decides_is_not_guessed():
     x = torch.tensor([0.1, 0.2, -0.3])
     with pytest.raises(Undecided, match="rounding decides"):
         assert_matches(x, lambda x: x if torch.sum(x) > 0 else -x, x)
-
-
-def test_a_loop_is_unrolled_only_so_far(monkeypatch):
-    monkeypatch.setattr("oracle.graph.from_torch.dispatch.MOST_STEPS", 50)
-    x = torch.ones(100)
-    with pytest.raises(TooLarge):
-        assert_matches(x, lambda x: torch.stack([x[n] * 1 for n in range(100)]), x)
 
 
 def test_a_function_in_either_language_must_mean_one_thing(x):

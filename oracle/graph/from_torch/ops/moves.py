@@ -33,6 +33,10 @@ def _cat(out: Out, parts: list[Array], dim: int = 0) -> Array:
     return lax.concatenate(parts, dim % len(out.shape)) if parts else _filled(0)(out)
 
 
+def _stack(out: Out, parts: list[Array], dim: int = 0) -> Array:
+    return _cat(out, [lax.expand_dims(x, [dim]) for x in parts], dim)
+
+
 def _pad(out: Out, x: Array, pad: list[int], value: Any = 0) -> Array:
     ends = [(pad[index], pad[index + 1], 0) for index in range(0, len(pad), 2)]
     return lax.pad(x, cast(value, x.dtype), [(0, 0, 0)] * (x.ndim - len(ends)) + ends[::-1])
@@ -57,6 +61,7 @@ OPS: dict[str, Rule] = {
     "arange": _arange,
     "iota": lambda out, length, start, step: _arange(out, start, length, step),
     "cat": _cat,
+    "stack": _stack,
     "constant_pad_nd": _pad,
     "flip": _flip,
     "rev": _flip,

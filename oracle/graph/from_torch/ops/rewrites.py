@@ -116,6 +116,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
         torch.einsum("...i,oij,...j->...o", x, weight, y) + (0 if bias is None else bias)
     ),
     "take": lambda x, index: x.flatten()[index],
+    "unbind": lambda x, dim=0: [x.select(dim, index) for index in range(x.shape[dim])],
     "slice_scatter": _written(torch.ops.aten.slice),
     "select_scatter": _written(torch.select),
     "diagonal_scatter": _written(torch.diagonal),

@@ -9,13 +9,20 @@ from jax import lax
 
 from oracle.errors import DeclarationError
 
-from ..tensors import View
+from ..parts import Part
+from ..places import View
 from .rule import Array, Out, unseen_by_autograd
+
+WHOLE = View(lambda x: x, lambda x, new: new, is_plain=True)
+DETACHED = View(lax.stop_gradient, unseen_by_autograd)
 
 
 def _reshaped(out: Out, **_: Any) -> View:
-    shape, dtype = out.shape, out.dtype
-    return View(lambda x: _as(x, dtype, shape), lambda x, new: _as(new, x.dtype, x.shape))
+    base, shape = out.arguments[0], out.shape
+    is_plain = base.dtype == out.meta.dtype
+    if is_plain and base.shape == shape:
+        return WHOLE
+    return View(lambda x: _as(x, out.dtype, shape), lambda x, y: _as(y, x.dtype, x.shape), is_plain)
 
 
 def _as(x: Array, dtype: np.dtype, shape: tuple[int, ...]) -> Array:
@@ -29,7 +36,9 @@ def _as(x: Array, dtype: np.dtype, shape: tuple[int, ...]) -> Array:
 
 def _permuted(out: Out, **order: Sequence[int]) -> View:
     axes = [axis % len(out.shape) for axis in next(iter(order.values()))]
-    return View(lambda x: lax.transpose(x, axes), lambda x, y: lax.transpose(y, np.argsort(axes)))
+    return View(
+        lambda x: lax.transpose(x, axes), lambda x, y: lax.transpose(y, np.argsort(axes)), True
+    )
 
 
 def _transposed(out: Out, dim0: int = 0, dim1: int = -1, **order: Sequence[int]) -> View:
@@ -47,6 +56,8 @@ def _sliced(
     taken = range(base.shape[axis])[start:end:step]
     first, last = (taken[0], taken[-1] + 1) if taken else (0, 0)
     shape = *base.shape[:axis], len(taken), *base.shape[axis + 1 :]
+    if out.shape == base.shape:
+        return WHOLE
 
     def get(x: Array) -> Array:
         return lax.reshape(lax.slice_in_dim(x, first, last, step, axis), out.shape)
@@ -56,7 +67,12 @@ def _sliced(
         parts = [ends[0], lax.reshape(new, shape), ends[1]]
         return lax.concatenate([part for part in parts if part.size] or [x], axis)
 
-    return View(get, put) if step == 1 else _by_places(get)
+    if step != 1:
+        return _by_places(get)
+    if not taken or first % len(taken):
+        return View(get, put, is_plain=True)
+    part = Part(axis, len(taken), base.shape[axis] // len(taken), out.meta.ndim < base.ndim)
+    return View(get, put, True, part, first // len(taken))
 
 
 def _by_places(get: Callable[[Array], Array]) -> View:
@@ -112,7 +128,7 @@ VIEWS: dict[str, Callable[..., View]] = {
     **dict.fromkeys(_RESHAPES.split(), _reshaped),
     **dict.fromkeys(["t", "transpose"], _transposed),
     **dict.fromkeys(["expand", "broadcast_in_dim"], _broadcast),
-    "detach": lambda out: View(lax.stop_gradient, unseen_by_autograd),
+    "detach": lambda out: DETACHED,
     "permute": _permuted,
     "slice": _sliced,
     "select": lambda out, dim, index: _sliced(out, dim, index, index + 1 or None),
