@@ -15,6 +15,7 @@ from oracle.model.names import cotangent_key
 
 from .allowances import in_force, mark, widened_operands, widened_result, widens_result
 from .interval import ANYTHING, NOTHING, Interval, Value, choose, hull
+from .orders import in_any_order
 from .precision import Step
 from .row_blocks import Apply, in_column_blocks, in_row_blocks
 from .rules import RULES
@@ -51,7 +52,7 @@ def bounding(
     def bounds(node: Node, operands: list[Value]) -> Value:
         allowances = {name: x for name, x in (node.allowances or {}).items() if name in holding}
         step = Step(node, tolerance, graph.half, cotangent_size, allowances)
-        rule, operands = RULES[node.primitive], widened_operands(step, operands)
+        rule, given, operands = RULES[node.primitive], operands, widened_operands(step, operands)
         if how := recast.get(node):
             x = Interval.of(operands[0])
             return x if how == "skipped" else x.increasing(partial(truncated, node))
@@ -59,6 +60,8 @@ def bounding(
         if are_known and rule.exact(node) and not widens_result(step):
             return _to_type(node, rule.point(node, *operands))
         result = widened_result(step, rule.bounds(step, *operands), operands)
+        if node.primitive == "mul" and not tolerance.as_written:
+            result = in_any_order(node, result, given)
         if isinstance(result, np.ndarray) or result.low.shape == result.high.shape == node.shape:
             return result
         low, high = (np.broadcast_to(end, node.shape) for end in (result.low, result.high))

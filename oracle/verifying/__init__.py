@@ -136,7 +136,10 @@ def verify(
     if not settings.fails_past_2_31:
         result.unchecked.append(_PAST_2_31)
         result.domain = [x for x in result.domain if "layouts" in options or "layouts=" not in x]
-    return _concluded(result, draft)
+    free = [x for x in given.axes if x not in (*ranges, *options.get("inputs", ()))]
+    if negative := ", ".join(x for x in free if given.sign(x) < 0):
+        result.unchecked.append(f"positive values of {negative}, as in the examples; see ranges=")
+    return _concluded(result, draft, [x for x in free if given.sign(x) > 0])
 
 
 def _new_worker(framework: str, device: str | None) -> Worker:
@@ -188,12 +191,16 @@ def _largest_example(draft: Draft) -> int:
     return max(math.prod(x) for own in op.examples for x in op.shapes(scalars | own).values())
 
 
-def _concluded(result: Result, draft: Draft) -> Verified:
+def _concluded(result: Result, draft: Draft, positive: list[str]) -> Verified:
+    """`positive` inputs got values of either sign, although their examples have one."""
     __tracebackhide__ = True
     if result.verdict == "pass" and len(result.left_out) > MOST_LEFT_OUT * result.cases:
         result = replace(result, verdict="inconclusive", reason=_TOO_FEW)
     guesses = ["guessed from the examples (keywords override it):", *summary(draft)]
     text = f"{report(result)}\n  " + "\n    ".join(map(printable, guesses))
+    if positive and result.verdict in ("fail", "inconclusive"):
+        text += f"\n  if {' or '.join(positive)} must be positive, as in the examples, say so:"
+        text += f" ranges={{{positive[0]!r}: (0, 1)}}"
     if result.verdict == "not_run":
         raise OracleError(text)
     if result.label not in ("pass", "xfail"):

@@ -23,6 +23,7 @@ from oracle.model.dtypes import DTYPES, dtype_name, is_float
 from .draft import Guess
 
 MOST_COPIED = 2**22  # elements of a float example
+LEAST_SIGNED = 16  # elements
 LEAST_MASK = 4  # elements, from which an example of both zeros and ones is taken for a mask
 
 
@@ -116,6 +117,16 @@ class Examples:
             row = row[0]
         return np.broadcast_to(as_numpy(row), array.shape)
 
+    def _unrepeated(self, name: str) -> np.ndarray:
+        values = self.values(name)
+        return values[(..., *(slice(None if step else 1) for step in values.strides))]
+
+    def sign(self, name: str) -> int:
+        """1 or -1 for floats that all have that sign, and are too many for that to be chance."""
+        if not is_float(self.dtype(name)) or (values := self._unrepeated(name)).size < LEAST_SIGNED:
+            return 0
+        return int((values > 0).all()) - int(((values < 0) & np.isfinite(values)).all())
+
     def guesses(self, dtypes: Any, ranges: Mapping[str, Any]) -> dict[str, Guess]:
         """Each input by itself. `dtypes` are for the first float, and for those of its dtype."""
         guesses, leaders = {}, dict[str, str]()
@@ -123,8 +134,7 @@ class Examples:
             if name not in self.axes:
                 guesses[name] = Guess(OneOf, (value,))
                 continue
-            values, shape = self.values(name), self.shape(name)
-            values = values[(..., *(slice(None if step else 1) for step in values.strides))]
+            values, shape = self._unrepeated(name), self.shape(name)
             guess = Guess(Array, (shape, [dtype := values.dtype.name]))
             if dtypes is not None and is_float(values.dtype) and dtype in leaders:
                 guess = Guess(Array, (shape,), {"dtype_of": leaders[dtype]})
@@ -135,6 +145,8 @@ class Examples:
                 guess = guess.with_options(range=tuple(ranges[name]))
             elif _is_a_mask(values):
                 guess = guess.with_options(values=[0, 1])
+            elif self.sign(name) < 0:
+                guess = guess.with_options(range=(-math.inf, 0))
             if specials := _specials(values):
                 guess = guess.with_options(specials=specials)
             if not is_array(value):

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
 
+import oracle
 from oracle import Array
 from oracle.cases.values import FAMILIES, make_values
 from oracle.declare.tolerances import Tolerance
@@ -268,3 +269,14 @@ def test_interval_arithmetic_holds_every_result_of_its_members(a, b):
     p, q, x, y = Interval(a[0], a[2]), Interval(b[0], b[2]), np.float64(a[1]), np.float64(b[1])
     for bounds, value in (p + q, x + y), (p * q, x * y), (abs(p), abs(x)), (-p, -x):
         assert bounds.nan if np.isnan(value) else bounds.contains(value)
+
+
+def test_a_product_may_overflow_where_another_order_of_its_factors_does():
+    def product(a, b, c):
+        return a * b * c
+
+    a, b, c = np.float32([[1e20, 1e20, 1e20], [1e-9, 0, 1e-9], [-1e20, 1e20, 1e10]])
+    with np.errstate(all="ignore"):
+        oracle.assert_matches(a * c * b, product, a, b, c)
+    with pytest.raises(oracle.Mismatch):
+        oracle.assert_matches(np.float32([-1e31, 0, np.inf]), product, a, b, c)

@@ -193,3 +193,20 @@ def test_a_large_example_is_sampled_only_where_its_rows_are_independent():
         reference = partial(torch.cumsum, dim=axis)
         found = oracle.verify(reference, reference, x, cases=3, device="cpu")
         assert ("independent=True" in found.declaration) == is_sampled
+
+
+def test_an_example_of_negative_values_gets_no_positive_ones(guessed):
+    def kernel(g):
+        return torch.exp(-g.abs())
+
+    assert (
+        "from -inf to 0"
+        in guessed(lambda g: torch.exp(g), F.logsigmoid(randn(5, 7)), kernel=kernel)[0]
+    )
+    with pytest.raises(oracle.Mismatch):
+        guessed(lambda g: torch.exp(g), -torch.rand(2, 3), kernel=kernel)
+
+
+def test_a_failure_says_which_examples_were_positive(guessed):
+    with pytest.raises(oracle.Mismatch, match=r"ranges=\{'x': \(0, 1\)\}"):
+        guessed(lambda x: torch.relu(x), torch.rand(5, 7) + 1, kernel=lambda x: x.clone())
