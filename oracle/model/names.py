@@ -19,16 +19,17 @@ def flatten_result(result: Any) -> dict[str, Any]:
 def match_result(result: Any, names: Sequence[str], written: Sequence[str] = ()) -> dict[str, Any]:
     """A kernel's result under the reference's names: a dict's by key, and others' in order.
 
-    It may leave out those that are `written` in place.
+    It may leave out those that are `written` in place, and hold None where the reference does.
     """
-    found = flatten_result(result)
+    whole = flatten_result(result)
     needed = [name for name in names if name not in written]
-    if set(needed) <= set(found) <= set(names):
-        return {name: found[name] for name in names if name in found}
-    if result is not None and not isinstance(result, Mapping):
-        for own in needed, names:
-            if len(found) == len(own):
-                return dict(zip(own, found.values(), strict=True))
+    for found in whole, {name: x for name, x in whole.items() if x is not None}:
+        if set(needed) <= set(found) <= set(names):
+            return {name: found[name] for name in names if name in found}
+        if result is not None and not isinstance(result, Mapping):
+            for own in needed, names:
+                if len(found) == len(own):
+                    return dict(zip(own, found.values(), strict=True))
     if not needed:
         return {}
     gives = "None" if result is None else f"({', '.join(found)})"

@@ -210,3 +210,9 @@ def test_an_example_of_negative_values_gets_no_positive_ones(guessed):
 def test_a_failure_says_which_examples_were_positive(guessed):
     with pytest.raises(oracle.Mismatch, match=r"ranges=\{'x': \(0, 1\)\}"):
         guessed(lambda x: torch.relu(x), torch.rand(5, 7) + 1, kernel=lambda x: x.clone())
+
+
+def test_both_may_return_none_among_their_results(guessed):
+    assert shapes(guessed(lambda x: (torch.exp(x), None), randn(3, 5))) == ["x_0 x_1"]
+    with pytest.raises(oracle.Mismatch):
+        guessed(lambda x: (torch.exp(x), x + 1), randn(3, 5), kernel=lambda x: (x.exp(), None))
