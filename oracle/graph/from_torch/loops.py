@@ -115,29 +115,33 @@ class _Run:
 
     def replace(self, used: set[Step]) -> None:
         """Have each of its steps that is `used` outside it take its value from the folded loop."""
-        first, moment = self.turns[0], self.turns[0][0].moment
-        finals = {place: number for number, (_, place) in enumerate(self._states)}
-        columns = {
-            n: x for n, x in enumerate(zip(*self.turns, strict=True)) if x[0] in self._computed
-        }
-        needed = {n: [x for x in column if x in used] for n, column in columns.items()}
-        stacked = [
-            n for n, own in needed.items() if own and (n not in finals or own != [columns[n][-1]])
-        ]
-        states = [self._in_body(first[place]) for _, place in self._states]
-        inputs = (list(own.values()) for own in (self._fixed, self._states, self._sequences))
-        body = _Body(*inputs, states, [self._body[first[n]] for n in stacked], len(self.turns))  # type: ignore[call-arg]
+        first, places = self.turns[0], [place for _, place in self._states]
+        last_states, stacked = {}, []
+        for place, column in enumerate(zip(*self.turns, strict=True)):
+            if column[0] in self._computed and not used.isdisjoint(column):
+                if place in places and used.isdisjoint(column[:-1]):
+                    last_states[column[-1]] = places.index(place)
+                else:
+                    stacked.append(column)
+        states = [self._in_body(first[place]) for place in places]
+        loop = self._as_one_step(states, [self._body[column[0]] for column in stacked])
+        for step, number in last_states.items():
+            _become(step, itemgetter(number), ("item", number), loop)
+        part = Part(0, 1, len(self.turns), is_selected=True)
+        for number, column in enumerate(stacked, len(states)):
+            whole = Step(itemgetter(number), ("item", number), (loop,), loop.moment)
+            for turn, step in enumerate(column):
+                if step in used:
+                    _become(step, partial(part.take, turn), _OF_A_TURN, whole, part, turn)
+
+    def _as_one_step(self, next_states: list[Step], results: list[Step]) -> Step:
+        fixed, states, items = ([*x.values()] for x in (self._fixed, self._states, self._sequences))
+        body, first = (
+            _Body(fixed, states, items, next_states, results, len(self.turns)),
+            self.turns[0][0],
+        )
         operands = *self._fixed, *(start for start, _ in self._states), *self._sequences
-        loop = Step(body.run, body.key(), operands, moment, None, first[0].traceback)
-        for place, steps in needed.items():
-            if place in stacked:
-                number, part = len(states) + stacked.index(place), Part(0, 1, len(self.turns), True)
-                whole = Step(itemgetter(number), ("item", number), (loop,), moment)
-                for turn, step in enumerate(columns[place]):
-                    if step in used:
-                        _become(step, partial(part.take, turn), _OF_A_TURN, whole, part, turn)
-            elif steps:
-                _become(steps[0], itemgetter(finals[place]), ("item", finals[place]), loop)
+        return Step(body.run, body.key(), operands, first.moment, None, first.traceback)
 
 
 class _Body(NamedTuple):

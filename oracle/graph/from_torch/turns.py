@@ -71,7 +71,7 @@ def lone_pattern(turn: Turn) -> Pattern | None:
     items = {x for x in (*turn, *outside) if x.part and x.part.is_selected and x.part.count == 1}
     if not items:
         return None
-    origins, states = {x: {x} for x in outside}, {}
+    origins, states = {x: {x} for x in outside}, dict[Step, State]()
     for step in in_order(turn, outside):
         own = {step} if step in items else set().union(*map(origins.__getitem__, step.operands))
         origins[step] = own
@@ -79,6 +79,6 @@ def lone_pattern(turn: Turn) -> Pattern | None:
             states |= {x: State(places[step]) for x in own - items if x.like == step.like}
     sources = states | {x: Strided(x.key, x.operands[0], 1) for x in items & outside} | places
     return [
-        Repeat(step.key, int(step in items), tuple(sources.get(x, x) for x in step.operands))  # type: ignore[misc]
+        Repeat(step.key, int(step in items), tuple(sources.get(x, x) for x in step.operands))
         for step in turn
     ]
