@@ -16,10 +16,10 @@ DEEP_KERNELS = KERNELS.with_name("deep_kernels")
 def checks_by_op(target: Path = KERNELS) -> dict[str, list[Check]]:
     jax.config.update("jax_platforms", "cpu")
     found = find_ops([str(target)])
-    if os.environ.get("TORCH_REFERENCES") and Path(target) == KERNELS:
+    if os.environ.get("TORCH_REFERENCES") and Path(target) in (KERNELS, DEEP_KERNELS):
         from .torch_references import REFERENCES
 
-        for op in found:
+        for op in (op for op in found if op.name in REFERENCES):
             op.reference = FunctionOfInputs(REFERENCES[op.name], op.reference.inputs, op.lists)
             op.languages = Languages(("torch",))
     return {op.name: checks for op, checks in found.items()}

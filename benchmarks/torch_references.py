@@ -1,4 +1,7 @@
-"""The ops of `right_kernels/` again, in torch. With TORCH_REFERENCES=1 the benchmarks use these."""
+"""The ops of `right_kernels/`, and the recurrences of `deep_kernels/`, again in torch.
+
+With TORCH_REFERENCES=1 the benchmarks use these.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -39,6 +42,35 @@ def recurrence(x, decay):
     return out
 
 
+def token_by_token(q, k, v, gate, beta=None):
+    """Linear attention whose state decays by exp(gate). With `beta`, it is a delta rule."""
+    q, k, v, out = q.float(), k.float(), v.float(), torch.empty(v.shape)
+    state = q.new_zeros(len(q), *k.shape[2:], v.shape[3])
+    for t in range(q.shape[1]):
+        if gate is not None:
+            state = state * gate[:, t].exp().reshape(*state.shape[:2], -1, 1)
+        value = v[:, t]
+        if beta is not None:
+            value = beta[:, t, :, None].float() * (value - (k[:, t, :, :, None] * state).sum(2))
+        state = state + k[:, t, :, :, None] * value[:, :, None]
+        out[:, t] = torch.einsum("bhk,bhkv->bhv", q[:, t], state)
+    return out
+
+
+def linear_attention(q, k, v, gate, beta=None):
+    return (token_by_token(q, k, v, gate, beta) / q.shape[3] ** 0.5).to(v.dtype)
+
+
+def gated_delta_rule(q, k, v, gate, beta):
+    q, k = (x.float() * (x.float().square().sum(-1, True) + 1e-6).rsqrt() for x in (q, k))
+    return linear_attention(q, k, v, gate, beta)
+
+
+def retention(q, k, v):
+    gate = torch.log1p(-(2.0 ** (-5 - torch.arange(q.shape[2]))))
+    return linear_attention(q, k, v, gate.expand(q.shape[:3]))
+
+
 REFERENCES = {
     "softmax": lambda x: x.softmax(-1),
     "log_softmax": lambda x: x.log_softmax(-1),
@@ -64,4 +96,9 @@ REFERENCES = {
     "top_k": lambda x, k: x.topk(k).values,
     "absmax": lambda x: x.abs().amax(-1),
     "pool": pool,
+    "delta_rule": lambda q, k, v, beta: gated_delta_rule(q, k, v, None, beta),
+    "gated_delta_rule": gated_delta_rule,
+    "gated_linear_attention": lambda q, k, v, gate: linear_attention(q, k, v, gate),
+    "retention": retention,
+    "ssd": lambda x, b, c, dt, a: token_by_token(c, b, dt[..., None] * x, dt * a).to(x.dtype),
 }

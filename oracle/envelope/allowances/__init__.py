@@ -17,7 +17,7 @@ from ..interval import Interval, Value
 from ..precision import Step
 from ..rules import RULES, functions, matmul
 from ..rules.rule import always
-from . import formulas, gradients, operands, wgsl
+from . import formulas, gradients, operands, orders, wgsl
 
 _ADDS = {"add", "add_any", "sub"}
 _SUMS = {"reduce_sum", "cumsum", "reduce_window_sum", "scatter-add", "scatter-sub"}
@@ -85,6 +85,9 @@ ALLOWANCES = {
     "distributed_sum": Allowance(
         "distribute a factor over a sum, as in exp2(x * c - m * c), or reorder a chain of sums",
         {*_ADDS, "one_minus_square"},
+    ),
+    "reordered_product": Allowance(
+        "take a chain of multiplications in an order that overflows", {"mul"}, orders.is_in_a_chain,
     ),
     "one_accumulator": Allowance(
         "take a sum of sums, or a product and what is added to it, in one accumulator",

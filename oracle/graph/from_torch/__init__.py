@@ -17,7 +17,7 @@ from oracle.model.names import flatten_result
 from ..tracing import Read
 from .dispatch import Dispatch
 from .functions import traced_by
-from .steps import given
+from .recording.steps import given
 from .tensors import from_numpy
 
 

@@ -18,7 +18,7 @@ from .. import line_of
 from .aten import Op, frozen, mapped, named, no_rule
 from .ops import OPS
 from .ops.rule import Out, cast
-from .parts import Join
+from .recording.parts import Join
 from .tensors import like_of
 
 

@@ -22,7 +22,7 @@ from .ops.rule import Out, unseen_by_autograd
 from .ops.views import DETACHED, WHOLE
 from .places import Memory, Place, ViewPlace
 from .recording import Recording
-from .steps import Step, given
+from .recording.steps import Step, given
 from .tensors import Traced, like_of, numpy_dtype
 
 MOST_KNOWN = 2**22  # elements, in a constant that torch works out too
@@ -44,6 +44,10 @@ class Dispatch(TorchDispatchMode):
         self._values: dict[Hashable, Step] = {}  # of constants: each turn may make one anew
         self._applied: dict[Hashable, Applied] = {}
         self._inside: list[Op] = []  # the ops that are being decomposed
+
+    def afresh(self) -> "Dispatch":
+        """Another trace, for a backward pass."""
+        return Dispatch(self._has_values, self._keeps_doubles)
 
     def tensor(
         self, value: Step, shape: Any, dtype: torch.dtype, real: Tensor | None = None

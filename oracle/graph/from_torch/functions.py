@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
 from types import FrameType
 from typing import Any
 from unittest.mock import patch
@@ -44,7 +43,7 @@ def traced_by(dispatch: Dispatch, call: Callable[[], Any]) -> Any:
         start_autocast(self, "cpu", dtype or torch.get_autocast_dtype(device_type), *args, **kwargs)
 
     def apply(function: Any, *args: Any) -> Any:
-        return apply_function(function, args, dispatch, partial(traced_by, dispatch))
+        return apply_function(function, args, dispatch, traced_by)
 
     with ExitStack() as stack:
         stack.enter_context(patch.object(torch.autocast, "__init__", autocast))

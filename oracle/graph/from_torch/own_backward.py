@@ -1,6 +1,7 @@
 """A `torch.autograd.Function` inside a reference, whose own `backward` gives the gradient."""
 
 from collections.abc import Callable
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch.autograd.function import FunctionCtx
 from torch.utils import _pytree
 
 from .dispatch import Dispatch
-from .steps import given
+from .recording.steps import given
 
 
 class _Context(FunctionCtx):
@@ -44,16 +45,16 @@ def apply_function(
     members, structure = _pytree.tree_flatten(vars(context))
     held = [index for index, x in enumerate(members) if isinstance(x, Tensor)]
 
-    def replaced(items: list[Any], places: list[int], values: Any) -> list[Any]:
+    def replaced(later: Dispatch, items: list[Any], places: list[int], values: Any) -> list[Any]:
         pairs = zip(places, values, strict=True)
-        new = {i: dispatch.tensor(given(x), x.shape, items[i].dtype) for i, x in pairs}
+        new = {i: later.tensor(given(x), x.shape, items[i].dtype) for i, x in pairs}
         return [new.get(index, item) for index, item in enumerate(items)]
 
     def gradients(cotangents: list[Any]) -> list[Tensor]:
         found = function.backward(context, *cotangents)
         found = found if isinstance(found, tuple) else (found,)
         return [
-            torch.zeros_like(args[i]) if found[i] is None else found[i].sum_to_size(args[i].shape)
+            torch.zeros(args[i].shape) if found[i] is None else found[i].sum_to_size(args[i].shape)
             for i in varied
         ]
 
@@ -62,11 +63,11 @@ def apply_function(
         inputs, rest = list(values[: len(varied)]), values[len(varied) :]
 
         def backward(saved: Any, cotangents: Any) -> Any:
-            vars(context).update(_pytree.tree_unflatten(replaced(members, held, saved), structure))
-            own = replaced(results, outs, cotangents)
-            found = dispatch.recording.values(
-                [*map(dispatch.value, traced(lambda: gradients(own)))]
-            )
+            later = dispatch.afresh()
+            kept = _pytree.tree_unflatten(replaced(later, members, held, saved), structure)
+            vars(context).update(kept)
+            found = traced(later, partial(gradients, replaced(later, results, outs, cotangents)))
+            found = later.recording.values([*map(later.value, found)])
             return [jnp.asarray(x, y.dtype) for x, y in zip(found, inputs, strict=True)], None, None
 
         tied = jax.custom_vjp(lambda inputs, outputs, saved: outputs)
@@ -77,7 +78,10 @@ def apply_function(
     operands = [dispatch.value(items[index]) for items, places in groups for index in places]
     tied = dispatch.recording.add(tie, tie, operands)
     for number, index in enumerate(outs):
-        own, value = results[index], dispatch.recording.add(itemgetter(number), tie, [tied])
+        own, value = (
+            results[index],
+            dispatch.recording.add(itemgetter(number), (tie, number), [tied]),
+        )
         if any(own is x for x in getattr(context, "dirty_tensors", ())):
             own.place.write(value)
         else:

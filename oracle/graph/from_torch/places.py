@@ -6,15 +6,14 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jax import Array
 
-from .parts import Join, Part
 from .recording import Recording
-from .steps import Moment, Step, spanning
+from .recording.parts import Join, Part
+from .recording.steps import Like, Moment, Step, spanning
 
-Like = tuple[tuple[int, ...], Any]  # a shape and a dtype
 _Writes = dict[tuple[int, ...], tuple[Step, Moment]]  # by the indices on the way to each part
 
 
@@ -48,6 +47,7 @@ class Place:
         self.memory, self.like, self._value = memory, like, value
         self._path: Sequence[ViewPlace] = ()  # to one of the parts
         self._writes: _Writes = {}
+        self.version = 0  # how often it has been written
 
     def read(self) -> Step:
         if self._writes:
@@ -55,7 +55,7 @@ class Place:
         return self._value
 
     def write(self, value: Step) -> None:
-        self._value, self._writes = value, {}
+        self._value, self._writes, self.version = value, {}, self.version + 1
 
     def read_part(self, path: Sequence["ViewPlace"]) -> Step | None:
         """None unless writes to such parts are waiting."""
@@ -72,6 +72,7 @@ class Place:
         if not self._is_waited_on(path):
             self.read()
         self._path, self._writes[_indices(path)] = path, (value, self.memory.recording.now())
+        self.version += 1
 
     def _is_waited_on(self, path: Sequence["ViewPlace"]) -> bool:
         return [place.key for place in path] == [place.key for place in self._path]
@@ -87,8 +88,11 @@ class ViewPlace:
         self._path: list[ViewPlace] = [*base._path, self] if isinstance(base, ViewPlace) else [self]
         self._made, self._traceback = self.memory.recording.now(), self.memory.recording.traceback
         self._last: tuple[Step, Step] | None = None  # a value of its base, and its own then
+        self._written: tuple[int, Step] | None = None  # a version of the whole, likewise
 
     def read(self) -> Step:
+        if self._written and self._written[0] == self._whole.version:
+            return self._written[1]
         return self._whole.read_part(self._path) or self.of(self.base.read())
 
     def write(self, value: Step) -> None:
@@ -100,7 +104,7 @@ class ViewPlace:
             self.memory.recording.rewrites(size)
         self.base.write(self.put(self.base.read(), value))
         # It keeps the value itself, whose gradient a detached tensor's base does not get.
-        self._last = self.base.read(), value
+        self._written = self._whole.version, value
 
     def of(self, base: Step) -> Step:
         """Its value, if this is its base's."""

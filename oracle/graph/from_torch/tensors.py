@@ -10,7 +10,8 @@ from torch.utils import _pytree
 from oracle.errors import DeclarationError
 from oracle.model.dtypes import DTYPES, bit_width, dtype_name
 
-from .places import Like, Place, ViewPlace
+from .places import Place, ViewPlace
+from .recording.steps import Like
 
 _CPU = torch.device("cpu")
 

@@ -59,6 +59,7 @@ EXAMPLES = {
     "wider_count": lambda x, _: x / 257,
     "flushed_operand": lambda x, _: x * x,
     "distributed_sum": lambda x, _: jnp.exp(x - 1),
+    "reordered_product": lambda x, _: x * x * x,
     "one_accumulator": lambda x, _: jnp.exp(x.astype("float32").sum() + 1),
     "scaled_terms": lambda x, _: jnp.exp(x.mean()),
     "division_by_constant": lambda x, _: x.astype("float32") * (1 / 3),

@@ -86,6 +86,39 @@ def has_no_gradient(x, g):
     return (o * g + x,)
 
 
+def splits_into_chunks(x, g):
+    return (torch.cat([own.softmax(1) * g[:, :1] for own in x.split(4, 1)], 1),)
+
+
+def has_two_passes(x, g):
+    first, _ = fills_in_its_output(x, g)
+    return fills_in_its_output(first, g)
+
+
+def adds_through_a_detached_part(x, g):
+    o = x * 1
+    part = o[:, 0].detach()
+    part += g[:, 0]
+    return o.detach().sum() * x, part * 1
+
+
+class StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, scale):
+        return (x * scale).sin()
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient, None
+
+
+def calls_a_function_with_its_own_backward(x, g):
+    h = x[:, 0]
+    for t in range(x.shape[1]):
+        h = StraightThrough.apply(h + x[:, t], g[:, t].cos()) * g[:, t]
+    return (h,)
+
+
 def treats_some_turns_apart(x, g):
     h, o = None, torch.zeros_like(x)
     for t in range(x.shape[1]):
@@ -111,6 +144,9 @@ def uses_the_turns_number(x, g):
 RECURRENCES = [fills_in_its_output, stacks_a_list, goes_backwards_in_place, iterates_with_one_call]
 RECURRENCES += [has_a_loop_for_each_axis, has_no_gradient]
 FOLDED = [*RECURRENCES, reads_what_it_wrote, takes_chunks, has_no_state, treats_some_turns_apart]
+FOLDED += [splits_into_chunks, has_two_passes]
+OTHERS = [looks_back_two_turns, uses_the_turns_number, adds_through_a_detached_part]
+OTHERS += [calls_a_function_with_its_own_backward]
 
 
 def in_jax(reference):
@@ -144,7 +180,7 @@ def assert_same_as_torch(reference, turns):
 
 
 @pytest.mark.parametrize("turns", [1, 2, 31])
-@pytest.mark.parametrize("reference", [*FOLDED, looks_back_two_turns, uses_the_turns_number])
+@pytest.mark.parametrize("reference", FOLDED + OTHERS)
 def test_a_loop_means_what_torch_computes(reference, turns):
     assert_same_as_torch(reference, turns)
 
@@ -167,6 +203,22 @@ def test_a_loop_with_no_state_is_no_scan():
     assert not has_loops
 
 
+def test_a_loop_that_saves_memory_still_does():
+    has_loops = graph(has_no_state, 64, batch=1024).has_loops
+    assert has_loops
+
+
+def test_a_short_loop_may_go_along_a_long_axis():
+    def first_rows(x, g):
+        total = x[:, 0]
+        for t in range(40):
+            total = total + x[:, t] * g[:, t]
+        return (total,)
+
+    has_loops = graph(first_rows, 10**6).has_loops
+    assert has_loops
+
+
 def test_a_folded_step_keeps_its_line():
     lines = {node.source for node in graph(fills_in_its_output, 9).every_node}
     assert f"{fills_in_its_output.__code__.co_firstlineno + 3}" in {x.split(":")[-1] for x in lines}
@@ -182,11 +234,11 @@ def test_a_fault_in_the_last_of_many_turns_is_seen():
 
 
 def test_a_loop_is_followed_only_so_far(monkeypatch):
-    with pytest.raises(TooLarge, match="calls torch over"):
+    with pytest.raises(TooLarge, match="calls of torch"):
         graph(fills_in_its_output, 10**6)
     monkeypatch.setattr("oracle.graph.from_torch.recording.MOST_STEPS", 100)
     graph(fills_in_its_output, 100)
-    with pytest.raises(TooLarge, match="unlike steps"):
+    with pytest.raises(TooLarge, match="no loop repeats"):
         graph(uses_the_turns_number, 100)
 
 

@@ -1,5 +1,6 @@
 """Ops that are written in torch, in terms of others. `NotImplemented` leaves one to its rule."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -68,6 +69,13 @@ def _written(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return rewrite
 
 
+def _split(x: Tensor, sizes: list[int], dim: int = 0) -> Any:
+    if min(sizes, default=0) < 0 or sum(sizes) != x.shape[dim]:
+        return NotImplemented
+    ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [torch.ops.aten.slice(x, dim, start, end) for start, end in ends]
+
+
 def _distances(a: Tensor, b: Tensor, p: float, mode: Any = None) -> Tensor:
     return torch.linalg.vector_norm(a[..., None, :] - b[..., None, :, :], p, -1)
 
@@ -116,6 +124,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
         torch.einsum("...i,oij,...j->...o", x, weight, y) + (0 if bias is None else bias)
     ),
     "take": lambda x, index: x.flatten()[index],
+    "split_with_sizes": _split,
     "unbind": lambda x, dim=0: [x.select(dim, index) for index in range(x.shape[dim])],
     "slice_scatter": _written(torch.ops.aten.slice),
     "select_scatter": _written(torch.select),

@@ -9,8 +9,8 @@ from jax import lax
 
 from oracle.errors import DeclarationError
 
-from ..parts import Part
 from ..places import View
+from ..recording.parts import Part
 from .rule import Array, Out, unseen_by_autograd
 
 WHOLE = View(lambda x: x, lambda x, new: new, is_plain=True)

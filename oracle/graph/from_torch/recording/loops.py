@@ -1,19 +1,19 @@
-"""Folding the turns of a Python loop into one step: a scan, or a vmap if it carries no state.
+"""Folding the turns of a Python loop into one step.
 
 The loop has run in full, so nothing is guessed: turns are folded only if they took the same steps.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from itertools import groupby, pairwise
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-
+from .body import Body
 from .parts import Part
-from .steps import Moment, Step, evaluate, given, in_order
+from .steps import Moment, Step, given, in_order
 from .turns import Pattern, State, Strided, Turn, lone_pattern, pattern_of
 
 LEAST_RUN = 8  # like turns, for them to be folded where they are under half of their loop
@@ -25,15 +25,18 @@ _OF_A_TURN = "of a turn"  # the key of a step that takes one turn's value from t
 def fold(steps: list[Step], results: Sequence[Step]) -> None:
     """Edit the steps so that the results need one step for each loop, from the innermost out."""
     for depth in reversed(range(max((len(step.moment.turns) for step in steps), default=0))):
-        runs = [run for turns in _loops(steps, depth) for run in _runs(turns)]
-        owners = {step: run for run in runs for turn in run.turns for step in turn}
-        used = set(results)
+        users, folded = defaultdict[Step, list[Step | None]](list), set[Step]()
         for step in steps:
-            own = owners.get(step)
-            used.update([x for x in step.operands if owners.get(x) is not own])
-        for run in runs:
-            run.replace(used)
-        kept = [step for step in steps if step not in owners]
+            for operand in step.operands:
+                users[operand].append(step)
+        for step in results:
+            users[step].append(None)
+        # One loop after another, since a later one may go along the results of an earlier.
+        for run in (run for turns in _loops(steps, depth) for run in _runs(turns)):
+            members = {step for turn in run.turns for step in turn}
+            run.replace({step for step in members if not members.issuperset(users[step])})
+            folded |= members
+        kept = [step for step in steps if step not in folded]
         for step in kept:
             _join_runs(step)
         # A part that nothing takes would only make the turns of an outer loop differ.
@@ -136,46 +139,11 @@ class _Run:
 
     def _as_one_step(self, next_states: list[Step], results: list[Step]) -> Step:
         fixed, states, items = ([*x.values()] for x in (self._fixed, self._states, self._sequences))
-        body, first = (
-            _Body(fixed, states, items, next_states, results, len(self.turns)),
-            self.turns[0][0],
-        )
+        largest = max((math.prod(x.like[0]) for x in self._computed if x.like), default=0)
+        body = Body(fixed, states, items, next_states, results, len(self.turns), largest)
+        first = self.turns[0][0]
         operands = *self._fixed, *(start for start, _ in self._states), *self._sequences
-        return Step(body.run, body.key(), operands, first.moment, None, first.traceback)
-
-
-class _Body(NamedTuple):
-    """One turn, from placeholders for what it takes to its next states and its results."""
-
-    fixed: list[Step]
-    states: list[Step]
-    items: list[Step]
-    next_states: list[Step]
-    results: list[Step]
-    turns: int
-
-    def key(self) -> Hashable:
-        inputs, outputs = self.fixed + self.states + self.items, self.next_states + self.results
-        steps = in_order(outputs, inputs)
-        places = {step: place for place, step in enumerate(inputs + steps)}
-        work = tuple((step.key, *map(places.get, step.operands)) for step in steps)
-        return self.turns, len(self.fixed), len(self.states), work, *map(places.get, outputs)
-
-    def run(self, *values: Any) -> tuple[Any, ...]:
-        """The last states, and then each result of all the turns."""
-        fixed, rest = values[: len(self.fixed)], values[len(self.fixed) :]
-        start, sequences = rest[: len(self.states)], rest[len(self.states) :]
-
-        def turn(states: Any, items: Any) -> tuple[Any, Any]:
-            pairs = zip(self.fixed + self.states + self.items, fixed + states + items, strict=True)
-            found = evaluate(self.next_states + self.results, dict(pairs))
-            return tuple(found[: len(states)]), tuple(found[len(states) :])
-
-        if not start:
-            return jax.vmap(partial(turn, ()))(sequences)[1]
-        with jax.disable_jit(False):  # or JAX would unroll it again
-            states, results = jax.lax.scan(turn, start, sequences, self.turns)
-        return states + results
+        return Step(body.repeated, body.key(), operands, first.moment, None, first.traceback)
 
 
 def _become(

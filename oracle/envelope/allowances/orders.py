@@ -7,8 +7,8 @@ import numpy as np
 
 from oracle.graph import Node
 
-from .interval import Interval, Value
-from .precision import FLOAT32
+from ..interval import Interval, Value
+from ..precision import FLOAT32
 
 MOST_FACTORS = 8  # that are kept of one chain
 
@@ -19,12 +19,14 @@ class _Product(Interval):
     factors: Sequence[Interval]
 
 
+def is_in_a_chain(node: Node) -> bool:
+    beside = (*node.operands, *node.users)
+    return 0 < node.float_bits < 64 and any(x.primitive == "mul" for x in beside)
+
+
 def in_any_order(node: Node, result: Value, operands: Sequence[Value]) -> Value:
     """A multiplication's bounds, with the infinity or NaN of (ac)b where it is (ab)c."""
-    if not isinstance(result, Interval) or node.dtype == np.float64 or not node.float_bits:
-        return result
-    is_inner = any(user.primitive == "mul" for user in node.users)
-    if not (is_inner or any(isinstance(x, _Product) for x in operands)):
+    if not isinstance(result, Interval):
         return result
     factors = [own for x in operands for own in getattr(x, "factors", [x])][-MOST_FACTORS:]
     factors = list(map(Interval.of, factors))
@@ -37,7 +39,7 @@ def in_any_order(node: Node, result: Value, operands: Sequence[Value]) -> Value:
         low = np.where(overflows & (result.low < 0), -np.inf, result.low)
         high = np.where(overflows & (result.high > 0), np.inf, result.high)
         result = Interval(low, high, result.nan | overflows & result.contains(0))
-    if not is_inner:
+    if all(user.primitive != "mul" for user in node.users):
         return result
     product = _Product(result.low, result.high, result.nan)
     product.factors = factors

@@ -1,4 +1,7 @@
-"""The steps of one trace, each with the turn of the reference's `for` loops in which it came."""
+"""The steps of one trace, each with the turn of the reference's `for` loops in which it came.
+
+`loops` then folds the `turns` that took the same `steps` into one `body`.
+"""
 
 import dis
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -16,13 +19,13 @@ from oracle.errors import TooLarge
 
 from .loops import fold
 from .parts import Part
-from .steps import Moment, Step, evaluate, in_order
+from .steps import Like, Moment, Step, evaluate, in_order
 
-MOST_CALLS = 2**16  # of torch's functions, in one call of the reference
-MOST_STEPS = 2**13  # that are left once its loops are folded
+MOST_CALLS = 2**17  # of torch's functions, in one call of the reference
+MOST_STEPS = 2**14  # that are left once its loops are folded
 MOST_REWRITTEN = 2**25  # elements, in all tensors that are made anew for a write to a part of them
 FREE_WRITES = 16  # that do not count towards that
-FORESEEN_AT = 32  # turns, from which a loop's whole length is foreseen
+FORESEEN_AT = 1024  # turns, from which a loop's whole length is foreseen
 
 _TORCH = f"{Path(torch.__file__).parent}/"
 
@@ -31,7 +34,7 @@ _TORCH = f"{Path(torch.__file__).parent}/"
 class _Site:
     """A place in the reference that calls torch, with the calls that lead to it."""
 
-    loops: list[tuple[Hashable, int]]  # around it, outermost first, each with its place in the body
+    loops: list[tuple[Hashable, int]]  # around it, outermost first, and where it is in each
     traceback: Any
 
 
@@ -42,15 +45,15 @@ class _Loop:
     name: Hashable
     number: int
     calls_before: int
-    place: int  # in its body, of the last call
+    position: int  # in its body, of the last call
     turn: int = 0
-    # The sites that this turn has met, while all of the loop's calls come from one place.
+    # The sites that this turn has met, while all of the loop's calls come from one position.
     sites: set[_Site] | None = field(default_factory=set)
 
-    def reach(self, place: int, site: _Site | None) -> None:
-        if place != self.place:
-            self.turn += place < self.place
-            self.place, self.sites = place, None
+    def reach(self, position: int, site: _Site | None) -> None:
+        if position != self.position:
+            self.turn += position < self.position
+            self.position, self.sites = position, None
         elif self.sites is not None and site:
             if site in self.sites:
                 self.turn, self.sites = self.turn + 1, set()
@@ -76,7 +79,7 @@ class Recording:
         function: Callable[..., Any],
         key: Hashable,
         operands: Iterable[Step],
-        like: Hashable = None,
+        like: Like | None = None,
         moment: Moment | None = None,
         **fields: Any,
     ) -> Step:
@@ -99,10 +102,10 @@ class Recording:
             site = self._sites[path] = _Site(around, source_info_util.current().traceback)
         self.traceback, loops = site.traceback, self._loops
         del loops[len(site.loops) :]
-        for depth, (name, place) in enumerate(site.loops):
+        for depth, (name, position) in enumerate(site.loops):
             if depth == len(loops) or loops[depth].name != name:
-                loops[depth:] = [_Loop(name, self._calls, self._calls, place)]
-            loops[depth].reach(place, site if depth == len(site.loops) - 1 else None)
+                loops[depth:] = [_Loop(name, self._calls, self._calls, position)]
+            loops[depth].reach(position, site if depth == len(site.loops) - 1 else None)
         self._turns = tuple([(loop.number, loop.turn) for loop in loops])
 
     def foresee(self, part: Part, index: int) -> None:
@@ -119,28 +122,29 @@ class Recording:
             raise TooLarge("the reference writes to parts of a large tensor too often to bound")
 
     def values(self, results: Sequence[Step]) -> list[Any]:
-        """Fold the loops that have been recorded since the last call, and take the steps."""
-        steps, self._steps, self._loops, self._turns = self._steps, [], [], ()
-        fold(steps, results)
+        """Fold the loops, and take the steps that these need. That ends the recording."""
+        fold(self._steps, results)
         if len(in_order(results)) > MOST_STEPS:
-            raise TooLarge(f"the reference takes over {MOST_STEPS} unlike steps, too many to bound")
+            raise TooLarge(f"the reference takes over {MOST_STEPS} steps that no loop repeats")
         return evaluate(results)
 
 
 def _require_few(calls: int) -> None:
     if calls > MOST_CALLS:
-        raise TooLarge(f"the reference calls torch over {MOST_CALLS} times, too often to trace")
+        raise TooLarge(f"the reference's loops go on for over {MOST_CALLS} calls of torch")
 
 
 def _loops_around(frames: Sequence[FrameType]) -> list[tuple[Hashable, int]]:
-    """Each loop is named by the calls that lead to it. An inner one is one place in the outer."""
+    """Each loop is named by the calls that lead to it. An inner one is one position."""
     found: list[tuple[Hashable, int]] = []
     callers: tuple[int, ...] = ()
     for frame in frames:
         callers += (id(frame.f_code),)
         starts = [body.start for body in _bodies(frame.f_code) if frame.f_lasti in body]
-        places = [*starts[1:], frame.f_lasti]
-        found += [((callers, start), place) for start, place in zip(starts, places, strict=False)]
+        positions = [*starts[1:], frame.f_lasti]
+        found += [
+            ((callers, start), position) for start, position in zip(starts, positions, strict=False)
+        ]
         callers += (frame.f_lasti,)
     return found
 

@@ -1,16 +1,18 @@
 """A reference's work as steps that JAX has yet to take, so that its loops can be folded first."""
 
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jax.extend import source_info_util
 
 from .parts import Join, Part
 
+Like = tuple[tuple[int, ...], Any]  # a shape and a dtype
+
 
 class Moment(NamedTuple):
-    """When a step was asked for. No step has an earlier `clock` than its operands."""
+    """When a step was asked for. One from before a loop's first step depends on no turn of it."""
 
     clock: int
     turns: tuple[tuple[int, int], ...] = ()  # each open loop's number and turn, outermost first
@@ -29,16 +31,16 @@ class Step:
 
     function: Callable[..., Any]
     key: Hashable  # steps with equal keys do the same, but for their `index`
-    operands: tuple["Step", ...]
+    operands: tuple["Step", ...] = field(repr=False)
     moment: Moment
-    like: Hashable = None  # its shape and dtype, where they are known
+    like: Like | None = None  # its shape and dtype, where they are known
     traceback: Any = None
     part: Part | None = None  # with `index`: the part of its operand that it is
     index: int = 0
     join: Join | None = None  # how it puts its operands side by side, if that is all it does
 
 
-def given(value: Any, like: Hashable = None) -> Step:
+def given(value: Any, like: Like | None = None) -> Step:
     """The step for a value that is there from the start."""
     return Step(lambda: value, "given", (), Moment(0), like)
 

@@ -63,8 +63,8 @@ def pattern_of(before: Turn, turn: Turn) -> Pattern | None:
 def lone_pattern(turn: Turn) -> Pattern | None:
     """For a loop over an axis of length one, which is still a loop to the oracle's rules.
 
-    Any value from outside may be taken for a state, since nothing follows. Those are that lead,
-    with an item of that axis, to a later value of their own shape.
+    No second turn shows its states, but none could be harmed by a wrong choice either. So a state
+    is each value from outside that, with an item of that axis, leads to a value of its own type.
     """
     places = {step: place for place, step in enumerate(turn)}
     outside = {x for step in turn for x in step.operands if x not in places}
