@@ -145,6 +145,11 @@ def _one_hot(draw: Draw) -> np.ndarray:
     return draw.signs() * (np.arange(draw.shape[1]) == draw.normal().argmax(1, keepdims=True))
 
 
+def _tiny(draw: Draw) -> np.ndarray:
+    """As small as a vocabulary's probabilities, or a squared gradient."""
+    return 1e-7 * np.abs(draw.normal())
+
+
 def _wide(draw: Draw) -> np.ndarray:
     reach = min(12, int(np.log2(float_format(draw.dtype).largest)) // 3)
     return draw.normal() * 2.0 ** draw.integers(-reach, reach)
@@ -193,7 +198,8 @@ def families_of(spec: Array, dtypes: Sequence[str], is_logits: bool = False) -> 
     specials = ("-inf",) if is_logits else spec.specials
     mostly = [family for family, special in MOSTLY.items() if special in specials]
     huge = HUGE if any(_may_be_huge(spec, DTYPES[name]) for name in dtypes) else ()
-    return [*FAMILIES, *huge, *specials, *mostly]
+    starts_at_zero = spec.range and spec.range[0] == 0 and is_float(DTYPES[dtypes[0]])
+    return [*FAMILIES, *huge, *specials, *mostly, *["tiny"] * bool(starts_at_zero)]
 
 
 def _may_be_huge(spec: Array, dtype: np.dtype) -> bool:
@@ -226,7 +232,7 @@ def make_values(
     if family in HUGE:
         values = _huge(draw, family)
     else:
-        values = {**FAMILIES, "extreme": _extreme}.get(family, Draw.normal)(draw)
+        values = {**FAMILIES, "extreme": _extreme, "tiny": _tiny}.get(family, Draw.normal)(draw)
     values = _into_range(draw, values)
     if (special := MOSTLY.get(family, family)) in spec.specials and special != "extreme":
         values = np.where(special_places(rng, draw.shape, family), float(special), values)

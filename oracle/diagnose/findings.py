@@ -80,6 +80,7 @@ class Findings:
         self._crashes = 0
         self.unexamined = 0  # failing cases for which no time was left
         self.limits: list[str] = []
+        self._lines_past_2_31: set[str | None] = set()  # that `limits` has named
 
     @property
     def failures(self) -> list[Failure]:
@@ -148,7 +149,9 @@ class Findings:
             return
         if not self._settings.fails_past_2_31 and _is_huge(runner, shrunk.case):
             sizes = " ".join(f"{name}={size}" for name, size in shrunk.case.full_dims.items())
-            self.limits.append(f"from {sizes} on, where it is wrong: {shrunk.failure.message}")
+            if (line := shrunk.failure.line) not in self._lines_past_2_31:
+                self.limits.append(f"sizes from {sizes} on, which fail: {shrunk.failure.message}")
+            self._lines_past_2_31.add(line)
             self.reported.add(shrunk.failure.symptom)
             return
         failure = explain(runner, found, shrunk, recipe, round(seconds, 1), self._settings.pictures)

@@ -131,8 +131,7 @@ class Runner:
         if exception and not exception.is_mistake:
             attempt = self.after(attempt)._as_refusal(attempt, exception, expected, warm_up)
         if self.check.op.is_guessed and attempt.kind == Kind.EXCEPTION and self._declines(attempt):
-            first, *_, last = 2 * attempt.failure.message.splitlines()
-            why = f"{attempt.failure.line}: {last}" if "CompilationError" in first else first
+            why = _gist(attempt.failure)
             text = f"the wrapper refuses it: {re.sub('(?<![:0-9])[0-9]+', 'N', why)}"
             return replace(attempt, problem=Problem(Kind.DECLINED, text), others=())
         return attempt
@@ -164,7 +163,7 @@ class Runner:
             history = replace(history, most_steps=history.most_steps or outcome.steps)
         problem = outcome.problem
         if problem and problem.kind != Kind.OVERFLOW and problem.error_type not in _OF_SIZES:
-            problem = Problem(Kind.TOO_LARGE, f"a dry run could not be made: {problem.message}")
+            problem = Problem(Kind.TOO_LARGE, f"a dry run could not be made: {_gist(problem)}")
         tiles = {} if history.is_accelerated else outcome.tiles
         return Attempt(case, expected, history, problem, tuned=outcome.tuned, tiles=tiles)
 
@@ -270,6 +269,12 @@ class Runner:
         problem = next(iter(counted), stop)
         others = (x for x in (*faults, stop) if x and x is not problem)
         return problem, tuple(x for x in others if x.kind not in NOT_FAILURES)
+
+
+def _gist(problem: Problem) -> str:
+    """The line of its message that gives the reason. In Triton's that is the last."""
+    first, *_, last = 2 * (problem.message.splitlines() or [""])
+    return f"{problem.line}: {last}" if "CompilationError" in first else first
 
 
 def expectation(check: Check, policy: Policy, case: Case) -> Expected:

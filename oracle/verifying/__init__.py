@@ -136,10 +136,7 @@ def verify(
     if not settings.fails_past_2_31:
         result.unchecked.append(_PAST_2_31)
         result.domain = [x for x in result.domain if "layouts" in options or "layouts=" not in x]
-    free = [x for x in given.axes if x not in (*ranges, *options.get("inputs", ()))]
-    if negative := ", ".join(x for x in free if given.sign(x) < 0):
-        result.unchecked.append(f"positive values of {negative}, as in the examples; see ranges=")
-    return _concluded(result, draft, [x for x in free if given.sign(x) > 0])
+    return _concluded(result, draft, guesser.of_both_signs)
 
 
 def _new_worker(framework: str, device: str | None) -> Worker:
@@ -198,7 +195,9 @@ def _concluded(result: Result, draft: Draft, positive: list[str]) -> Verified:
         result = replace(result, verdict="inconclusive", reason=_TOO_FEW)
     guesses = ["guessed from the examples (keywords override it):", *summary(draft)]
     text = f"{report(result)}\n  " + "\n    ".join(map(printable, guesses))
-    if positive and result.verdict in ("fail", "inconclusive"):
+    files = (read_case_file(Path(x.case_file)) for x in result.failures if x.case_file)
+    negative = {n for x in files for n in positive if n in x.arrays and (x.arrays[n] < 0).any()}
+    if positive := sorted(negative):
         text += f"\n  if {' or '.join(positive)} must be positive, as in the examples, say so:"
         text += f" ranges={{{positive[0]!r}: (0, 1)}}"
     if result.verdict == "not_run":

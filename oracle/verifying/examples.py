@@ -145,8 +145,6 @@ class Examples:
                 guess = guess.with_options(range=tuple(ranges[name]))
             elif _is_a_mask(values):
                 guess = guess.with_options(values=[0, 1])
-            elif self.sign(name) < 0:
-                guess = guess.with_options(range=(-math.inf, 0))
             if specials := _specials(values):
                 guess = guess.with_options(specials=specials)
             if not is_array(value):

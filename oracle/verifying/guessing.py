@@ -1,5 +1,6 @@
 """From a first draft to a whole declaration, one guess after another."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import Any
 from oracle.cases import SWEEP_LIMIT, Domain
 from oracle.cases.repeat import make_case
 from oracle.cases.sweep import example_recipes
-from oracle.declare.inputs import OneOf, Size
+from oracle.declare.inputs import Array, OneOf, Size
 from oracle.declare.lists import USUAL_LENGTH
 from oracle.declare.op import DeclaredOp, Selection
 from oracle.declare.sizes import Dim
@@ -44,6 +45,7 @@ class Guesser:
     unchecked: list[str] = field(default_factory=list)  # what the guesses leave out
     fixed: set[str] = field(default_factory=set)  # axes that keep the examples' sizes
     bounding: set[int] = field(default_factory=set)  # sizes that bound some integers
+    of_both_signs: list[str] = field(default_factory=list)  # although their examples are positive
 
     def __post_init__(self) -> None:
         self._sizes = dict(self.examples.sizes)  # and the scalars that may count an axis
@@ -216,13 +218,31 @@ class Guesser:
             return bounds_of(takes_size, [example[name], small[name]])
 
         small = small_sizes(example, takes)
+        self._guess_signs(lambda name: reference.needs_positive(name, small))
         for name, own in {**op.choices, **op.dtype_choices}.items():
             for choice in own if len(own) > 1 else ():
                 if refusal := wrapper.refusal(reference.filled(small, {name: choice})):
                     raise OracleError(f"the kernel refuses {choice} for {name}: {refusal.message}")
         for name in (name for name in example if name not in (*stated, *dims)):
             dims[name] = bounds(name)
+            if (most := dims[name].max) and takes(
+                {own: 2 * n for own, n in small.items()} | {name: 2 * most}
+            ):
+                self.unchecked.append(f"{name} over {most}, which runs if other sizes grow too")
         self._set(dims={**{name: dim for name, dim in dims.items() if dim != Dim()}, **stated})
+
+    def _guess_signs(self, needs_positive: Callable[[str], bool]) -> None:
+        """No example is negative by accident, but one from `torch.rand` is positive so."""
+        for name in self.examples.axes:
+            if name in (*self.stated.get("inputs", ()), *self.stated["ranges"]):
+                continue
+            if (sign := self.examples.sign(name)) > 0 and not needs_positive(name):
+                self.of_both_signs.append(name)
+            elif sign and (guess := self.draft.inputs[name]).kind is Array:
+                ends = (0, math.inf) if sign > 0 else (-math.inf, 0)
+                self._set_input(name, guess.with_options(range=ends))
+                others = "negative" if sign > 0 else "positive"
+                self.unchecked.append(f"{others} values of {name}, since its example has none")
 
     def _set(self, **options: Any) -> None:
         self.draft = replace(self.draft, op={**self.draft.op, **options})

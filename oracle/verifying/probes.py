@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from oracle.cases.fill import fill_inputs
 from oracle.declare.inputs import Size
 from oracle.declare.op import DeclaredOp
 from oracle.declare.targets import Check
+from oracle.envelope.evaluate import true_values
 from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, OracleError, TooLarge, Undecided
 from oracle.gate.requests import load_request
@@ -20,6 +24,7 @@ from oracle.worker.client import Worker
 from oracle.worker.messages import ArraySpec, CaseRequest
 
 MOST_FILLED = 2**22  # elements, in a case that is made for a probe
+MOST_EVALUATED = 2**18  # and in one whose values are worked out
 
 Dims = Mapping[str, int]
 
@@ -71,6 +76,19 @@ class ReferenceProbe:
         dtypes = {name: choices.get(name, arrays[name].dtype.name) for name in op.dtype_choices}
         floats = (name for name in op.filled if is_float(arrays[name].dtype))
         return fill_inputs(op, Recipe(dims, scalars, dtypes, {}, dict.fromkeys(floats, "positive")))
+
+    def needs_positive(self, name: str, dims: Dims) -> bool:
+        """Whether it gives NaN for negative values of an input, and none for positive ones."""
+
+        def has_nan(case: Case) -> bool:
+            outputs = true_values(graph_of(self.op, (), case), case.arrays).values()
+            return any(np.isnan(x).any() for x in outputs)
+
+        with suppress(OracleError), np.errstate(all="ignore"):
+            if (case := self.filled(dims, most=MOST_EVALUATED)) and name in case.arrays:
+                negated = replace(case, arrays={**case.arrays, name: -case.arrays[name]})
+                return has_nan(negated) and not has_nan(case)
+        return False
 
     def _trace(self, dims: Dims) -> None:
         try:

@@ -216,3 +216,26 @@ def test_both_may_return_none_among_their_results(guessed):
     assert shapes(guessed(lambda x: (torch.exp(x), None), randn(3, 5))) == ["x_0 x_1"]
     with pytest.raises(oracle.Mismatch):
         guessed(lambda x: (torch.exp(x), x + 1), randn(3, 5), kernel=lambda x: (x.exp(), None))
+
+
+def test_probabilities_stay_positive_and_get_small(guessed):
+    def entropy(p, floor=0.0):
+        return torch.xlogy(p, p.clamp(min=floor) if floor else p).sum()
+
+    p = randn(4, 9).softmax(-1)
+    assert (
+        "from 0 to inf" in guessed(lambda p: entropy(p), p, kernel=lambda p: entropy(p, 1e-37))[0]
+    )
+    with pytest.raises(oracle.Mismatch, match="p: tiny"):
+        guessed(
+            lambda p: entropy(p), p, kernel=lambda p: entropy(p, 1e-7), cases=None, fail_fast=True
+        )
+
+
+def test_a_bound_that_depends_on_another_size_is_stated():
+    def kernel(x, y):
+        assert len(y) <= len(x)
+        return x.sum() + y.sum()
+
+    found = oracle.verify(kernel, lambda x, y: torch.sum(x) + y.sum(), randn(9), randn(5), cases=6)
+    assert "y_0 over 9, which runs if other sizes grow too" in found.report

@@ -40,7 +40,7 @@ def test_the_whole_gate_runs_and_a_fault_past_2_31_elements_is_a_stated_limit(ca
     found = verify(doubled, lambda x: x * 2, torch.randn(4, 64))
     assert capsys.readouterr().out.endswith(found.report + "\n")
     assert "x_1 to 1000" in found.report and "tried 2 of 2 autotune configs" in found.report
-    assert re.search("not checked: from .* where it is wrong: .* wraps in int32", found.report)
+    assert re.search("not checked: sizes from .* which fail: .* wraps in int32", found.report)
 
 
 def test_a_fault_is_shrunk_explained_and_saved():
