@@ -256,4 +256,4 @@ def _moved(experiments: Experiments, case: Case, rng: np.random.Generator) -> Ca
 
 
 def _rms(values: np.ndarray) -> np.float64:
-    return np.sqrt(np.mean(np.square(values)))
+    return np.sqrt(np.square(values).sum() / max(values.size, 1))
