@@ -21,6 +21,8 @@ LEAST_PART = 8  # terms. cuBLAS takes a product of 9 as one of 8 and one of 1.
 SUMS = {"reduce_sum", "cumsum", "reduce_window_sum", "scatter-add", *matmul.RULES}
 # The steps by which a gradient finds a maximum, each with the operands whose values vie for it.
 WINNERS = {"wins": (0,), "wins_scatter": (0, 2), "select_and_scatter_add": (1,)}
+# The steps of a backward pass that only move or weigh a gradient, and add nothing to it.
+WEIGHING = {*moves.OF_ONE_OPERAND, "pad", "select_n", "mul", "div", "neg", "convert_element_type"}
 _PASSING = {*moves.RULES, "convert_element_type", "input", "result"}
 _LINEAR = {*_PASSING, *SUMS, "mul", "div", "add", "add_any", "sub", "neg", "select_n"}
 
@@ -160,6 +162,24 @@ class Depth:
         decays = self.after((x for x in factors if x.primitive == "exp"), _passes)
         slopes = (x for x in self._turns if x.phase == "backward" and x.primitive == "mul")
         return {x for x in slopes if decays & set(x.operands)} - self.carried
+
+    @cached_property
+    def softmax_sums(self) -> dict[Node, Node]:
+        """Each Σ p·dp in the gradient of attention's softmax, with the matmul that gives its dp."""
+        exps = (x for x in self.after_products if x.primitive in ("exp", "exp2"))
+        shifted = (x for x in exps if x.operands[0].origin(["mul"]).primitive == "sub")
+        weights = self.after(
+            shifted, lambda x: x.phase != "backward" and (_passes(x) or x.primitive in WEIGHING)
+        )
+        return {
+            total: product
+            for product in (self.products if weights else ())
+            if product.primitive == "dot_general" and product.phase == "backward"
+            for term in product.uses(WEIGHING)
+            if term.primitive == "mul" and not weights.isdisjoint(term.operands)
+            for total in term.uses(WEIGHING)
+            if total.primitive == "reduce_sum"
+        }
 
     @cached_property
     def vectors(self) -> set[Node]:

@@ -176,6 +176,10 @@ ALLOWANCES = {
         "take the gradient of a state's decay as a running sum of terms that cancel",
         (), among=lambda depth: depth.decay_gradients,
     ),
+    "softmax_sum_from_output": Allowance(
+        "take the sum in a softmax's gradient from attention's rounded output and its cotangent",
+        (), among=lambda depth: set(depth.softmax_sums),
+    ),
     "wgsl_functions": Allowance(
         "call a built-in function that is only as accurate as WGSL demands", wgsl.FUNCTIONS,
         wgsl.is_native, widen_result=wgsl.built_in, needs_wgsl=True, even_as_written=True,

@@ -17,7 +17,7 @@ from oracle.model.names import cotangent_key
 
 from ..allowances import in_force, mark
 from ..allowances.operands import log_softmax_sum
-from ..depth import SUMS, WINNERS, depth_of, terms_of
+from ..depth import SUMS, WEIGHING, WINNERS, depth_of, terms_of
 from ..evaluate import Inputs, Recast, by_number, given_value
 from ..precision import FLOAT32, Step
 from ..rules import RULES, functions, matmul, moves
@@ -234,10 +234,10 @@ class NoisyGraph:
             x = self._summed(step, x)
         if (largest := self._normalizers.get(node)) is not None:
             # A fused kernel keeps it as a logsumexp, which rounds at the size of the largest score.
-            centres = [
-                new.step("centre", [own], x) for own in (x, self.copies[largest].operands[0])
-            ]
+            centres = [new.centre(x), new.centre(self.copies[largest].operands[0])]
             x = new.shaken(x, new.step("mul", centres, x), 4 * step.fine)
+        if node in depth.softmax_sums and "softmax_sum_from_output" in self._holding:
+            x = new.step("add", [x, self._error_from_the_output(step)], x)
         if node in depth.decay_gradients and "decay_gradient" in self._holding:
             # A chunked kernel takes it as a running sum of q·dq - k·dk, whose terms cancel.
             turns = self._graph.every_node[node]
@@ -267,6 +267,32 @@ class NoisyGraph:
         if node.primitive in _GROWING and (self._may_overflow or may_overflow):
             return self._within_range(step, x)
         return x
+
+    def _error_from_the_output(self, step: Step) -> Node:
+        """What Σ p·dp is off by, where a fused kernel takes it as Σ out·cotangent.
+
+        The terms of that sum may cancel where those of the first do not. An error in `out` counts
+        as the same relative error in the cotangent does, so that is sent along dp's way to the sum.
+        """
+        new, tolerance = self._new, self._tolerance
+        product = self._depth.softmax_sums[step.node]
+        on_the_way = {x for x in product.uses(WEIGHING) if x.primitive in WEIGHING}
+        unit = max(step.unit, FINE_STEP * step.fine)
+        if tolerance.operands:
+            unit = max(unit, matmul.OPERANDS[tolerance.operands][1] * tolerance.slack)
+
+        def error(node: Node) -> Node:
+            operands = [
+                error(x) if x is product or x in on_the_way else new.centre(self.copies[x])
+                for x in node.operands
+            ]
+            if node is product:
+                (features, _), _ = node.params["dimension_numbers"]
+                operands[0] = new.errors_along(operands[0], sorted(features), unit)
+            is_cast = node.primitive == "convert_element_type"
+            return operands[0] if is_cast else replace(node, operands=(*operands,))
+
+        return new.step("finite", [error(step.node)], step.node)
 
     def _summed(self, step: Step, total: Node) -> Node:
         """A sum with the errors of adding its terms in any order, and of rounding its parts."""
@@ -303,11 +329,12 @@ class NoisyGraph:
         )
         if half is None or "half_matmul_operands" not in self._holding or (is_held and not again):
             return x
-        x = self._rounded(node, x, float_format(half).unit * self._tolerance.slack)
+        unit = float_format(half).unit * self._tolerance.slack
+        x = self._rounded(node, x, unit, rescaled=is_held)
         return self._in_float16_range(x) if half == np.float16 else x
 
-    def _rounded(self, node: Node, x: Node, unit: float, truncates: bool = False) -> Node:
-        rounded = self._new.rounded(x, unit, truncates)
+    def _rounded(self, node: Node, x: Node, unit: float, **how: bool) -> Node:
+        rounded = self._new.rounded(x, unit, **how)
         if self._graph.half is not None and unit >= float_format(self._graph.half).unit:
             self._after_half.add(node)
             self._in_half.add(rounded)
@@ -338,7 +365,7 @@ class NoisyGraph:
             for name in self._graph.cotangents:
                 output = self.copies[self._graph.outputs[name]]
                 cotangent = new.constant(self._inputs[cotangent_key(name)])
-                terms = new.step("mul", [new.step("centre", [output], output), cotangent], output)
+                terms = new.step("mul", [new.centre(output), cotangent], output)
                 squares, axes = new.step("square", [terms], terms), (*range(len(terms.shape)),)
                 total = new.step(
                     "add", [total, new.step("reduce_sum", [squares], total, axes=axes)], total

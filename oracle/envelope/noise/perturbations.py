@@ -13,6 +13,7 @@ from .primitives import RUNS, Step, elementwise
 PUSH = 8  # spreads by which two of the samples are moved, ahead of a decision
 CHAOTIC_SPREAD = 1  # of a softmax's scores
 DIRECTION_SCALE = 40  # a sample is at most √8 spreads out, so this many times that fits an int8
+_SIGN_AND_EXPONENT = -(1 << 52)  # of a float64, as the bits of an int64
 
 
 def _random(xp: Any, node: Node, x: Array, salt: Array, scale: Array) -> Array:
@@ -21,7 +22,10 @@ def _random(xp: Any, node: Node, x: Array, salt: Array, scale: Array) -> Array:
     Like a real rounding error it is the same for values that agree in their first "bits" bits. It
     needs no generator, so it hardly depends on how the graph is cut, or on which library runs it.
     """
-    return ((x.view(xp.int64) & -(1 << 52 - node.params["bits"])) * salt) * scale
+    key = x.view(xp.int64) & -(1 << 52 - node.params["bits"])
+    if node.params["rescaled"]:
+        key |= _SIGN_AND_EXPONENT
+    return (key * salt) * scale
 
 
 def _rounded(xp: Any, node: Node, x: Array, salt: Array, scale: Array, gain: Array) -> Array:

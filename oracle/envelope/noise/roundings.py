@@ -25,7 +25,7 @@ class Roundings:
     """Each node gets random numbers of its own, which are the same whenever the graph is made."""
 
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
-    _made: dict[tuple[Node, float, bool], Node] = field(default_factory=dict)
+    _made: dict[tuple[Node, float, bool, bool], Node] = field(default_factory=dict)
 
     def for_a_loop(self) -> "Roundings":
         return Roundings(self.rng)
@@ -39,19 +39,33 @@ class Roundings:
     def number(self, value: float) -> Node:
         return self.constant(np.array(value, _FLOAT64))
 
-    def rounded(self, x: Node, unit: float, truncates: bool = False) -> Node:
-        """x with a relative error. A value is rounded once, however many steps then take it."""
+    def centre(self, x: Node) -> Node:
+        """x in the run that has no rounding."""
+        return self.step("centre", [x], x)
+
+    def rounded(
+        self, x: Node, unit: float, truncates: bool = False, rescaled: bool = False
+    ) -> Node:
+        """x with a relative error. A value is rounded once, however many steps then take it.
+
+        Values that are `rescaled` by one factor err alike if they differ by a sign or a power of 2.
+        """
         if x.primitive == "broadcast_in_dim":
-            return replace(x, operands=(self.rounded(x.operands[0], unit, truncates),))
-        if (x, unit, truncates) not in self._made:
+            return replace(x, operands=(self.rounded(x.operands[0], unit, truncates, rescaled),))
+        if (key := (x, unit, truncates, rescaled)) not in self._made:
             # Truncation errs to one side, so each sample leans one way throughout.
             gain = self._in_runs(1 + truncates * unit * ROUNDING * self._signs())
             random = self._random(unit / 2 if truncates else unit)
             bits = min(round(1 - math.log2(unit)), 52)
-            self._made[x, unit, truncates] = self._noisy(
-                "rounded", [x, *random, gain], max(bits, 1)
-            )
-        return self._made[x, unit, truncates]
+            self._made[key] = self._noisy("rounded", [x, *random, gain], max(bits, 1), rescaled)
+        return self._made[key]
+
+    def errors_along(self, x: Node, axes: Sequence[int], unit: float) -> Node:
+        """x times relative errors, of which each index along these axes has its own."""
+        errors = self.rng.uniform(-REACH, REACH, (RUNS, *(x.shape[axis] for axis in axes))) * unit
+        errors[0] = 0
+        each = self.step("broadcast_in_dim", [self._in_runs(errors)], x, broadcast_dimensions=axes)
+        return self.step("mul", [x, each], x)
 
     def shaken(self, x: Node, size: Node, unit: float) -> Node:
         """x with the error of rounding a value of this size."""
@@ -75,7 +89,7 @@ class Roundings:
         """
 
         def term(x: Node) -> Node:
-            centre = self.step("centre", [x], x)
+            centre = self.centre(x)
             own = self.step(function, [centre], x) if function and x.float_bits else centre
             if not least:
                 return own
@@ -117,15 +131,18 @@ class Roundings:
             count = self.over_terms(self.over_terms(total, "abs"), "sign")
         size = self.step("mul", [magnitudes, self.step("sqrt", [count], count)], x)
         x = self.shaken(x, size, unit * 3 / 8)
-        centre, nonzero = self.step("centre", [total], x), self.number(1e-300)
+        centre, nonzero = self.centre(total), self.number(1e-300)
         share = self.step("div", [centre, self.step("max", [magnitudes, nonzero], x)], x)
         drift = self.step("mul", [self.step("mul", [share, centre], x), count], x)
         drift = self.step("finite", [drift], x)
         leaning = self.step("mul", [drift, self._in_runs(unit / 4 * self._signs())], x)
         return self.step("add", [x, leaning], x)
 
-    def _noisy(self, primitive: str, operands: list[Node], bits: int) -> Node:
-        return Node(primitive, (*operands,), {"bits": bits}, operands[0].shape, _FLOAT64)
+    def _noisy(
+        self, primitive: str, operands: list[Node], bits: int, rescaled: bool = False
+    ) -> Node:
+        params = {"bits": bits, "rescaled": rescaled}
+        return Node(primitive, (*operands,), params, operands[0].shape, _FLOAT64)
 
     def _random(self, unit: float) -> list[Node]:
         """The salt and the scale for errors of this unit roundoff. The centre gets none."""

@@ -83,6 +83,7 @@ EXAMPLES = {
     "decay_gradient": lambda x, _: lax.scan(
         lambda s, k: (s := s * jnp.exp(k[0]) + jnp.outer(k, k), k @ s), jnp.zeros_like(x), x
     )[1],
+    "softmax_sum_from_output": lambda x, _: jax.nn.softmax(x @ x.T) @ x,
     "approximate_tanh": lambda x, _: jnp.tanh(x),
     "half_partial_sums": lambda x, _: jnp.exp(jnp.tile(x, (1, 128)) @ jnp.tile(x, (128, 1))),
     "wgsl_functions": lambda x, _: jnp.sin(x.astype("float32")),
