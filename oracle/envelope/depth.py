@@ -164,6 +164,18 @@ class Depth:
         return {x for x in slopes if decays & set(x.operands)} - self.carried
 
     @cached_property
+    def softmax_axes(self) -> dict[Node, tuple[int, ...]]:
+        """The exp of each softmax or logsumexp, with the axes along which it is summed."""
+        return {
+            exp: total.params["axes"]
+            for exp in self._turns
+            if exp.primitive in ("exp", "exp2") and exp.phase == "forward"
+            for total in exp.uses({"select_n", "mul", "convert_element_type"})
+            if total.primitive == "reduce_sum" and total.phase == "forward"
+            if total.operands[0].shape == exp.shape and _normalizes(total)
+        }
+
+    @cached_property
     def softmax_sums(self) -> dict[Node, Node]:
         """Each Σ p·dp in the gradient of attention's softmax, with the matmul that gives its dp."""
         exps = (x for x in self.after_products if x.primitive in ("exp", "exp2"))
@@ -265,3 +277,13 @@ def _reached(
             found |= fresh
             pending += fresh
     return found
+
+
+def _normalizes(total: Node) -> bool:
+    """Whether something is divided by this sum, or its logarithm is taken."""
+    on_the_way = {*moves.OF_ONE_OPERAND, "add", "max", "abs", "select_n", "convert_element_type"}
+    uses = {total, *total.uses(on_the_way)}
+    return any(
+        x.primitive in ("div", "integer_pow", "log", "log2") and x.operands[-1] in uses
+        for x in uses
+    )

@@ -34,6 +34,7 @@ DECAY_CHUNK = 128  # turns over which a chunked kernel adds up a decay's gradien
 LARGEST_SCORE = 2**16
 PARTS = 8  # into which a split sum is taken to be cut
 
+_FLOAT16 = float_format(DTYPES["float16"])
 _ORDERINGS = {"lt", "le", "gt", "ge"}
 _JUMPS = {"floor", "ceil", "round", "sign", "reduce_precision", "rem"}
 _JUMPS |= {"convert_element_type", "bitcast_convert_type"}
@@ -206,6 +207,9 @@ class NoisyGraph:
 
         if allows("wider_constant") or allows("wider_count"):
             return self._rounded(node, x, float_format(source.dtype).unit)
+        is_factor = node in self._depth.products and "half_matmul_operands" in self._holding
+        if self._graph.half == np.float16 and (is_factor or allows("saved_in_half")):
+            x = self._as_a_share(source, x)
         if node in self._depth.products:
             if narrower := tolerance.operands or tolerance.compute:
                 unit = matmul.OPERANDS[narrower][1] * tolerance.slack
@@ -226,6 +230,17 @@ class NoisyGraph:
         if is_magnified and node not in self._after_half and source.primitive != "constant":
             return self._rounded(node, x, FINE_STEP * step.fine)
         return x
+
+    def _as_a_share(self, source: Node, x: Node) -> Node:
+        """A softmax's exp may be held divided by its sum, and so be subnormal that much sooner."""
+        axes = self._depth.softmax_axes.get(source.origin(moves.OF_ONE_OPERAND))
+        if axes is None:
+            return x
+        if source.primitive in moves.OF_ONE_OPERAND:
+            return replace(x, operands=(self._as_a_share(source.operands[0], x.operands[0]),))
+        new = self._new
+        least = new.step("mul", [new.centre(x), new.number(_FLOAT16.least)], x)
+        return self._keeping_type(x, new.subnormal(x, new.summed_along(least, axes)))
 
     def _result(self, step: Step, x: Node) -> Node:
         """A step's result with the errors of the step itself."""
@@ -347,9 +362,8 @@ class NoisyGraph:
         return x if is_wide else self._keeping_type(x, self._new.limited(x, step.range.largest))
 
     def _in_float16_range(self, x: Node) -> Node:
-        format, new = float_format(DTYPES["float16"]), self._new
-        size = new.step("min", [new.step("abs", [x], x), new.number(format.least)], x)
-        return self._keeping_type(x, new.limited(new.shaken(x, size, 1), format.largest))
+        coarse = self._new.subnormal(x, self._new.number(_FLOAT16.least))
+        return self._keeping_type(x, self._new.limited(coarse, _FLOAT16.largest))
 
     def _keeping_type(self, before: Node, after: Node) -> Node:
         if before in self._in_half:

@@ -19,13 +19,17 @@ _SIGN_AND_EXPONENT = -(1 << 52)  # of a float64, as the bits of an int64
 def _random(xp: Any, node: Node, x: Array, salt: Array, scale: Array) -> Array:
     """For each element and sample, a number between ±scale / 2^63 that depends on x alone.
 
-    Like a real rounding error it is the same for values that agree in their first "bits" bits. It
-    needs no generator, so it hardly depends on how the graph is cut, or on which library runs it.
+    It is drawn for x's first "bits" bits, and falls as the later ones rise. So values that nearly
+    agree err alike and lose their difference, as they do when they are really rounded. It needs no
+    generator, so it hardly depends on how the graph is cut, or on which library runs it.
     """
-    key = x.view(xp.int64) & -(1 << 52 - node.params["bits"])
+    whole, bits = x.view(xp.int64), node.params["bits"]
+    key = whole & -(1 << 52 - bits)
     if node.params["rescaled"]:
         key |= _SIGN_AND_EXPONENT
-    return (key * salt) * scale
+    drawn = key * salt
+    drawn -= whole << 10 + bits  # the later bits span a quarter of its range
+    return drawn * scale
 
 
 def _rounded(xp: Any, node: Node, x: Array, salt: Array, scale: Array, gain: Array) -> Array:

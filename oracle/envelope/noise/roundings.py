@@ -71,6 +71,17 @@ class Roundings:
         """x with the error of rounding a value of this size."""
         return self._noisy("shaken", [x, size, *self._random(unit)], SHAKEN_BITS)
 
+    def subnormal(self, x: Node, least: Node) -> Node:
+        """x with the error of holding it as a multiple of `least`."""
+        return self.shaken(x, self.step("min", [self.step("abs", [x], x), least], x), 1)
+
+    def summed_along(self, x: Node, axes: Sequence[int]) -> Node:
+        """At each of x's elements, the sum along these axes."""
+        kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+        shape = tuple(x.shape[axis] for axis in kept)
+        total = Node("reduce_sum", (x,), {"axes": axes}, shape, _FLOAT64)
+        return self.step("broadcast_in_dim", [total], x, broadcast_dimensions=kept)
+
     def limited(self, x: Node, largest: float) -> Node:
         """x, or an infinity in the samples where it is so large that a kernel may overflow."""
         limits = np.array([np.inf, *[largest * 0.98] * SAMPLES])

@@ -1,4 +1,4 @@
-"""The noise model's spread is as wide as the errors of fused attention's own formulas."""
+"""The noise model's spread is as wide as the errors that right kernels really make."""
 
 import jax
 import jax.numpy as jnp
@@ -66,3 +66,40 @@ def test_scaled_queries_round_alike_whatever_their_sign_and_exponent():
     scores = scaled.astype(np.float32) @ k.astype(np.float32).T * np.log(2)
     fused = np.asarray(jax.nn.softmax(scores)) @ v.astype(np.float32)
     assert 1 < spreads_off(fused, attention, q, k, v) < 3  # this scale rounds by 1.9σ
+
+
+@pytest.mark.parametrize("form", SOFTMAXES)
+def test_a_softmaxs_saved_output_may_be_subnormal_where_its_exp_is_not(form):
+    def gradient(x, cotangent):
+        return jax.vjp(SOFTMAXES[form], x)[1](cotangent)[0][:, 64:]
+
+    x = normal(8, 320, seed=0) / 4 - 8 * (np.arange(320) >= 64)  # 64 large weights, then small ones
+    arrays = [own.astype(np.float16) for own in (x, 1024 * normal(8, 320, seed=1))]
+    x, cotangent = (x.astype(np.float32) for x in arrays)
+    p = np.asarray(SOFTMAXES[form](x)).astype(np.float16).astype(np.float32)
+    from_the_output = p * (cotangent - (p * cotangent).sum(-1, keepdims=True))
+    assert 0.3 < spreads_off(from_the_output[:, 64:], gradient, *arrays) < 1
+
+
+def test_attention_may_divide_by_the_softmaxs_sum_before_its_product():
+    def attention(q, k, v):
+        scores = q @ k.T
+        weights = jnp.exp(scores - scores.max(-1, keepdims=True))
+        return weights @ v / weights.sum(-1, keepdims=True)
+
+    arrays = normal(4, 16, seed=0) / 16, normal(2**17, 16, seed=1), normal(2**17, 16, seed=2)
+    arrays = [x.astype(np.float16) for x in arrays]
+    q, k, v = (x.astype(np.float32) for x in arrays)
+    eager = np.asarray(jax.nn.softmax(q @ k.T)).astype(np.float16).astype(np.float32) @ v
+    assert 0.3 < spreads_off(eager, attention, *arrays) < 1
+
+
+@pytest.mark.parametrize("dtype", [BF16, np.float16])
+def test_values_that_round_to_one_number_may_lose_their_difference(dtype):
+    def layers(x, w0, w1):
+        return (x @ w0).astype(dtype).astype(np.float32) @ w1
+
+    arrays = [[103, 102]], [[237, 238], [239, 238]], [[-1], [1]]  # 48,790 less 48,789
+    arrays = [np.array(x, np.float32) for x in arrays]
+    assert layers(*arrays) == 0
+    assert 0.3 < spreads_off(0, layers, *(x.astype(dtype) for x in arrays)) < 2
