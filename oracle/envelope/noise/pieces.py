@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from oracle import deadline
-from oracle.graph import Node
+from oracle import deadline, machine
+from oracle.errors import TooLarge
+from oracle.graph import Node, elements_of
 
 from ..rules import RULES
 from ..rules.rule import Sources, elementwise
@@ -25,6 +26,7 @@ from .primitives import RUNS, along
 
 Cut = tuple[Node, int | None]  # a node, and the axis along which it is cut if it is
 _SUMMED = -1  # in place of an axis: the node is a sum, to which each piece adds some terms
+MOST_UNCUT = 1 / 4  # of the machine's memory, for steps that no axis lets us cut
 
 
 def run_in_pieces(
@@ -89,6 +91,14 @@ def _stored(
     return needs, most
 
 
+def _require_memory(nodes: Sequence[Node], wanted: Sequence[Node]) -> None:
+    """Raise if these steps, run whole, would leave the kernel and other programs too little."""
+    unfolded = max(map(elements_of, nodes))  # as a convolution is, for one run at a time
+    size = 8 * (RUNS * _stored(nodes, (), wanted)[1] + unfolded)
+    if size > MOST_UNCUT * machine.memory():
+        raise TooLarge(f"it takes {size / 2**30:.1f} GiB to judge, too much of the memory")
+
+
 @dataclass
 class _Plan:
     """Steps that are run together, in pieces along axes of one `length`. With 0, in one piece."""
@@ -137,7 +147,8 @@ class _Plan:
 
     def run(self, library: Library, values: Mapping[Node, Any], results: list[Node]) -> list[Any]:
         if not self.length:
-            return in_order_of(library, [node for node, _ in self.steps], results)(values)
+            _require_memory(nodes := [node for node, _ in self.steps], results)
+            return in_order_of(library, nodes, results)(values)
         wholes: dict[Node, Any] = {}
         copies = []
         with ThreadPoolExecutor(1) as host:  # which fills new memory while the next piece runs
@@ -235,6 +246,10 @@ def _follows(node: Node, axis: int) -> Sources:
         )
         ways: list[Sources] = [[*pair] for pair in zip(*batch, strict=True)]
         return (ways + [[a, None] for a in left] + [[None, a] for a in right])[axis]
+    if node.primitive == "conv_general_dilated":
+        axes = node.params["dimension_numbers"]
+        is_batch = axis == axes.out_spec[0] and node.params["batch_group_count"] == 1
+        return [axes.lhs_spec[0], None] if is_batch else None
     if node.primitive == "squeeze" or (
         node.primitive == "reshape" and not node.params["dimensions"]
     ):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+from oracle import machine
 from oracle.declare.tolerances import Tolerance
 from oracle.envelope.compare import admits
 from oracle.envelope.depth import depth_of
@@ -14,6 +15,7 @@ from oracle.envelope.noise import libraries, loops, steps
 from oracle.envelope.noise.libraries import Library, Torch
 from oracle.envelope.noise.runs import as_bounds, spreads
 from oracle.envelope.noise.spread import Spread
+from oracle.errors import TooLarge
 from oracle.model.names import cotangent_key
 
 from .test_rules import DIFFERENTIABLE, STEPWISE, graph_and_jax
@@ -38,6 +40,11 @@ def recurrence(x, y):
         return lax.scan(step, jnp.zeros((x.shape[2],) * 2), tokens)[1]
 
     return jax.vmap(head)(x.astype("float32"), y.astype("float32")).astype(x.dtype)
+
+
+def convolution(x, y):
+    filters = y[:1, :3, :].reshape(3, 1, -1).astype("float32")
+    return lax.conv(x.astype("float32").mT, jnp.tile(filters.mT, 5), (1,), "SAME").astype(x.dtype)
 
 
 def library_named(name, *limits):
@@ -81,7 +88,7 @@ def test_each_primitives_centre_is_its_true_value(name, library):
 
 
 @pytest.mark.parametrize("library", ["numpy", "cpu", *ON_A_GPU])
-@pytest.mark.parametrize("function", [attention, recurrence])
+@pytest.mark.parametrize("function", [attention, recurrence, convolution])
 def test_pieces_and_libraries_give_the_spread_of_the_whole(function, library):
     graph, inputs, _ = case_of(function, (2, 150, 16), BF16)
     whole = spreads(graph, inputs, Tolerance(), library=Library())
@@ -109,6 +116,17 @@ def test_no_value_is_held_that_is_larger_than_a_piece(function, monkeypatch):
     monkeypatch.setattr(loops, "step_for", watched)
     spreads(graph, inputs, Tolerance(), library=Library(np, 8192, 8192))
     assert graph.largest > 8192 >= max(sizes) > 2048
+
+
+def test_a_batch_of_images_is_cut_to_fit_the_memory_and_one_as_large_is_refused(monkeypatch):
+    monkeypatch.setattr(machine, "memory", lambda: 2**23)
+    batch, single = (
+        case_of(convolution, x, BF16, False)[:2] for x in [(256, 64, 4), (1, 16384, 4)]
+    )
+    (found,) = spreads(*batch, Tolerance(), library=Library(np, 8192, 8192)).values()
+    assert found.centre.shape == (256, 3, 64)
+    with pytest.raises(TooLarge, match="too much of the memory"):
+        spreads(*single, Tolerance(), library=Library(np, 8192, 8192))
 
 
 def test_a_longer_loop_makes_no_larger_graph():
