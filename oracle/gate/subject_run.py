@@ -135,9 +135,10 @@ class SubjectRun:
             if attempt.problem and attempt.kind == Kind.UNSUPPORTED:
                 result.reason, self._is_whole = attempt.problem.message, False
                 return
-            if attempt.kind == Kind.HANG and not (tally.stall or self._diagnosis.failures):
+            is_in_doubt = attempt.problem and attempt.problem.may_be_the_machines
+            if is_in_doubt and not (tally.stall or self._diagnosis.failures):
                 with tally.timed(worker):
-                    attempt = self._again_after_a_hang(attempt)
+                    attempt = self._second_chance(attempt)
             left_open = tally.evidence.left_open
             with tally.timed(worker):
                 tally.add(attempt, isinstance(origin, Path) or origin.is_plain)
@@ -163,12 +164,12 @@ class SubjectRun:
             self._sweeper.runner.restart_worker()  # a wrong kernel may have damaged it
         result.reason = None if result.cases else first_declined
 
-    def _again_after_a_hang(self, hung: Attempt) -> Attempt:
-        """A busy machine looks like a hang too. So a kernel is blamed only for a second one."""
-        again = self._sweeper.runner.attempt(hung.case, expected=hung.expected)
+    def _second_chance(self, first: Attempt) -> Attempt:
+        """Run again a case that hung or was killed. A kernel is blamed only for a second one."""
+        again = self._sweeper.runner.attempt(first.case, expected=first.expected)
         if again.problem:
-            return hung
-        self._tally.stall = CaseNote(hung.case.full_dims, hung.failure.message)
+            return first
+        self._tally.stall = CaseNote(first.case.full_dims, first.failure.message)
         return again
 
     def _attempts(self) -> Iterator[tuple[Path | Recipe, Attempt]]:

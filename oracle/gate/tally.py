@@ -28,8 +28,9 @@ EMPTY_DOMAIN = "no case is in its domain"
 GROWTH = 8  # by which an output must be larger, for its error to be measured again
 MOST_MEASURED = 2**19  # work, up to which the noise model is run only to measure an error
 _STALLED = (
-    "one case hung, and passed when it was run again: the machine was busy, or the kernel "
-    "deadlocks by chance. Check it again, on an idle device if you can."
+    "one case hung or was killed, and passed when it was run again: the machine was busy or "
+    "short of memory, or the kernel deadlocks by chance or leaks. Check it again, on an idle "
+    "machine if you can."
 )
 _DRY = "a dry run, with no data, found no offset that wraps in the first and last programs"
 
@@ -46,7 +47,7 @@ class Tally:
     out_of_memory: int = 0  # cases, with those past another limit of the device
     lines: set[tuple[str, int, bool]] = field(default_factory=set)  # and whether a case ran each
     unreached: dict[str, tuple[int, str]] = field(default_factory=dict)  # sizes, and why
-    stall: CaseNote | None = None  # a case that hung once, and then passed
+    stall: CaseNote | None = None  # a case that hung or was killed once, and then passed
     unchecked: list[str] = field(default_factory=list)
     framework: Ready | None = None  # where the subject's framework started, if it did
 

@@ -106,6 +106,11 @@ class Problem:
         return self.kind in FATAL and not self.prevented
 
     @property
+    def may_be_the_machines(self) -> bool:
+        """Whether a machine that is busy, or short of memory, could do this to a right kernel."""
+        return self.kind == Kind.HANG or (self.kind, self.error_type) == (Kind.CRASH, "SIGKILL")
+
+    @property
     def origin(self) -> str:
         """What tells one exception or crash from another: where it arose, and its type."""
         if self.kind not in (Kind.EXCEPTION, Kind.CRASH):

@@ -9,7 +9,8 @@ from unittest.mock import MagicMock, Mock
 import pytest
 
 from oracle.diagnose import experiments
-from oracle.errors import OracleError
+from oracle.envelope.expected import Expected
+from oracle.errors import OracleError, TooLarge
 from oracle.report import terminal
 from oracle.report.wording import report
 from oracle.worker.frameworks import torch_adapter
@@ -115,16 +116,23 @@ double.subject(framework="numpy", name="always")(lambda x: os.abort())
     assert [x.failure.causes for x in found.values()] == [["does_not_recur"], []]
 
 
-def test_one_hang_that_does_not_recur_blames_no_kernel_and_is_no_pass(gate, tmp_path, unshrunk):
+@pytest.mark.parametrize(
+    ("mishap", "kind", "shown"),
+    [("time.sleep(60)", "hang", "in subject"), ("os.kill(os.getpid(), 9)", "crash", "SIGKILL")],
+)
+def test_one_hang_or_kill_that_does_not_recur_blames_no_kernel_and_is_no_pass(
+    mishap, kind, shown, gate, tmp_path, unshrunk
+):
     source = f"""
-import pathlib, time
+import os, pathlib, time
 
 def stalling(name, calls):
     def subject(x):
         with pathlib.Path({str(tmp_path)!r}, name).open("a") as log:
             is_due = log.tell() in calls
             log.write(".")
-        time.sleep(60 * is_due)
+        if is_due:
+            {mishap}
         return 2 * x
     double.subject(framework="numpy", name=name)(subject)
 
@@ -132,9 +140,23 @@ stalling("once", [0])
 stalling("twice", [0, 30])
 """
     found = gate(DOUBLE + source, cases=12, timeout=1)
-    assert found.wrong == {"once": "inconclusive", "twice": "hang"}
-    assert found["once"].cases == 12 and "in subject" in found["once"].reason
+    assert found.wrong == {"once": "inconclusive", "twice": kind}
+    assert found["once"].cases == 12 and shown in found["once"].reason
     assert found["twice"].failure.causes == ["does_not_recur"]
+
+
+def test_a_case_that_there_is_no_memory_to_judge_is_left_out_and_named(gate, monkeypatch):
+    def short_of_memory(expected):
+        if expected.arrays["x"].shape[1] == 40:
+            raise TooLarge("too much of the memory")
+        return {}
+
+    monkeypatch.setattr(Expected, "noise", property(short_of_memory))
+    found = gate(DOUBLE + 'double.subject(framework="numpy", name="right")(lambda x: 2 * x)')
+    assert found.wrong == {"right": "inconclusive"}
+    assert {(x.dims["cols"], x.text) for x in found["right"].left_out} == {
+        (40, "too much of the memory")
+    }
 
 
 @pytest.mark.parametrize(
