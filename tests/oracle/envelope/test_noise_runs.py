@@ -43,7 +43,7 @@ def recurrence(x, y):
 
 
 def convolution(x, y):
-    filters = y[:1, :3, :].reshape(3, 1, -1).astype("float32")
+    filters = y[0, :24, None].astype("float32")
     return lax.conv(x.astype("float32").mT, jnp.tile(filters.mT, 5), (1,), "SAME").astype(x.dtype)
 
 
@@ -124,7 +124,7 @@ def test_a_batch_of_images_is_cut_to_fit_the_memory_and_one_as_large_is_refused(
         case_of(convolution, x, BF16, False)[:2] for x in [(256, 64, 4), (1, 16384, 4)]
     )
     (found,) = spreads(*batch, Tolerance(), library=Library(np, 8192, 8192)).values()
-    assert found.centre.shape == (256, 3, 64)
+    assert found.centre.shape == (256, 24, 64)
     with pytest.raises(TooLarge, match="too much of the memory"):
         spreads(*single, Tolerance(), library=Library(np, 8192, 8192))
 
