@@ -135,10 +135,10 @@ class SubjectRun:
             if attempt.problem and attempt.kind == Kind.UNSUPPORTED:
                 result.reason, self._is_whole = attempt.problem.message, False
                 return
-            is_in_doubt = attempt.problem and attempt.problem.may_be_the_machines
+            is_in_doubt = attempt.problem and attempt.problem.may_come_of_overload
             if is_in_doubt and not (tally.stall or self._diagnosis.failures):
                 with tally.timed(worker):
-                    attempt = self._second_chance(attempt)
+                    attempt = self._again_after_a_stall(attempt)
             left_open = tally.evidence.left_open
             with tally.timed(worker):
                 tally.add(attempt, isinstance(origin, Path) or origin.is_plain)
@@ -164,7 +164,7 @@ class SubjectRun:
             self._sweeper.runner.restart_worker()  # a wrong kernel may have damaged it
         result.reason = None if result.cases else first_declined
 
-    def _second_chance(self, first: Attempt) -> Attempt:
+    def _again_after_a_stall(self, first: Attempt) -> Attempt:
         """Run again a case that hung or was killed. A kernel is blamed only for a second one."""
         again = self._sweeper.runner.attempt(first.case, expected=first.expected)
         if again.problem:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from math import inf
-from typing import Any
 
 from oracle.cases.repeat import make_case
 from oracle.cases.resize import LEAST_TILE, halved, thinned
@@ -155,7 +154,14 @@ class Sweeper:
         warm_up = in_full or not self._runner.history.most_steps or index % WARM_UP_EVERY == 0
         is_costly = isinstance(recipe, CostlyRecipe)
         warm_up &= in_full or not is_costly
-        run = partial(self._if_it_fits, case, warm_up, every=in_full, only=only, recipe=recipe)
+
+        def run(meanwhile: Callable[[], object] = lambda: None) -> Attempt:
+            try:
+                return self._under_tunings(case, warm_up, meanwhile, in_full, only, recipe)
+            except TooLarge as error:  # there is no memory to judge it
+                problem = Problem(Kind.TOO_LARGE, str(error))
+                return Attempt(case, self._runner.expect(case), self._runner.history, problem)
+
         stretched = self._budget and self._budget * (COSTLY_STEPS if is_costly else 1)
         self._runner = replace(self._runner, budget=stretched)
         attempt = run(meanwhile=meanwhile)
@@ -172,14 +178,6 @@ class Sweeper:
         if attempt.kind == Kind.REFUSED and len(case.layouts) == 1:
             self._refused.update(case.layouts.items())
         return attempt
-
-    def _if_it_fits(self, case: Case, *arguments: Any, **options: Any) -> Attempt:
-        """Run a case under its tunings, or leave it out if there is no memory to judge it."""
-        try:
-            return self._under_tunings(case, *arguments, **options)
-        except TooLarge as error:
-            problem = Problem(Kind.TOO_LARGE, str(error))
-            return Attempt(case, self._runner.expect(case), self._runner.history, problem)
 
     def _under_tunings(
         self,

@@ -106,7 +106,7 @@ class Problem:
         return self.kind in FATAL and not self.prevented
 
     @property
-    def may_be_the_machines(self) -> bool:
+    def may_come_of_overload(self) -> bool:
         """Whether a machine that is busy, or short of memory, could do this to a right kernel."""
         return self.kind == Kind.HANG or (self.kind, self.error_type) == (Kind.CRASH, "SIGKILL")
 
