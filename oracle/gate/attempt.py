@@ -39,6 +39,7 @@ class Attempt:
     steps: int = 0  # that an emulator took in one call
     lines: Collection[tuple[str, int, bool]] = ()  # of emulated kernels, and whether each ran
     tiles: Mapping[str, int] = field(default_factory=dict)  # the largest of each such kernel
+    stall: Problem | None = None  # a hang or a kill, after which the case was run again and passed
 
     @property
     def failed(self) -> bool:

@@ -17,7 +17,7 @@ from oracle.declare.targets import Check
 from oracle.errors import DeclarationError, TooLarge, no_module, short_path
 from oracle.model.case import Case, Recipe
 from oracle.model.problem import Kind, Problem, Symptom
-from oracle.model.result import CaseNote, Failure, Result
+from oracle.model.result import Failure, Result
 from oracle.storage.captured import cases_in
 from oracle.storage.case_files import CaseFile
 from oracle.worker.messages import Ready
@@ -135,10 +135,6 @@ class SubjectRun:
             if attempt.problem and attempt.kind == Kind.UNSUPPORTED:
                 result.reason, self._is_whole = attempt.problem.message, False
                 return
-            is_in_doubt = attempt.problem and attempt.problem.may_come_of_overload
-            if is_in_doubt and not (tally.stall or self._diagnosis.failures):
-                with tally.timed(worker):
-                    attempt = self._again_after_a_stall(attempt)
             left_open = tally.evidence.left_open
             with tally.timed(worker):
                 tally.add(attempt, isinstance(origin, Path) or origin.is_plain)
@@ -163,14 +159,6 @@ class SubjectRun:
         if self._diagnosis.failures:
             self._sweeper.runner.restart_worker()  # a wrong kernel may have damaged it
         result.reason = None if result.cases else first_declined
-
-    def _again_after_a_stall(self, first: Attempt) -> Attempt:
-        """Run again a case that hung or was killed. A kernel is blamed only for a second one."""
-        again = self._sweeper.runner.attempt(first.case, expected=first.expected)
-        if again.problem:
-            return first
-        self._tally.stall = CaseNote(first.case.full_dims, first.failure.message)
-        return again
 
     def _attempts(self) -> Iterator[tuple[Path | Recipe, Attempt]]:
         for path, case in self._stored:

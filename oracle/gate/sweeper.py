@@ -41,13 +41,20 @@ class Sweeper:
     """Holds all that changes as a subject goes through its cases: its runner, tunings and limits.
 
     The limits stretch for an op whose every case is costly: the smallest of `recipes` sets the one
-    on elements, and the first case that is swept the one on an emulator's steps.
+    on elements, and the first case that is swept the one on an emulator's steps. With
+    `excuses_a_stall`, a first failure that is a hang or a kill counts only if it comes again.
     """
 
     def __init__(
-        self, runner: Runner, recipes: Sequence[Recipe], seed: int, cases: int | None = None
+        self,
+        runner: Runner,
+        recipes: Sequence[Recipe],
+        seed: int,
+        cases: int | None = None,
+        excuses_a_stall: bool = True,
     ) -> None:
         self._runner, self._budget = runner, runner.budget
+        self._excuses_a_stall = excuses_a_stall
         cases = len(recipes) if cases is None else cases
         self.tunings = Tunings(runner.check.subject.params, cases, seed)
         self._most_elements = max(MOST_ELEMENTS, 4 * min(map(self._elements, recipes), default=0))
@@ -195,6 +202,8 @@ class Sweeper:
         for tuning in only or self.tunings.choose(case.tuning, every):
             tuned = replace(case, tuning=tuning)
             attempt = self._runner.attempt(tuned, warm_up, meanwhile, expected)
+            if attempt.failed and self._excuses_a_stall:
+                self._excuses_a_stall, attempt = False, self._again_if_stalled(attempt)
             self._runner = self._runner.after(attempt)
             self.tunings.record(attempt)
             if attempt.failed:
@@ -202,7 +211,13 @@ class Sweeper:
             attempts.append(attempt)
             if recipe and not attempt.problem:
                 self._note_tiles(recipe, attempt)
-        return min(attempts, key=lambda attempt: attempt.problem is not None)
+        return min(attempts, key=lambda attempt: (bool(attempt.problem), not attempt.stall))
+
+    def _again_if_stalled(self, first: Attempt) -> Attempt:
+        if not first.failure.may_come_of_overload:
+            return first
+        again = self._runner.attempt(first.case, expected=first.expected)
+        return first if again.problem else replace(again, stall=first.problem)
 
     def _note_tiles(self, recipe: Recipe, attempt: Attempt) -> None:
         fixed = Recipe(**vars(recipe)) if isinstance(recipe, ShortenableRecipe) else recipe

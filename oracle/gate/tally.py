@@ -81,6 +81,8 @@ class Tally:
     def add(self, attempt: Attempt, is_plain: bool = False) -> None:
         """Count a case. If its values are ordinary, and it passed, its errors may be measured."""
         result, problem, case = self.result, attempt.problem, attempt.case
+        if attempt.stall:
+            self.stall = CaseNote(case.full_dims, attempt.stall.message)
         if problem is None and case.dry:
             result.cases += 1
             earlier = [note.dims for note in result.sampled if note.text == _DRY]
@@ -156,6 +158,7 @@ class Tally:
                 self.errors.get(key, theirs_own), theirs_own, key=lambda x: x.elements
             )
         self.out_of_memory += other.out_of_memory
+        self.stall = self.stall or other.stall
         self.framework = self.framework or other.framework
 
     def concluded(self, demands: Sequence[Demand]) -> Result:

@@ -87,7 +87,8 @@ class RevisionRunner:
         cases = [adapt(op, subject, case) for case in cases_in(op, fault.file)]
         if not (cases := [case for case in cases if runner.domain.holds(case)]):
             raise Unusable("the case is outside the subject's domain")
-        sweeper = Sweeper(runner, [], self.settings.seed, len(cases))
+        # A deadlock that comes by chance may be the very fault that is sought.
+        sweeper = Sweeper(runner, [], self.settings.seed, len(cases), excuses_a_stall=False)
         for run in range(1, runs + 1):
             for case in cases:
                 if problem := sweeper.run_unlimited(case).problem:

@@ -128,6 +128,24 @@ def right(x):
     assert report(tmp_path)["results"][0]["verdict"] == "pass"
 
 
+def test_one_kill_of_a_worker_is_no_finding_and_no_pass(write, cli, tmp_path):
+    write(
+        SCALE
+        + f"""
+@subject
+def killed_once(x):
+    if not (mark := pathlib.Path({str(tmp_path)!r}, "killed")).exists():
+        mark.touch()
+        os.kill(os.getpid(), 9)
+    return x + x
+"""
+    )
+    cli("fuzz", "checks.py", "--time=1s", "--jobs=1", "--json=r.json")
+    (result,) = report(tmp_path)["results"]
+    assert result["verdict"] == "inconclusive" and "SIGKILL" in result["reason"]
+    assert not list(tmp_path.glob(".oracle/*.safetensors"))
+
+
 def test_a_clean_campaign_ends_by_itself_and_says_what_did_not_run(write, cli, tmp_path):
     write(
         SCALE
