@@ -34,6 +34,16 @@ def suspects(fields: Sequence[np.ndarray], limits: Limits) -> Iterator[tuple[Ind
             yield (*index,), float(rms[at]), float(lean[at])
 
 
+def beside(index: Index, shape: tuple[int, ...], count: int) -> Iterator[Index]:
+    """Up to so many regions on each side of one, along the last axis on which it is cut."""
+    cut = [axis for axis, own in enumerate(index) if len(range(shape[axis])[own]) < shape[axis]]
+    for axis in cut[-1:]:
+        start, width = index[axis].start, index[axis].stop - index[axis].start
+        for other in range(start - count * width, start + (count + 1) * width, width):
+            if other != start and 0 <= other < shape[axis]:
+                yield (*index[:axis], slice(other, other + width), *index[axis + 1 :])
+
+
 def named(index: Index, shape: tuple[int, ...]) -> str:
     """A region as it would be indexed, such as "[:, 2048:4096, :]"."""
 

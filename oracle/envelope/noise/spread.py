@@ -12,7 +12,7 @@ from ..interval import Interval, once
 from ..precision import FLOAT32
 from .conditioning import Leeway
 from .perturbations import DIRECTION_SCALE
-from .regions import LEAST_REGION, Index, named, suspects
+from .regions import LEAST_REGION, Index, beside, named, suspects
 from .roundings import ROUNDING
 
 MOST_SIGMAS = 10  # that one element may be off by
@@ -168,8 +168,19 @@ class Spread:
     def _chance_in(self, index: Index) -> tuple[float, float]:
         """How many independent errors a region has, and how far its samples lean.
 
-        With few errors, the samples all point the same way.
+        With few errors, the samples all point the same way. But an error that a whole row shares
+        may be small in every sample by luck, so the regions beside it are asked too.
         """
+        samples, values = self._samples_in(index)
+        others = (self._samples_in(x)[0] for x in beside(index, self.centre.shape, NEIGHBOURS))
+        lengths, overlaps = np.array([_by_pairs(x) for x in (samples, *others)]).T + 1e-300
+        counts = lengths[0] / overlaps[0], lengths.sum() / overlaps.sum()
+        variance = np.square(samples).sum(1).mean()
+        lean = np.square(samples @ values).mean() / max(values @ values * len(values), 1e-300)
+        return max(min(*counts, variance), 1), math.sqrt(lean)
+
+    def _samples_in(self, index: Index) -> tuple[np.ndarray, np.ndarray]:
+        """Each sample's errors, and the true values, in σ, at a spread of a region's elements."""
         sigma = self.sigma[index].reshape(-1)
         some = slice(None, None, len(sigma) // MOST_COMPARED | 1)
         weights, values = (
@@ -177,12 +188,7 @@ class Spread:
             for x in (self.spread, self.centre)
         )
         samples = self.directions[(slice(None), *index)].reshape(len(self.directions), -1)[:, some]
-        samples = samples * (weights / DIRECTION_SCALE)
-        products = samples @ samples.T
-        own, alike = products.diagonal().mean(), np.square(np.triu(products, 1)).sum()
-        pairs = math.comb(len(samples), 2)
-        lean = np.square(samples @ values).mean() / max(values @ values * len(values), 1e-300)
-        return max(min(own * own * pairs / max(alike, 1e-300), own), 1), math.sqrt(lean)
+        return samples * (weights / DIRECTION_SCALE), values
 
     @once
     def _is_finite(self) -> bool:
@@ -192,6 +198,13 @@ class Spread:
         if self._is_finite:
             return values
         return np.where(np.isfinite(self.spread + self.centre), values, 0)
+
+
+def _by_pairs(samples: np.ndarray) -> tuple[float, float]:
+    """Over all pairs of samples, the sums of |a|²|b|² and of (a·b)². One error makes them equal."""
+    products = samples @ samples.T
+    lengths = np.outer(products.diagonal(), products.diagonal())
+    return np.triu(lengths, 1).sum(), np.square(np.triu(products, 1)).sum()
 
 
 def _in_rows(x: np.ndarray) -> np.ndarray:
