@@ -211,9 +211,11 @@ class Sweeper:
             attempts.append(attempt)
             if recipe and not attempt.problem:
                 self._note_tiles(recipe, attempt)
+        # Of the passes, one that followed a stall comes first, so that the verdict learns of it.
         return min(attempts, key=lambda attempt: (bool(attempt.problem), not attempt.stall))
 
     def _again_if_stalled(self, first: Attempt) -> Attempt:
+        """Run again a case that hung or was killed. Return that run if it passes, or `first`."""
         if not first.failure.may_come_of_overload:
             return first
         again = self._runner.attempt(first.case, expected=first.expected)
