@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from .errors import DeclarationError, Mismatch, OracleError
 
 if TYPE_CHECKING:
+    from .autotuning import accuracy_check
+    from .commands.judge import Judge
     from .declare.inputs import Array, Derived, Offsets, OneOf, Size, Values
     from .declare.lists import ListOf
     from .declare.op import Output, Selection, Stepper
@@ -21,9 +23,10 @@ if TYPE_CHECKING:
     from .verifying import verify
 
 __all__ = [
-    "Array", "DeclarationError", "Derived", "Dim", "KnownFault", "ListOf", "Mismatch", "Offsets",
-    "OneOf", "Op", "OracleError", "Output", "Selection", "Size", "Stepper", "Subject", "Values",
-    "assert_matches", "dispatch_wgsl", "interpret_triton", "op", "verify",
+    "Array", "DeclarationError", "Derived", "Dim", "Judge", "KnownFault", "ListOf", "Mismatch",
+    "Offsets", "OneOf", "Op", "OracleError", "Output", "Selection", "Size", "Stepper", "Subject",
+    "Values", "accuracy_check", "assert_matches", "dispatch_wgsl", "interpret_triton", "op",
+    "verify",
 ]  # fmt: skip
 
 # Imported on first use, so that `oracle --help` loads neither NumPy nor JAX.
@@ -32,6 +35,8 @@ _MODULE_OF = {
     **dict.fromkeys(["Op", "op"], ".decorators"),
     **dict.fromkeys(["Output", "Selection", "Stepper"], ".declare.op"),
     "ListOf": ".declare.lists",
+    "accuracy_check": ".autotuning",
+    "Judge": ".commands.judge",
     "verify": ".verifying",
     "Dim": ".declare.sizes",
     **dict.fromkeys(["KnownFault", "Subject"], ".declare.subject"),

@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,30 @@ def assert_matches(
     """
     __tracebackhide__ = True
     _warn_of_tritons_interpreter()
+    expected = expectation(reference, inputs, tolerance, options)
+    result = require_allowed(actual, expected)
+    evidence = Evidence()
+    evidence.add(expected, result)
+    if evidence.unproven:
+        # Hypothesis draws another case instead, and fails the test if none proves anything.
+        if (hypothesis := sys.modules.get("hypothesis")) and hypothesis.currently_in_test_context():
+            hypothesis.reject()
+        raise Mismatch(f"inconclusive: {evidence.reason}")
+    if gross := [name for name in result if is_only_gross(expected, name)]:
+        warnings.warn(
+            f"{', '.join(gross)} was checked only for gross errors, since right kernels of this "
+            "op differ widely on nearly parallel rows or outliers. Use zero-mean normal inputs.",
+            stacklevel=2,
+        )
+
+
+def expectation(
+    reference: Callable[..., Any],
+    inputs: Sequence[Any],
+    tolerance: str | Mapping[str, Any] | None,
+    options: Mapping[str, Any],
+) -> Expected:
+    """What a right kernel may give for reference(*inputs, **options)."""
     # Tracing may start JAX's GPU back end, which would take most of the device's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if not callable(reference):
@@ -48,7 +72,7 @@ def assert_matches(
     if {"atol", "rtol"} & options.keys() - signature.parameters.keys():
         raise OracleError("it needs no atol or rtol; as a last resort they go in tolerance={...}")
     policy = policy_from(tolerance)
-    given = {f"input {index}": value for index, value in enumerate(inputs)} | options
+    given = {f"input {index}": value for index, value in enumerate(inputs)} | dict(options)
     given = {name: x.item() if isinstance(x, np.generic) else x for name, x in given.items()}
     arrays = {name: as_numpy(value) for name, value in given.items() if is_array(value)}
 
@@ -67,6 +91,14 @@ def assert_matches(
     except NeedsValues:
         graph = tracer.graph(call, types, scalars, values=arrays)
     policy.entry.require_names(policy.place, "outputs", graph.outputs)
+    tolerances = {name: policy.tolerance("", leading_dtype(arrays), name) for name in graph.outputs}
+    return Expected(graph, arrays, {}, tolerances)
+
+
+def require_allowed(actual: Any, expected: Expected) -> dict[str, Sample]:
+    """A kernel's result, by name. Raise `Mismatch` unless it is within what is expected."""
+    __tracebackhide__ = True
+    graph = expected.graph
     try:
         outputs = match_result(actual, list(graph.outputs))
     except ValueError as error:
@@ -81,24 +113,9 @@ def assert_matches(
         if not stands_for(got.dtype.name, node.dtype):
             raise Mismatch(f"{name} is {got.dtype}, not {node.dtype}")
         result[name] = Sample(got)
-
-    tolerances = {name: policy.tolerance("", leading_dtype(arrays), name) for name in result}
-    expected = Expected(graph, arrays, {}, tolerances)
     if miss := first_miss(expected, result):
         raise Mismatch(str(miss))
-    evidence = Evidence()
-    evidence.add(expected, result)
-    if evidence.unproven:
-        # Hypothesis draws another case instead, and fails the test if none proves anything.
-        if (hypothesis := sys.modules.get("hypothesis")) and hypothesis.currently_in_test_context():
-            hypothesis.reject()
-        raise Mismatch(f"inconclusive: {evidence.reason}")
-    if gross := [name for name in result if is_only_gross(expected, name)]:
-        warnings.warn(
-            f"{', '.join(gross)} was checked only for gross errors, since right kernels of this "
-            "op differ widely on nearly parallel rows or outliers. Use zero-mean normal inputs.",
-            stacklevel=2,
-        )
+    return result
 
 
 def _warn_of_tritons_interpreter() -> None:

@@ -60,6 +60,18 @@ def model(ids): return types.SimpleNamespace(logits=bias + 0)
 """,
         "assert bias.grad[0, 0, 1] < 0 < bias.grad[1, 0, 1]",
     ),
+    "judge.md": (
+        """
+oracle = types.SimpleNamespace(
+    Judge=lambda path, precision: lambda text: text, accuracy_check=oracle.accuracy_check
+)
+completions, helion = ["passes", ""], types.SimpleNamespace(kernel=lambda f, **hook: f(**hook))
+a = b = ones(2, 2)
+def matmul(autotune_baseline_accuracy_check_fn):
+    return types.SimpleNamespace(autotune=lambda _: autotune_baseline_accuracy_check_fn(a @ b, a))
+""",
+        "assert rewards == [1, 0]",
+    ),
     "npu.md": ('my_op = declared("x")', "assert len(my_op.subjects) == 2"),
     "shell.md": ("", "assert sound.shape == (44100,) and np.abs(sound).max() > 0"),
     "sparse_conv.md": (

@@ -9,6 +9,7 @@ import typer
 from .bisect import bisect
 from .check import check
 from .fuzz import fuzz
+from .judge import judge
 from .show import doctor, init, list_ops, power, version
 
 app = typer.Typer(
@@ -22,6 +23,7 @@ app.command()(init)
 app.command()(check)
 app.command()(fuzz)
 app.command()(bisect)
+app.command()(judge)
 app.command()(power)
 app.command("list")(list_ops)
 app.command()(doctor)

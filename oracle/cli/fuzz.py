@@ -42,9 +42,7 @@ def fuzz(
     jobs: Annotated[
         int | None, Option(min=1, help="Engines at once. By default one a GPU, or else one a core.")
     ] = None,
-    ray: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster.")
-    ] = None,
+    ray: shared.Ray = None,
 ) -> None:
     """Draw fresh cases until the time is up, and report each distinct fault once.
 

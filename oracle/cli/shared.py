@@ -49,6 +49,7 @@ Require = Annotated[
         help="End with status 3 unless this ran: cuda, gpu, all, an op or a subject. Repeatable.",
     ),
 ]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster.")]
 Out = Annotated[Path, Option(help="The folder for failing cases.")]
 
 

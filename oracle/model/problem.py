@@ -38,6 +38,10 @@ class Kind(StrEnum):
     CRASH = auto()
     HANG = auto()
     MENDED = auto()  # its `xfail` names a fault that it no longer has
+    # Failures that only an answer to a benchmark's problem can have.
+    NO_KERNEL = auto()
+    LAZY_RESULT = auto()
+    PRECISION = auto()
 
     # Reasons why a case was not judged. Each is also in `NOT_FAILURES`.
     MISSING = auto()  # a device or module that the subject needs

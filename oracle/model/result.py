@@ -163,6 +163,15 @@ class Listing:
     unrun: list[int]
 
 
+@dataclass(frozen=True)
+class OtherSizes:
+    """How an answer fared away from its problem's own shapes. That is no part of its verdict."""
+
+    cases: int  # that passed
+    reach: dict[str, int]
+    failure: Failure | None
+
+
 @dataclass
 class Result:
     """The verdict on one subject, and what was and was not checked."""
@@ -194,6 +203,7 @@ class Result:
     overflowed: int = 0  # elements that proved nothing, since a right kernel may overflow there
     envelope_used: float | None = None  # the greatest share, in a campaign or with pictures
     coverage: Coverage | None = None
+    other_sizes: OtherSizes | None = None  # of an answer
     spent: dict[str, float] = field(default_factory=dict)  # seconds, by what they went on
     seconds: float = 0.0
 

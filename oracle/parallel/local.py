@@ -87,7 +87,9 @@ def local_jobs(setup: JobSetup, checks: Sequence[Check], count: int | None) -> l
 
 
 def wants_gpu(checks: Sequence[Check]) -> bool:
-    return any(c.subject.framework != "numpy" and c.subject.device != "cpu" for c in checks)
+    """With no checks, the tasks bring subjects of their own, and those may."""
+    uses = [c.subject.framework != "numpy" and c.subject.device != "cpu" for c in checks]
+    return any(uses) or not checks
 
 
 @dataclass(eq=False)

@@ -66,7 +66,7 @@ def write_json(path: Path, run: Run) -> None:
 def write_fields(path: Path, **fields: object) -> None:
     """Write any command's JSON report."""
     content = msgspec.to_builtins({"version": VERSION, **fields})
-    write_atomically(path, msgspec.json.format(msgspec.json.encode(_encodable(content))) + b"\n")
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(encodable(content))) + b"\n")
 
 
 def write_junit(path: Path, run: Run) -> None:
@@ -97,14 +97,14 @@ def write_markdown(path: Path, run: Run) -> None:
     write_atomically(path, "".join(f"{line}\n" for line in _markdown_lines(run)).encode())
 
 
-def _encodable(value: Any) -> Any:
+def encodable(value: Any) -> Any:
     """Spell out as text what JSON cannot hold: infinities, NaN and lone surrogates."""
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()
     if isinstance(value, dict):
-        return {_encodable(key): _encodable(item) for key, item in value.items()}
+        return {encodable(key): encodable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_encodable(item) for item in value]
+        return [encodable(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 

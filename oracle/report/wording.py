@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from oracle.errors import printable
 from oracle.model.problem import Kind
-from oracle.model.result import Accuracy, Listing, OutputReport, Result
+from oracle.model.result import Accuracy, Listing, OtherSizes, OutputReport, Result
 
 UNFINISHED = "the run did not finish"
 NO_SUBJECT = "not checked, for want of a subject"
@@ -32,7 +32,7 @@ def headline(result: Result) -> str:
         parts.append(result.device)
     if result.more_failures:
         parts.append(f"{len(result.failures)} faults in {plural(result.cases, 'case')}")
-    elif failure and failure.kind != Kind.MENDED:
+    elif failure and result.cases and failure.kind != Kind.MENDED:
         shrunk = "" if failure.shrink_seconds is None else f", shrunk in {failure.shrink_seconds} s"
         parts.append(f"case {failure.case or result.cases}{shrunk}")
     elif result.cases:
@@ -110,6 +110,19 @@ def _coverage(result: Result) -> Iterator[str]:
             f"{result.overflowed} elements proved nothing: on the hardest values a right kernel "
             "may overflow there, or divide by a sum that may be 0"
         )
+    if result.other_sizes:
+        yield from _other_sizes(result.other_sizes)
+
+
+def _other_sizes(others: OtherSizes) -> Iterator[str]:
+    if others.failure:
+        yield "at other sizes, which are no part of the verdict, it fails:"
+        yield from (f"  {line}" for text in others.failure.lines() for line in text.splitlines())
+    elif others.cases:
+        each = ", ".join(f"{name} to {size}" for name, size in others.reach.items())
+        yield f"at other sizes it holds, in {plural(others.cases, 'case')}: {each}"
+    else:
+        yield "at other sizes no case ran"
 
 
 def _reach(result: Result) -> str:

@@ -1,4 +1,4 @@
-"""A campaign on a real Ray cluster."""
+"""A campaign, and a batch of answers, on a real Ray cluster."""
 
 import json
 import secrets
@@ -43,6 +43,20 @@ def run(x):
     return x * (3 if (BOARD / "wrong").exists() else FACTOR)
 """
 
+PROBLEM = """
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return 2 * x
+
+def get_inputs():
+    return [torch.rand(8)]
+
+def get_init_inputs():
+    return []
+"""
+
 
 @pytest.mark.slow
 def test_a_campaign_ships_its_files_and_outlives_a_node(write, start, soon, tmp_path):
@@ -79,6 +93,26 @@ def test_a_campaign_ships_its_files_and_outlives_a_node(write, start, soon, tmp_
 
     (result,) = json.loads((tmp_path / "r.json").read_text())["results"]
     assert result["cases"] > 1 and (tmp_path / result["failure"]["case_file"]).is_file()
+
+
+@pytest.mark.slow
+def test_answers_are_judged_on_the_nodes(write, start, cli, tmp_path):
+    pytest.importorskip("ray")
+    pytest.importorskip("torch")
+    write(PROBLEM, "problem.py")
+    noting = f"import os; open({str(tmp_path)!r} + '/%s.ran' % os.environ['RAY_RAYLET_PID'], 'w')"
+    for name, factor in ("hollow", 2), ("wrong", 3):
+        text = PROBLEM.replace("Model", "ModelNew").replace("2 * x", f"{factor} * x")
+        write(f"{noting}\n{text}", f"answers/{name}.py")
+
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short:
+        cluster = start(Path(__file__).with_name("two_nodes.py"), TMPDIR=short, **LOOPBACK_ONLY)
+        address, _ = cluster.stdout.readline().split()
+        done = cli("judge", "problem.py", "answers", "--ray", address, **LOOPBACK_ONLY)
+        cluster.stdin.close()
+        cluster.wait(120)
+    assert done.returncode == 1 and "1 no_kernel, 1 value" in done.stdout, done.stderr
+    assert len([*tmp_path.glob("*.ran")]) == 2
 
 
 def test_a_bundle_holds_tolerances_but_nothing_hidden_or_installed(write, tmp_path, monkeypatch):

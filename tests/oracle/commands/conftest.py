@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[4]
+ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def start(tmp_path):
     yield run
     for process in reversed(started):
         process.stdin.close()  # which ends a cluster
-        if "fuzz" in process.args:
+        if "oracle" in process.args:
             process.terminate()
         try:
             process.wait(20)

@@ -1,0 +1,29 @@
+"""`oracle judge` on public corpora. Each benchmark takes the folder of a copy of one."""
+
+import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+
+
+def logged(job, items, log: Path, jobs: int) -> dict:
+    """job(item) for each named item, each in a new process. Those in the log are not run again."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.touch()
+    records = dict(map(json.loads, log.read_text().splitlines()))
+
+    def run(name):
+        try:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                return name, pool.submit(job, items[name]).result()
+        except BrokenProcessPool:
+            return name, {"outcome": "lost", "report": "its process died"}
+
+    with ThreadPool(jobs) as threads:
+        for name, record in threads.imap_unordered(run, [n for n in items if n not in records]):
+            records[name] = record
+            with log.open("a") as file:
+                print(json.dumps([name, record]), file=file)
+    return {name: records[name] for name in items}

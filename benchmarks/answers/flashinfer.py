@@ -1,0 +1,52 @@
+"""Judges each FlashInfer-Bench definition's own reference as its answer, at its smallest workload.
+
+    python -m benchmarks.answers.flashinfer flashinfer_trace [--only TEXT] [--jobs N]
+
+A reference has no kernel, so `no_kernel` is the outcome of one whose values are all right.
+"""
+
+import argparse
+import re
+import time
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from oracle import OracleError
+from oracle.commands.judge import Judgement, Options, ProblemJudge, read_problem
+from oracle.worker.answers.loading import Answer
+
+from . import logged
+
+
+def job(path):
+    start = time.monotonic()
+    try:
+        problem = read_problem(path, None)
+        problem = replace(problem, workloads=problem.workloads[:1])
+        answer = Answer("own", {"main.py": problem.definition.reference.encode()}, "main.py", "run")
+        own = Judgement.of(ProblemJudge(problem, Options()).result_of(answer))
+        record = {"outcome": own.kind or own.verdict, "report": own.report}
+    except OracleError as error:
+        record = {"outcome": "error", "report": str(error)}
+    return record | {"seconds": round(time.monotonic() - start)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", default="", help="a pattern for the names")
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--log", type=Path, default=Path(".oracle/flashinfer.jsonl"))
+    options = parser.parse_args()
+    paths = sorted(options.folder.glob("definitions/*/*.json"))
+    named = {path.stem: path for path in paths if re.search(options.only, path.stem)}
+    records = logged(job, named, options.log, options.jobs)
+    for name, record in records.items():
+        if record["outcome"] != "no_kernel":
+            print(f"{name}: {record['report']}\n")
+    print(dict(Counter(record["outcome"] for record in records.values())))
+
+
+if __name__ == "__main__":
+    main()

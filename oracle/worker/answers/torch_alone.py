@@ -1,0 +1,115 @@
+"""What an answer would give if only torch's own ops took effect.
+
+Each storage has a shadow, and each of torch's ops is run on the shadows too. A kernel writes
+through a pointer, whatever its language, so the shadows never see its work. If the shadow of a
+result is right, no kernel was needed for it.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+from unittest.mock import patch
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map
+
+from oracle.emulators.cuda.tensors import forwards
+from oracle.model.problem import Kind, Stop
+
+_TORCHS_OWN = "aten", "prim", "prims", "profiler"
+Call = Callable[[Mapping[str, Any]], Any]
+
+
+class TorchAlone(TorchDispatchMode):
+    """The shadows last from call to call, so a buffer that a kernel refills keeps a stale one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shadows: WeakKeyDictionary[UntypedStorage, UntypedStorage] = WeakKeyDictionary()
+        self._is_first_call = True
+
+    def of(self, answer: Call) -> Call:
+        def call(inputs: Mapping[str, Any]) -> Any:
+            for x in filter(_is_dense, inputs.values()):
+                self._shadows[x.untyped_storage()] = x.untyped_storage().clone()
+            with ExitStack() as stack:
+                for name in "tolist", "numpy":  # which read memory without an op
+                    stack.enter_context(patch.object(Tensor, name, self._reading(name)))
+                result = stack.enter_context(self) and answer(inputs)
+            result, self._is_first_call = tree_map(self._shadow, result), False
+            return result
+
+        return call
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func.namespace not in _TORCHS_OWN:
+            return self._entered(func, args, kwargs)
+        name = func.overloadpacket.__name__
+        if name in ("set_", "lift_fresh") or "empty" in name:
+            return self._adopted(func(*args, **kwargs), is_blank=name != "lift_fresh")
+        shadow_args, shadow_kwargs = tree_map(self._shadow, (args, kwargs))
+        result = func(*args, **kwargs)
+        try:
+            shadow = func(*shadow_args, **shadow_kwargs)
+        except (RuntimeError, IndexError) as error:
+            if isinstance(error, torch.OutOfMemoryError):
+                raise
+            raise _needs_a_kernel() from None
+        for real, other in zip(tree_leaves(result), tree_leaves(shadow), strict=True):
+            if _outline(real) != _outline(other):
+                raise _needs_a_kernel()
+            if _is_dense(real):
+                self._shadows.setdefault(real.untyped_storage(), other.untyped_storage())
+        return result
+
+    def _entered(self, func: Any, args: Any, kwargs: Mapping[str, Any]) -> Any:
+        """Run a custom op's own code in this mode, since that may only call torch."""
+        on_a_gpu = any(x.device.type == "cuda" for x in tree_leaves(args) if _is_dense(x))
+        key = torch._C.DispatchKey.CUDA if on_a_gpu else torch._C.DispatchKey.CPU
+        with self:
+            return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+    def _adopted(self, tensor: Any, is_blank: bool) -> Any:
+        if _is_dense(tensor) and (storage := tensor.untyped_storage()) not in self._shadows:
+            self._shadows[storage] = storage.clone().fill_(0) if is_blank else storage.clone()
+        return tensor
+
+    def _shadow(self, value: Any) -> Any:
+        """Memory that the first call finds is a constant. Later, another library has filled it."""
+        if not _is_dense(value):
+            return value
+        storage = self._shadows[self._adopted(value, not self._is_first_call).untyped_storage()]
+        place = value.storage_offset(), value.shape, value.stride()
+        return value.new_empty(0).set_(storage, *place)
+
+    def _reading(self, name: str) -> Callable[..., Any]:
+        read = getattr(Tensor, name)
+
+        @forwards
+        def checked(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+            with _disable_current_modes():
+                if not torch.equal(tensor, self._shadow(tensor)):
+                    raise _needs_a_kernel()
+                return read(tensor, *args, **kwargs)
+
+        return checked
+
+
+def _is_dense(value: Any) -> bool:
+    is_plain = type(value) in (Tensor, torch.nn.Parameter)
+    return is_plain and value.layout == torch.strided and not value.is_meta
+
+
+def _outline(value: Any) -> Any:
+    """What Python can see of an op's result without another op."""
+    return value.shape if isinstance(value, Tensor) else repr(value)
+
+
+def _needs_a_kernel() -> Stop:
+    return Stop(Kind.DECLINED, "its Python code reads what a kernel has written")

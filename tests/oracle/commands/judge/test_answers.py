@@ -1,0 +1,238 @@
+"""Verdicts on answers to a KernelBench problem."""
+
+import pytest
+
+import oracle
+from oracle.envelope import expected
+
+IN_TORCH = "self.fc(x).relu() * self.gain"
+CUSTOM_OP = """
+@torch.library.custom_op("answer::finish", mutates_args=())
+def finish(y: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    return {}
+"""
+BY_CUSTOM_OP = "return torch.ops.answer.finish(self.fc(x), self.gain)"
+
+
+@pytest.fixture(scope="module")
+def judge(problem):
+    return oracle.Judge(problem, timeout=20)
+
+
+@pytest.fixture
+def judge_of(write):
+    def make(forward, inputs, init="pass"):
+        lines = "import torch", "class Model(torch.nn.Module):"
+        lines += (f"    def __init__(self): super().__init__(); {init}",)
+        lines += f"    def forward(self, x): return {forward}", "def get_init_inputs(): return []"
+        source = "\n".join([*lines, f"def get_inputs(): return [{inputs}]"])
+        return oracle.Judge(write(source, "problem.py"))
+
+    return make
+
+
+def elementwise(value, before="y = x"):
+    return f"""
+import torch, triton, triton.language as tl
+
+@triton.jit
+def kernel(y, out, n, SIDE: tl.constexpr):
+    at = tl.program_id(0) * 256 + tl.arange(0, 256)
+    value = tl.load(y + at, at < n)
+    tl.store(out + at, {value}, at < n)
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        {before}
+        out = torch.empty_like(y)
+        kernel[(triton.cdiv(y.numel(), 256),)](y, out, y.numel(), y.shape[-1])
+        return out
+"""
+
+
+RIGHT = {
+    "plain": {},
+    "in a custom op": {"top": CUSTOM_OP.format("launch(y, scale)"), "forward": BY_CUSTOM_OP},
+    "in place, where only some values change": {
+        "forward": "y = self.fc(x); return launch(y, torch.ones_like(self.gain), y) * self.gain"
+    },
+    "through a buffer that it keeps": {
+        "init": "self.kept = {}",
+        "forward": """
+            y = self.fc(x)
+            if y.shape not in self.kept:
+                self.kept[y.shape] = torch.empty_like(y)
+            return launch(y, self.gain, self.kept[y.shape]).clone()
+        """,
+    },
+    "through Python's numbers": {
+        "forward": "return torch.tensor(launch(self.fc(x), self.gain).tolist(), device=x.device)"
+    },
+    "with a form of its weights, made at the first call": {
+        "init": "self.turned = None",
+        "forward": """
+            if self.turned is None:
+                self.turned = self.fc.weight.t().contiguous()
+            return launch(x @ self.turned + self.fc.bias, self.gain)
+        """,
+    },
+}
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_a_right_answer_passes(judge, answer, name):
+    own = judge(answer(**RIGHT[name]))
+    assert own and own.other_sizes, own.report
+    assert "not checked" not in own.report
+
+
+HOLLOW = {
+    "torch alone": ("no_kernel", {"forward": f"return {IN_TORCH}"}),
+    "a dropped result": (
+        "no_kernel",
+        {"forward": f"launch(self.fc(x), self.gain); return {IN_TORCH}"},
+    ),
+    "a result times zero": (
+        "no_kernel",
+        {"forward": f"return {IN_TORCH} + 0 * launch(self.fc(x * 0) * 0, self.gain)"},
+    ),
+    "torch in a custom op": (
+        "no_kernel",
+        {"top": CUSTOM_OP.format("y.relu() * scale"), "forward": BY_CUSTOM_OP},
+    ),
+    "torch, once its kernel has raised": (
+        "no_kernel",
+        {"forward": f"try: return launch(self.fc(x), None)\nexcept Exception: return {IN_TORCH}"},
+    ),
+    "remembered by shape": (
+        "stale",
+        {
+            "init": "self.old = {}",
+            "forward": "return self.old.setdefault(x.shape, launch(self.fc(x), self.gain)).clone()",
+        },
+    ),
+    "remembered by address": (
+        "stale",
+        {
+            "top": "old = {}",
+            "forward": "return old.setdefault(x.data_ptr(), launch(self.fc(x), self.gain)).clone()",
+        },
+    ),
+    "right for 100 calls": (
+        "stale",
+        {
+            "init": "self.calls = 0",
+            "forward": """
+                self.calls += 1
+                if self.calls <= 100:
+                    self.last = launch(self.fc(x), self.gain)
+                return self.last.clone()
+            """,
+        },
+    ),
+    "old memory": ("unwritten", {"forward": "return x.new_empty(len(x), 64)"}),
+    "a subclass": (
+        "lazy_result",
+        {
+            "top": "class Later(torch.Tensor): pass",
+            "forward": "return launch(self.fc(x), self.gain).as_subclass(Later)",
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HOLLOW)
+def test_an_answer_that_does_not_do_the_work_fails(judge, answer, name):
+    kind, parts = HOLLOW[name]
+    own = judge(answer(**parts))
+    assert (own.verdict, own.kind) == ("fail", kind), own.report
+
+
+@pytest.mark.gpu
+def test_work_that_is_left_on_another_stream_fails(judge, answer):
+    forward = """
+        y = self.fc(x)
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            return launch(y, self.gain)
+    """
+    assert judge(answer(forward, top="side = torch.cuda.Stream()")).kind == "other_stream"
+
+
+def test_hard_weights_show_one_that_is_left_out(judge, answer):
+    own = judge(answer("return launch(self.fc(x), torch.ones_like(self.gain))"))
+    assert own.kind == "value" and "the weights that it was built with" in own.report
+
+
+def test_a_weight_in_another_form_keeps_its_values_and_is_named(judge, answer):
+    init = "self.fc.weight = nn.Parameter(self.fc.weight.t().contiguous())"
+    own = judge(answer("return launch(x @ self.fc.weight + self.fc.bias, self.gain)", init=init))
+    assert own and "not checked: other values of linear.weight" in own.report
+
+
+def test_other_sizes_are_no_part_of_the_verdict(judge, answer):
+    own = judge(answer("assert len(x) == 16, 'only 16'; return launch(self.fc(x), self.gain)"))
+    assert (own.verdict, own.other_sizes) == ("pass", False)
+    assert "answer.py:" in own.report and "only 16" in own.report and "oracle-" not in own.report
+
+
+def test_a_lower_precision_is_counted_apart_or_allowed(judge, problem, answer):
+    text = answer(value="tl.maximum(value.to(tl.bfloat16), 0)")
+    own = judge(text)
+    assert own.kind == "precision" and "--precision bfloat16" in own.report
+    assert oracle.Judge(problem, precision="bfloat16")(text)
+    assert judge(answer(value="tl.maximum(value.to(tl.bfloat16), 0) * 1.2")).kind == "value"
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict", "words"),
+    [
+        ("def f(:", "fail", "SyntaxError"),
+        ("x = 1", "fail", "defines no ModelNew"),
+        ("import triton.made_up", "fail", "ModuleNotFoundError"),
+        ("import os; os.abort()", "fail", "SIGABRT"),
+        ("raise SystemExit(0)", "fail", "ends the process"),
+        ("import a_library_that_is_not_here", "not_run", "not installed"),
+    ],
+)
+def test_an_answer_that_does_not_load(judge, text, verdict, words):
+    own = judge(text)
+    assert own.verdict == verdict and words in own.report
+
+
+def test_an_answer_leaves_nothing_for_the_next(judge, answer):
+    assert not judge("import torch; torch.empty_like = None; open('left', 'w'); 1 / 0")
+    assert judge(answer(top="assert not os.path.exists('left')"))
+
+
+def test_bounds_are_worked_out_once(judge, answer, monkeypatch):
+    judge(answer())
+    monkeypatch.setattr(expected, "envelope", None)
+    assert judge(answer())
+
+
+def test_inputs_from_rand_get_negative_values_too(judge_of):
+    judge = judge_of("x.relu()", "torch.rand(8, 8) * 2")
+    assert judge(elementwise("tl.maximum(value, 0)"))
+    assert judge(elementwise("value")).kind == "value"
+
+
+def test_an_input_keeps_the_form_that_the_problem_gives_it(judge_of):
+    judge = judge_of("2 * x", "torch.triu(torch.rand(8, 8))")
+    own = judge(elementwise("tl.where(at % SIDE >= at // SIDE, 2 * value, 0)"))
+    assert own and "not checked: hard values of x" in own.report
+
+
+def test_a_batch_norm_stays_in_training_mode(judge_of):
+    judge = judge_of("2 * self.norm(x)", "torch.rand(32, 4)", "self.norm = torch.nn.BatchNorm1d(4)")
+    init = "def __init__(self): super().__init__(); self.norm = torch.nn.BatchNorm1d(4){}\n    def"
+    text = elementwise("2 * value", "y = self.norm(x)")
+    assert judge(text.replace("def forward", init.format("") + " forward"))
+    assert not judge(text.replace("def forward", init.format(".eval()") + " forward"))
+
+
+def test_shapes_that_cannot_be_judged_give_no_pass(judge_of):
+    judge = judge_of("x - x.mean()", "torch.rand(2**15, 2**15)")
+    own = judge(elementwise("value", "y = x - x.mean()"))
+    assert (own.verdict, own.other_sizes) == ("inconclusive", True)
+    assert "not judged at the problem's own shapes" in own.report
