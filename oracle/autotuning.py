@@ -32,19 +32,32 @@ class _Check:
     reference: Callable[..., Any]
     inputs: list[Any]
     tolerance: str | Mapping[str, Any] | None
-
-    def __post_init__(self) -> None:
-        self._baselines: list[Any] = []
+    _has_passed_a_result: bool = False  # in the last call
 
     def __call__(self, actual: Any, baseline: Any) -> None:
-        self._baselines = self._baselines or [baseline]
-        if baseline is not self._baselines[0] and _shapes(baseline) == _shapes(self.inputs):
+        follows_a_result, self._has_passed_a_result = self._has_passed_a_result, False
+        if follows_a_result and self._are_arguments(baseline):
             self._require(_tensors(actual), self._of_arguments)
-        elif baseline is not None:
-            outputs = self._of_result.graph.outputs.values()
-            if sorted(_shapes(baseline)) != sorted(x.shape for x in outputs):
+            return
+        if baseline is not None:
+            if sorted(_shapes(baseline)) != sorted(self._result_shapes):
                 raise OracleError("accuracy_check was given other inputs than are being tuned on")
             self._require(actual, self._of_result)
+        self._has_passed_a_result = True
+
+    def _are_arguments(self, values: Any) -> bool:
+        """If a result may look like them too, they follow one only where the reference writes."""
+        is_sequence = isinstance(values, tuple | list) and len(values) == len(self.inputs)
+        if not is_sequence or _shapes(values) != _shapes(self.inputs):
+            return False
+        outputs = self._of_arguments.graph.outputs.values()
+        return (
+            any(x.primitive != "input" for x in outputs) or _shapes(values) != self._result_shapes
+        )
+
+    @property
+    def _result_shapes(self) -> list[tuple[int, ...]]:
+        return [x.shape for x in self._of_result.graph.outputs.values()]
 
     def _require(self, actual: Any, expected: Expected) -> None:
         evidence = Evidence()

@@ -24,7 +24,7 @@ from oracle.emulators.cuda import simulated_cuda
 
 from . import logged
 
-MOST_CALLS = 6
+MOST_CALLS = 12
 TEST = re.compile(r"^#{20,}", re.MULTILINE)  # the line above a file's test
 MODULE = """
 
@@ -75,9 +75,11 @@ def as_source(name, args, kwargs):
     leaves, tree = tree_flatten((args, kwargs))
     drawn = {}
     for place, x in enumerate(leaves):
-        if isinstance(x, torch.Tensor):
+        if isinstance(x, torch.Tensor | float):
             leaves[place] = Source(f"x{len(drawn)}")
-            if x.is_floating_point():
+            if isinstance(x, float):
+                drawn[leaves[place]] = f"float('{x}')"
+            elif x.is_floating_point():
                 draw = "rand" if (x > 0).all() else "randn"
                 drawn[leaves[place]] = f"torch.{draw}({tuple(x.shape)}).to({x.dtype})"
             else:

@@ -65,7 +65,7 @@ def judge(
         jax.config.update("jax_platforms", "cpu")  # this process only traces
         options, read = Options(precision, seed, timeout), read_problem(problem, workloads)
         found = find_answers(read, answers, problem)
-        file = ResultsFile(results, read, options, found)
+        file = ResultsFile(results, (read, options, bool(ray)), found)
         left = [(index, own) for index, own in enumerate(found) if index not in file.finished]
         if file.finished:
             terminal.say(f"{plural(len(file.finished), 'result')} taken from {results}")

@@ -66,6 +66,8 @@ class CaseRequest:
     )
     across_calls: bool = False  # also look for faults over several calls; needs `warm_up_values`
     later_calls: int = 0  # extra calls that an earlier result must outlive
+    repeats: int = 0  # unjudged calls before all others, as far as they fit in `repeat_seconds`
+    repeat_seconds: float = 0.0
     is_lenient: bool = False  # take results as returned, and round a wider dtype to the reference's
     compiles: bool = False  # with no GPU, take Triton kernels through the real compiler too
     is_dry: bool = False  # only the inputs in `values` hold anything, and few programs run

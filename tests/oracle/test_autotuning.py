@@ -39,3 +39,13 @@ def test_arguments_that_a_kernel_writes_to_are_judged_too(returns):
         check(returns(3 * x, y), baseline)
         with pytest.raises(AssertionError):
             check(wrong, after)
+
+
+@pytest.mark.parametrize("wrap", [lambda y: y, lambda y: (y,)])
+def test_a_result_of_its_inputs_shape_is_not_taken_for_them(wrap):
+    x = torch.randn(64)
+    check = oracle.accuracy_check(lambda x: wrap(x.exp()), x)
+    for _ in range(3):  # each tuning has a baseline of its own
+        check(wrap(x.exp()), wrap(x.exp()))
+    with pytest.raises(AssertionError):
+        check(wrap(x), wrap(x.exp()))

@@ -1,9 +1,9 @@
-"""A problem's cases, at its own shapes and at others. Each is made and bounded only once."""
+"""A problem's cases, at its own shapes and at others. Each is bounded once for all answers."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle
 
@@ -12,10 +12,10 @@ from oracle.cases import Domain
 from oracle.cases.repeat import make_case
 from oracle.cases.space import RecipeSpace
 from oracle.cases.sweep import gate_recipes
+from oracle.declare.inputs import size_names
 from oracle.envelope.expected import Expected
 from oracle.envelope.reference import graph_of
 from oracle.errors import OracleError, TooLarge
-from oracle.gate.runner import Runner
 from oracle.model.case import Case, CostlyRecipe, Recipe
 
 from .problem import Declaration, Workload
@@ -25,11 +25,12 @@ FAMILIES = "normal", "positive", "large", "integers", "negative", "large_mean"
 MOST_ELEMENTS = 2**24  # in all, over the cases of further families, and over those at other sizes
 OTHER_CASES, LEAST_OTHER_CASES = 24, 3
 LARGEST_OTHER = 2**20  # elements in the inputs of such a case, without the weights
-BOUND_BYTES = 48  # that are kept for each element of an output
+BOUND_BYTES = 96  # for each element of an output, under two precisions
 NEW_WEIGHTS = (
     "it is right with the weights that it was built with: look for one that it leaves out, or "
     "copies in __init__"
 )
+Bounds = dict[str | None, Expected]
 
 
 @dataclass(frozen=True)
@@ -41,24 +42,16 @@ class Plan:
     hint: str | None = None  # for a failure that shows first here
 
 
-@dataclass(frozen=True)
-class SharingRunner(Runner):
-    """Keeps each case's bounds in `bounds`, where other answers' runners find them."""
-
-    bounds: dict[int, Expected] = field(default_factory=dict)
-
-    def expect(self, case: Case) -> Expected:
-        if (key := id(case.arrays)) not in self.bounds:  # the bounds keep those arrays alive
-            self.bounds[key] = super().expect(case)
-        return self.bounds[key]
-
-
 class ProblemCases:
-    def __init__(self, declaration: Declaration, seed: int) -> None:
-        op = declaration.op
-        self._declaration, self._seed = declaration, seed
-        self._domain, self._weights = Domain(op, op.subjects[0]), declaration.initial_weights
-        self._made: dict[tuple[int, frozenset[str]], Case | TooLarge] = {}
+    """Keeps cases and their bounds in up to `room` bytes. Others are made again each time."""
+
+    def __init__(self, declaration: Declaration, seed: int, room: int) -> None:
+        self.op, self.seed, self._declaration = declaration.op, seed, declaration
+        self._domain = Domain(self.op, self.op.subjects[0])
+        self._weights, self._room = declaration.initial_weights, room
+        self._made: dict[tuple[int, frozenset[str]], Case | str] = {}  # or why it is too large
+        self._bounds: dict[int, Bounds] = {}  # by the identity of a kept case's arrays
+        self._last: tuple[object, Bounds] = None, {}  # the arrays of another case, and theirs
 
     @cached_property
     def own(self) -> Sequence[Plan]:
@@ -93,14 +86,31 @@ class ProblemCases:
         """A plan's case, in which `kept_weights` have their initial values. It may be too large."""
         if plan.recipe.values.keys().isdisjoint(kept_weights):
             kept_weights = frozenset()
-        if (key := (id(plan), kept_weights)) not in self._made:
+        if (made := self._made.get(key := (id(plan), kept_weights))) is None:
             try:
-                self._made[key] = self._make(plan, kept_weights)
+                made = self._make(plan, kept_weights)
             except TooLarge as error:
-                self._made[key] = error.with_traceback(None)
-        if isinstance(made := self._made[key], TooLarge):
-            raise made
+                made = self._made[key] = str(error)
+            else:
+                if (size := self._bytes_to_keep(made)) <= self._room:
+                    self._made[key], self._bounds[id(made.arrays)] = made, {}
+                    self._room -= size
+        if isinstance(made, str):
+            raise TooLarge(made)
         return made
+
+    def bounds_of(self, case: Case) -> Bounds:
+        """Where a case's bounds are kept, by precision."""
+        if id(case.arrays) in self._bounds:
+            return self._bounds[id(case.arrays)]
+        if self._last[0] is not case.arrays:
+            self._last = case.arrays, {}
+        return self._last[1]
+
+    def _bytes_to_keep(self, case: Case) -> int:
+        outputs = graph_of(self.op, (), case).outputs.values()
+        own = (x for name, x in case.arrays.items() if x is not self._weights.get(name))
+        return sum(x.nbytes for x in own) + BOUND_BYTES * sum(math.prod(x.shape) for x in outputs)
 
     def _make(self, plan: Plan, kept_weights: frozenset[str]) -> Case:
         recipe, workload = plan.recipe, plan.workload or self._declaration.workloads[0]
@@ -110,9 +120,7 @@ class ProblemCases:
         if plan.workload or all(x.shape == case.arrays[n].shape for n, x in given.items()):
             arrays |= given
         case = replace(case, arrays={**case.arrays, **arrays})
-        outputs = graph_of(self._domain.op, (), case).outputs.values()
-        kept = BOUND_BYTES * len(FAMILIES) * sum(math.prod(x.shape) for x in outputs)
-        if kept > machine.memory() // 2:
+        if 2 * self._bytes_to_keep(case) > machine.memory():
             raise TooLarge("the bounds of its outputs would not fit in this machine's memory")
         return case
 
@@ -123,14 +131,14 @@ class ProblemCases:
             if of_weights or name not in self._weights
         }
         dtypes = {name: own[0] for name, own in self._domain.subject.dtypes.items()}
-        seed = 1000 * self._seed + number
+        seed = 1000 * self.seed + number
         recipe = CostlyRecipe(workload.dims, workload.scalars, dtypes, {}, values, seed)
         return Plan(recipe, workload)
 
     def _at_other_sizes(self) -> Iterator[Plan]:
         own = [workload.dims for workload in self._declaration.workloads]
         with suppress(OracleError):  # the reference may take few sizes, or no others
-            for recipe in gate_recipes(self._domain, self._seed, OTHER_CASES):
+            for recipe in gate_recipes(self._domain, self.seed, OTHER_CASES):
                 values = {n: x for n, x in recipe.values.items() if n not in self._weights}
                 plan = Plan(Recipe(**{**vars(recipe), "values": values}))
                 if recipe.dims not in own and self._elements([plan]) <= LARGEST_OTHER:
@@ -142,9 +150,8 @@ class ProblemCases:
 
     def _elements(self, plans: Sequence[Plan]) -> int:
         """The most that vary with the sizes, in the inputs of any of these."""
-        op = self._domain.op
-        varying = [name for name, x in op.arrays.items() if getattr(x, "shape").names]  # noqa: B009
-        shapes = (op.shapes({**x.recipe.dims, **x.recipe.scalars}) for x in plans)
+        varying = [n for n, x in self.op.arrays.items() if size_names(x)]
+        shapes = (self.op.shapes({**x.recipe.dims, **x.recipe.scalars}) for x in plans)
         return max((sum(math.prod(own[n]) for n in varying) for own in shapes), default=0) or 1
 
     @cached_property

@@ -25,6 +25,7 @@ from oracle.envelope.reference import graph_of
 from oracle.errors import OracleError, TooLarge
 from oracle.model.case import Case, Recipe
 from oracle.model.dtypes import DTYPES, dtype_name, is_float
+from oracle.model.problem import Kind, Problem
 from oracle.storage.tensor_files import read_tensors
 from oracle.worker.answers import SUBJECT
 from oracle.worker.answers.interfaces import FunctionInterface
@@ -34,6 +35,7 @@ from .problem import (
     SUBJECT_OPTIONS,
     Arrays,
     Declaration,
+    Unusable,
     Workload,
     lines_of,
     read_bytes,
@@ -86,7 +88,7 @@ class _Trace(Struct):
 class _Build(Struct):
     entry_point: str
     binding: Literal["torch", "tvm-ffi"] | None = None
-    destination_passing_style: bool = True
+    destination_passing_style: bool | None = None
 
 
 class _File(Struct):
@@ -132,18 +134,22 @@ class FlashInferProblem:
     def name(self) -> str:
         return self.definition.name
 
-    def answer_in(self, content: bytes, name: str) -> Answer | None:
-        solution = msgspec.json.decode(without_bom(content), type=_Solution)
+    def answer_in(self, content: bytes, name: str) -> Answer | Unusable | None:
+        try:
+            solution = msgspec.json.decode(without_bom(content), type=_Solution)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            return Unusable.for_its_form(name, error)
         if solution.definition != self.name:
             return None
-        sources = {file.path: file.content.encode() for file in solution.sources}
+        sources, build = {x.path: x.content.encode() for x in solution.sources}, solution.spec
+        file, _, function = build.entry_point.partition("::")
         for path in map(PurePosixPath, sources):
             if path.is_absolute() or ".." in path.parts or not path.name:
-                raise OracleError(f"{name}: the source {path} lies outside its solution")
-        build = solution.spec
-        file, _, function = build.entry_point.partition("::")
+                why = f"the source {path} lies outside its solution"
+                return Unusable(solution.name, Problem(Kind.EXCEPTION, why))
         if file not in sources or not function:
-            raise OracleError(f"{name}: the entry_point is not FILE::NAME, for one of its sources")
+            why = "the entry_point is not FILE::NAME, for one of its sources"
+            return Unusable(solution.name, Problem(Kind.EXCEPTION, why))
         binding = None if file.endswith(".py") else build.binding or "tvm-ffi"
         takes_outputs = build.destination_passing_style
         return Answer(solution.name, sources, file, function, binding, takes_outputs)

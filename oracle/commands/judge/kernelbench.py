@@ -1,6 +1,7 @@
 """KernelBench's format: a file with `Model`, `get_inputs` and `get_init_inputs`."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from importlib.util import decode_source
@@ -23,13 +24,14 @@ from oracle.verifying.examples import Examples
 from oracle.verifying.guessing import Guesser, with_independent_rows
 from oracle.verifying.probes import WrapperProbe
 from oracle.worker.answers import SUBJECT
-from oracle.worker.answers.interfaces import SEED, ModuleInterface, fingerprint
 from oracle.worker.answers.loading import Answer
+from oracle.worker.answers.modules import SEED, Fingerprint, ModuleInterface
 
 from .problem import (
     SUBJECT_OPTIONS,
     Arrays,
     Declaration,
+    Unusable,
     Workload,
     problems_own_code,
     read_bytes,
@@ -37,7 +39,8 @@ from .problem import (
 )
 
 MOST_DRAWN = 2**26  # elements. A larger draw repeats one row, and takes no memory.
-_KEEP_A_DRAW = {"mul", "div", "add", "sub", "to", "float", "half", "bfloat16", "contiguous"}
+_FENCED = re.compile(r"^```\w*\s*\n(.*?)^```", re.MULTILINE | re.DOTALL)
+_KEEP_A_DRAW = {"mul", "div", "truediv", "add", "sub", "to", "float", "half", "bfloat16"}
 
 
 class _Line(msgspec.Struct):
@@ -61,11 +64,20 @@ class KernelBenchProblem:
     def name(self) -> str:
         return Path(self.file).stem
 
-    def answer_in(self, content: bytes, name: str) -> Answer:
+    def answer_in(self, content: bytes, name: str) -> Answer | Unusable:
+        """A model's whole reply will do, if a fenced block in it defines `ModelNew`."""
+        try:
+            blocks = [x for x in _FENCED.findall(decode_source(content)) if "class ModelNew" in x]
+        except (SyntaxError, UnicodeError) as error:
+            return Unusable.for_its_form(name, f"its text is not UTF-8 ({error})")
+        content = blocks[-1].encode() if blocks else content
         return Answer(name, {"answer.py": content}, "answer.py", "ModelNew")
 
-    def answer_in_line(self, line: bytes, name: str) -> Answer:
-        own = msgspec.json.decode(line, type=_Line)
+    def answer_in_line(self, line: bytes, name: str) -> Answer | Unusable:
+        try:
+            own = msgspec.json.decode(line, type=_Line)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            return Unusable.for_its_form(name, error)
         return self.answer_in(own.code.encode(), name if own.name is None else str(own.name))
 
     def declare(self) -> Declaration:
@@ -82,7 +94,7 @@ class KernelBenchProblem:
         if examples.constants:
             raise OracleError(f"{self.file}: get_inputs may give only tensors and scalars")
         floats = (n for n in examples.axes if examples.dtype(n).kind not in "iub")
-        shaped = [name for name in floats if examples.given[name] not in draws.plain]
+        shaped = [name for name in floats if not draws.is_plain(examples.given[name])]
         draft, unchecked = _guessed(self.name, model, examples, shaped)
         op = draft.declare()
 
@@ -95,7 +107,7 @@ class KernelBenchProblem:
         if shaped:
             unchecked.append(f"hard values of {', '.join(shaped)}, which get_inputs gives a form")
         scalars = {name: own[0] for name, own in op.choices.items()}
-        prints = {name: fingerprint(x) for name, x in weights.items()}
+        prints = {name: Fingerprint.of(x) for name, x in weights.items()}
         return Declaration(
             op,
             [Workload(op.examples[0], scalars, given)],
@@ -141,7 +153,7 @@ class _TakesAll(WrapperProbe):
 
 
 class _Draws(TorchFunctionMode):
-    """Notes the `plain` tensors: random draws, scaled or cast at most.
+    """Notes the plain tensors: random draws, scaled or cast at most.
 
     Hard values may take their place. Any other, such as a triangular matrix, has a form on which
     a right answer may rely.
@@ -149,23 +161,21 @@ class _Draws(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.plain = WeakIdKeyDictionary()
+        self._versions = WeakIdKeyDictionary()  # which a write through any view moves on
+
+    def is_plain(self, tensor: torch.Tensor) -> bool:
+        return self._versions.get(tensor) == tensor._version
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
-        if func in (torch.rand, torch.randn):
-            result = _drawn(func, args, kwargs)
-        else:
-            result = func(*args, **kwargs)
-            operands = [x for x in args if isinstance(x, torch.Tensor) and x.ndim]
-            is_kept = func.__name__.strip("_").removeprefix("r") in {*_KEEP_A_DRAW, "truediv"}
-            if not (is_kept and len(operands) == 1 and operands[0] in self.plain):
-                if isinstance(result, torch.Tensor):
-                    self.plain.pop(result, None)  # it may have been changed in place
-                return result
-        self.plain[result] = True
+        is_draw, kwargs = func in (torch.rand, torch.randn), kwargs or {}
+        is_kept = func.__name__.strip("_").removeprefix("r") in _KEEP_A_DRAW
+        operands = [x for x in args if isinstance(x, torch.Tensor) and x.ndim] if is_kept else []
+        is_plain = is_draw or (len(operands) == 1 and self.is_plain(operands[0]))
+        result = _drawn(func, args, kwargs) if is_draw else func(*args, **kwargs)
+        if is_plain:
+            self._versions[result] = result._version
         return result
 
 

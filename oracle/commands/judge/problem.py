@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from oracle.declare.op import DeclaredOp
 from oracle.errors import OracleError, describe
+from oracle.model.problem import Kind, Problem
 from oracle.worker.answers.interfaces import Interface
 from oracle.worker.answers.loading import Answer
 
@@ -39,6 +40,19 @@ class Declaration:
     unchecked: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Unusable:
+    """What stands in an answer's place, and cannot be loaded as one."""
+
+    name: str
+    problem: Problem
+
+    @classmethod
+    def for_its_form(cls, name: str, error: Exception | str) -> Self:
+        """The fault may be the file's and not its author's, so this is no failure."""
+        return cls(name, Problem(Kind.DECLARATION, f"it is not an answer: {error}"))
+
+
 class BenchmarkProblem(Protocol):
     """A problem as it was read from its files. It can be sent to a job, and has run no code."""
 
@@ -50,10 +64,10 @@ class BenchmarkProblem(Protocol):
 
     def declare(self) -> Declaration: ...
 
-    def answer_in(self, content: bytes, name: str) -> Answer | None:
+    def answer_in(self, content: bytes, name: str) -> Answer | Unusable | None:
         """The answer in a file or a line. None if it says that it is for another problem."""
 
-    def answer_in_line(self, line: bytes, name: str) -> Answer | None: ...
+    def answer_in_line(self, line: bytes, name: str) -> Answer | Unusable | None: ...
 
 
 def read_bytes(path: Path) -> bytes:

@@ -1,10 +1,9 @@
 """An answer to a benchmark's problem, as a subject. Its code runs only in a worker.
 
-`loading` imports or builds it, `interfaces` call it as its benchmark would, and `torch_alone`
-works out what it would give without its own kernels.
+`loading` imports or builds it, `interfaces` and `modules` call it as its benchmark would, and
+`torch_alone` works out what it would give without its own kernels.
 """
 
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +14,6 @@ import torch
 from oracle.declare.inputs import Array
 from oracle.declare.op import DeclaredOp
 from oracle.declare.subject_options import make_subject
-from oracle.emulators.triton import budget, watch
 from oracle.model.names import flatten_result
 from oracle.model.problem import Kind, Stop
 
@@ -41,7 +39,7 @@ class AnswerSubject:
     allows_tf32: bool
     timeout: float
     kept_weights: frozenset[str] = frozenset()  # that the answer is not given
-    repeats: int = 1  # each call is made so many times
+    pairs_unlike: bool = True  # weights of one shape, although they are built with other values
     is_torch_alone: bool = False
 
     def __call__(self) -> DeclaredOp:
@@ -53,22 +51,9 @@ class AnswerSubject:
                 entry = load(self.answer, self.folder)
                 _bound[self.folder] = self.interface.bind(entry, self.answer)
         bound = _bound[self.folder]
-        bound.require_weights_but(self.kept_weights)
-        run = TorchAlone().of(bound) if self.is_torch_alone else self._repeated(bound)
-        return self._declared(lambda **inputs: _plain(run(inputs)))
-
-    def _repeated(self, bound: Bound) -> Callable[[Mapping[str, Any]], Any]:
-        def run(inputs: Mapping[str, Any]) -> Any:
-            give_up = time.monotonic() + self.timeout / 8
-            for done in range(1, self.repeats):
-                bound(inputs)
-                budget.on_progress()
-                if time.monotonic() > give_up and watch.current:
-                    watch.current.unchecked.add(f"over {done} calls in a row, for want of time")
-                    break
-            return bound(inputs)
-
-        return run
+        bound.pair_weights(self.pairs_unlike, self.kept_weights)
+        run = TorchAlone().of(bound) if self.is_torch_alone else bound
+        return self._declared(lambda **inputs: _plain(_on_the_default_stream(run, inputs)))
 
     def _declared(self, function: Callable[..., Any]) -> DeclaredOp:
         op = DeclaredOp(
@@ -80,6 +65,20 @@ class AnswerSubject:
         options: dict[str, Any] = {"mutates": self.mutates, "deterministic": False}
         op.subjects.append(make_subject(op, function, framework="torch", name=SUBJECT, **options))
         return op
+
+
+def _on_the_default_stream(run: Callable[[Any], Any], inputs: Mapping[str, Any]) -> Any:
+    """The benchmarks call an answer there, so a launch that names no stream is right."""
+    if not torch.cuda.is_initialized():
+        return run(inputs)
+    callers, default = torch.cuda.current_stream(), torch.cuda.default_stream()
+    if callers == default:
+        return run(inputs)
+    default.wait_stream(callers)
+    with torch.cuda.stream(default):
+        result = run(inputs)
+    callers.wait_stream(default)
+    return result
 
 
 def _plain(result: Any) -> Any:

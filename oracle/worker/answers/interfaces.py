@@ -1,20 +1,15 @@
-"""Calling an answer on an op's inputs, in the way of its benchmark."""
+"""Calling an answer on an op's inputs, and the way to do that for a function."""
 
-import copy
-import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from inspect import Parameter
 from typing import Any, Protocol
 
 import torch
 
-from oracle.declare.modules import weights_of
-from oracle.model.problem import Kind, Stop
+from oracle.declare.calls import signature_of
 
 from .loading import Answer
-
-SEED = 42  # under which KernelBench builds both modules
-Fingerprint = tuple[tuple[int, ...], int]
 
 
 class Bound:
@@ -23,8 +18,8 @@ class Bound:
     def __call__(self, inputs: Mapping[str, Any]) -> Any:
         raise NotImplementedError
 
-    def require_weights_but(self, kept: Collection[str]) -> None:
-        """Decline any other weight that it seems to hold in a form of its own."""
+    def pair_weights(self, pairs_unlike: bool, kept: Collection[str]) -> None:
+        """Decline a weight that it seems to hold in a form of its own, unless that is `kept`."""
 
 
 class Interface(Protocol):
@@ -33,14 +28,25 @@ class Interface(Protocol):
 
 @dataclass(frozen=True)
 class FunctionInterface:
-    """A function of the inputs in order. It returns its outputs, or is given them last."""
+    """A function that takes the inputs by name or in order, and may be given its outputs too."""
 
     inputs: Mapping[str, Sequence[str]]  # each one's axes
     outputs: Mapping[str, tuple[Sequence[str], str]]  # and its dtype
     constants: Mapping[str, int]  # of those axes
 
     def bind(self, entry: Any, answer: Answer) -> Bound:
-        return _Function(entry, self, answer.takes_outputs)
+        parameters, takes_outputs = signature_of(entry).parameters, answer.takes_outputs
+        if takes_outputs is None:
+            is_open = any(x.kind is x.VAR_POSITIONAL for x in parameters.values())
+            needed = sum(
+                x.default is x.empty and x.kind < x.VAR_KEYWORD for x in parameters.values()
+            )
+            takes_outputs = is_open or needed > len(self.inputs)
+        names = [*self.inputs, *(self.outputs if takes_outputs else ())]
+        by_name = all(name in parameters for name in names) or (
+            [x.kind for x in parameters.values()] == [Parameter.VAR_KEYWORD]
+        )
+        return _Function(entry, self, takes_outputs, by_name)
 
 
 @dataclass
@@ -48,93 +54,23 @@ class _Function(Bound):
     function: Any
     interface: FunctionInterface
     takes_outputs: bool
+    by_name: bool
 
     def __call__(self, inputs: Mapping[str, Any]) -> Any:
-        given = [inputs[name] for name in self.interface.inputs]
-        if not self.takes_outputs:
-            return self.function(*given)
+        outputs = self._new_outputs(inputs) if self.takes_outputs else {}
+        given = [(name, inputs[name]) for name in self.interface.inputs] + [*outputs.items()]
+        if self.by_name:
+            result = self.function(**dict(given))
+        else:
+            result = self.function(*(x for _, x in given))
+        return outputs or result
+
+    def _new_outputs(self, inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         sizes = dict(self.interface.constants)
-        for axes, x in zip(self.interface.inputs.values(), given, strict=True):
-            sizes.update(zip(axes, getattr(x, "shape", ()), strict=True))
-        device = next(x.device for x in given if isinstance(x, torch.Tensor))
-        outputs = [
-            torch.empty([sizes[axis] for axis in axes], dtype=getattr(torch, dtype), device=device)
-            for axes, dtype in self.interface.outputs.values()
-        ]
-        self.function(*given, *outputs)
-        return outputs
-
-
-@dataclass(frozen=True)
-class ModuleInterface:
-    """A module's class. The reference's weights are loaded into it, as a checkpoint's would be."""
-
-    init_arguments: Sequence[Any]
-    arguments: Sequence[str]  # the inputs of its forward pass
-    weights: Mapping[str, Fingerprint]  # the reference's, as it was built
-
-    def bind(self, entry: Any, answer: Answer) -> Bound:
-        torch.manual_seed(SEED)
-        return _Module(entry(*self.init_arguments), self)
-
-
-def fingerprint(weight: torch.Tensor) -> Fingerprint:
-    """Its shape and a hash of its first values, coarse enough to outlast a cast to 16 bits."""
-    start = weight.detach().flatten()[:64].cpu().float()
-    return tuple(weight.shape), zlib.crc32(bytes((start.sign() + 1).byte().tolist()))
-
-
-class _Module(Bound):
-    def __init__(self, module: torch.nn.Module, interface: ModuleInterface) -> None:
-        self._module, self._interface = module, interface
-        own = {name: fingerprint(x) for name, x in weights_of(module).items()}
-        self._pairs = _paired(interface.weights, own)
-        spare = own.keys() - self._pairs.values()
-        self._has_spare = any(name in spare for name, _ in module.named_parameters())
-        self._as_built: dict[torch.nn.Module, dict[str, Any]] = {}
-
-    def require_weights_but(self, kept: Collection[str]) -> None:
-        for name in self._interface.weights if self._has_spare else ():
-            if name not in self._pairs and name not in kept:
-                raise Stop(Kind.DECLINED, f"it has no weight like {name}", input=name)
-
-    def __call__(self, inputs: Mapping[str, Any]) -> Any:
-        given = [inputs[name] for name in self._interface.arguments]
-        if not self._as_built:
-            self._module.to(next(x.device for x in given if isinstance(x, torch.Tensor)))
-            self._as_built = {own: _state_of(vars(own)) for own in self._module.modules()}
-        with torch.no_grad():
-            self._load({own: inputs[name] for name, own in self._pairs.items()})
-            return self._module(*given)
-
-    def _load(self, weights: Mapping[str, torch.Tensor]) -> None:
-        """With new weights it forgets its earlier calls, since it may keep a form of the old."""
-        own = weights_of(self._module)
-        if all(n in own and torch.equal(own[n], x.to(own[n].dtype)) for n, x in weights.items()):
-            return
-        for module, state in self._as_built.items():
-            module.__dict__ = _state_of(state)
-        own = weights_of(self._module)
-        for name, x in weights.items():
-            own[name].copy_(x)
-
-
-def _state_of(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    return {n: copy.copy(x) if isinstance(x, dict | list) else x for n, x in attributes.items()}
-
-
-def _paired(theirs: Mapping[str, Fingerprint], own: Mapping[str, Fingerprint]) -> dict[str, str]:
-    """The answer's weight for each of the reference's.
-
-    Built under one seed, they start with the same values. That tells more than their names do,
-    and names more than their order.
-    """
-    pairs: dict[str, str] = {}
-    for needs_values, needs_name in (True, True), (True, False), (False, True), (False, False):
-        for name, (shape, values) in theirs.items():
-            for other, (own_shape, own_values) in own.items():
-                fits = own_shape == shape and (own_values == values or not needs_values)
-                is_free = name not in pairs and other not in pairs.values()
-                if fits and is_free and (other == name or not needs_name):
-                    pairs[name] = other
-    return pairs
+        for name, axes in self.interface.inputs.items():
+            sizes.update(zip(axes, getattr(inputs[name], "shape", ()), strict=True))
+        device = next(x.device for x in inputs.values() if isinstance(x, torch.Tensor))
+        return {
+            name: torch.empty([sizes[x] for x in axes], dtype=getattr(torch, dtype), device=device)
+            for name, (axes, dtype) in self.interface.outputs.items()
+        }

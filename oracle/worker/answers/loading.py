@@ -12,6 +12,8 @@ from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import torch
+
 from oracle.emulators.cuda import is_on as is_simulating
 from oracle.errors import describe, no_module
 from oracle.model.problem import Kind, Stop
@@ -32,7 +34,7 @@ class Answer:
     entry_file: str
     entry_name: str
     binding: str | None = None  # of compiled sources: "torch" or "tvm-ffi"
-    takes_outputs: bool = False  # as its last arguments
+    takes_outputs: bool | None = None  # as its last arguments. If None, its signature tells.
 
     def write(self, folder: Path) -> None:
         for name, content in self.sources.items():
@@ -95,6 +97,8 @@ def loading(timeout: float) -> Iterator[None]:
     except SystemExit as error:
         raise Stop(Kind.CRASH, f"it ends the process: {describe(error)}") from None
     except Exception as error:
+        if isinstance(error, MemoryError | torch.OutOfMemoryError):
+            raise Stop(Kind.OUT_OF_MEMORY, describe(error)) from None
         if lacking := _lacking(error):
             raise Stop(Kind.MISSING, lacking) from None
         line, error_type = line_of(error), type(error).__name__

@@ -5,6 +5,7 @@ through a pointer, whatever its language, so the shadows never see its work. If 
 result is right, no kernel was needed for it.
 """
 
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -24,25 +25,50 @@ Call = Callable[[Mapping[str, Any]], Any]
 
 
 class TorchAlone(TorchDispatchMode):
-    """The shadows last from call to call, so a buffer that a kernel refills keeps a stale one."""
+    """The shadows last from call to call, so a buffer that a kernel refills keeps a stale one.
+
+    Python is shown the shadows' numbers too, where it reads a tensor.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self._shadows: WeakKeyDictionary[UntypedStorage, UntypedStorage] = WeakKeyDictionary()
-        self._is_first_call = True
+        self._is_learning = self._has_learnt = self._has_misled = False
 
     def of(self, answer: Call) -> Call:
+        """A call that meets unknown memory, such as a constant's, copies that and starts again.
+
+        What is unknown once more is new in each call, so another library has filled it.
+        """
+
         def call(inputs: Mapping[str, Any]) -> Any:
-            for x in filter(_is_dense, inputs.values()):
-                self._shadows[x.untyped_storage()] = x.untyped_storage().clone()
-            with ExitStack() as stack:
-                for name in "tolist", "numpy":  # which read memory without an op
-                    stack.enter_context(patch.object(Tensor, name, self._reading(name)))
-                result = stack.enter_context(self) and answer(inputs)
-            result, self._is_first_call = tree_map(self._shadow, result), False
+            storages = [x.untyped_storage() for x in inputs.values() if _is_dense(x)]
+            as_given = [storage.clone() for storage in storages]
+            for self._is_learning in True, False:
+                self._has_learnt = False
+                for storage, content in zip(storages, as_given, strict=True):
+                    self._shadows[storage] = storage.copy_(content).clone()
+                result = self._shadowed(answer, inputs)
+                if not self._has_learnt:
+                    break
             return result
 
         return call
+
+    def _shadowed(self, answer: Call, inputs: Mapping[str, Any]) -> Any:
+        try:
+            with ExitStack() as stack:
+                for name in "tolist", "numpy":  # which read memory without an op
+                    stack.enter_context(patch.object(Tensor, name, self._reading(name)))
+                if "torch._dynamo" in sys.modules:
+                    stack.enter_context(torch.compiler.set_stance("force_eager"))
+                stack.enter_context(self)
+                result = answer(inputs)
+        except Exception as error:
+            if self._has_misled and not isinstance(error, torch.OutOfMemoryError):
+                raise _needs_a_kernel() from None
+            raise
+        return tree_map(self._shadow, result)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -61,8 +87,11 @@ class TorchAlone(TorchDispatchMode):
             if isinstance(error, torch.OutOfMemoryError):
                 raise
             raise _needs_a_kernel() from None
+        if isinstance(result, bool | int | float):
+            self._has_misled |= shadow != result
+            return shadow
         for real, other in zip(tree_leaves(result), tree_leaves(shadow), strict=True):
-            if _outline(real) != _outline(other):
+            if _is_dense(real) and real.shape != other.shape:
                 raise _needs_a_kernel()
             if _is_dense(real):
                 self._shadows.setdefault(real.untyped_storage(), other.untyped_storage())
@@ -81,10 +110,10 @@ class TorchAlone(TorchDispatchMode):
         return tensor
 
     def _shadow(self, value: Any) -> Any:
-        """Memory that the first call finds is a constant. Later, another library has filled it."""
         if not _is_dense(value):
             return value
-        storage = self._shadows[self._adopted(value, not self._is_first_call).untyped_storage()]
+        self._has_learnt |= value.untyped_storage() not in self._shadows
+        storage = self._shadows[self._adopted(value, not self._is_learning).untyped_storage()]
         place = value.storage_offset(), value.shape, value.stride()
         return value.new_empty(0).set_(storage, *place)
 
@@ -92,13 +121,14 @@ class TorchAlone(TorchDispatchMode):
         read = getattr(Tensor, name)
 
         @forwards
-        def checked(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        def from_its_shadow(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
             with _disable_current_modes():
-                if not torch.equal(tensor, self._shadow(tensor)):
-                    raise _needs_a_kernel()
-                return read(tensor, *args, **kwargs)
+                shadow = self._shadow(tensor)
+                is_alike = torch.equal(tensor, shadow)
+                self._has_misled |= not is_alike
+                return read(tensor if is_alike else shadow, *args, **kwargs)
 
-        return checked
+        return from_its_shadow
 
 
 def _is_dense(value: Any) -> bool:
@@ -106,10 +136,5 @@ def _is_dense(value: Any) -> bool:
     return is_plain and value.layout == torch.strided and not value.is_meta
 
 
-def _outline(value: Any) -> Any:
-    """What Python can see of an op's result without another op."""
-    return value.shape if isinstance(value, Tensor) else repr(value)
-
-
 def _needs_a_kernel() -> Stop:
-    return Stop(Kind.DECLINED, "its Python code reads what a kernel has written")
+    return Stop(Kind.DECLINED, "it cannot go on without what a kernel has written")

@@ -1,5 +1,6 @@
 """Running one case, with every check that needs no expected values."""
 
+import time
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -50,6 +51,8 @@ class _Guards:
 
     def outcome(self) -> Outcome:
         """Run each guard in turn. There are several results only if the subject's bits vary."""
+        if self.request.repeats:
+            self._repeat()
         goes_across = self.request.across_calls and self.run.bytes <= MOST_BYTES
         across = AcrossCalls(self.run, self.buffers) if goes_across else None
         results, steps = self._eager(), budget.spent()
@@ -69,6 +72,19 @@ class _Guards:
             tiles=watch.tiles,
             launches_on_a_gpu=watch.launches_on_a_gpu,
         )
+
+    def _repeat(self) -> None:
+        """Call it many times in a row, as a benchmark does to time it."""
+        give_up = time.monotonic() + self.request.repeat_seconds
+        self.buffers.load(self.request.values, POISONS[0])
+        for done in range(self.request.repeats):
+            if time.monotonic() > give_up:
+                self.run.unchecked.add(f"over {done} calls in a row, for want of time")
+                return
+            with self.run.watched(POISONS[0]):
+                self.buffers.forward()
+                self.run.framework.wait()
+            budget.on_progress()
 
     def _without_faulty(self, outputs: Outputs) -> Outputs:
         return {name: bits for name, bits in outputs.items() if name not in self.faulty}

@@ -68,6 +68,15 @@ RIGHT = {
     "through Python's numbers": {
         "forward": "return torch.tensor(launch(self.fc(x), self.gain).tolist(), device=x.device)"
     },
+    "beside torch.compile": {
+        "top": "same = torch.compile(lambda y: y * 1, fullgraph=True, backend='eager')",
+        "forward": "return same(launch(self.fc(x), self.gain))",
+    },
+    "with its weights reshaped and transposed": {
+        "init": "self.fc.weight.data, self.gain.data = torch.randn(32, 64), torch.ones(1, 64)",
+        "forward": "return launch(x @ self.fc.weight + self.fc.bias, self.gain)",
+    },
+    "with a weight that it builds otherwise": {"init": "self.fc.bias.data.zero_()"},
     "with a form of its weights, made at the first call": {
         "init": "self.turned = None",
         "forward": """
@@ -95,6 +104,32 @@ HOLLOW = {
     "a result times zero": (
         "no_kernel",
         {"forward": f"return {IN_TORCH} + 0 * launch(self.fc(x * 0) * 0, self.gain)"},
+    ),
+    "a result that Python only reads": (
+        "no_kernel",
+        {"forward": f"launch(self.fc(x), self.gain).sum().item(); return {IN_TORCH}"},
+    ),
+    "a constant for each call's values": (
+        "no_kernel",
+        {
+            "top": "ones = {}",
+            "forward": f"""
+                if (key := x.sum().item()) not in ones:
+                    ones[key] = x.new_ones(1)
+                return {IN_TORCH} * ones[key]
+            """,
+        },
+    ),
+    "a crash after 100 calls": (
+        "crash",
+        {
+            "top": "calls = iter(range(100))",
+            "forward": """
+                if next(calls, None) is None:
+                    os.abort()
+                return launch(self.fc(x), self.gain)
+            """,
+        },
     ),
     "torch in a custom op": (
         "no_kernel",
@@ -159,15 +194,40 @@ def test_work_that_is_left_on_another_stream_fails(judge, answer):
     assert judge(answer(forward, top="side = torch.cuda.Stream()")).kind == "other_stream"
 
 
+@pytest.mark.gpu
+def test_a_launch_on_the_default_stream_passes(judge, answer):
+    forward = """
+        y = self.fc(x)
+        with torch.cuda.stream(torch.cuda.default_stream()):
+            return launch(y, self.gain)
+    """
+    assert judge(answer(forward))
+
+
 def test_hard_weights_show_one_that_is_left_out(judge, answer):
-    own = judge(answer("return launch(self.fc(x), torch.ones_like(self.gain))"))
+    init = "self.gain.data = torch.ones(1, 64)"
+    own = judge(answer("return launch(self.fc(x), torch.ones_like(self.gain))", init=init))
     assert own.kind == "value" and "the weights that it was built with" in own.report
 
 
 def test_a_weight_in_another_form_keeps_its_values_and_is_named(judge, answer):
-    init = "self.fc.weight = nn.Parameter(self.fc.weight.t().contiguous())"
-    own = judge(answer("return launch(x @ self.fc.weight + self.fc.bias, self.gain)", init=init))
-    assert own and "not checked: other values of linear.weight" in own.report
+    init = "self.fc.weight = nn.Parameter(2 * self.fc.weight)"
+    own = judge(
+        answer("return launch(x @ self.fc.weight.t() / 2 + self.fc.bias, self.gain)", init=init)
+    )
+    assert own and own.unchecked[0].startswith("other values of linear.weight,")
+
+
+def test_a_square_weight_may_be_transposed(judge_of):
+    judge = judge_of("self.fc(x)", "torch.rand(4, 8)", "self.fc = torch.nn.Linear(8, 8, False)")
+    init = "super().__init__(); w = torch.nn.Linear(8, 8).weight.data.t().contiguous()"
+    init = f"def __init__(self): {init}; self.w = torch.nn.Parameter(w)\n    def forward"
+    own = judge(elementwise("value", "y = x @ self.w").replace("def forward", init))
+    assert own and not own.unchecked
+
+
+def test_a_reply_with_a_fenced_block_will_do(judge, answer):
+    assert judge(f"Here it is:\n```python\n{answer()}\n```\nRun it with:\n```sh\npython a.py\n```")
 
 
 def test_other_sizes_are_no_part_of_the_verdict(judge, answer):
@@ -180,7 +240,9 @@ def test_a_lower_precision_is_counted_apart_or_allowed(judge, problem, answer):
     text = answer(value="tl.maximum(value.to(tl.bfloat16), 0)")
     own = judge(text)
     assert own.kind == "precision" and "--precision bfloat16" in own.report
-    assert oracle.Judge(problem, precision="bfloat16")(text)
+    lenient = oracle.Judge(problem, precision="bfloat16")
+    forward = "return launch(self.fc(x.bfloat16()), self.gain).float()"
+    assert lenient(text) and lenient(answer(forward, init="self.bfloat16()"))
     assert judge(answer(value="tl.maximum(value.to(tl.bfloat16), 0) * 1.2")).kind == "value"
 
 
@@ -217,9 +279,12 @@ def test_inputs_from_rand_get_negative_values_too(judge_of):
     assert judge(elementwise("value")).kind == "value"
 
 
-def test_an_input_keeps_the_form_that_the_problem_gives_it(judge_of):
-    judge = judge_of("2 * x", "torch.triu(torch.rand(8, 8))")
-    own = judge(elementwise("tl.where(at % SIDE >= at // SIDE, 2 * value, 0)"))
+@pytest.mark.parametrize(
+    "form", ["torch.triu(torch.rand(8, 8))", "((x := torch.rand(8, 8)), x[7, :7].zero_())[0]"]
+)
+def test_an_input_keeps_the_form_that_the_problem_gives_it(judge_of, form):
+    judge = judge_of("2 * x", form)
+    own = judge(elementwise("tl.where(at == 7 * SIDE, 0, 2 * value)"))
     assert own and "not checked: hard values of x" in own.report
 
 

@@ -64,9 +64,9 @@ def test_a_killed_run_resumes(cli, start, soon, problem, answer, tmp_path, lines
 def test_bad_input_ends_with_2_and_loses_nothing(cli, problem, write, tmp_path):
     text = json.dumps({"code": "pass"}) + "\n"
     write(text, "good.jsonl")
-    write(text + "{'code'\n", "bad.jsonl")
+    write(text.replace("code", "kernel"), "bad.jsonl")
     for arguments, words in [
-        ((problem, "bad.jsonl"), "bad.jsonl:2 is not an answer"),
+        ((problem, "bad.jsonl"), "bad.jsonl:1: it is not an answer"),
         ((problem, "good.jsonl", "--results", "good.jsonl"), "is not a line of results"),
         ((write("x = 1"), "good.jsonl"), "defines no Model"),
     ]:

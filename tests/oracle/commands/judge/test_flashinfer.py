@@ -107,7 +107,7 @@ def definition(write, tmp_path):
 def test_solutions_are_judged_on_each_workloads_own_tensors(definition):
     judge = oracle.Judge(definition)
     assert judge(solution())
-    assert judge(solution(RETURNING, destination_passing_style=False))
+    assert judge(solution(RETURNING.replace("run(x, bias,", "run(bias, x,")))
     own = judge(solution(end="tl.minimum(tl.load(indptr + group + 1), start + 8)"))
     assert own.kind == "value" and "x float32[10, 16]" in own.report and "scale=1.3" in own.report
 
@@ -123,14 +123,16 @@ def test_a_pass_names_what_was_not_there(definition, tmp_path):
 
 def test_bad_files_get_a_clear_error(definition, write, tmp_path):
     judge = oracle.Judge(definition)
-    for text, words in [
-        ("{}", "missing required field"),
-        (solution(file="../main.py"), "outside its solution"),
-        (solution(entry_point="other.py::run"), "entry_point"),
-        (solution().replace("segment_sum", "gemm"), "not for segment_sum"),
+    for text, verdict, words in [
+        ("{}", "inconclusive", "missing required field"),
+        (solution(file="kernels.py/main.py"), "inconclusive", "directory"),
+        (solution(file="../main.py"), "fail", "outside its solution"),
+        (solution(entry_point="other.py::run"), "fail", "entry_point"),
     ]:
-        with pytest.raises(oracle.OracleError, match=words):
-            judge(text)
+        own = judge(text)
+        assert own.verdict == verdict and words in own.report
+    with pytest.raises(oracle.OracleError, match="not for segment_sum"):
+        judge(solution().replace("segment_sum", "gemm"))
     write("version https://git-lfs.github.com/spec/v1", "blob/0.safetensors")
     with pytest.raises(oracle.OracleError, match="git lfs pull"):
         oracle.Judge(definition)
