@@ -28,7 +28,7 @@ LARGEST_OTHER = 2**20  # elements in the inputs of such a case, without the weig
 BOUND_BYTES = 96  # for each element of an output, under two precisions
 NEW_WEIGHTS = (
     "it is right with the weights that it was built with: look for one that it leaves out, or "
-    "copies in __init__"
+    "works something out from in __init__"
 )
 Bounds = dict[str | None, Expected]
 

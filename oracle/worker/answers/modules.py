@@ -67,21 +67,28 @@ class ModuleInterface:
 
 class _Module(Bound):
     def __init__(self, module: torch.nn.Module, interface: ModuleInterface) -> None:
-        self._module, self._interface, weights = module, interface, weights_of(module)
+        self._module, self._interface, held = module, interface, _held_by(module)
+        views = [_View(name, False) for name in held]
+        views += [_View(name, True) for name in held if held[name].ndim == 2]
+        self._views = {view: Fingerprint.of(view.in_(held)) for view in views}
         # A norm's running statistics are weights only if the reference's result reads some.
         reads_statistics = any("running_" in name for name in interface.weights)
-        names = [name for name in weights if reads_statistics or "running_" not in name]
-        views = [_View(name, False) for name in names]
-        views += [_View(name, True) for name in names if weights[name].ndim == 2]
-        self._views = {view: Fingerprint.of(view.in_(weights)) for view in views}
+        self._weights = [n for n in weights_of(module) if reads_statistics or "running_" not in n]
         self._as_built: dict[torch.nn.Module, dict[str, Any]] = {}
 
     def pair_weights(self, pairs_unlike: bool, kept: Collection[str]) -> None:
-        self._pairs = _paired(self._interface.weights, self._views, pairs_unlike)
-        taken = {view.name for view in self._pairs.values()}
-        spare = {view.name: x.size for view, x in self._views.items() if view.name not in taken}
-        for name, weight in self._interface.weights.items():
-            if name not in (*self._pairs, *kept) and weight.size <= sum(spare.values()):
+        theirs = self._interface.weights
+        own = {view: x for view, x in self._views.items() if view.name in self._weights}
+        self._sources = {view: name for name, view in _paired(theirs, own, pairs_unlike).items()}
+        # A copy that `__init__` has made is known by its values, unless they are all the same.
+        for (view, found), (name, wanted) in product(self._views.items(), theirs.items()):
+            is_free = all(view.name != other.name for other in self._sources)
+            if is_free and len(set(wanted.start)) > 1 and found.is_like(wanted):
+                self._sources[view] = name
+        taken = {view.name for view in self._sources}
+        spare = {view.name: x.size for view, x in own.items() if view.name not in taken}
+        for name, weight in theirs.items():
+            if name not in (*self._sources.values(), *kept) and weight.size <= sum(spare.values()):
                 raise Stop(Kind.DECLINED, f"it may hold {name} in another form", input=name)
 
     def __call__(self, inputs: Mapping[str, Any]) -> Any:
@@ -90,7 +97,7 @@ class _Module(Bound):
             self._module.to(next(x.device for x in given if isinstance(x, torch.Tensor)))
             self._as_built = {own: _state_of(vars(own)) for own in self._module.modules()}
         with torch.no_grad():
-            self._load({view: inputs[name] for name, view in self._pairs.items()})
+            self._load({view: inputs[name] for view, name in self._sources.items()})
             return self._module(*given)
 
     def _load(self, weights: Mapping[_View, torch.Tensor]) -> None:
@@ -98,16 +105,25 @@ class _Module(Bound):
 
         def holds(view: _View, x: torch.Tensor) -> bool:
             held = view.in_(own)
-            return held.numel() == x.numel() and torch.equal(held, x.view_as(held).to(held.dtype))
+            return held.numel() == x.numel() and torch.equal(held, x.view_as(held).to(held))
 
-        own = weights_of(self._module)
+        own = _held_by(self._module)
         if all(view.name in own and holds(view, x) for view, x in weights.items()):
             return
         for module, state in self._as_built.items():
             module.__dict__ = _state_of(state)
-        own = weights_of(self._module)
+        own = _held_by(self._module)
         for view, x in weights.items():
             view.in_(own).copy_(x.view_as(view.in_(own)))
+
+
+def _held_by(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Its weights, and any other float tensors that its parts hold as buffers or attributes."""
+    held = dict(module.named_buffers())
+    for prefix, part in module.named_modules():
+        held |= {f"{prefix}.{name}".lstrip("."): x for name, x in vars(part).items()}
+    others = {n: x for n, x in held.items() if torch.is_tensor(x) and x.is_floating_point()}
+    return weights_of(module) | others
 
 
 def _state_of(attributes: Mapping[str, Any]) -> dict[str, Any]:

@@ -76,6 +76,10 @@ RIGHT = {
         "init": "self.fc.weight.data, self.gain.data = torch.randn(32, 64), torch.ones(1, 64)",
         "forward": "return launch(x @ self.fc.weight + self.fc.bias, self.gain)",
     },
+    "with a copy of a weight, made in __init__": {
+        "init": "self.turned = self.fc.weight.detach().t().contiguous().cuda()",
+        "forward": "return launch(x @ self.turned + self.fc.bias, self.gain)",
+    },
     "with a weight that it builds otherwise": {"init": "self.fc.bias.data.zero_()"},
     "with a form of its weights, made at the first call": {
         "init": "self.turned = None",
