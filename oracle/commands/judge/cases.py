@@ -12,7 +12,8 @@ from oracle.cases import Domain
 from oracle.cases.repeat import make_case
 from oracle.cases.space import RecipeSpace
 from oracle.cases.sweep import gate_recipes
-from oracle.declare.inputs import size_names
+from oracle.declare.inputs import Array, size_names
+from oracle.envelope.cost import LARGEST_ARRAY
 from oracle.envelope.expected import Expected
 from oracle.envelope.reference import graph_of
 from oracle.errors import OracleError, TooLarge
@@ -114,7 +115,8 @@ class ProblemCases:
 
     def _make(self, plan: Plan, kept_weights: frozenset[str]) -> Case:
         recipe, workload = plan.recipe, plan.workload or self._declaration.workloads[0]
-        case, given = make_case(self._domain, recipe), workload.given(recipe.seed)
+        largest = LARGEST_ARRAY if plan.workload else self._largest_at_other_sizes
+        case, given = make_case(self._domain, recipe, largest), workload.given(recipe.seed)
         weights = self._weights.items()
         arrays = {n: x for n, x in weights if n in kept_weights or n not in recipe.values}
         if plan.workload or all(x.shape == case.arrays[n].shape for n, x in given.items()):
@@ -141,8 +143,23 @@ class ProblemCases:
             for recipe in gate_recipes(self._domain, self.seed, OTHER_CASES):
                 values = {n: x for n, x in recipe.values.items() if n not in self._weights}
                 plan = Plan(Recipe(**{**vars(recipe), "values": values}))
-                if recipe.dims not in own and self._elements([plan]) <= LARGEST_OTHER:
+                is_small = max(self._elements([plan]), self._gathered(recipe) // 4) <= LARGEST_OTHER
+                if is_small and recipe.dims not in own:
                     yield plan
+
+    def _gathered(self, recipe: Recipe) -> int:
+        """The elements that its indices may gather, a row each. Even to trace it may build them."""
+        shapes, filled = self.op.shapes({**recipe.dims, **recipe.scalars}), self.op.filled.items()
+        indices = sum(math.prod(shapes[name]) for name, x in filled if x.index_of)
+        return indices * max(math.prod(shape[1:]) for shape in shapes.values())
+
+    @cached_property
+    def _largest_at_other_sizes(self) -> int:
+        """The elements of any value in the reference, whose gathers may dwarf its inputs."""
+        fixed = (x for x in self.op.arrays.values() if isinstance(x, Array) and not size_names(x))
+        return min(
+            max([8 * LARGEST_OTHER, *(math.prod(x.shape({})) for x in fixed)]), LARGEST_ARRAY
+        )
 
     def _affordable(self, workload: Workload) -> int:
         """How many further cases a workload may have."""

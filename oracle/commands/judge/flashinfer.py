@@ -1,14 +1,14 @@
 """FlashInfer-Bench's formats: a definition, its workloads, and solutions."""
 
-import ast
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path, PurePosixPath
+from types import CodeType
 from typing import Any, Literal, Self
 
 import msgspec
@@ -247,9 +247,8 @@ class FlashInferProblem:
     def _admits(self, sizes: Mapping[str, Any]) -> bool:
         """Whether the constraints on axes alone hold, and each group of offsets has an item."""
         known = {**self._constants, **sizes}
-        for text in self.definition.constraints:
-            names = {x.id for x in ast.walk(ast.parse(text)) if isinstance(x, ast.Name)}
-            if names <= known.keys() and not eval(text, {}, known):
+        for code in map(_compiled, self.definition.constraints):
+            if known.keys() >= {*code.co_names} and not eval(code, {}, known):
                 return False
         offsets = ((self.definition.inputs[n].shape or [], x) for n, x in self._totals.items())
         return all(1 < known[shape[0]] <= known[total] + 1 for shape, total in offsets)
@@ -260,6 +259,11 @@ class FlashInferProblem:
             if self._admits(dims := dict(zip(names, sizes, strict=True))):
                 return dims
         raise OracleError(f"{self.name} has no workloads; --workloads names them")
+
+
+@cache
+def _compiled(constraint: str) -> CodeType:
+    return compile(constraint, "a constraint", "eval")
 
 
 def _case_of(op: DeclaredOp, shapes: _Shapes) -> Case:

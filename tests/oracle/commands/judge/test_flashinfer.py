@@ -8,6 +8,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import oracle
+from oracle.commands.judge import read_problem
+from oracle.commands.judge.cases import ProblemCases
 
 DEFINITION = {
     "name": "segment_sum",
@@ -146,3 +148,19 @@ def test_bad_files_get_a_clear_error(definition, write, tmp_path):
 def test_compiled_code_that_only_calls_torch_has_no_kernel(definition, loop, kind):
     own = oracle.Judge(definition)(solution(IN_CPP % loop, file="main.cpp", binding="torch"))
     assert (own.kind, own.verdict) == (kind, "fail" if kind else "pass"), own.report
+
+
+def test_other_sizes_do_not_gather_more_than_a_small_case_holds(write):
+    axes = {name: {"type": "var"} for name in ("num_pages", "count")}
+    inputs = {"cache": {"shape": ["num_pages", "page"], "dtype": "float32"}}
+    inputs["indices"] = {"shape": ["count"], "dtype": "int32"}
+    definition = {
+        "name": "gather",
+        "axes": {**axes, "page": {"type": "const", "value": 2**15}},
+        "inputs": inputs,
+        "outputs": {"rows": {"shape": ["count", "page"], "dtype": "float32"}},
+        "reference": "def run(cache, indices): return cache[indices]",
+    }
+    problem = read_problem(write(json.dumps(definition), "gather.json"), None)
+    counts = [x.recipe.dims["count"] for x in ProblemCases(problem.declare(), 0, 0).others]
+    assert 3 < max(counts) <= 2**7
