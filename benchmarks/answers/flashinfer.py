@@ -23,7 +23,9 @@ def job(path):
     start = time.monotonic()
     try:
         problem = read_problem(path, None)
-        problem = replace(problem, workloads=problem.workloads[:1])
+        problem = replace(
+            problem, workloads=[x for x in problem.workloads if all(x.dims.values())][:1]
+        )
         answer = Answer("own", {"main.py": problem.definition.reference.encode()}, "main.py", "run")
         own = Judgement.of(ProblemJudge(problem, Options()).result_of(answer))
         record = {"outcome": own.kind or own.verdict, "report": own.report}

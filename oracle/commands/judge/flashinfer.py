@@ -167,6 +167,11 @@ class FlashInferProblem:
         usual = {n: _usual(x) for n, x in definition.inputs.items() if x.shape is None}
         workloads = [replace(own, scalars={**usual, **own.scalars}) for own in workloads]
         inputs = {name: self._input(name, workloads) for name in definition.inputs}
+        for own in [own for own in workloads if not _can_be_filled(inputs, own)]:
+            unchecked.append(f"the workload {dict(own.dims)}, at which no indices are valid")
+            workloads = [other for other in workloads if other is not own]
+        if not workloads:
+            raise OracleError(f"{self.name}: at none of its workloads can the indices be valid")
         writes = self._written(inputs, workloads[0])
         op = self._op(inputs, writes=writes)
         if len(op.dims) == 1 and not any(own.arrays for own in workloads):
@@ -179,11 +184,11 @@ class FlashInferProblem:
             {name: (x.shape or (), x.dtype) for name, x in definition.outputs.items()},
             self._constants,
         )
-        own = [
+        shapes = [
             Workload({n: x.dims[n] for n in op.dims}, x.scalars, partial(_always, x.arrays))
             for x in workloads
         ]
-        return Declaration(op, own, interface, {}, unchecked)
+        return Declaration(op, shapes, interface, {}, unchecked)
 
     @property
     def _constants(self) -> dict[str, int]:
@@ -264,6 +269,10 @@ class FlashInferProblem:
 @cache
 def _compiled(constraint: str) -> CodeType:
     return compile(constraint, "a constraint", "eval")
+
+
+def _can_be_filled(inputs: Mapping[str, Input], shapes: _Shapes) -> bool:
+    return all(x.is_possible(shapes.dims) for x in inputs.values() if isinstance(x, Array))
 
 
 def _case_of(op: DeclaredOp, shapes: _Shapes) -> Case:

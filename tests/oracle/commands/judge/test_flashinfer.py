@@ -150,7 +150,8 @@ def test_compiled_code_that_only_calls_torch_has_no_kernel(definition, loop, kin
     assert (own.kind, own.verdict) == (kind, "fail" if kind else "pass"), own.report
 
 
-def test_other_sizes_do_not_gather_more_than_a_small_case_holds(write):
+@pytest.fixture
+def gather(write):
     axes = {name: {"type": "var"} for name in ("num_pages", "count")}
     inputs = {"cache": {"shape": ["num_pages", "page"], "dtype": "float32"}}
     inputs["indices"] = {"shape": ["count"], "dtype": "int32"}
@@ -161,6 +162,18 @@ def test_other_sizes_do_not_gather_more_than_a_small_case_holds(write):
         "outputs": {"rows": {"shape": ["count", "page"], "dtype": "float32"}},
         "reference": "def run(cache, indices): return cache[indices]",
     }
-    problem = read_problem(write(json.dumps(definition), "gather.json"), None)
+    return write(json.dumps(definition), "gather.json")
+
+
+def test_a_workload_with_nothing_to_index_is_named_and_left_out(gather, write):
+    workloads = ({"axes": {"num_pages": n, "count": 2}} for n in (0, 3))
+    lines = "\n".join(json.dumps({"definition": "gather", "workload": x}) for x in workloads)
+    own = read_problem(gather, write(lines, "w.jsonl")).declare()
+    assert [x.dims["num_pages"] for x in own.workloads] == [3]
+    assert "'num_pages': 0" in own.unchecked[0]
+
+
+def test_other_sizes_do_not_gather_more_than_a_small_case_holds(gather):
+    problem = read_problem(gather, None)
     counts = [x.recipe.dims["count"] for x in ProblemCases(problem.declare(), 0, 0).others]
     assert 3 < max(counts) <= 2**7
