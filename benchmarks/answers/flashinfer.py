@@ -13,7 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from oracle import OracleError
-from oracle.commands.judge import Judgement, Options, ProblemJudge, read_problem
+from oracle.commands.judge.problem_judge import ProblemJudge, read_problem
+from oracle.commands.judge.records import Judgement, Options
 from oracle.worker.answers.loading import Answer
 
 from . import logged

@@ -56,8 +56,9 @@ def judge(
             raise OracleError(f"judge needs {extra('triton')}")
         import jax
 
-        from oracle.commands.judge import Options, ProblemJudge, read_problem
         from oracle.commands.judge.batch import find_answers, jobs_for, judged_in_jobs
+        from oracle.commands.judge.problem_judge import ProblemJudge, read_problem
+        from oracle.commands.judge.records import Options
         from oracle.commands.judge.results import ResultsFile
         from oracle.model.result import Result, exit_status
         from oracle.report.wording import plural, totals

@@ -68,9 +68,14 @@ def test_torchs_layer_norm_sums_its_bias_gradient_in_bfloat16_on_the_cpu():
         torch.set_num_threads(threads)
 
 
-def test_torchs_convolution_sums_its_input_gradient_in_float16_on_the_cpu(monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # which few CPUs use for float16
+@pytest.fixture
+def without_mkldnn():
+    """Few CPUs use it for float16. torch's own test modules forbid setting the flag directly."""
+    with torch.backends.mkldnn.flags(enabled=False):
+        yield
 
+
+def test_torchs_convolution_sums_its_input_gradient_in_float16_on_the_cpu(without_mkldnn):
     def centre(dtype):
         x, w = torch.zeros(1, 1, 5, 5, dtype=dtype), torch.ones(1, 1, 5, 5, dtype=dtype)
         w[0, 0, 0, 0] = 2048
@@ -79,9 +84,7 @@ def test_torchs_convolution_sums_its_input_gradient_in_float16_on_the_cpu(monkey
     assert (centre(torch.float16), centre(torch.float64)) == (2048, 2072)
 
 
-def test_torchs_convolution_sums_its_weight_gradient_in_float16_on_the_cpu(monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
-
+def test_torchs_convolution_sums_its_weight_gradient_in_float16_on_the_cpu(without_mkldnn):
     def total(dtype):
         x, w = torch.ones(4096, 1, 1, 1, dtype=dtype), torch.ones(1, 1, 1, 1, dtype=dtype)
         return gradient(lambda w: F.conv2d(x, w), w, torch.ones(x.shape)).item()

@@ -16,8 +16,9 @@ from oracle.parallel.cluster import cluster_jobs
 from oracle.parallel.local import local_jobs
 from oracle.worker.answers.loading import Answer
 
-from . import Options, ProblemJudge
 from .problem import BenchmarkProblem, Unusable, lines_of, read_bytes
+from .problem_judge import ProblemJudge
+from .records import Options
 
 MOST_LOSSES = 2  # of a job under one answer, since the first may have been chance
 Found = Answer | Unusable

@@ -17,7 +17,7 @@ from oracle.model.result import Result
 from oracle.report.files import encodable
 from oracle.storage import is_stream
 
-from . import Judgement
+from .records import Judgement
 
 VERSION = 1
 

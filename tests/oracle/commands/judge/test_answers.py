@@ -222,6 +222,7 @@ def test_a_weight_in_another_form_keeps_its_values_and_is_named(judge, answer):
     assert own and own.unchecked[0].startswith("other values of linear.weight,")
 
 
+@pytest.mark.slow
 def test_a_square_weight_may_be_transposed(judge_of):
     judge = judge_of("self.fc(x)", "torch.rand(4, 8)", "self.fc = torch.nn.Linear(8, 8, False)")
     init = "super().__init__(); w = torch.nn.Linear(8, 8).weight.data.t().contiguous()"
@@ -240,6 +241,7 @@ def test_other_sizes_are_no_part_of_the_verdict(judge, answer):
     assert "answer.py:" in own.report and "only 16" in own.report and "oracle-" not in own.report
 
 
+@pytest.mark.slow
 def test_a_lower_precision_is_counted_apart_or_allowed(judge, problem, answer):
     text = answer(value="tl.maximum(value.to(tl.bfloat16), 0)")
     own = judge(text)
@@ -292,6 +294,7 @@ def test_an_input_keeps_the_form_that_the_problem_gives_it(judge_of, form):
     assert own and "not checked: hard values of x" in own.report
 
 
+@pytest.mark.slow
 def test_a_batch_norm_stays_in_training_mode(judge_of):
     judge = judge_of("2 * self.norm(x)", "torch.rand(32, 4)", "self.norm = torch.nn.BatchNorm1d(4)")
     init = "def __init__(self): super().__init__(); self.norm = torch.nn.BatchNorm1d(4){}\n    def"
@@ -300,6 +303,7 @@ def test_a_batch_norm_stays_in_training_mode(judge_of):
     assert not judge(text.replace("def forward", init.format(".eval()") + " forward"))
 
 
+@pytest.mark.slow
 def test_shapes_that_cannot_be_judged_give_no_pass(judge_of):
     judge = judge_of("x - x.mean()", "torch.rand(2**15, 2**15)")
     own = judge(elementwise("value", "y = x - x.mean()"))

@@ -17,6 +17,7 @@ def lines(tmp_path):
     return read
 
 
+@pytest.mark.slow
 def test_each_answer_has_its_own_verdict_in_jobs(cli, problem, answer, write, lines, tmp_path):
     answers = {
         "crash": answer("import ctypes; ctypes.string_at(0)"),
@@ -61,6 +62,7 @@ def test_a_killed_run_resumes(cli, start, soon, problem, answer, tmp_path, lines
     assert lines()[2:] == [("answers/a.py", "exception")]
 
 
+@pytest.mark.slow
 def test_bad_input_ends_with_2_and_loses_nothing(cli, problem, write, tmp_path):
     text = json.dumps({"code": "pass"}) + "\n"
     write(text, "good.jsonl")

@@ -8,8 +8,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import oracle
-from oracle.commands.judge import read_problem
 from oracle.commands.judge.cases import ProblemCases
+from oracle.commands.judge.problem_judge import read_problem
 
 DEFINITION = {
     "name": "segment_sum",
@@ -114,6 +114,7 @@ def test_solutions_are_judged_on_each_workloads_own_tensors(definition):
     assert own.kind == "value" and "x float32[10, 16]" in own.report and "scale=1.3" in own.report
 
 
+@pytest.mark.slow
 def test_a_pass_names_what_was_not_there(definition, tmp_path):
     shutil.rmtree(tmp_path / "blob")
     own = oracle.Judge(definition)(solution())
