@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .envelope.evidence import Evidence
 from .envelope.expected import Expected
 from .errors import OracleError
 from .graph.arrays import is_tensor
-from .matches import expectation, require_allowed
+from .matches import expected_of, require_allowed
 from .model.names import flatten_result
 
 
@@ -60,14 +59,13 @@ class _Check:
         return [x.shape for x in self._of_result.graph.outputs.values()]
 
     def _require(self, actual: Any, expected: Expected) -> None:
-        evidence = Evidence()
-        evidence.add(expected, require_allowed(actual, expected))
+        evidence = require_allowed(actual, expected)
         if evidence.unproven:  # not a Mismatch, which would only pass the config over
             raise OracleError(f"these inputs cannot tell a wrong config: {evidence.reason}")
 
     @cached_property
     def _of_result(self) -> Expected:
-        return expectation(self.reference, self.inputs, self.tolerance, {})
+        return expected_of(self.reference, self.inputs, self.tolerance, {})
 
     @cached_property
     def _of_arguments(self) -> Expected:
@@ -75,7 +73,7 @@ class _Check:
             self.reference(*(own := [x.clone() if is_tensor(x) else x for x in inputs]))
             return _tensors(own)
 
-        return expectation(afterwards, self.inputs, self.tolerance, {})
+        return expected_of(afterwards, self.inputs, self.tolerance, {})
 
 
 def _copies(inputs: tuple[Any, ...]) -> list[Any]:

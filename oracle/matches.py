@@ -23,6 +23,7 @@ from .graph.tracing import NeedsValues
 from .model.case import Sample
 from .model.dtypes import stands_for
 from .model.names import match_result
+from .model.problem import WrongOutput
 
 
 def assert_matches(
@@ -40,16 +41,20 @@ def assert_matches(
     """
     __tracebackhide__ = True
     _warn_of_tritons_interpreter()
-    expected = expectation(reference, inputs, tolerance, options)
-    result = require_allowed(actual, expected)
-    evidence = Evidence()
-    evidence.add(expected, result)
+    expected = expected_of(reference, inputs, tolerance, options)
+    evidence = require_allowed(actual, expected)
     if evidence.unproven:
         # Hypothesis draws another case instead, and fails the test if none proves anything.
         if (hypothesis := sys.modules.get("hypothesis")) and hypothesis.currently_in_test_context():
             hypothesis.reject()
         raise Mismatch(f"inconclusive: {evidence.reason}")
-    if gross := [name for name in result if is_only_gross(expected, name)]:
+    if expected.draws:
+        warnings.warn(
+            "the reference draws random numbers, and one result only shows that it is a possible "
+            "one. oracle.verify also tests the frequencies, and that the draws are independent.",
+            stacklevel=2,
+        )
+    if gross := [name for name in evidence.outputs if is_only_gross(expected, name)]:
         warnings.warn(
             f"{', '.join(gross)} was checked only for gross errors, since right kernels of this "
             "op differ widely on nearly parallel rows or outliers. Use zero-mean normal inputs.",
@@ -57,7 +62,7 @@ def assert_matches(
         )
 
 
-def expectation(
+def expected_of(
     reference: Callable[..., Any],
     inputs: Sequence[Any],
     tolerance: str | Mapping[str, Any] | None,
@@ -95,8 +100,8 @@ def expectation(
     return Expected(graph, arrays, {}, tolerances)
 
 
-def require_allowed(actual: Any, expected: Expected) -> dict[str, Sample]:
-    """A kernel's result, by name. Raise `Mismatch` unless it is within what is expected."""
+def require_allowed(actual: Any, expected: Expected) -> Evidence:
+    """Raise `Mismatch` unless a result is within what is expected. Return what that proves."""
     __tracebackhide__ = True
     graph = expected.graph
     try:
@@ -113,9 +118,13 @@ def require_allowed(actual: Any, expected: Expected) -> dict[str, Sample]:
         if not stands_for(got.dtype.name, node.dtype):
             raise Mismatch(f"{name} is {got.dtype}, not {node.dtype}")
         result[name] = Sample(got)
-    if miss := first_miss(expected, result):
+    followed, evidence = expected.following(result), Evidence()
+    if isinstance(followed, WrongOutput):
+        raise Mismatch(str(followed))
+    if miss := first_miss(followed, result):
         raise Mismatch(str(miss))
-    return result
+    evidence.add(followed, result)
+    return evidence
 
 
 def _warn_of_tritons_interpreter() -> None:

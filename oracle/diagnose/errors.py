@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from oracle.envelope.compare import admits
+from oracle.envelope.admission import admits
 from oracle.envelope.interval import Interval
 from oracle.envelope.signal import Levels
 from oracle.gate.attempt import Attempt
@@ -40,9 +40,9 @@ class JudgedOutput:
 
 
 def judged_outputs(attempts: Sequence[Attempt], name: str | None) -> list[JudgedOutput]:
-    """One output of each attempt. None for a signal or a selection, whose elements lack bounds."""
+    """One output of each attempt. None for a signal or after a choice, which lack bounds."""
     first = attempts[0].expected
-    if name is None or first.selections or first.before_choice:
+    if name is None or first.is_open or first.before_choice:
         return []
     has_bounds = first.tolerances[name].rule != "signal"
     return [JudgedOutput(attempt, name) for attempt in attempts if has_bounds]

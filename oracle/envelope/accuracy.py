@@ -23,7 +23,7 @@ def accuracy(expected: Expected, name: str, got: np.ndarray) -> Accuracy:
     measured = Accuracy(
         got.dtype.name, int(counts.sum()), _rounded(_steps(errors, sizes, got.dtype))
     )
-    if tolerance.rule != "envelope" or depth_of(expected.bounded).has_while:
+    if tolerance.rule != "envelope" or depth_of(expected.bounded).bars_noise:
         return measured
     if not isinstance(spread := expected.spreads(tolerance)[name], Spread):
         return measured

@@ -7,10 +7,11 @@ import numpy as np
 
 from oracle.machine import side_by_side
 from oracle.model.case import Sample
-from oracle.model.dtypes import as_bits, bit_width, float_format, is_float
+from oracle.model.dtypes import float_format, is_float
 from oracle.model.problem import WrongOutput
 
 from .accuracy import severity
+from .admission import admits, allowed_text, number_text
 from .expected import Expected
 from .interval import Interval, Value, moved
 from .noise.spread import Spread
@@ -71,26 +72,7 @@ def beside_true(expected: Expected, output: str, index: tuple[int, ...]) -> str:
         return ""
     true = np.asarray(expected.true[output])
     value = true[tuple(np.mod(index, true.shape))]  # the kernel's output may repeat the reference's
-    return f"   true {_number(float(value), expected.graph.outputs[output].dtype)}"
-
-
-def overflowed(allowed: Interval) -> np.ndarray:
-    """Where the reference itself may overflow or divide by zero. Any sign of that passes there."""
-    return (allowed.low < allowed.high) & np.isinf(allowed.magnitude)
-
-
-def admits(allowed: Value, got: np.ndarray, signed_zeros: bool = False) -> np.ndarray:
-    """Which elements of `got` are allowed. Any NaN stands for any other."""
-    if isinstance(allowed, np.ndarray) and not is_float(got.dtype):
-        return allowed == got
-    if isinstance(allowed, np.ndarray) and signed_zeros:
-        return (as_bits(allowed) == as_bits(got)) | np.isnan(allowed) & np.isnan(got)
-    interval, values = Interval.of(allowed), got.astype(np.float64)
-    if (inside := interval.contains(values)).all():
-        return inside
-    largest = float_format(got.dtype).largest if is_float(got.dtype) else np.inf
-    overflows = overflowed(interval) & ~(np.abs(values) < largest)
-    return inside | interval.nan & np.isnan(values) | overflows
+    return f"   true {number_text(float(value), expected.graph.outputs[output].dtype)}"
 
 
 def envelope_used(expected: Expected, result: Mapping[str, Sample]) -> float:
@@ -116,6 +98,8 @@ def envelope_used(expected: Expected, result: Mapping[str, Sample]) -> float:
 
 @np.errstate(all="ignore")
 def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongOutput | None:
+    if expected.graph.draws:  # which do not repeat with the inputs
+        sample = Sample(sample.period)
     allowed, counts, got = expected.allowed[name], expected.judged_mask(name), sample.values
     if isinstance(allowed, Levels):
         return allowed.miss(name, sample, counts)
@@ -132,21 +116,17 @@ def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongOutpu
     unit = float_format(got.dtype).unit if is_float(got.dtype) else 1.0
     width = np.maximum(interval.high - interval.low, unit * interval.magnitude + 1e-45)
     badness = np.where(wrong, np.nan_to_num(beyond / width, nan=np.inf), -1)
-    at = np.unravel_index(np.argmax(badness), got.shape)
-    index = [int(i) for i in at]
+    at = tuple(int(i) for i in np.unravel_index(np.argmax(badness), got.shape))
+    index = list(at)
     if sample.indices is not None:
         index[sample.axis] = int(sample.indices[index[sample.axis]])
-    low, high = (np.asarray(end)[at] for end in (interval.low, interval.high))
-    text = _number(low, got.dtype) + (f" .. {_number(high, got.dtype)}" if low < high else "")
-    if np.broadcast_to(interval.nan, got.shape)[at] and not np.isnan(low):
-        text += ", or nan"
     return Miss(
         name,
         int(wrong.sum()),
         int(counts.sum()),
         tuple(index),
-        _number(values[at], got.dtype),
-        text,
+        number_text(values[at], got.dtype),
+        allowed_text(interval, at, got.dtype),
         expected.judges(name)[-1],
         wrong,
         expected,
@@ -164,7 +144,3 @@ def _off_region(expected: Expected, name: str, got: np.ndarray) -> WrongOutput |
 
 def _repeated(allowed: Value, indices: np.ndarray, axis: int) -> Value:
     return moved(allowed, lambda array: np.take(array, indices % array.shape[axis], axis))
-
-
-def _number(value: float, dtype: np.dtype) -> str:
-    return f"{value:.{17 if bit_width(dtype) == 64 else 9 if is_float(dtype) else 12}g}"

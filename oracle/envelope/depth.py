@@ -90,9 +90,9 @@ class Depth:
         return self.after(chained) | self.regroupable
 
     @cached_property
-    def has_while(self) -> bool:
-        """Whether it has a while loop, which the noise model cannot run."""
-        return any(node.primitive == "while" for node in self._turns)
+    def bars_noise(self) -> bool:
+        """Whether it has a while loop or random numbers, which the noise model cannot run."""
+        return any(node.primitive in ("while", "draw") for node in self._turns)
 
     @cached_property
     def for_noise(self) -> set[Node]:
@@ -101,7 +101,7 @@ class Depth:
         long = [x for x in sums if terms_of(x) >= LONG_SUM or may_be_split(x)]
         if not (long or self._scans) and all(x.primitive == "reduce_sum" for x in sums):
             return set()  # as in most small cases, which have no product to search for
-        return set() if self.has_while else self.deep | self.after([*long, *self.in_loops])
+        return set() if self.bars_noise else self.deep | self.after([*long, *self.in_loops])
 
     @cached_property
     def after_choices(self) -> set[Node]:

@@ -50,6 +50,8 @@ def bounding(
     holding = in_force(tolerance, graph.half)
 
     def bounds(node: Node, operands: list[Value]) -> Value:
+        if node in graph.drawn:
+            return graph.drawn[node]
         allowances = {name: x for name, x in (node.allowances or {}).items() if name in holding}
         step = Step(node, tolerance, graph.half, cotangent_size, allowances)
         rule, given, operands = RULES[node.primitive], operands, widened_operands(step, operands)
@@ -98,14 +100,18 @@ def where_defined(outputs: Mapping[str, Value]) -> dict[str, Value]:
 
 def exact_values(graph: Graph, inputs: Inputs) -> dict[str, np.ndarray]:
     """The outputs when each step is correctly rounded to its own type."""
-    return _run(
-        lambda node, xs: _to_type(node, RULES[node.primitive].point(node, *xs)), graph, inputs
-    )
+    return _run(lambda node, xs: _to_type(node, _point(graph, node, xs)), graph, inputs)
 
 
 def true_values(graph: Graph, inputs: Inputs) -> dict[str, np.ndarray]:
     """The outputs in float64, with no rounding but the reference's own casts."""
-    return _run(lambda node, xs: np.asarray(RULES[node.primitive].point(node, *xs)), graph, inputs)
+    return _run(partial(_point, graph), graph, inputs)
+
+
+def _point(graph: Graph, node: Node, operands: Sequence[Any]) -> np.ndarray:
+    if (drawn := graph.drawn.get(node)) is not None:
+        return drawn.low.astype(node.dtype) if isinstance(drawn, Interval) else drawn
+    return np.asarray(RULES[node.primitive].point(node, *operands))
 
 
 def require_rules(graph: Graph) -> None:
@@ -138,6 +144,8 @@ def _given(graph: Graph, inputs: Inputs) -> dict[Node, np.ndarray]:
 
 
 def _run(apply: Apply, graph: Graph, inputs: Inputs, whole: bool = False) -> dict:
+    if graph.draws:
+        return run_whole(apply, graph, inputs)
     graph, apply = _runnable(graph), in_column_blocks(apply)
     if whole or graph.chosen:  # both name the graph's own nodes, and a block runs copies of them
         return run_whole(apply, graph, inputs)

@@ -10,8 +10,8 @@ import numpy as np
 from oracle.machine import side_by_side
 from oracle.model.dtypes import float_format, is_float
 
+from .admission import overflowed
 from .allowances import ALLOWANCES, allowances_for
-from .compare import overflowed
 from .expected import Expected
 from .interval import Interval
 from .noise.spread import Spread

@@ -11,13 +11,16 @@ import numpy as np
 
 from oracle.declare.op import Selection
 from oracle.declare.tolerances import Tolerance
-from oracle.graph import Graph
+from oracle.errors import DeclarationError
+from oracle.graph import Graph, Node
 from oracle.model.case import Sample
 from oracle.model.dtypes import is_float
 from oracle.model.names import cotangent_key
 from oracle.model.problem import WrongOutput
 
 from .depth import depth_of
+from .draws import as_drawn, draws_in
+from .draws.base import Draws, Setting
 from .evaluate import Recast, envelope, exact_values, true_values, where_defined
 from .interval import Interval, Value
 from .judges import gets_envelope, gets_noise_too, narrowed
@@ -37,8 +40,9 @@ _last_sampled: WeakKeyDictionary[Graph, tuple[object, Mapping[str, Value]]] = We
 class Expected:
     """What the reference allows for one case.
 
-    `specified` holds a mask for each output of which only some elements count. `selections` are
-    the choices still open to the kernel. Once they are followed, `before_choice` is how it was.
+    `specified` holds a mask for each output of which only some elements count. `selections` and
+    `draws` are the choices still open to the kernel. Once they are followed, `before_choice` is how
+    it was.
     """
 
     graph: Graph
@@ -93,11 +97,32 @@ class Expected:
             return {name: own.centre for name, own in self.noise.items()}
         return true_values(self.bounded, self._inputs)
 
+    @cached_property
+    def draws(self) -> list[Draws]:
+        """The random draws that are still open to the kernel."""
+        if self.before_choice or not self.graph.is_random:
+            return []
+        if self._decibels:
+            raise DeclarationError("rule: signal cannot judge a reference with random numbers")
+        return draws_in(self._setting)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether what is allowed depends on choices that the kernel has yet to show."""
+        return bool(self.selections or self.draws)
+
     def following(self, result: Mapping[str, Sample]) -> "Expected | WrongOutput":
-        """What is expected of a kernel with this result's selections, or why they are wrong."""
-        if not self.selections:
+        """What is expected of a kernel with this result's choices, or why they are wrong."""
+        if not self.is_open:
             return self
         graph = self.graph.unrolled if self._by_rule else self.graph
+        if self.draws:
+            drawn = as_drawn(
+                self._setting, self.draws, {name: x.period for name, x in result.items()}
+            )
+            if isinstance(drawn, WrongOutput):
+                return drawn
+            graph = drawn
         # One choice may be among what another has chosen, so they go in the reference's order.
         for name in sorted(
             self.selections, key=lambda n: graph.nodes.index(selecting_node(graph, n))
@@ -122,6 +147,13 @@ class Expected:
     @property
     def _inputs(self) -> dict[str, np.ndarray]:
         return {**self.arrays, **{cotangent_key(n): x for n, x in self.cotangents.items()}}
+
+    @property
+    def _setting(self) -> Setting:
+        def allowed(drawn: Mapping[Node, Value]) -> Mapping[str, Any]:
+            return replace(self, graph=replace(self.graph, drawn=drawn)).allowed
+
+        return Setting(self.graph, self._inputs, self.tolerances, self.specified, allowed)
 
     @cached_property
     def _spreads(self) -> dict[Tolerance, dict[str, Spread | Discrete]]:

@@ -25,12 +25,12 @@ from .languages import Reader
 class ReferenceTracer:
     """Traces one reference, and remembers what lets it skip work at the next shape.
 
-    Only its first graph is traced with jit, unless that has loops. Without jit, JAX may bracket a
-    gradient's additions differently, which moves its bounds by a rounding.
+    Only its first graph is traced with jit, unless that has loops or draws. Without jit, JAX may
+    bracket a gradient's additions differently, which moves its bounds by a rounding.
     """
 
     reader: Reader = field(default_factory=Reader)
-    has_loops: bool | None = None  # in its first graph
+    needs_jit: bool | None = None  # by its first graph
     steady: set[Hashable] = field(default_factory=set)  # settings that magnify no scalar's error
 
     def graph(
@@ -44,15 +44,15 @@ class ReferenceTracer:
         x64: bool = False,
     ) -> Graph:
         """Trace call(scalars to replace, arrays). With no `values`, it may raise `NeedsValues`."""
-        may_loop = self.has_loops is not False
+        may_loop = self.needs_jit is not False
 
         def traced(replaced: dict[str, float]) -> Graph:
             options = {"grad": grad, "may_loop": may_loop, "x64": x64}
             return rewritten(self.reader.trace(partial(call, replaced), types, values, **options))
 
         graph = traced({})
-        if self.has_loops is None:
-            self.has_loops = graph.has_loops
+        if self.needs_jit is None:
+            self.needs_jit = graph.has_loops or bool(graph.draws)
         if setting not in self.steady and not find_scalar_errors(graph, scalars, traced):
             self.steady.add(setting)
         if setting in self.steady or not graph.unroll:

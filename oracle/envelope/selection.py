@@ -96,7 +96,7 @@ def _rivals(graph: Graph, node: Node, bounds: Bounds) -> tuple[Interval, np.ndar
     wanted = {"key": node.operands[0], "labels": node.operands[labelled]}
     # The outputs stay in, since their types say whether this is a 16-bit op.
     wanted |= {f"out:{n}": x for n, x in graph.outputs.items() if not n.startswith("grad:")}
-    forward = Graph(needed_for(wanted.values()), wanted, chosen=graph.chosen)
+    forward = Graph(needed_for(wanted.values()), wanted, chosen=graph.chosen, drawn=graph.drawn)
     values = bounds(forward)
     length = node.operands[0].shape[axis_of(node)]
     key = rank_key(node, values["key"]).moved(lambda end: end.reshape(-1, length))

@@ -23,7 +23,9 @@ GPU_BYTES = 80 * 2**30  # an H100's
 MOST_FILLED = 2**24  # elements, in a dry run's array of indices
 
 
-def request_for(check: Check, case: Case, warm_up: bool, budget: int | None) -> CaseRequest:
+def request_for(
+    check: Check, case: Case, warm_up: bool, budget: int | None, generator_seed: int = 0
+) -> CaseRequest:
     op, subject = check.op, check.subject
     graph = graph_of(op, subject.grad, case)
     axes = repeated_axes(op, subject.grad, case, case.repeat) if case.repeat else {}
@@ -63,6 +65,7 @@ def request_for(check: Check, case: Case, warm_up: bool, budget: int | None) -> 
         tuning=case.tuning,
         budget=budget,
         is_lenient=check.is_trusted,
+        generator_seed=generator_seed if graph.draws else None,
     )
 
 

@@ -221,7 +221,7 @@ class Runner:
             warmed_up = request.warm_up_values is not None
             run = RightRun(
                 self.check, case, outcome, expected, warmed_up, request.budget,
-                self.worker, self.timeout, self.expect,
+                self.worker, self.timeout, self.expect, self.sought and self.sought.kind,
             )  # fmt: skip
             history, broken = _test_properties(history, run)
             faults += broken
@@ -236,7 +236,7 @@ class Runner:
         try:
             meanwhile()
             # An answer this early may need no envelope, and a selection's waits on the answer.
-            if not self.worker.has_answered() and not expected.selections:
+            if not self.worker.has_answered() and not expected.is_open:
                 _ = expected.allowed
         except BaseException:
             self.worker.stop()  # its answer would be taken for the next case's

@@ -120,6 +120,8 @@ class Graph:
     compiled: CompiledReference | None = None
     unroll: Callable[[], "Graph"] | None = None  # makes the graph again, with no "scan" node
     differentiation: Differentiation | None = None
+    # For each node that random numbers decide: what it may be, given what a kernel drew.
+    drawn: Mapping[Node, Any] = field(default_factory=dict)
 
     def without(self, outputs: Collection[str]) -> "Graph":
         """The graph of the other outputs."""
@@ -145,6 +147,16 @@ class Graph:
                     found |= {inner: turns * times for inner, times in part.every_node.items()}
             found[node] = 1
         return found
+
+    @cached_property
+    def draws(self) -> list[Node]:
+        """Its random numbers. Each element is a whole number below `count`, all equally likely."""
+        return [node for node in self.nodes if node.primitive == "draw"]
+
+    @cached_property
+    def is_random(self) -> bool:
+        """Whether it draws random numbers, inside its loops or outside them."""
+        return any(node.primitive == "draw" for node in self.every_node)
 
     @cached_property
     def steps(self) -> int:

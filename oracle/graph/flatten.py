@@ -39,6 +39,7 @@ class Flattener:
         self._guards: list[Node] = []  # whether each enclosing branch of a cond is taken
         # Merging equal nodes lets a rule see that both operands are one variable, as in x * x.
         self._nodes: dict[Hashable, Node] = {}
+        self._draws: dict[Hashable, int] = {}
 
     @property
     def nodes(self) -> Iterable[Node]:
@@ -96,6 +97,9 @@ class Flattener:
         return self._transposed or follows
 
     def _constant(self, value: Any, like: Any) -> Node:
+        if jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key):
+            data = jax.random.key_data(value)
+            return self._add("random_wrap", [self._constant(data, data)], {}, like)
         with np.errstate(over="ignore"):
             array = np.asarray(value).astype(like.dtype)
         node = Node("constant", (), {"value": array}, array.shape, array.dtype)
@@ -103,6 +107,34 @@ class Flattener:
 
     def _zeros(self, like: Any) -> Node:
         return self._constant(np.zeros(like.shape), like)
+
+    def _draw(self, key: Node, count: int, like: Any, traceback: Any) -> Node:
+        """Random whole numbers below `count`. The key is no operand: a kernel need not use it."""
+        number = self._draws.setdefault((key, count, like.shape), len(self._draws))
+        return self._add(
+            "draw", (), {"key": key, "count": count, "number": number}, like, traceback
+        )
+
+    def _narrower_draw(
+        self, equation: Any, operands: list[Node], traceback: Any
+    ) -> list[Node] | None:
+        """`randint`, or the low bits of a draw, as a draw that grows with its random number."""
+        like, name = equation.outvars[0].aval, equation.params.get("name", equation.primitive.name)
+        if name not in ("_randint", "and", "rem"):
+            return None
+        first, *rest = (x.origin(["convert_element_type"]) for x in operands)
+        if not rest or any(x.primitive != "constant" or x.shape for x in rest):
+            return None
+        *_, low, high = 0, *(int(x.params["value"]) for x in rest)
+        if name == "_randint" and low < high:
+            draw = self._draw(first, high - low, like, traceback)
+            return [
+                self._add("add", [draw, self._constant(low, _scalar(like))], {}, like, traceback)
+            ]
+        count = high + (name == "and")
+        if first.primitive == "draw" and count > 0 and first.params["count"] % count == 0:
+            return [self._draw(first.params["key"], count, like, traceback)]
+        return None
 
     def _equation(self, equation: Any, operands: list[Node], traceback: Any) -> list[Node]:
         primitive, params = equation.primitive.name, equation.params
@@ -114,6 +146,8 @@ class Flattener:
                 rewritten = jax.make_jaxpr(rewrite)(*types)
             if len(rewritten.out_avals) == len(avals):  # else JAX has dropped some unused results
                 return self._inline(rewritten, operands, traceback)
+        if draw := self._narrower_draw(equation, operands, traceback):
+            return draw
         if primitive in _CALLS:
             return self.inline(params.get("jaxpr") or params["call_jaxpr"], operands, traceback)
         if primitive in _IDENTITIES:
@@ -127,6 +161,8 @@ class Flattener:
                 params = {**params, "implied": True}
             case "top_k" if UNSTABLE in str(equation.source_info.name_stack):
                 params = {**params, "is_stable": False}
+            case "random_bits":
+                return [self._draw(operands[0], 2 ** params["bit_width"], avals[0], traceback)]
             case "empty" | "empty2":
                 return [self._zeros(avals[0])]
             case "cotangent":
@@ -228,6 +264,10 @@ class Flattener:
         outputs = inner.inline(jaxpr, inputs)
         self.has_gradients |= inner.has_gradients
         return Graph(linked(outputs), {str(index): node for index, node in enumerate(outputs)})
+
+
+def _scalar(like: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((), like.dtype)
 
 
 def _is_transposed(equation: Any) -> bool:

@@ -100,7 +100,9 @@ def trace(
             nodes, outputs, cotangents, flattener.has_loops, {}, compiled, unroll, differentiation
         )
 
-    return flattened(False)
+    graph = flattened(False)
+    # Only in an unrolled loop does each turn have draws of its own.
+    return graph.unrolled if graph.is_random else graph
 
 
 def _find_residuals(nodes: list[Node], outputs: dict[str, Node], of: Differentiation) -> None:

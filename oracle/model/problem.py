@@ -25,6 +25,7 @@ class Kind(StrEnum):
     NONDETERMINISTIC = auto()
     STALE = auto()
     DIFFERENT_BITS = auto()
+    DISTRIBUTION = auto()
     BATCH_DEPENDENT = auto()
     CUT_DEPENDENT = auto()
     CUDA_GRAPH = auto()

@@ -30,6 +30,7 @@ class Uses:
     reached: set[int] = field(default_factory=set)  # those that it indexes after some arithmetic
     is_written_by: bool = False  # a scatter that sets elements
     is_read: bool = False  # by Python
+    is_seed: bool = False
 
 
 def uses_in(graph: Graph, reads: Graph | None) -> Mapping[str, Uses]:
@@ -67,6 +68,8 @@ class Integers:
 def guess_integers(examples: Examples, name: str, uses: Uses) -> Integers:
     values, shape = examples.values(name), examples.shape(name)
     plain, is_data = Guess(Array, (shape, [values.dtype.name])), uses == Uses()
+    if uses.is_seed:
+        return Integers(plain.with_options(range=(0, min(np.iinfo(values.dtype).max, 2**31 - 1))))
     if is_data and values.itemsize < 4:
         return Integers(plain)
     if found := _by_pattern(examples, name, uses):

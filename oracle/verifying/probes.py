@@ -12,6 +12,7 @@ from oracle.cases.fill import fill_inputs
 from oracle.declare.inputs import Size
 from oracle.declare.op import DeclaredOp
 from oracle.declare.targets import Check
+from oracle.envelope.draws.races import has_negative_weights
 from oracle.envelope.evaluate import true_values
 from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, OracleError, TooLarge, Undecided
@@ -78,16 +79,17 @@ class ReferenceProbe:
         return fill_inputs(op, Recipe(dims, scalars, dtypes, {}, dict.fromkeys(floats, "positive")))
 
     def needs_positive(self, name: str, dims: Dims) -> bool:
-        """Whether it gives NaN for negative values of an input, and none for positive ones."""
+        """Whether it is undefined for negative values of an input, and not for positive ones."""
 
-        def has_nan(case: Case) -> bool:
-            outputs = true_values(graph_of(self.op, (), case), case.arrays).values()
-            return any(np.isnan(x).any() for x in outputs)
+        def is_undefined(case: Case) -> bool:
+            graph = graph_of(self.op, (), case)
+            has_nan = any(np.isnan(x).any() for x in true_values(graph, case.arrays).values())
+            return has_nan or has_negative_weights(graph, case.arrays)
 
         with suppress(OracleError), np.errstate(all="ignore"):
             if (case := self.filled(dims, most=MOST_EVALUATED)) and name in case.arrays:
                 negated = replace(case, arrays={**case.arrays, name: -case.arrays[name]})
-                return has_nan(negated) and not has_nan(case)
+                return is_undefined(negated) and not is_undefined(case)
         return False
 
     def _trace(self, dims: Dims) -> None:

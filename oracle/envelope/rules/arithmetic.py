@@ -104,6 +104,8 @@ def _remainder(step: Step, a: Interval, b: Interval) -> Interval:
     turns = (a * b.reciprocal()).widened(_FLOAT64_ERROR).increasing(np.trunc)
     result = choose(turns.is_point & np.isfinite(b.magnitude), a + -(turns * b), anywhere)
     result = choose(a.is_point & b.is_point, Interval.of(point), result)
+    if not is_float(step.node.dtype):
+        return choose(b.contains(0), whole_range(step.node.dtype), result)
     undefined = b.contains(0) | np.isinf(a.magnitude)
     return Interval(result.low, result.high, a.nan | b.nan | undefined)
 
@@ -133,6 +135,10 @@ def _increasing(function: np.ufunc) -> Rule:
     return Rule(computed(function), lambda step, x: x.increasing(function), always)
 
 
+def _wrapped(step: Step, x: Interval) -> Interval:
+    return x if is_float(step.node.dtype) else step.wrapped(x)
+
+
 def _sign(x: np.ndarray) -> np.ndarray:
     return np.where(x == 0, x, np.sign(x))
 
@@ -146,8 +152,8 @@ RULES = {
     "mul": Rule(computed(np.multiply), on_intervals(_multiply)),
     "div": Rule(computed(_quotient), on_intervals(_divide)),
     "rem": Rule(computed(np.fmod), on_intervals(_remainder), always),
-    "neg": Rule(computed(np.negative), lambda step, x: -x, always),
-    "abs": Rule(computed(np.abs), lambda step, x: abs(x), always),
+    "neg": Rule(computed(np.negative), lambda step, x: _wrapped(step, -x), always),
+    "abs": Rule(computed(np.abs), lambda step, x: _wrapped(step, abs(x)), always),
     "sign": Rule(computed(_sign), lambda step, x: x.increasing(_sign), always),
     "floor": _increasing(np.floor),
     "ceil": _increasing(np.ceil),

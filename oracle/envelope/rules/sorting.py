@@ -85,15 +85,15 @@ def _sort_bounds(step: Step, *operands: Value) -> Value:
     starts[..., 1:] = reach < low[..., 1:]
     unsure = np.take_along_axis(np.any([x.low != x.high for x in keys], axis=0), order, -1)
     if not step.allows("either_side_of_kink") and node.params.get("is_stable", True):
-        starts |= ~_over_runs(np.logical_or, unsure, starts)
+        starts |= ~over_runs(np.logical_or, unsure, starts)
     if starts.all():
         return in_order(node, operands, order)
 
     unsorted = Interval.of(_carried(node, operands))
     carried = unsorted.moved(lambda x: np.take_along_axis(x, order, -1))
-    least = _over_runs(np.fmin, carried.low, starts)
-    most = _over_runs(np.fmax, carried.high, starts)
-    nan = _over_runs(np.logical_or, np.broadcast_to(carried.nan, order.shape), starts)
+    least = over_runs(np.fmin, carried.low, starts)
+    most = over_runs(np.fmax, carried.high, starts)
+    nan = over_runs(np.logical_or, np.broadcast_to(carried.nan, order.shape), starts)
     if node.params.get("result") == 0 and not nan.any():  # a k-th value moves less than its rivals
         ends = low, np.sort(high, -1)
         least, most = (-ends[1], -ends[0]) if _descends(node) else ends
@@ -101,7 +101,7 @@ def _sort_bounds(step: Step, *operands: Value) -> Value:
     return Interval(least, most, nan).moved(lambda end: _in_result_shape(node, end))
 
 
-def _over_runs(function: np.ufunc, x: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def over_runs(function: np.ufunc, x: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """For each element, the fold of the run that it is in."""
     if not x.size:
         return x

@@ -11,7 +11,7 @@ from oracle.declare.targets import Check
 from oracle.envelope.expected import Expected
 from oracle.model.case import Case, Sample
 from oracle.model.dtypes import as_bits, is_float
-from oracle.model.problem import Problem
+from oracle.model.problem import Kind, Problem
 from oracle.worker.client import Worker
 from oracle.worker.messages import Outcome
 
@@ -33,10 +33,11 @@ class RightRun:
     worker: Worker
     timeout: float
     expect: Callable[[Case], Expected]
+    sought: Kind | None = None  # the only kind that counts, while a fault is being diagnosed
 
-    def run(self, case: Case) -> Outcome:
+    def run(self, case: Case, generator_seed: int = 0) -> Outcome:
         """Run the subject on another case, under its guards but without judging its values."""
-        self.worker.submit(request_for(self.check, case, warm_up=False, budget=None))
+        self.worker.submit(request_for(self.check, case, False, None, generator_seed))
         return self.worker.outcome(self.timeout)
 
 

@@ -1,8 +1,9 @@
 """Turning each ATen op that a reference calls into steps, by its rule or its decomposition."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import count as counter
 from operator import itemgetter
 from typing import Any
 
@@ -17,7 +18,7 @@ from ..arrays import as_numpy
 from ..tracing import NeedsValues, Read
 from .applying import Applied, as_result, operand
 from .aten import Op, frozen, is_composite, mapped, named, no_rule, on, pure_form, tensors_in
-from .ops import OPS, REWRITES, VIEWS
+from .ops import OPS, RANDOM, REWRITES, VIEWS
 from .ops.rule import Out, unseen_by_autograd
 from .ops.views import DETACHED, WHOLE
 from .places import Memory, Place, ViewPlace
@@ -30,6 +31,7 @@ MOST_NESTED = 48  # decompositions
 _CASTS = {"to", "type_as", "_to_copy"}
 _CHECKS = {"_assert_async", "_assert_scalar", "_assert_tensor_metadata"}
 _DATA_DEPENDENT = torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output
+_KEYS = counter()  # shared by all traces, since a backward pass has its own
 
 
 class Dispatch(TorchDispatchMode):
@@ -99,6 +101,10 @@ class Dispatch(TorchDispatchMode):
                 with self._decomposing(op):
                     if (result := rewrite(*args, **kwargs)) is not NotImplemented:
                         return result
+            if random := RANDOM.get(name):
+                with self._decomposing(op):
+                    if (result := random(self._draw, *args, **kwargs)) is not NotImplemented:
+                        return result
             if pure := pure_form(op):
                 return self._in_place(op, pure, args, kwargs)
             if name in VIEWS:
@@ -106,6 +112,12 @@ class Dispatch(TorchDispatchMode):
             if name in OPS and (hasattr(OPS[name], "takes_all") or not is_composite(op)):
                 return self._by_rule(op, args, kwargs)
         return self._decomposed(op, args, kwargs)
+
+    def _draw(self, shape: Sequence[int], count: int) -> Traced:
+        """Random whole numbers below `count`, which are independent of all others."""
+        key, like = next(_KEYS), (tuple(shape), torch.int64)
+        step = self.recording.add(partial(_random_below, count, like[0], key), ("draw", key), [])
+        return self.tensor(step, *like)
 
     def _by_rule(self, op: Op, args: Any, kwargs: dict[str, Any]) -> Any:
         tensors = tensors_in([args, kwargs])
@@ -246,6 +258,11 @@ class Dispatch(TorchDispatchMode):
 def _copied(meta: Tensor, dtype: np.dtype, is_written: bool, has_gradient: bool, x: Any) -> Any:
     whole = jax.numpy.broadcast_to(operand(x, has_gradient), meta.shape)
     return as_result(whole, meta, dtype, is_written)
+
+
+def _random_below(count: int, shape: tuple[int, ...], key: int) -> Any:
+    with jax.disable_jit(False):  # so that the graph sees `randint` as one step
+        return jax.random.randint(jax.random.key(key), shape, 0, count, np.int64)
 
 
 def _meta(tensor: Traced) -> Tensor:

@@ -1,6 +1,7 @@
 """What the guards need of an array library. Only its own worker imports a `NAME_adapter`."""
 
 import os
+import random
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -114,6 +115,11 @@ class Framework:
         """A copy of a subject's array as bits, and the name of its dtype."""
         copy = np.array(array, order="C")
         return (as_bits(copy) if copy.itemsize <= 8 else copy), copy.dtype.name
+
+    def seed(self, seed: int) -> None:
+        """Seed the global random generators."""
+        random.seed(seed)
+        np.random.seed(seed)
 
     def call(self, function: Forward, inputs: Arrays) -> dict[str, Any]:
         """Run the subject, and return its outputs by name."""

@@ -66,6 +66,10 @@ class Adapter(Framework):
         bits = array.view(f"i{array.itemsize}") if array.itemsize <= 8 else array
         return bits.copy(order="C"), array.dtype.name
 
+    def seed(self, seed: int) -> None:
+        super().seed(seed)
+        cupy.random.seed(seed)
+
     def wait(self) -> None:
         self._device.synchronize()
 

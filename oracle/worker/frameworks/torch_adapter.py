@@ -115,6 +115,10 @@ class Adapter(Framework):
         copy = bits.to(self._device, copy=True, memory_format=torch.contiguous_format)
         return copy, str(array.dtype).removeprefix("torch.")
 
+    def seed(self, seed: int) -> None:
+        super().seed(seed)
+        torch.manual_seed(seed)
+
     def call(self, function: Forward, inputs: Arrays) -> dict[str, Any]:
         if dynamo := sys.modules.get("torch._dynamo"):  # past its limit, eager code would be judged
             dynamo.config.recompile_limit = dynamo.config.accumulated_recompile_limit = 2**20

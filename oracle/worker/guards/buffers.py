@@ -137,6 +137,8 @@ class CaseBuffers:
             if not is_cotangent(name):
                 buffer.reset(poison, values.get(name))
         self.load_cotangents(poison)
+        if self._request.generator_seed is not None:
+            self._framework.seed(self._request.generator_seed)
 
     def fill(self, values: Mapping[str, np.ndarray]) -> None:
         """Put `values` in those inputs, and touch nothing else."""

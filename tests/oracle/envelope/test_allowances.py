@@ -14,8 +14,8 @@ from jax import lax
 import oracle
 from oracle import DeclarationError
 from oracle.declare.tolerances import Tolerance
+from oracle.envelope.admission import admits
 from oracle.envelope.allowances import ALLOWANCES, Allowance, allowances_for
-from oracle.envelope.compare import admits
 from oracle.envelope.evaluate import envelope, exact_values
 from oracle.envelope.interval import Interval
 from oracle.envelope.reference import ReferenceTracer

@@ -13,7 +13,7 @@ from jax import lax
 from jax.scipy import special
 
 from oracle.declare.tolerances import Tolerance
-from oracle.envelope.compare import admits
+from oracle.envelope.admission import admits
 from oracle.envelope.evaluate import envelope
 from oracle.model.names import cotangent_key
 

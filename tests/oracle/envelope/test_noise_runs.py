@@ -8,7 +8,7 @@ from jax import lax
 
 from oracle import machine
 from oracle.declare.tolerances import Tolerance
-from oracle.envelope.compare import admits
+from oracle.envelope.admission import admits
 from oracle.envelope.depth import depth_of
 from oracle.envelope.evaluate import true_values
 from oracle.envelope.noise import libraries, loops, steps
@@ -73,7 +73,7 @@ def case_of(function, shape, dtype, gradients=True):
 def test_each_primitives_centre_is_its_true_value(name, library):
     function = {**DIFFERENTIABLE, **STEPWISE}[name]
     graph, inputs, _ = case_of(function, (3, 5), np.float32, name in DIFFERENTIABLE)
-    if depth_of(graph).has_while:
+    if depth_of(graph).bars_noise:
         assert name == "while and switch"
         return
     true = true_values(graph, inputs)

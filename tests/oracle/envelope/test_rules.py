@@ -15,7 +15,7 @@ import oracle
 from oracle import Array
 from oracle.cases.values import FAMILIES, make_values
 from oracle.declare.tolerances import Tolerance
-from oracle.envelope.compare import admits
+from oracle.envelope.admission import admits
 from oracle.envelope.evaluate import envelope
 from oracle.envelope.interval import Interval
 from oracle.envelope.rules import RULES

@@ -159,7 +159,7 @@ def test_only_a_stable_sort_has_a_rule_for_ties():
     ("reference", "message"),
     [
         (lambda x: torch.mode(x)[0], r"test_from_torch.py:\d+: .* no rule for torch's `aten.mode`"),
-        (lambda x: x + torch.rand_like(x), "no rule for torch's `aten.rand_like`"),
+        (lambda x: x + torch.randn_like(x), "no rule for torch's `aten.randn_like`"),
         (lambda x: torch.from_numpy(x.numpy()), "whose steps the oracle cannot see"),
         (lambda x: torch.autograd.grad(x.sum(), x), "list inputs in grad="),
         (lambda x: x / math.sqrt(torch.sum(x * x)), "Keep it a tensor"),

@@ -1,0 +1,63 @@
+"""A reference's random numbers. It defines a distribution, and a kernel may use any generator.
+
+Each "draw" node decides some `coins`, which have two outcomes, or some `picks` of one index among
+many. Their outcomes are read from a kernel's result, and the reference is then bounded as if it had
+drawn the same. `statistics` tests the outcomes of many calls.
+"""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from oracle.errors import DeclarationError
+from oracle.graph import Arrays, Graph, Node, needed_for
+from oracle.model.problem import WrongOutput
+
+from ..interval import Interval, Value, choose, whole_range
+from .base import Draws, Setting
+from .coins import Coins
+from .picks import Picks, picks_in
+
+_SEED = re.compile("seed|rng|philox", re.IGNORECASE)
+
+
+def draws_in(setting: Setting) -> list[Draws]:
+    """What each of a graph's draws decides in one case. Raise if no output shows that."""
+    graph = setting.graph
+    for node in graph.every_node.keys() - set(graph.nodes):
+        if node.primitive == "draw":
+            raise DeclarationError(f"{node.source}: the oracle cannot follow draws in a while_loop")
+    picks = picks_in(setting)
+    coins = [node for node in graph.draws if node not in picks and 0 not in node.shape]
+    return [*picks.values(), Coins(setting, coins)] if coins else [*picks.values()]
+
+
+def as_drawn(setting: Setting, draws: list[Draws], result: Arrays) -> Graph | WrongOutput:
+    """The graph with a kernel's draws in place of its own, or why no draws give that result."""
+    graph, drawn = setting.graph, dict[Node, Value]()
+    for own in draws:
+        if isinstance(outcomes := own.read(result), WrongOutput):
+            return outcomes
+        drawn |= own.follow(outcomes)
+    # The tokens are judged already, and the reference's order of ties may have no place for them.
+    picks = [own for own in draws if isinstance(own, Picks)]
+    for name in result.keys() & {own.output for own in picks}:
+        got, node = Interval.of(result[name]), graph.outputs[name]
+        is_token, is_judged = np.zeros(node.shape, bool), np.zeros(node.shape, bool)
+        for own in (own for own in picks if own.output == name):
+            is_token.flat[own.places], is_judged.flat[own.places] = True, own.is_judged
+        tokens = choose(is_judged, got, whole_range(node.dtype))
+        others = tokens if is_token.all() else Interval.of(setting.allowed(drawn)[name])
+        drawn[node] = choose(is_token, tokens, others)
+    return replace(graph, drawn=drawn)
+
+
+def is_seed(graph: Graph, name: str) -> bool:
+    """Whether an integer input does nothing but seed a generator, by its name or by its keys."""
+    keys = needed_for(draw.params["key"] for draw in graph.draws)
+    in_keys, is_used = (
+        any(x.primitive == "input" and x.params["name"] == name for x in nodes)
+        for nodes in (keys, graph.nodes)
+    )
+    return graph.is_random and not is_used and bool(in_keys or _SEED.search(name))

@@ -1,0 +1,57 @@
+"""What each sort of draw offers, and what it is given."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from oracle.declare.tolerances import Tolerance
+from oracle.graph import Arrays, Graph, Node
+from oracle.model.problem import WrongOutput
+
+from ..interval import Value
+
+UNKNOWN = -1  # the outcome of a draw that a result does not show
+
+
+class Setting(NamedTuple):
+    """One case. `allowed` gives what each output may be, if some nodes have the given values."""
+
+    graph: Graph
+    inputs: Arrays
+    tolerances: Mapping[str, Tolerance]
+    specified: Arrays
+    allowed: Callable[[Mapping[Node, Value]], Mapping[str, Value]]
+
+
+class Event(NamedTuple):
+    """Something that each draw may do, with the least and the greatest chance that it does."""
+
+    text: str  # it follows "draws that"
+    outcomes: np.ndarray  # for each draw and outcome, whether that is the event
+    low: np.ndarray
+    high: np.ndarray
+    tests_independence: bool = False
+
+
+class Draws(Protocol):
+    """Independent draws of one sort, in one case. Outcomes are numbered from 0."""
+
+    output: str  # the first that shows them
+
+    @property
+    def telling(self) -> np.ndarray:
+        """Which draws can go several ways, and show their outcome in any possible result."""
+
+    @property
+    def rare(self) -> float:
+        """How many draws of one call should have the least likely of many outcomes."""
+
+    def read(self, result: Arrays) -> np.ndarray | WrongOutput:
+        """Each draw's outcome in a kernel's result, or why that result is not possible."""
+
+    def follow(self, outcomes: np.ndarray) -> dict[Node, Value]:
+        """What the nodes that the draws decide may be, given the outcomes."""
+
+    def events(self) -> list[Event]:
+        """Those whose frequencies are to be tested, for the `telling` draws."""

@@ -1,0 +1,166 @@
+"""Draws with two outcomes, as in dropout and stochastic rounding.
+
+Outcome 0 is what the reference gives for the lowest random number, and 1 for the highest. The
+chance of each is found by bisection, so it does not matter how the reference is written.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property, reduce
+
+import numpy as np
+
+from oracle.errors import DeclarationError
+from oracle.graph import Arrays, Node
+from oracle.model.problem import WrongOutput
+
+from ..admission import admits, allowed_text, number_text, overflowed
+from ..interval import Interval, Value
+from ..rules.random import at_share
+from .base import UNKNOWN, Event, Setting
+from .places import numbered, places_in_outputs
+
+HALVINGS = 14  # in the search for a chance
+PROBED, MOST_PROBES = 4096, 32  # draws, and calls, in which to look for a third outcome
+MANY = 64  # draws, which do not all show something by chance
+_HIDDEN = (
+    "no output shows how each of these draws fell, so a kernel's cannot be told from wrong ones. "
+    "Have the reference and the kernel return the mask or the sampled indices too."
+)
+_NOT_TWO = (
+    "the oracle judges a draw with two outcomes, as in dropout and stochastic rounding, or a "
+    "sample from categorical or multinomial, and this is neither. Pass other noise in as an input."
+)
+
+Allowed = Mapping[str, Value]
+
+
+class Coins:
+    """All such draws of a graph, numbered as one row."""
+
+    def __init__(self, setting: Setting, nodes: list[Node]) -> None:
+        self._setting, self._numbers = setting, numbered(nodes)
+        self._size = sum(x.size for x in self._numbers.values())
+        self._places = places_in_outputs(setting.graph, nodes)
+        is_shown = np.zeros(self._size, bool)
+        for name in self._places:
+            is_shown |= self._any(name, np.True_)
+        for node, numbers in self._numbers.items():
+            if not is_shown[numbers].any():
+                raise DeclarationError(f"{node.source}: {_HIDDEN}")
+        self.output = next(iter(self._places))
+
+    @cached_property
+    def telling(self) -> np.ndarray:
+        telling = self._are_apart(*self._sides)
+        if not telling.any() and self._size >= MANY:
+            quarters = (self._at(np.full(self._size, share)) for share in (0.25, 0.75))
+            if self._are_apart(*quarters).mean() > 0.5:  # the outcomes at the ends are not defined
+                raise DeclarationError(f"{next(iter(self._numbers)).source}: {_NOT_TWO}")
+        return telling
+
+    @property
+    def rare(self) -> float:
+        return 0
+
+    def read(self, result: Arrays) -> np.ndarray | WrongOutput:
+        may_be = [np.ones(self._size, bool)] * 2
+        for name in filter(result.__contains__, self._places):
+            fit = [admits(side[name], result[name]) | ~self._judged(name) for side in self._sides]
+            before = may_be
+            may_be = [x & ~self._any(name, ~own) for x, own in zip(before, fit, strict=True)]
+            if (impossible := ~(may_be[0] | may_be[1])).any():
+                self._require_two_outcomes()
+                return self._impossible(name, result[name], fit, before, impossible)
+        return np.where(may_be[0] & may_be[1], UNKNOWN, may_be[1])
+
+    def follow(self, outcomes: np.ndarray) -> dict[Node, Value]:
+        low, high = self._drawn(1.0 * (outcomes == 1)), self._drawn(1.0 * (outcomes != 0))
+        if UNKNOWN not in outcomes:
+            return dict(low)
+        return {x: Interval(low[x].astype(float), high[x].astype(float)) for x in low}
+
+    def events(self) -> list[Event]:
+        self._require_two_outcomes()
+        low, high = (ends[self.telling] for ends in self._chance)
+        outcomes = np.broadcast_to([True, False], (len(low), 2))
+        return [
+            Event("fall as the reference's do for a low random number", outcomes, low, high, True)
+        ]
+
+    @cached_property
+    def _sides(self) -> tuple[Allowed, Allowed]:
+        return self._at(np.zeros(self._size)), self._at(np.ones(self._size))
+
+    @cached_property
+    def _chance(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest chance of outcome 0."""
+        low, high, step = np.zeros(self._size), np.ones(self._size), 1.0
+        for _ in range(HALVINGS):
+            step /= 2
+            low += step * self._are_apart(self._at(low + step), self._sides[1])
+            high -= step * self._are_apart(self._at(high - step), self._sides[0])
+        return low, high
+
+    def _drawn(self, shares: np.ndarray) -> dict[Node, np.ndarray]:
+        return {node: at_share(node, shares[numbers]) for node, numbers in self._numbers.items()}
+
+    def _at(self, shares: np.ndarray) -> Allowed:
+        return self._setting.allowed(self._drawn(shares))
+
+    def _judged(self, name: str) -> np.ndarray:
+        """An output's elements that count, and that one draw decides."""
+        return (self._places[name] >= 0) & self._setting.specified.get(name, True)
+
+    def _any(self, name: str, marked: np.ndarray | np.bool_) -> np.ndarray:
+        """For each draw, whether an element of an output that it decides is marked."""
+        found, places = np.zeros(self._size, bool), self._places[name]
+        found[places[marked & (places >= 0)]] = True
+        return found
+
+    def _apart_in(self, a: Allowed, b: Allowed) -> Iterator[tuple[str, np.ndarray]]:
+        """For each output, the elements in which no value is allowed by both."""
+        for name in self._places:
+            x, y = Interval.of(a[name]), Interval.of(b[name])
+            may_agree = x.meets(y) | (x.nan | overflowed(x)) & (y.nan | overflowed(y))
+            yield name, ~may_agree & self._judged(name)
+
+    def _are_apart(self, a: Allowed, b: Allowed) -> np.ndarray:
+        return reduce(np.logical_or, (self._any(*pair) for pair in self._apart_in(a, b)))
+
+    def _require_two_outcomes(self) -> None:
+        """Raise unless each random number gives outcome 0 up to some point, and then outcome 1."""
+        rng = np.random.default_rng(0)
+        for _ in range(min(-(-PROBED // self._size), MOST_PROBES)):
+            lower, higher = map(self._at, np.sort(rng.random((2, self._size)), axis=0))
+            not_0, not_1 = (self._are_apart(lower, side) for side in self._sides)
+            is_odd = not_0 & (not_1 | self._are_apart(higher, self._sides[1]))
+            for node in (x for x, numbers in self._numbers.items() if is_odd[numbers].any()):
+                raise DeclarationError(f"{node.source}: {_NOT_TWO}")
+
+    def _impossible(
+        self,
+        name: str,
+        got: np.ndarray,
+        fit: list[np.ndarray],
+        before: list[np.ndarray],
+        impossible: np.ndarray,
+    ) -> WrongOutput:
+        """`fit` marks the elements that each outcome allows, and `before` the draws it may have."""
+        places, wrong = self._places[name], ~(fit[0] | fit[1])
+        why = "are possible under no draw"
+        if not wrong.any():
+            wrong = impossible[np.maximum(places, 0)] & ~(fit[0] & fit[1])
+            is_shown = (before[0] != before[1])[places][_first(wrong)]
+            why = "follow other draws than " + (self.output if is_shown else "their neighbours")
+        at = _first(wrong)
+        one, other = (allowed_text(Interval.of(x[name]), at, got.dtype) for x in self._sides)
+        return WrongOutput(
+            name,
+            f"{wrong.sum()} of {wrong.size} elements of {name} {why}; first at {list(at)}\n"
+            f"  got {number_text(float(got[at]), got.dtype)}   allowed {one} or {other}",
+            wrong,
+        )
+
+
+def _first(mask: np.ndarray) -> tuple[int, ...]:
+    return tuple(int(i) for i in np.unravel_index(mask.argmax(), mask.shape))

@@ -1,0 +1,118 @@
+"""Dropout in several forms, with right kernels and wrong ones."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+import torch.nn.functional as F
+import triton
+import triton.language as tl
+
+import oracle
+from oracle import Array, Dim, OneOf
+
+BLOCK = 1024
+
+
+@oracle.op(
+    inputs={"x": Array("n", ["float32", "bfloat16"]), "p": OneOf(0.1, 0.5), "seed": OneOf(7)},
+    dims={"n": Dim(max=2**15)},
+    grad=["x"],
+)
+def dropout(x, p, seed):
+    return F.dropout(x, p)
+
+
+@triton.jit(do_not_specialize=["seed"])
+def dropout_kernel(x_ptr, y_ptr, n, p, seed, FAULT: tl.constexpr, BLOCK: tl.constexpr):
+    program, lane = tl.program_id(0), tl.arange(0, BLOCK)
+    at = program * BLOCK + lane
+    if FAULT == "repeats":
+        uniform = tl.rand(seed, lane)
+    elif FAULT == "shifts":
+        uniform = tl.rand(seed + program, lane)
+    else:
+        uniform = tl.rand(seed, at)
+    keep = (1 - p) * 0.99 if FAULT == "rate" else 1 - p
+    x = tl.load(x_ptr + at, at < n).to(tl.float32)
+    y = x if FAULT == "unscaled" else x / (1 - p)
+    tl.store(y_ptr + at, tl.where(uniform < keep, y, 0), at < n)
+
+
+def drop(x, p, seed, fault):
+    x, y = x.contiguous(), torch.empty(len(x), dtype=x.dtype, device=x.device)
+    dropout_kernel[(triton.cdiv(len(x), BLOCK),)](x, y, len(x), p, seed, fault, BLOCK)
+    return y
+
+
+class Dropout(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, p, seed, fault):
+        context.again = p, seed + (fault == "backward"), fault
+        return drop(x, p, seed, fault)
+
+    @staticmethod
+    def backward(context, gradient):
+        return drop(gradient, *context.again), None, None, None
+
+
+def add(name, fault):
+    dropout.subject(framework="torch", name=name)(
+        lambda x, p, seed: Dropout.apply(x, p, seed, fault)
+    )
+
+
+add("right_triton", "")
+add("wrong_mask_repeats_in_each_program", "repeats")
+add("wrong_next_seed_shifts_the_mask", "shifts")
+add("wrong_keep_rate", "rate")
+add("wrong_mask_in_backward", "backward")
+add("wrong_unscaled", "unscaled")
+
+
+@dropout.subject(framework="torch")
+def right_global_generator(x, p, seed):
+    return F.dropout(x, p)
+
+
+@dropout.subject(framework="torch")
+def wrong_fixed_seed(x, p, seed):
+    return Dropout.apply(x, p, 0, "")
+
+
+@dropout.subject(framework="torch")
+def wrong_unseeded(x, p, seed):
+    return Dropout.apply(x, p, int(np.random.default_rng().integers(2**31)), "")
+
+
+SEED = Array("", ["int32"], range=(0, 2**30))
+
+
+@oracle.op(
+    inputs={"x": Array("rows cols"), "residual": Array("rows cols"), "key": SEED},
+    dims={"rows": Dim(max=64), "cols": Dim(max=512)},
+)
+def fused(x, residual, key):
+    first, second = jax.random.split(jax.random.PRNGKey(key))
+    kept = jax.random.bernoulli(first, 0.9, x.shape)
+    rows = jax.random.uniform(second, (len(x), 1)) > 0.25
+    total = jnp.where(kept, x / 0.9, 0) + residual
+    scale = jax.lax.rsqrt(jnp.mean(total**2, -1, keepdims=True) + 1e-6)
+    return {"normed": total * scale * rows, "kept": kept, "rows": rows}
+
+
+def add_fused(name, fault):
+    @fused.subject(framework="numpy", name=name)
+    def kernel(x, residual, key):
+        rng = np.random.default_rng(int(key))
+        kept = rng.random(x.shape[1:] if fault == "rows" else x.shape) < 0.9
+        kept, rows = np.broadcast_to(kept, x.shape).copy(), rng.random((len(x), 1)) < 0.75
+        used = np.roll(kept, 1, 1) if fault == "used" else kept
+        total = np.where(used, x / 0.9, 0).astype(float) + residual
+        normed = total / np.sqrt(np.mean(total**2, -1, keepdims=True) + 1e-6) * rows
+        return {"normed": normed.astype(x.dtype), "kept": kept, "rows": rows}
+
+
+add_fused("right_fused", "")
+add_fused("wrong_one_mask_for_all_rows", "rows")
+add_fused("wrong_returns_another_mask", "used")
