@@ -14,12 +14,13 @@ from oracle.declare.sizes import Sizes
 from oracle.declare.subject import Subject
 from oracle.envelope.cost import LARGEST_ARRAY, can_judge, fits_whole, work_of
 from oracle.envelope.depth import depth_of
+from oracle.envelope.packing import formats_rounded_to
 from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, TooLarge, about, describe
 from oracle.graph import Graph
 from oracle.machine import side_by_side
 from oracle.model.case import Case, Recipe
-from oracle.model.dtypes import DTYPES, as_bits, is_float
+from oracle.model.dtypes import DTYPES, as_bits, has_nan, is_float
 from oracle.model.memory import is_unusual
 from oracle.model.names import cotangent_key
 
@@ -60,7 +61,8 @@ def fill(
     family = "integers" if set(recipe.values.values()) == {"integers"} else "normal"
     case = with_cotangents(graph, case, recipe.seed, family)
     cotangents = dict(case.cotangents)
-    if _NEED_FACTS.intersection(recipe.values.values()):
+    families = set(recipe.values.values())
+    if families & _NEED_FACTS or ("ties" in families and formats_rounded_to(graph)):
         case = fill_inputs(op, recipe, _facts_for(op, subject, recipe, case))
     for name, array in cotangents.items():
         if recipe.layouts.get(cotangent_key(name)) == "broadcast" and array.size:
@@ -195,7 +197,8 @@ def _too_large(op: DeclaredOp, recipe: Recipe, elements: int) -> TooLarge:
 
 def _facts_for(op: DeclaredOp, subject: Subject, recipe: Recipe, plain: Case) -> ReferenceFacts:
     """Work out what the recipe's families must know. `plain` is its case as made without that."""
-    facts = ReferenceFacts((graph := graph_of(op, subject.grad, plain)).constants)
+    graph = graph_of(op, subject.grad, plain)
+    facts = ReferenceFacts(graph.constants, formats=formats_rounded_to(graph))
     if huge := [name for name, family in recipe.values.items() if family in HUGE]:
         is_costly = work_of(graph) > _MOST_SEARCHED and (graph.has_loops or depth_of(graph).deep)
         short = shortened(Domain(op, subject), recipe) if is_costly else recipe
@@ -241,7 +244,7 @@ def _built_case(op: DeclaredOp, recipe: Recipe, build: Function, facts: Referenc
         shape, used = built[name].shape, built[name].used
         dtype = DTYPES[recipe.dtypes[op.dtype_source(name)]]
         values = _values(name, spec, shape, dtype, recipe, facts)
-        if used is not None and not is_float(dtype):
+        if used is not None and not has_nan(dtype):
             raise DeclarationError(f"{name} has no NaN for its unused slots")
         arrays[name] = values if used is None else np.where(used, values, np.array(np.nan, dtype))
     scalars = {name: value for name, value in built.items() if name not in arrays}

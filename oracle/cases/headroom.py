@@ -22,7 +22,7 @@ from oracle.envelope.rules.functions import LARGEST_LOGIT
 from oracle.errors import OracleError
 from oracle.graph import Graph, Node
 from oracle.model.case import Case
-from oracle.model.dtypes import bit_width, float_format, is_float
+from oracle.model.dtypes import bit_width, float_format, integer_limits, is_float
 
 _HEADROOM = 2**8  # a right kernel's intermediates may be this many times the reference's
 _BYTE_EXPONENT = 8  # the integers of the families that are not huge stay below 2 to this power
@@ -38,7 +38,7 @@ def largest_exponent(dtype: np.dtype) -> int:
     """Huge values of this type stay below 2 to this power."""
     if is_float(dtype):
         return math.frexp(_largest_input(dtype))[1]
-    return 0 if dtype == np.bool_ else int(np.iinfo(dtype).max).bit_length()
+    return 0 if dtype == np.bool_ else integer_limits(dtype)[1].bit_length()
 
 
 def huge_exponent(
@@ -94,8 +94,8 @@ def _near_overflow(graph: Graph, case: Case) -> Counter[Node]:
                 fits = fits & (np.abs(operands[0].astype(np.float64)) <= LARGEST_LOGIT)
             found[node] += int(np.count_nonzero(~fits))
         elif (whole := _unwrapped(node, operands)) is not None:
-            ends = np.iinfo(node.dtype)
-            found[node] += int(np.count_nonzero(~((ends.min <= whole) & (whole < ends.max + 1.0))))
+            least, most = integer_limits(node.dtype)
+            found[node] += int(np.count_nonzero(~((least <= whole) & (whole < most + 1.0))))
         return value
 
     run_whole(apply, graph, inputs)

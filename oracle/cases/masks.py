@@ -14,7 +14,7 @@ from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, describe
 from oracle.graph import Graph
 from oracle.model.case import Case
-from oracle.model.dtypes import is_float
+from oracle.model.dtypes import has_nan, is_float
 
 from .values import Shape
 
@@ -33,6 +33,8 @@ def with_unused_slots(op: DeclaredOp, case: Case) -> Case:
     for name, spec in op.arrays.items():
         used = used_slots(op, name, {**case.dims, **case.scalars, **arrays})
         if used is not None and isinstance(spec, Array):
+            if spec.sentinel is None and not has_nan(arrays[name].dtype):
+                raise DeclarationError(f"{op.name}: {name} has no NaN for its unused slots")
             filler = np.nan if spec.sentinel is None else spec.sentinel
             arrays[name] = np.where(used, arrays[name], np.array(filler, arrays[name].dtype))
     return replace(case, arrays=arrays)

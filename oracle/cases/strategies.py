@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from oracle.declare.op import DeclaredOp
 from oracle.declare.subject import Subject
 from oracle.errors import TooLarge, require_known
+from oracle.graph.arrays import as_tensor
 from oracle.model.case import Recipe
-from oracle.model.dtypes import as_bits
 
 from . import SWEEP_LIMIT, Domain
 from .fill import fill
@@ -148,9 +148,7 @@ def cases(
 
 
 def _to_torch(array: np.ndarray, device: str | None) -> Any:
-    import torch
-
-    return torch.from_numpy(as_bits(array).copy()).view(getattr(torch, array.dtype.name)).to(device)
+    return as_tensor(array).to(device)
 
 
 def _to_jax(array: np.ndarray, device: str | None) -> Any:

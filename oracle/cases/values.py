@@ -7,7 +7,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from oracle.declare.inputs import Array
-from oracle.model.dtypes import DTYPES, bit_width, float_format, is_float
+from oracle.model.dtypes import (
+    DTYPES,
+    E8M0,
+    bit_width,
+    every_value,
+    float_format,
+    has_nan,
+    integer_limits,
+    is_float,
+    is_sub_byte,
+)
 
 from .headroom import largest_exponent
 
@@ -26,11 +36,13 @@ class ReferenceFacts:
     constants: its own float scalars.
     exponent: huge values stay below 2 to this power.
     minus_inf: for each input that holds a softmax's logits, where they are to be -inf.
+    formats: the floats of under 8 bits that it rounds to.
     """
 
     constants: Sequence[float] = ()
     exponent: int = 0
     minus_inf: Mapping[str, np.ndarray] = field(default_factory=dict)
+    formats: Sequence[np.dtype] = ()
 
 
 @dataclass(frozen=True)
@@ -110,6 +122,12 @@ def _ties(draw: Draw) -> np.ndarray:
     bits = draw.rng.choice([3, 4, 4, 8, 8, 11], draw.shape)  # E5M2, E4M3, bfloat16, float16
     odd = 2 * np.floor(draw.rng.uniform(2.0 ** (bits - 1), 2.0**bits)) + 1
     ties = draw.signs() * odd * 2.0 ** (draw.integers(-2, 2) - bits)
+    for count, format in enumerate(draw.facts.formats, 1):
+        grid = np.unique(np.abs(every_value(format).astype(np.float64)))
+        own = draw.rng.choice((grid[1:] + grid[:-1]) / 2, draw.shape)
+        # The format's largest value among them makes a quantiser's scale 1, so that ties stay ties.
+        own = np.where(draw.some(0.2), grid[-1], own) * draw.signs()
+        ties = np.where(draw.some(1 / count), own, ties)
     return _nudged(draw, ties, 0.3)
 
 
@@ -234,7 +252,8 @@ def make_values(
     else:
         values = {**FAMILIES, "extreme": _extreme, "tiny": _tiny}.get(family, Draw.normal)(draw)
     values = _into_range(draw, values)
-    if (special := MOSTLY.get(family, family)) in spec.specials and special != "extreme":
+    special = MOSTLY.get(family, family)
+    if special in spec.specials and special != "extreme" and has_nan(dtype):
         values = np.where(special_places(rng, draw.shape, family), float(special), values)
     values = values.astype(np.float32 if bit_width(dtype) < 32 else dtype)
     return values.astype(dtype).reshape(shape)
@@ -251,9 +270,12 @@ def special_places(rng: np.random.Generator, shape: tuple[int, int], family: str
 def _into_range(draw: Draw, values: np.ndarray) -> np.ndarray:
     """Mirror what lies outside the declared range into it, or else draw it afresh."""
     largest = float_format(draw.dtype).largest
+    lowest = -largest
+    if draw.dtype == E8M0:  # which has no zero and no sign
+        values, lowest = np.abs(values), float_format(E8M0).least
     if draw.spec.range is None:
-        return np.clip(values, -largest, largest)
-    low, high = np.clip(np.asarray(draw.spec.range, np.float64), -largest, largest)
+        return np.clip(values, lowest, largest)
+    low, high = np.clip(np.asarray(draw.spec.range, np.float64), lowest, largest)
     near_zero = np.clip(0, low, high)
     fresh = draw.rng.uniform(max(low, near_zero - 100), min(high, near_zero + 100), draw.shape)
     for replacement in -values, fresh:
@@ -261,7 +283,7 @@ def _into_range(draw: Draw, values: np.ndarray) -> np.ndarray:
     # The cast must not round a value out of the range.
     ends = np.array([low, high]).astype(draw.dtype)
     outside = np.array([float(ends[0]) < low, float(ends[1]) > high])
-    inward = np.nextafter(ends, np.array([largest, -largest]).astype(draw.dtype))
+    inward = np.nextafter(ends, np.array([largest, lowest]).astype(draw.dtype))
     return np.clip(values, *np.where(outside, inward, ends).astype(np.float64))
 
 
@@ -269,7 +291,7 @@ def _whole_numbers(
     rng: np.random.Generator, spec: Array, shape: Shape, dtype: np.dtype, family: str
 ) -> np.ndarray:
     """Any value of a byte, and small ones of a wider type, unless a range says otherwise."""
-    limits = (0, 1) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    limits = integer_limits(dtype)
     wanted = spec.range or (-256, 256)
     low, high = int(np.ceil(max(wanted[0], limits[0]))), int(min(wanted[1], limits[1]))
     if family == "zero":
@@ -277,7 +299,8 @@ def _whole_numbers(
     if family in ("constants", "spike", "wide", "extreme"):
         ends = [low, min(low + 1, high), max(high - 1, low), high]
         return np.asarray(rng.choice(np.array(ends, dtype), shape))
-    return np.asarray(rng.integers(low, high, shape, dtype, endpoint=True))
+    drawn_as = np.dtype(np.int8) if is_sub_byte(dtype) else dtype
+    return np.asarray(rng.integers(low, high, shape, drawn_as, endpoint=True), dtype)
 
 
 def _huge_integers(

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from oracle.errors import DeclarationError, require_known, unknown
-from oracle.model.dtypes import DTYPES, INTEGERS, dtype_name, is_float
+from oracle.model.dtypes import DTYPES, INTEGERS, dtype_name, has_nan, is_float, is_sub_byte
 
 from .calls import CalledByName
 from .sizes import Axis, Shape
@@ -74,6 +74,8 @@ class Array:
                 raise DeclarationError(unknown("special", special, SPECIALS))
         if self.specials and not any(is_float(DTYPES[name]) for name in self.dtypes):
             raise DeclarationError("only a float Array can have specials")
+        if set(self.specials) - {"extreme"} and not any(has_nan(DTYPES[x]) for x in self.dtypes):
+            raise DeclarationError(f"{self.dtypes[0]} has no NaN and no infinity, for specials")
         if self.index_of:
             self._check_indices()
         elif unique or sentinel is not None:
@@ -109,6 +111,8 @@ class Array:
     def _check_indices(self) -> None:
         if self.range or not set(self.dtypes) <= set(INTEGERS):
             raise DeclarationError("an Array with index_of has integer dtypes, and no range")
+        if any(is_sub_byte(DTYPES[name]) for name in self.dtypes):
+            raise DeclarationError("an Array with index_of has integers of 8 bits or more")
         if self.unique not in (False, True, "last_axis"):
             raise DeclarationError(f'unique is True or "last_axis", not {self.unique!r}')
         if self.sentinel is None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from oracle.model.dtypes import as_bits, bit_width, float_format, is_float
 
+from .choices import members_of
 from .interval import Interval, Value
 
 
@@ -29,6 +30,9 @@ def admits(allowed: Value, got: np.ndarray, signed_zeros: bool = False) -> np.nd
 def allowed_text(allowed: Interval, at: tuple[int, ...], dtype: np.dtype) -> str:
     low, high = (np.asarray(end)[at] for end in (allowed.low, allowed.high))
     text = number_text(low, dtype) + (f" .. {number_text(high, dtype)}" if low < high else "")
+    if low < high and len(members := members_of(allowed)[at] or ()) > 1:
+        listed = sorted(members)
+        text = " or ".join(map(str, listed)) if len(listed) <= 8 else f"{len(listed)} of {text}"
     if np.broadcast_to(allowed.nan, allowed.low.shape)[at] and not np.isnan(low):
         text += ", or nan"
     return text

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oracle.model.dtypes import bit_width
+from oracle.model.dtypes import bit_width, integer_limits
 
 NOWHERE = np.zeros((), bool)
 
@@ -217,5 +217,5 @@ def hull(a: Interval, b: Interval) -> Interval:
 
 def whole_range(dtype: np.dtype) -> Interval:
     """Every value of an integer type."""
-    low, high = (0, 1) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = integer_limits(dtype)
     return Interval(float(low), float(high))

@@ -132,6 +132,8 @@ def within(format: Format, value: Interval) -> Interval:
     if not -format.largest <= value.least <= value.most <= format.largest:
         low = np.where(low < -format.largest, -np.inf, low)
         high = np.where(high > format.largest, np.inf, high)
+        if format.saturates:
+            low, high = np.minimum(low, format.largest), np.maximum(high, -format.largest)
     elif value.least >= format.tiny or min(np.abs(low).min(), np.abs(high).min()) >= format.tiny:
         return value
     small_low = (np.abs(low) < format.tiny) & (low != 0)

@@ -13,6 +13,7 @@ import numpy as np
 from oracle.graph import Node
 from oracle.machine import keep_freed_memory
 
+from .choices import Choices
 from .interval import Interval, Value, moved
 from .rules import RULES
 
@@ -164,6 +165,7 @@ class _Assembled:
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._arrays: list[tuple[tuple[slice, ...], np.ndarray]] = []
         self._interval: Interval | None = None
+        self._members: np.ndarray | None = None
         self._shape, self._lock = shape, Lock()
 
     def put(self, index: tuple[slice, ...], value: Value) -> None:
@@ -175,6 +177,9 @@ class _Assembled:
             self._interval = whole = self._interval or Interval(np.empty(shape), np.empty(shape))
             if value.nan.any() and not whole.nan.shape:
                 whole.nan = np.zeros(shape, bool)
+            if isinstance(value, Choices):
+                self._members = np.full(shape, None) if self._members is None else self._members
+                self._members[index] = value.members
         whole.low[index], whole.high[index] = value.low, value.high
         if value.nan.any():
             whole.nan[index] = value.nan
@@ -187,4 +192,6 @@ class _Assembled:
             return whole
         for index, array in self._arrays:
             self.put(index, Interval.of(array))
-        return self._interval
+        if self._members is None:
+            return self._interval
+        return Choices(self._interval.low, self._interval.high, self._members)

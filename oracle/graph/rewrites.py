@@ -8,9 +8,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from oracle.errors import DeclarationError
+from oracle.model.packing import is_packed
 
 
 def _ragged_dot(
@@ -45,6 +47,21 @@ def _polynomial(x: jax.Array, *coefficients: jax.Array, **ignored: Any) -> jax.A
 def _expanded(*operands: jax.Array, _prim: Any) -> list[jax.Array]:
     """Expand a high-level primitive, such as searchsorted's, into plain ones."""
     return jax.tree.leaves(_prim.expand(*jax.tree.unflatten(_prim.in_tree, operands)))
+
+
+def _packed(x: jax.Array, new_dtype: np.dtype) -> jax.Array:
+    """A bitcast of 4-bit elements along the last axis to one word, with the first lowest."""
+    word = np.dtype(f"u{new_dtype.itemsize}")
+    fields = lax.bitcast_convert_type(x, jnp.uint4).astype(word)
+    shifted = (lax.index_in_dim(fields, i, x.ndim - 1, False) << 4 * i for i in range(x.shape[-1]))
+    return lax.bitcast_convert_type(reduce(lax.bitwise_or, shifted), new_dtype)
+
+
+def _unpacked(x: jax.Array, new_dtype: np.dtype) -> jax.Array:
+    """A bitcast of each word to 4-bit elements, along a new last axis."""
+    words = lax.bitcast_convert_type(x, np.dtype(f"u{x.dtype.itemsize}"))
+    fields = [words >> 4 * i & 15 for i in range(2 * x.dtype.itemsize)]
+    return lax.bitcast_convert_type(jnp.stack(fields, -1).astype(jnp.uint4), new_dtype)
 
 
 REWRITES: dict[str, Callable[..., Any]] = {
@@ -107,6 +124,10 @@ def rewrite_of(equation: Any) -> Callable[..., Any] | None:
     """The function of its operands that takes an equation's place, if one does."""
     if rewrite := REWRITES.get(equation.primitive.name):
         return partial(rewrite, **equation.params)
+    if equation.primitive.name == "bitcast_convert_type":
+        old, new = equation.invars[0].aval.dtype, np.dtype(equation.params["new_dtype"])
+        if is_packed(old) != is_packed(new):
+            return partial(_packed if is_packed(old) else _unpacked, new_dtype=new)
     if equation.primitive.name != "custom_jvp_call":
         return None
     called = equation.params["call_jaxpr"]

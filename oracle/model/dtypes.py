@@ -34,7 +34,12 @@ _TABLE = (
     DType("float8_e4m3fnuz", "float", 8, "F8_E4M3FNUZ"),
     DType("float8_e5m2", "float", 8, "F8_E5M2"),
     DType("float8_e5m2fnuz", "float", 8, "F8_E5M2FNUZ"),
-    DType("float8_e8m0fnu", "float", 8, "F8_E8M0"),
+    DType("float8_e8m0fnu", "float", 8, "F8_E8M0", ("e8m0",)),
+    DType("float6_e2m3fn", "float", 6, None, ("e2m3",)),
+    DType("float6_e3m2fn", "float", 6, None, ("e3m2",)),
+    DType("float4_e2m1fn", "float", 4, None, ("e2m1", "fp4")),
+    DType("int4", "integer", 4, None),
+    DType("uint4", "integer", 4, None),
     *(DType(f"int{bits}", "integer", bits, f"I{bits}") for bits in (8, 16, 32, 64)),
     *(DType(f"uint{bits}", "integer", bits, f"U{bits}") for bits in (8, 16, 32, 64)),
     DType("bool", "bool", 8, "BOOL"),
@@ -45,12 +50,19 @@ DTYPES = {row.name: row.numpy for row in _TABLE}
 FLOATS = tuple(row.name for row in _TABLE if row.kind == "float")
 INTEGERS = tuple(row.name for row in _TABLE if row.kind == "integer")
 _ALIASES = {alias: row.name for row in _TABLE for alias in row.aliases}
+FP4, E8M0 = DTYPES["float4_e2m1fn"], DTYPES["float8_e8m0fnu"]
+FP4_PAIR = "float4_e2m1fn_x2"  # torch's name for a byte that holds two FP4 values
 
 
 def dtype_name(dtype: object) -> str:
     """The one name of a dtype, however NumPy, JAX, torch or a person spells it."""
     name = str(getattr(dtype, "__name__", dtype)).lower().rpartition(".")[2]
     name = _ALIASES.get(name, name)
+    if name == FP4_PAIR:
+        raise DeclarationError(
+            f'{name} holds two values a byte. Declare an Array of "{FP4}" whose shape counts '
+            "the values, and torch gets them packed"
+        )
     if name not in DTYPES:
         raise DeclarationError(unknown("dtype", name, DTYPES))
     return name
@@ -67,6 +79,28 @@ def bit_width(dtype: np.dtype) -> int:
 
 def is_fp8(dtype: np.dtype) -> bool:
     return is_float(dtype) and bit_width(dtype) == 8
+
+
+def is_sub_byte(dtype: np.dtype) -> bool:
+    """Whether it is FP6, FP4 or a 4-bit integer. None of them has a NaN or an infinity."""
+    return dtype in RECORDS and RECORDS[dtype].bits < 8
+
+
+def has_nan(dtype: np.dtype) -> bool:
+    return is_float(dtype) and not is_sub_byte(dtype)
+
+
+def integer_limits(dtype: np.dtype) -> tuple[int, int]:
+    """The least and the greatest value of an integer type, or of bool."""
+    if dtype == np.bool_:
+        return 0, 1
+    info = ml_dtypes.iinfo(dtype)
+    return int(info.min), int(info.max)
+
+
+def every_value(dtype: np.dtype) -> np.ndarray:
+    """The values of a type of up to 8 bits, each at the index that its bits spell."""
+    return np.arange(2 ** bit_width(dtype), dtype=np.uint8).view(dtype)
 
 
 def stands_for(found: str, wanted: np.dtype) -> bool:
@@ -97,12 +131,16 @@ def as_bits(array: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Format:
-    """A float format. `unit` is its unit roundoff, and `tiny` its least normal value."""
+    """A float format. `unit` is its unit roundoff, and `tiny` its least normal value.
+
+    A format that `saturates` has nothing past its largest value: no infinity, and no NaN.
+    """
 
     unit: float
     largest: float
     tiny: float
     least: float
+    saturates: bool
 
 
 @cache
@@ -113,4 +151,5 @@ def float_format(dtype: np.dtype) -> Format:
         largest=float(info.max),
         tiny=float(info.smallest_normal),
         least=float(info.smallest_subnormal),
+        saturates=is_sub_byte(np.dtype(dtype)),
     )

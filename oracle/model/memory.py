@@ -10,6 +10,9 @@ import numpy as np
 
 from oracle import machine
 
+from .dtypes import every_value, is_sub_byte
+from .packing import is_packed
+
 Shape = tuple[int, ...]
 
 LAYOUTS: tuple[str, ...]
@@ -95,6 +98,18 @@ def _far(shape: Shape, within: int | None = None) -> Placement | None:
 
 def _row_major(shape: Shape) -> Shape:
     return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def poison_around(dtype: np.dtype, poison: int, packs: bool) -> int:
+    """The byte that stands for a poison around an input. `packs` puts two 4-bit values in it.
+
+    A type of under 8 bits has no NaN. It gets its two ends, and no max or min hides both.
+    """
+    if not is_sub_byte(dtype):
+        return poison
+    values = every_value(dtype).astype(np.float64)
+    code = int(values.argmin() if poison == POISONS[0] else values.argmax())
+    return code << 4 | code if packs and is_packed(dtype) else code
 
 
 def pattern(poison: int, width: int) -> int:

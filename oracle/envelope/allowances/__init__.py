@@ -14,6 +14,7 @@ from oracle.graph import Differentiation, Graph, Node, linked, needed_for
 
 from ..depth import Depth, depth_of, may_be_split
 from ..interval import Interval, Value
+from ..packing import with_packing
 from ..precision import Step
 from ..rules import RULES, functions, matmul
 from ..rules.rule import always
@@ -201,11 +202,14 @@ ALLOWANCES = {
 
 
 def rewritten(graph: Graph) -> Graph:
-    """A newly traced graph after every allowance's rewrite. Its nodes are edited in place."""
+    """A newly traced graph after every allowance's rewrite, and with its packing found.
+
+    Its nodes are edited in place.
+    """
     if unroll := graph.unroll:
         graph = replace(graph, unroll=cache(lambda: rewritten(unroll())))
     if not (differentiation := graph.differentiation):
-        return graph
+        return with_packing(graph)
     for allowance in ALLOWANCES.values():
         if allowance.rewrite:
             allowance.rewrite(graph, differentiation)
@@ -213,7 +217,7 @@ def rewritten(graph: Graph) -> Graph:
     if differentiation.is_own:  # its forward pass may lead to no output, and must stay tight
         for node in (node for node in nodes if node.phase == "residual"):
             node.phase = "forward"
-    return replace(graph, nodes=nodes, differentiation=None)
+    return with_packing(replace(graph, nodes=nodes, differentiation=None))
 
 
 def mark(nodes: list[Node]) -> list[Node]:

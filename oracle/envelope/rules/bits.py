@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from oracle.graph import Node
-from oracle.model.dtypes import bit_width
+from oracle.model.dtypes import bit_width, integer_limits
 
 from ..interval import Interval, choose, whole_range
 from ..precision import Step
-from .rule import Rule, beside, computed, on_intervals
+from .rule import Rule, beside, computed, on_intervals, widen
 
 
 def _known_bits(x: Interval) -> tuple[np.ndarray, np.ndarray]:
@@ -48,20 +48,28 @@ def _not(step: Step, x: Interval) -> Interval:
     return x.decreasing(lambda end: ends.low + ends.high - end)
 
 
+def _at_the_top(node: Node, x: np.ndarray, kind: str) -> tuple[np.ndarray, int]:
+    """An integer's bits at the top of whole bytes, read as `kind`, and how many lie below them."""
+    spare = 8 * node.dtype.itemsize - bit_width(node.dtype)
+    whole = widen(np.asarray(x).astype(node.dtype, copy=False))
+    return whole.astype(f"{kind}{node.dtype.itemsize}") << spare, spare
+
+
 def _shift_right(kind: str) -> Rule:
     """A shift that reads its operand as signed ("i", arithmetic) or unsigned ("u", logical)."""
 
-    def point(x: np.ndarray, by: np.ndarray) -> np.ndarray:
-        read_as = np.dtype(f"{kind}{x.itemsize}")
-        return (x.astype(read_as) >> by.astype(read_as)).astype(x.dtype)
+    def point(node: Node, x: np.ndarray, by: np.ndarray) -> np.ndarray:
+        bits, spare = _at_the_top(node, x, kind)
+        return (bits >> widen(by).astype(bits.dtype) >> spare).astype(x.dtype)
 
     def bounds(step: Step, x: Interval, by: Interval) -> Interval:
         dtype = step.node.dtype
         shifted = (x * (-by).increasing(np.exp2)).increasing(np.floor)
         reread = (x.low < 0) | (x.high >= 2.0 ** (bit_width(dtype) - 1))
-        return choose(reread & (dtype.kind != kind) | (by.low < 0), whole_range(dtype), shifted)
+        reread &= (integer_limits(dtype)[0] < 0) != (kind == "i")
+        return choose(reread | (by.low < 0), whole_range(dtype), shifted)
 
-    return Rule(computed(point), on_intervals(bounds))
+    return Rule(point, on_intervals(bounds))
 
 
 def _shift_left(step: Step, x: Interval, by: Interval) -> Interval:
@@ -71,7 +79,7 @@ def _shift_left(step: Step, x: Interval, by: Interval) -> Interval:
 
 def _reduction(function: np.ufunc) -> Rule:
     def point(node: Node, x: np.ndarray) -> np.ndarray:
-        return function.reduce(x, axis=tuple(node.params["axes"]))
+        return function.reduce(widen(x), axis=tuple(node.params["axes"]))
 
     def bounds(step: Step, x: Interval) -> Interval:
         surely, possibly = _known_bits(x)
@@ -92,7 +100,7 @@ def _leading_zeros(x: np.ndarray) -> np.ndarray:
 
 def _count(function: Callable[[np.ndarray], np.ndarray]) -> Rule:
     def point(node: Node, x: np.ndarray) -> np.ndarray:
-        return function(np.asarray(x).astype(node.dtype).view(f"u{node.dtype.itemsize}"))
+        return np.minimum(function(_at_the_top(node, x, "u")[0]), bit_width(node.dtype))
 
     def bounds(step: Step, x: Interval) -> Interval:
         anything = Interval(0.0, float(bit_width(step.node.dtype)))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from oracle.graph import Node
-from oracle.model.dtypes import float_format, is_float
+from oracle.model.dtypes import float_format, integer_limits, is_float
 
 from ..interval import ANYTHING, NOWHERE, Interval, choose
 from ..precision import Step
@@ -42,7 +42,7 @@ def identity(function: np.ufunc, dtype: np.dtype) -> np.ndarray:
         return np.asarray(function.identity).astype(dtype)
     if dtype == np.bool_:
         return np.asarray(function is np.minimum)
-    ends = (-np.inf, np.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    ends = (-np.inf, np.inf) if is_float(dtype) else integer_limits(dtype)
     return np.asarray(ends[function is np.minimum], dtype)
 
 

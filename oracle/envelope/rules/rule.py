@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oracle.graph import Node
-from oracle.model.dtypes import is_float
+from oracle.model.dtypes import is_float, is_sub_byte
 
 from ..interval import Interval, Value
 from ..precision import Step
@@ -67,7 +67,10 @@ class Rule:
 
 
 def widen(array: np.ndarray) -> np.ndarray:
-    return np.asarray(array, np.float64) if is_float(array.dtype) else array
+    """Floats as float64, and 4-bit integers as bytes, which all of NumPy's functions take."""
+    if is_float(array.dtype):
+        return np.asarray(array, np.float64)
+    return array.astype(np.int8) if is_sub_byte(array.dtype) else array
 
 
 def computed(function: Callable[..., Any]) -> Callable[..., np.ndarray]:

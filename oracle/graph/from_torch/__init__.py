@@ -10,15 +10,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from jax import lax
 
 from oracle.errors import DeclarationError
+from oracle.model.dtypes import FP4, is_sub_byte
 from oracle.model.names import flatten_result
+from oracle.model.packing import is_packed, name_in_torch, packed_shape
 
+from ..arrays import as_tensor, holds_fp4_pairs
 from ..tracing import Read
 from .dispatch import Dispatch
 from .functions import traced_by
 from .recording.steps import given
-from .tensors import from_numpy
 
 
 def call_torch(
@@ -37,8 +40,9 @@ def call_torch(
     def run(keeps_doubles: bool) -> tuple[Dispatch, dict[str, torch.Tensor]]:
         dispatch, tensors = Dispatch(values is not None, keeps_doubles), {}
         for name, x in arrays.items():
-            real = from_numpy(values[name]) if values else None
-            tensors[name] = dispatch.tensor(given(x), x.shape, getattr(torch, x.dtype.name), real)
+            held, dtype = _packed(name, x), getattr(torch, name_in_torch(x.dtype))
+            real = as_tensor(values[name]) if values else None
+            tensors[name] = dispatch.tensor(given(held), held.shape, dtype, real)
         results = traced_by(dispatch, lambda: _named_tensors(reference(dict(tensors))))
         for name in (name for name in writes if name not in results):
             results = {key: x for key, x in results.items() if x is not tensors[name]}
@@ -56,7 +60,27 @@ def call_torch(
     found = dispatch.recording.values(steps)
     pairs = zip(dispatch.reads, found[len(results) :], strict=True)
     reads[:] = [read._replace(value=value) for read, value in pairs]
-    return dict(zip(results, found, strict=False))
+    outputs = dict(zip(results, found, strict=False))
+    dtypes = {name: FP4 for name, x in results.items() if holds_fp4_pairs(x.dtype)}
+    dtypes |= {name: arrays[name].dtype for name in writes if is_packed(arrays[name].dtype)}
+    return outputs | {name: _unpacked(outputs[name], dtype) for name, dtype in dtypes.items()}
+
+
+def _packed(name: str, x: Any) -> Any:
+    """An input as torch holds it."""
+    if is_packed(x.dtype):
+        pairs = lax.reshape(x, (*packed_shape(name, x.shape, x.dtype), 2))
+        return lax.bitcast_convert_type(pairs, np.uint8)
+    if is_sub_byte(x.dtype):
+        raise DeclarationError(
+            f"torch has no {x.dtype}. Declare {name} as uint8 with range=(0, 63), or use JAX"
+        )
+    return x
+
+
+def _unpacked(pairs: Any, dtype: np.dtype) -> Any:
+    *outer, last = pairs.shape or (1,)
+    return lax.reshape(lax.bitcast_convert_type(pairs, dtype), (*outer, 2 * last))
 
 
 def _named_tensors(result: Any) -> dict[str, torch.Tensor]:

@@ -15,7 +15,8 @@ from oracle.errors import DeclarationError
 from oracle.model.dtypes import is_float
 
 from .. import line_of
-from .aten import Op, frozen, mapped, named, no_rule
+from ..arrays import holds_fp4_pairs
+from .aten import Op, frozen, mapped, named, no_rule, tensors_in
 from .ops import OPS
 from .ops.rule import Out, cast
 from .recording.parts import Join
@@ -40,6 +41,7 @@ class Applied:
         found = op(*args, **kwargs)
         self.gives_several = isinstance(found, tuple | list)
         self.outs: list[Tensor] = list(found) if self.gives_several else [found]
+        _require_pairs_only_moved(op, [*tensors_in([args, kwargs]), *self.outs])
         self.elements = sum(x.numel() for x in self.outs)
         self.key = op, is_written, self._has_gradient, frozen([args, kwargs, self.outs], like_of)
         is_like = OPS[op._opname] is OPS["clone"] and like_of(args[0]) == like_of(found)
@@ -68,6 +70,16 @@ class Applied:
             for x, meta in zip(result if self.gives_several else [result], self.outs, strict=True)
         ]
         return tuple(results) if self.gives_several else results[0]
+
+
+def _require_pairs_only_moved(op: Op, tensors: list[Tensor]) -> None:
+    """Raise if an op converts pairs of FP4 values, which are traced as the bytes that they are."""
+    is_pair = [holds_fp4_pairs(x.dtype) for x in tensors]
+    has_other_floats = any(x.is_floating_point() and not holds_fp4_pairs(x.dtype) for x in tensors)
+    is_cast = op._opname == "_to_copy" and not all(is_pair)
+    is_arithmetic = torch.Tag.pointwise in op.tags and op._opname not in ("clone", "where")
+    if any(is_pair) and (has_other_floats or is_cast or is_arithmetic):
+        raise no_rule(op, "on float4_e2m1fn_x2, which only `.view(torch.uint8)` converts")
 
 
 def operand(value: Any, has_gradient: bool) -> jax.Array:

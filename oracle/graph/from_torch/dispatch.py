@@ -14,7 +14,7 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ..arrays import as_numpy
+from ..arrays import numpy_dtype, tensor_elements
 from ..tracing import NeedsValues, Read
 from .applying import Applied, as_result, operand
 from .aten import Op, frozen, is_composite, mapped, named, no_rule, on, pure_form, tensors_in
@@ -24,7 +24,7 @@ from .ops.views import DETACHED, WHOLE
 from .places import Memory, Place, ViewPlace
 from .recording import Recording
 from .recording.steps import Step, given
-from .tensors import Traced, like_of, numpy_dtype
+from .tensors import Traced, like_of
 
 MOST_KNOWN = 2**22  # elements, in a constant that torch works out too
 MOST_NESTED = 48  # decompositions
@@ -79,7 +79,7 @@ class Dispatch(TorchDispatchMode):
         if own.known is None:
             raise NeedsValues
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-            seen = as_numpy(own.known).copy()
+            seen = tensor_elements(own.known).copy()
         self.reads.append(Read(own.place.read(), seen, own.place.memory.has_floats))
         return own.known
 
@@ -241,7 +241,7 @@ class Dispatch(TorchDispatchMode):
             with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
                 kept = tensor.kept() if isinstance(tensor, Traced) else tensor
                 real = kept.detach().to("cpu", copy=True)
-                meta, value = torch.empty_like(real, device="meta"), as_numpy(real)
+                meta, value = torch.empty_like(real, device="meta"), tensor_elements(real)
                 like = like_of(meta)
             step = given(value.astype(self._dtype(like[1])), like)
             if not value.ndim:

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import _pytree
 
 from oracle.errors import DeclarationError
-from oracle.model.dtypes import DTYPES, bit_width, dtype_name
 
 from .places import Place, ViewPlace
 from .recording.steps import Like
@@ -78,12 +76,3 @@ class Traced(Tensor):
 
 def like_of(meta: Tensor) -> Like:
     return meta.shape, meta.dtype
-
-
-def numpy_dtype(dtype: torch.dtype) -> np.dtype:
-    return DTYPES[dtype_name(dtype)]
-
-
-def from_numpy(array: np.ndarray) -> Tensor:
-    bits = torch.from_numpy(np.array(array, order="C").view(f"int{bit_width(array.dtype)}"))
-    return bits.view(getattr(torch, array.dtype.name))

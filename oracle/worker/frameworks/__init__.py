@@ -12,8 +12,9 @@ from unittest.mock import patch
 import numpy as np
 
 from oracle.errors import extra
-from oracle.model.dtypes import as_bits, stands_for
+from oracle.model.dtypes import as_bits, is_sub_byte, stands_for
 from oracle.model.memory import Shape, host_memory
+from oracle.model.packing import name_in_torch
 from oracle.model.problem import Kind, Problem, Stop
 
 Arrays = Mapping[str, Any]
@@ -72,6 +73,7 @@ class Framework:
     accelerated = False
     capability: int | None = None  # of an NVIDIA device, such as 90
     captures = False  # whether it can capture a CUDA graph here
+    packs = False  # whether it holds a 4-bit type two to a byte, and FP6 in plain bytes
     streams: Streams | None = None  # where a subject can choose among them
 
     @property
@@ -109,6 +111,8 @@ class Framework:
 
     def stands_for(self, found: str, wanted: np.dtype) -> bool:
         """Whether an output has the dtype that it should."""
+        if self.packs and is_sub_byte(wanted):
+            return found in ("uint8", "int8", name_in_torch(wanted))
         return stands_for(found, wanted)
 
     def snapshot(self, array: Any) -> tuple[Any, str]:

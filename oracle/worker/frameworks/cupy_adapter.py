@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from oracle.machine import IS_SANITIZED
-from oracle.model.dtypes import is_fp8
+from oracle.model.dtypes import is_fp8, is_sub_byte
 from oracle.model.memory import GUARD, MOST_WATCHED, Shape
 from oracle.model.problem import Kind, Stop
 
@@ -21,6 +21,7 @@ _BAND = 8 * GUARD  # bytes, since an allocator is not told the dtype
 
 class Adapter(Framework):
     accelerated, captures = True, not IS_SANITIZED  # a capture needs the memory pool
+    packs = True
 
     def __init__(self, device: str | None) -> None:
         kind, _, index = (device or "cuda").partition(":")
@@ -54,7 +55,7 @@ class Adapter(Framework):
         return cupy.asnumpy(array)
 
     def typed(self, bits: Any, dtype: np.dtype) -> Any:
-        return bits.view(np.uint8 if is_fp8(dtype) else dtype)
+        return bits.view(np.uint8 if is_fp8(dtype) or is_sub_byte(dtype) else dtype)
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, cupy.ndarray)

@@ -1,6 +1,7 @@
 """JAX subjects. Their arrays cannot be written to or strided, so the guards stay on the host."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ModuleType
@@ -14,6 +15,8 @@ from oracle.model.dtypes import passes_32_bits
 from oracle.model.problem import Kind, Problem, Stop
 
 from . import Arrays, Forward, Framework, Names, Pullback
+
+_FP6 = re.compile("float6_e|F6E")
 
 
 class Adapter(Framework):
@@ -82,6 +85,8 @@ class Adapter(Framework):
     def lacks(self, error: Exception) -> str | None:
         if self._simulator and self._simulator.cannot_model(error):
             return "the TPU simulator cannot run it"
+        if isinstance(error, jax.errors.JaxRuntimeError) and _FP6.search(str(error)):
+            return f"JAX {jax.__version__} cannot compute with FP6 here"
         if "Only interpret mode is supported on CPU" in str(error):
             return 'its Pallas kernel needs a GPU, or device="tpu" to be simulated'
         return None

@@ -16,6 +16,7 @@ from torch import Tensor
 from oracle.emulators.triton import watch
 from oracle.machine import IS_SANITIZED
 from oracle.model.memory import Shape, host_memory
+from oracle.model.packing import name_in_torch
 from oracle.model.problem import Kind, Stop
 
 from . import Arrays, Captured, Forward, Framework, Names, Pullback, autotune, torch_stand_in
@@ -49,6 +50,8 @@ class _Writable(torch.autograd.Function):
 
 
 class Adapter(Framework):
+    packs = True
+
     def __init__(self, device: str | None) -> None:
         interpreting = os.environ.get("TRITON_INTERPRET") == "1"
         stands_in = device is None and (interpreting or not torch.cuda.is_available())
@@ -103,9 +106,9 @@ class Adapter(Framework):
         return array.cpu().numpy()
 
     def typed(self, bits: Tensor, dtype: np.dtype) -> Tensor:
-        if not hasattr(torch, dtype.name):
-            raise Stop(Kind.UNSUPPORTED, f"torch {torch.__version__} has no {dtype.name}")
-        return bits.view(getattr(torch, dtype.name)).detach()
+        if not hasattr(torch, name := name_in_torch(dtype)):
+            raise Stop(Kind.UNSUPPORTED, f"torch {torch.__version__} has no {name}")
+        return bits.view(getattr(torch, name)).detach()
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, Tensor)

@@ -10,7 +10,8 @@ from oracle.declare.subject import Subject
 from oracle.emulators.triton import budget
 from oracle.emulators.triton.watch import LaunchWatch
 from oracle.errors import describe
-from oracle.model.memory import POISONS, pattern
+from oracle.model.dtypes import bit_width, is_float, is_sub_byte
+from oracle.model.memory import POISONS
 from oracle.model.names import is_cotangent
 from oracle.model.problem import Kind, Problem, Stop
 
@@ -18,7 +19,7 @@ from ..frameworks import Arrays, Framework, autotune
 from ..messages import CaseRequest, Outcome
 from ..mistakes import line_of
 from .across_calls import MOST_BYTES, AcrossCalls
-from .buffers import Outputs
+from .buffers import Outputs, holds_poison
 from .case_run import CaseRun, differing
 
 IN_ORDER_WORK = 3  # times the budget, for a call whose programs run one at a time
@@ -57,6 +58,7 @@ class _Guards:
         across = AcrossCalls(self.run, self.buffers) if goes_across else None
         results, steps = self._eager(), budget.spent()
         first, watch = results[0], self.watch
+        self._look_for_spare_bits(self._without_faulty(first))
         if self.watch.may_race and not self.faulty:
             results = self._with_races(results)
         if "cuda_graph" in self.subject.claims and self.run.framework.captures and not self.faulty:
@@ -189,9 +191,25 @@ class _Guards:
             raise Stop(Kind.CUDA_GRAPH, message, name)
         return []
 
+    def _look_for_spare_bits(self, outputs: Outputs) -> None:
+        """Report FP4 or FP6 with bits set above its own, which NumPy would take as a sign."""
+        for name, bits in outputs.items():
+            dtype = self.request.outputs[name].dtype
+            if (
+                is_float(dtype)
+                and is_sub_byte(dtype)
+                and (stray := bits >> bit_width(dtype) != 0).any()
+            ):
+                what = self.run.counted(name, stray)
+                fault = Problem(
+                    Kind.VALUE, f"{what} have bits set above the low {bit_width(dtype)}"
+                )
+                self._report_elements(fault, name, stray, outputs)
+
     def _look_for_poison(self, name: str, first: Outputs, second: Outputs) -> None:
-        poisons = [pattern(poison, first[name].itemsize) for poison in POISONS]
-        untouched = (first[name] == poisons[0]) & (second[name] == poisons[1])
+        dtype = self.request.outputs[name].dtype
+        untouched = holds_poison(first[name], POISONS[0], dtype)
+        untouched &= holds_poison(second[name], POISONS[1], dtype)
         if untouched.any():
             what = self.run.counted(name, untouched)
             how = "never written, added to, or copied from outside an input"

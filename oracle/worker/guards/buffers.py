@@ -10,10 +10,12 @@ import numpy as np
 
 from oracle.declare.op import DeclaredOp
 from oracle.declare.subject import Subject
+from oracle.errors import DeclarationError
 from oracle.model.case import Sample
-from oracle.model.dtypes import DTYPES, as_bits, is_wider, passes_32_bits
-from oracle.model.memory import GUARD, pattern, place
+from oracle.model.dtypes import DTYPES, as_bits, is_sub_byte, is_wider, passes_32_bits
+from oracle.model.memory import GUARD, pattern, place, poison_around
 from oracle.model.names import cotangent_key, is_cotangent, match_gradients, match_result
+from oracle.model.packing import is_packed, packed, packed_shape
 from oracle.model.problem import Kind, Stop
 
 from ..frameworks import Arrays, Framework
@@ -26,7 +28,8 @@ class Buffer:
     """One array, with poison around it and in every gap. `array` is its elements, as bits."""
 
     def __init__(self, framework: Framework, spec: ArraySpec, name: str = "") -> None:
-        self.framework, self.dtype, seen = framework, spec.dtype, spec
+        self.framework, self.dtype = framework, spec.dtype
+        seen = spec = as_held(framework, spec, name)
         # No framework writes through a stride of 0, so the one element is held as a scalar.
         self.spec = spec = ArraySpec((), spec.dtype) if spec.layout == "broadcast" else spec
         shape, width = spec.shape, spec.dtype.itemsize
@@ -47,13 +50,16 @@ class Buffer:
 
     def reset(self, poison: int, values: np.ndarray | None = None) -> None:
         """Poison everything, then write the elements if there are any to write."""
+        if values is not None:
+            poison = poison_around(self.dtype, poison, self.framework.packs)
         self._poison = pattern(poison, self.spec.dtype.itemsize)
         self._watched[...] = self._poison
         if values is None:
             return
+        bits = self.bits_of(values)
         if not self.spec.shape:
-            values = values.reshape(-1)[:1].reshape(())
-        self._written = self.framework.upload(as_bits(values))
+            bits = bits.reshape(-1)[:1].reshape(())
+        self._written = self.framework.upload(bits)
         axis, done = self.spec.axis, self.spec.period
         if axis is None:
             self._elements[...] = self._written
@@ -62,6 +68,9 @@ class Buffer:
         while (more := min(done, self.spec.shape[axis] - done)) > 0:
             self._elements[_along(axis, done, done + more)] = self._elements[_along(axis, 0, more)]
             done += more
+
+    def bits_of(self, values: np.ndarray) -> np.ndarray:
+        return as_bits(packed(values) if self.framework.packs else values)
 
     def copy_from(self, other: "Buffer") -> None:
         """Take the elements of a buffer like it, without waiting for the device."""
@@ -80,6 +89,33 @@ class Buffer:
         """Whether nothing but the elements was written. It destroys them, so ask last."""
         self._elements[...] = self._poison
         return not (self._watched != self._poison).any()
+
+
+def as_held(framework: Framework, spec: ArraySpec, name: str) -> ArraySpec:
+    """An array as this framework holds it, which for a 4-bit type may be as packed bytes."""
+    if not (framework.packs and is_packed(spec.dtype)):
+        return spec
+    try:
+        shape = packed_shape(name, spec.shape, spec.dtype)
+    except DeclarationError as error:
+        raise Stop(Kind.DECLARATION, str(error)) from None
+    period = spec.period // 2 if spec.axis == len(shape) - 1 else spec.period
+    return replace(spec, shape=shape, dtype=DTYPES["uint8"], period=period)
+
+
+def _unpacked(framework: Framework, pairs: Any) -> Any:
+    """Bytes as the bits of the 4-bit elements that they hold, without leaving the device."""
+    shape = *pairs.shape[:-1], 2 * pairs.shape[-1]
+    memory = framework.allocate(math.prod(shape), 1, False)
+    bits = framework.view(memory, shape, place("contiguous", shape).strides, 0)
+    bits[..., ::2], bits[..., 1::2] = pairs & 15, pairs >> 4 & 15
+    return bits
+
+
+def holds_poison(bits: Any, poison: int, dtype: np.dtype) -> Any:
+    """Which elements of an output's copy are the poison, or for a 4-bit type one half of it."""
+    found = bits == pattern(poison, bits.itemsize)
+    return found | (bits == poison & 15) | (bits == poison >> 4) if is_packed(dtype) else found
 
 
 def sample(framework: Framework, array: Any, spec: ArraySpec) -> Sample:
@@ -129,6 +165,7 @@ class CaseBuffers:
             **request.scratch,
         }
         self._empty = {n: Buffer(framework, spec, n) for n, spec in empty.items()}
+        self._shapes = {n: as_held(framework, x, n).shape for n, x in request.outputs.items()}
         self._masks = {n: self._mask(n) for n in request.specified if n in request.outputs}
 
     def load(self, values: Mapping[str, np.ndarray], poison: int) -> None:
@@ -143,7 +180,8 @@ class CaseBuffers:
     def fill(self, values: Mapping[str, np.ndarray]) -> None:
         """Put `values` in those inputs, and touch nothing else."""
         for name, own in values.items():
-            self._filled[name].array[...] = self._framework.upload(as_bits(own))
+            buffer = self._filled[name]
+            buffer.array[...] = self._framework.upload(buffer.bits_of(own))
 
     def load_cotangents(self, poison: int, factor: float = 1) -> None:
         for name, x in self._request.cotangents.items():
@@ -252,17 +290,24 @@ class CaseBuffers:
         if not framework.is_array(array):
             raise Stop(Kind.SHAPE, f"{name} is {type(array).__name__}, not an array", name)
         bits, dtype = framework.snapshot(array)
-        if tuple(bits.shape) != spec.shape:
-            message = f"{name} has shape {list(bits.shape)}, not {list(spec.shape)}"
+        is_in_pairs = framework.packs and is_packed(spec.dtype)
+        if tuple(bits.shape) != (shape := self._shapes[name]):
+            how = f", with two of {spec.dtype} in each byte" if is_in_pairs else ""
+            message = f"{name} has shape {list(bits.shape)}, not {list(shape)}{how}"
             raise Stop(Kind.SHAPE, message, name)
         # NumPy drifts into float64 unasked. A reference's int32 does into int64, on such inputs.
         is_doubled = (dtype, spec.dtype.name) in (("int32", "int64"), ("uint32", "uint64"))
         is_widened = is_doubled and any(map(passes_32_bits, self._request.values.values()))
-        if is_widened or (self._request.is_lenient and is_wider(dtype, spec.dtype)):
+        is_in_bytes = framework.packs and is_sub_byte(spec.dtype)
+        if is_widened or (
+            self._request.is_lenient and is_wider(dtype, spec.dtype) and not is_in_bytes
+        ):
             rounded = framework.download(bits).view(DTYPES[dtype]).astype(spec.dtype)
             bits = framework.upload(as_bits(rounded))
         elif not framework.stands_for(dtype, spec.dtype):
             raise Stop(Kind.DTYPE, f"{name} is {dtype}, not {spec.dtype}", name)
+        if is_in_pairs:
+            bits = _unpacked(framework, bits)
         if name in self._masks:
             bits *= self._masks[name]
         return bits

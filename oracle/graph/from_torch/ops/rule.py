@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from jax import lax
 
-from oracle.model.dtypes import bit_width, is_float
+from oracle.model.dtypes import E8M0, bit_width, float_format, is_float
 
 from ...flatten import IMPLIED
 
@@ -67,6 +67,9 @@ def cast(x: Any, dtype: np.dtype, is_meant: bool = False) -> Array:
             return np.asarray(x).astype(dtype)  # type: ignore[return-value]
     if x.dtype == dtype:
         return x
+    if dtype == E8M0:  # torch drops the sign, and makes zero the least value
+        x = jnp.abs(lax.convert_element_type(x, FLOAT32))
+        x = lax.max(x, np.float32(float_format(E8M0).least))
     if is_meant or not is_float(dtype):
         return lax.convert_element_type(x, dtype)
     with jax.named_scope(IMPLIED):
