@@ -15,6 +15,7 @@ from oracle.model.names import cotangent_key
 
 from .allowances import in_force, mark, widened_operands, widened_result, widens_result
 from .allowances.orders import in_any_order
+from .choices import with_choices
 from .interval import ANYTHING, NOTHING, Interval, Value, choose, hull
 from .precision import Step
 from .row_blocks import Apply, in_column_blocks, in_row_blocks
@@ -62,6 +63,7 @@ def bounding(
         if are_known and rule.exact(node) and not widens_result(step):
             return _to_type(node, rule.point(node, *operands))
         result = widened_result(step, rule.bounds(step, *operands), operands)
+        result = with_choices(node, result, operands)
         if step.allows("reordered_product"):
             result = in_any_order(node, result, given)
         if isinstance(result, np.ndarray) or result.low.shape == result.high.shape == node.shape:
