@@ -13,6 +13,7 @@ from .choices import ELEMENTWISE, LISTED
 from .rules import RULES, moves
 
 _FORMATS = [DTYPES[name] for name in FLOATS if is_sub_byte(DTYPES[name])]
+_MOST_STEPS = 6  # from constants to a shift, as in 4 * arange(8)
 _IN_AN_ENCODER = {*ELEMENTWISE, "lt", "le", "gt", "ge", "eq", "ne", "abs", "clamp"}
 
 
@@ -52,22 +53,26 @@ def _packs(node: Node) -> bool:
         case "bitcast_convert_type" | "convert_element_type", (x,):
             return is_sub_byte(x.dtype) or is_sub_byte(node.dtype)
         case "shift_left", (_, by):
-            return bool((_constant(by) % 8 == 4).any())
-        case "mul", factors if any((_constant(x) == 16).any() for x in factors):
+            return _holds(by, 4)
+        case "mul", factors if any(_holds(x, 16) for x in factors):
             later = node.uses({"add", "or", "reduce_sum"})
             return any(x.dtype in (np.uint8, np.int8) for x in (node, *later))
     return False
 
 
-def _constant(node: Node) -> np.ndarray:
-    """The values of a small integer that depends on no input. Of any other, none."""
+def _holds(node: Node, number: int) -> bool:
+    """Whether a node depends on no input, and has this number among its elements."""
     node = node.origin(moves.OF_ONE_OPERAND)
-    if np.prod(node.shape) > 64:
-        return np.zeros(0, int)
-    nodes = needed_for([node])
-    if not all(x.primitive == "constant" or x.primitive in RULES for x in nodes):
-        return np.zeros(0, int)
-    return _evaluated(nodes, {})[node].astype(np.int64)
+    if not _is_constant(node, _MOST_STEPS):
+        return False
+    return bool((_evaluated(needed_for([node]), {})[node] == number).any())
+
+
+def _is_constant(node: Node, steps: int) -> bool:
+    """Whether it is made from constants alone, in at most so many steps."""
+    if node.primitive not in RULES:
+        return node.primitive == "constant"
+    return steps > 0 and all(_is_constant(x, steps - 1) for x in node.operands)
 
 
 @np.errstate(all="ignore")

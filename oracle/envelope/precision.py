@@ -128,6 +128,8 @@ class Step:
 
 def within(format: Format, value: Interval) -> Interval:
     """Add what `format` does to values out of its range. A kernel that works wider keeps them."""
+    if format.saturates and value.nan.any():
+        value = choose(value.nan, Interval(-format.largest, format.largest), value)
     low, high = value.low, value.high
     if not -format.largest <= value.least <= value.most <= format.largest:
         low = np.where(low < -format.largest, -np.inf, low)

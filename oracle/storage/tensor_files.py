@@ -13,7 +13,8 @@ import safetensors
 
 from oracle.declare.inputs import Scalar
 from oracle.errors import OracleError, extra
-from oracle.model.dtypes import DTYPES, RECORDS, dtype_name
+from oracle.model.dtypes import DTYPES, FP4, FP4_PAIR, RECORDS, dtype_name
+from oracle.model.packing import unpacked
 
 SUFFIXES = ".safetensors", ".npz", ".pt", ".pth"
 MOST_BYTES = 4 * 2**30  # of a file, and of its tensors
@@ -21,7 +22,7 @@ MOST_BYTES = 4 * 2**30  # of a file, and of its tensors
 Tensors = dict[str, np.ndarray | Scalar]
 
 _STORED_AS = {row.stored_as: row.name for row in RECORDS.values() if row.stored_as}
-# A dtype that safetensors lacks is saved as unsigned integers, under a name such as "x@DTYPE".
+# A dtype that safetensors lacks, or packs, is saved as its bits, under a name such as "x@DTYPE".
 _AS_BITS = {row.name for row in RECORDS.values() if not row.stored_as}
 
 
@@ -70,6 +71,10 @@ def _from_safetensors(path: Path) -> tuple[Tensors, Mapping[str, str]]:
         raise OracleError(f"it is not a whole safetensors file ({error}); save it again") from None
     values: Tensors = {}
     for name, tensor in tensors.items():
+        if tensor["dtype"] == "F4":  # in pairs, though its shape counts values
+            pairs = np.frombuffer(tensor["data"], np.uint8)
+            values[name] = unpacked(pairs, FP4).reshape(tensor["shape"])
+            continue
         dtype = _dtype(name, _STORED_AS.get(tensor["dtype"], tensor["dtype"]))
         if (suffix := name.rpartition("@")[2]) in _AS_BITS:
             name, dtype = name.removesuffix(f"@{suffix}"), DTYPES[suffix]
@@ -135,6 +140,8 @@ def _from_torch(path: Path) -> Tensors:
             return x
         if name not in tensors or x.layout != torch.strided or x.is_meta or x.is_nested:
             raise OracleError(f"{name} is neither a dense tensor nor a scalar; {wanted}")
+        if x.dtype == getattr(torch, FP4_PAIR):
+            return unpacked(x.view(torch.uint8).numpy(), FP4)
         dtype = _dtype(name, x.dtype)
         flat = torch.empty(x.numel(), dtype=x.dtype).copy_(x.detach().reshape(-1))
         return flat.view(torch.uint8).numpy().view(dtype).reshape(x.shape)

@@ -16,7 +16,7 @@ from oracle.declare.lists import ListOf
 from oracle.declare.modules import weights_of
 from oracle.declare.op import DeclaredOp, Function
 from oracle.errors import OracleError
-from oracle.graph.arrays import as_numpy, is_array, is_tensor
+from oracle.graph.arrays import as_numpy, holds_fp4_pairs, is_array, is_tensor
 from oracle.model.case import Case
 from oracle.model.dtypes import DTYPES, dtype_name, is_float
 
@@ -51,6 +51,11 @@ class Examples:
             given[name] = value
             if len({(x.ndim, x.dtype) for x in items}) > 1:
                 raise OracleError(f"the arrays in {name} differ in dtype or rank; pass them apart")
+            if any(holds_fp4_pairs(x.dtype) for x in items):
+                raise OracleError(
+                    f"{name} holds FP4 in pairs. Pass it as `.view(torch.uint8)`, or declare the "
+                    'op with an Array of "float4_e2m1fn"'
+                )
             if items and not is_array(value):
                 sizes[f"{name}_n"] = (len(items),)
             if items:

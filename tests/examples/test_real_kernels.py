@@ -55,7 +55,7 @@ CPU_CASES = 6
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", [*FAULTS, "raw_cuda_softmax"])
+@pytest.mark.parametrize("name", [*FAULTS, "raw_cuda_softmax", "int4_matmul"])
 def test_the_whole_gate_passes_on_a_gpu(gate, name):
     if name == "raw_cuda_softmax" and not importlib.util.find_spec("cupy"):
         pytest.skip("needs CuPy")

@@ -202,7 +202,7 @@ class _Guards:
             ):
                 what = self.run.counted(name, stray)
                 fault = Problem(
-                    Kind.VALUE, f"{what} have bits set above the low {bit_width(dtype)}"
+                    Kind.DTYPE, f"{what} have bits set above the low {bit_width(dtype)}"
                 )
                 self._report_elements(fault, name, stray, outputs)
 

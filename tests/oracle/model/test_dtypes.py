@@ -34,11 +34,10 @@ def test_it_can_be_named_and_is_described_as_numpy_has_it(row):
 
 @every_row
 def test_it_can_be_filled_from_every_family(row):
-    has_sign_and_zero = row.kind != "float" or ml_dtypes.finfo(row.numpy).min < 0
     for family in families_of(Array("", [row.name]), [row.name]):
         values = filled(row, family)
         assert (values.shape, values.dtype) == ((3, 37), row.numpy)
-        assert np.isfinite(values.astype(np.float64)).all() or not has_sign_and_zero, family
+        assert np.isfinite(values.astype(np.float64)).all(), family
     assert len(np.unique(filled(row).astype(np.float64))) > 1
 
 

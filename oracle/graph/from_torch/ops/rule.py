@@ -62,18 +62,25 @@ def widened(dtype: np.dtype) -> np.dtype:
 
 def cast(x: Any, dtype: np.dtype, is_meant: bool = False) -> Array:
     """A number or an array in this dtype. A kernel may skip the rounding, unless it `is_meant`."""
+    if dtype == E8M0 and not (hasattr(x, "dtype") and x.dtype == E8M0):
+        x = _within_e8m0(x)
     if isinstance(x, bool | int | float):
         with np.errstate(over="ignore"):
             return np.asarray(x).astype(dtype)  # type: ignore[return-value]
     if x.dtype == dtype:
         return x
-    if dtype == E8M0:  # torch drops the sign, and makes zero the least value
-        x = jnp.abs(lax.convert_element_type(x, FLOAT32))
-        x = lax.max(x, np.float32(float_format(E8M0).least))
     if is_meant or not is_float(dtype):
         return lax.convert_element_type(x, dtype)
     with jax.named_scope(IMPLIED):
         return lax.convert_element_type(x, dtype)
+
+
+def _within_e8m0(x: Any) -> Any:
+    """On the way to E8M0 torch drops the sign, and makes zero the least value. JAX gives NaN."""
+    least = float_format(E8M0).least
+    if isinstance(x, bool | int | float):
+        return max(abs(x), least)
+    return lax.max(lax.abs(lax.convert_element_type(x, FLOAT32)), np.float32(least))
 
 
 def alike(dtype: np.dtype, *operands: Any) -> list[Array]:
