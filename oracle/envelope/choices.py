@@ -47,9 +47,13 @@ class Choices(Interval):
     def contains(self, value: np.ndarray | float) -> np.ndarray:
         inside = np.array(super().contains(value))
         asked = inside & (self.low < self.high) & self.members.astype(bool)
-        values = np.broadcast_to(value, inside.shape)
-        inside[asked] = _each(operator.contains, self.members[asked], values[asked])
+        members, values = (np.broadcast_to(x, inside.shape) for x in (self.members, value))
+        inside[asked] = _each(operator.contains, members[asked], values[asked])
         return inside
+
+    def reciprocal(self) -> Interval:
+        """That of the whole interval, whose ends do not bound it even if 0 is no member."""
+        return Interval(self.low, self.high).reciprocal()
 
     def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "Choices":
         return Choices(move(self.low), move(self.high), move(self.members))

@@ -27,7 +27,7 @@ def packed_shape(name: str, shape: Shape, dtype: np.dtype) -> Shape:
     """The shape of the bytes that hold an array of a 4-bit type."""
     if not shape or shape[-1] % 2:
         raise DeclarationError(
-            f"{name} is {dtype}{list(shape)}, which is packed in pairs along its last axis; "
+            f"{name} is {dtype}, which is packed in pairs, so its last axis must be even; "
             "give that axis a Dim(multiple_of=2)"
         )
     return *shape[:-1], shape[-1] // 2

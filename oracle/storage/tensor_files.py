@@ -13,7 +13,7 @@ import safetensors
 
 from oracle.declare.inputs import Scalar
 from oracle.errors import OracleError, extra
-from oracle.model.dtypes import DTYPES, FP4, FP4_PAIR, RECORDS, dtype_name
+from oracle.model.dtypes import DTYPES, FP4, FP4_PAIR, RECORDS, dtype_name, is_sub_byte
 from oracle.model.packing import unpacked
 
 SUFFIXES = ".safetensors", ".npz", ".pt", ".pth"
@@ -142,7 +142,8 @@ def _from_torch(path: Path) -> Tensors:
             raise OracleError(f"{name} is neither a dense tensor nor a scalar; {wanted}")
         if x.dtype == getattr(torch, FP4_PAIR):
             return unpacked(x.view(torch.uint8).numpy(), FP4)
-        dtype = _dtype(name, x.dtype)
+        if is_sub_byte(dtype := _dtype(name, x.dtype)):
+            raise OracleError(f"{name} is {x.dtype}, which torch gives no values; pack it in uint8")
         flat = torch.empty(x.numel(), dtype=x.dtype).copy_(x.detach().reshape(-1))
         return flat.view(torch.uint8).numpy().view(dtype).reshape(x.shape)
 

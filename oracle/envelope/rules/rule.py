@@ -75,7 +75,13 @@ def widen(array: np.ndarray) -> np.ndarray:
 
 def computed(function: Callable[..., Any]) -> Callable[..., np.ndarray]:
     """A `point` from a NumPy function that needs none of the node's parameters."""
-    return lambda node, *arrays: function(*map(widen, arrays))
+
+    def point(node: Node, *arrays: np.ndarray) -> np.ndarray:
+        result = function(*map(widen, arrays))
+        wraps = is_sub_byte(node.dtype) and not node.float_bits
+        return np.asarray(result).astype(node.dtype) if wraps else result
+
+    return point
 
 
 def on_intervals(bounds: Callable[..., Value]) -> Callable[..., Value]:

@@ -98,7 +98,7 @@ def as_held(framework: Framework, spec: ArraySpec, name: str) -> ArraySpec:
     try:
         shape = packed_shape(name, spec.shape, spec.dtype)
     except DeclarationError as error:
-        raise Stop(Kind.DECLARATION, str(error)) from None
+        raise Stop(Kind.UNSUPPORTED, str(error)) from None
     period = spec.period // 2 if spec.axis == len(shape) - 1 else spec.period
     return replace(spec, shape=shape, dtype=DTYPES["uint8"], period=period)
 

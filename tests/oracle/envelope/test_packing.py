@@ -88,6 +88,23 @@ def test_fp4_is_packed_low_half_first_with_either_zero_where_the_sign_is_open():
     assert admitted(bounds) == [{0xF1}, {0x24, 0x25}, {0x20, 0x28, 0x30, 0x38}, {0x87}]
 
 
+def test_fp4_that_is_encoded_by_comparisons():
+    def pack(x):
+        passed = jnp.abs(x)[..., None] > jnp.array([0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5])
+        return PACKERS["strided"](passed.sum(-1) + jnp.where(jnp.signbit(x), 8, 0))
+
+    bounds = allowed(lambda x: pack(fuzzy(x)), np.float32([[0, -2.5], [1, 6]]))
+    assert admitted(bounds) == [{0xC0, 0xC8, 0xD0, 0xD8}, {0x72}]
+
+
+def test_a_scalar_and_moves_keep_their_choices():
+    def pack(x):
+        byte = PACKERS["shift_and_or"](int4_codes(x))
+        return jnp.concatenate([jnp.pad(byte, 1), byte])[::-1].reshape(2, 2).T[0, 1]
+
+    assert admitted(allowed(pack, np.float32([[2, 3.5]]))) == [{0x32, 0x42}]
+
+
 def test_unpacking_an_open_byte_gives_back_its_own_fields():
     x = np.float32([0, 2.5, 1, -5])
     bounds = allowed(lambda x: fuzzy(x).astype(FP4).view(jnp.uint8).view(FP4), x)

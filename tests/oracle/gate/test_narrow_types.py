@@ -75,6 +75,18 @@ def test_a_miss_lists_the_bytes_that_would_pass():
         oracle.assert_matches(torch.tensor([70], dtype=torch.uint8), pack, torch.tensor([3, 7.5]))
 
 
+def test_the_noise_model_keeps_a_bytes_choices():
+    def pack(x, w):
+        return kernels.pack_uint4(kernels.f32_to_f4_unpacked(torch.tanh(x @ w) @ w / 4))
+
+    x, w = torch.randn(2, 64, 64, generator=torch.Generator().manual_seed(0)).half()
+    expected = expectation(lambda x, w: pack(x.float(), w.float()), [x, w], None, {})
+    bounds = expected.allowed["out"]
+    counts = sum(admits(bounds, np.full((64, 32), n, np.uint8)).astype(int) for n in range(256))
+    assert "noise" in expected.judges("out") and 1 < counts.max() <= 4
+    assert admits(bounds, pack(x.float(), w.float()).numpy()).all()
+
+
 def test_torch_casts_to_e8m0_in_its_own_way():
     x = torch.tensor([0, -3, 0.75, 1e-40, 5])
     exact = expectation(lambda x: x.to(torch.float8_e8m0fnu), [x], None, {}).allowed["out"]
