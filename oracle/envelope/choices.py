@@ -18,12 +18,12 @@ from oracle.model.dtypes import is_float, is_sub_byte
 from .interval import Interval, Value
 from .rules import RULES, moves
 from .rules.casts import codes_between, end_codes
-from .rules.rule import widen
 
 MOST_CHOICES = 256  # for one element. Past that, only its interval is kept.
 LISTED = "listed"  # in the params of each node whose values are listed
 # An element's possible values or, for a float, their bits. None if they are too many.
 Members = frozenset[int] | None
+UNLISTED = np.array(None)
 
 ELEMENTWISE = {"and", "or", "xor", "not", "add", "sub", "mul", "neg", "select_n", "max", "min"}
 ELEMENTWISE |= {"shift_left", "shift_right_logical", "shift_right_arithmetic", "div", "rem"}
@@ -32,6 +32,7 @@ _FOLDS: dict[str, np.ufunc] = {
     "reduce_sum": np.add, "reduce_or": np.bitwise_or, "reduce_xor": np.bitwise_xor,
 }  # fmt: skip
 _MOST_FOLDED = 16  # fields in a word
+_WHOLE = 2**53  # below which an interval's float64 ends hold every integer
 
 
 class Choices(Interval):
@@ -69,6 +70,8 @@ def members_of(value: Value) -> np.ndarray:
 def with_choices(node: Node, bounds: Value, operands: Sequence[Value]) -> Value:
     """A node's bounds, narrowed to the values that it can take if it is `LISTED`."""
     if LISTED not in node.params or not isinstance(bounds, Interval):
+        return bounds
+    if bounds.low.size and not -_WHOLE < bounds.least <= bounds.most < _WHOLE:
         return bounds
     low, high = (np.array(np.broadcast_to(end, node.shape)) for end in (bounds.low, bounds.high))
     if node.primitive in moves.RULES:
@@ -118,7 +121,8 @@ def _members(node: Node, operands: Sequence[Value], where: np.ndarray) -> np.nda
         else:
             result = RULES[node.primitive].point(replace(node, shape=arrays[0].shape), *arrays)
         result = result.astype(node.dtype)
-        return frozenset((result.view(np.uint8) if node.float_bits else widen(result)).tolist())
+        result = result.view(np.uint8) if node.float_bits else result.astype(np.int64)
+        return frozenset(result.tolist())
 
     taken = (x.moved(lambda end: np.broadcast_to(end, node.shape)[where]) for x in xs)
     return _each(results, *map(_listed, taken, dtypes))
@@ -135,7 +139,7 @@ def _listed(x: Interval, dtype: np.dtype) -> np.ndarray:
 
     @cache
     def whole_numbers(low: float, high: float) -> Members:
-        is_few = high - low < MOST_CHOICES and max(-low, high) < 2**53
+        is_few = high - low < MOST_CHOICES and max(-low, high) < _WHOLE
         return frozenset(range(int(low), int(high) + 1)) if is_few else None
 
     members = members_of(x).copy()
@@ -151,7 +155,7 @@ def _codes(x: Interval, dtype: np.dtype) -> np.ndarray:
     def between(low: int, high: int) -> Members:
         return frozenset(codes_between(low, high, dtype).tolist())
 
-    return np.where(x.nan, None, _each(between, *end_codes(x, dtype)))
+    return np.where(x.nan, UNLISTED, _each(between, *end_codes(x, dtype)))
 
 
 def _from_members(members: np.ndarray, dtype: np.dtype) -> np.ndarray:
