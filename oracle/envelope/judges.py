@@ -10,6 +10,7 @@ from oracle.declare.tolerances import Tolerance
 from oracle.graph import Graph, Node
 from oracle.model.dtypes import float_format
 
+from .choices import UNLISTED, Choices
 from .cost import LARGEST_ARRAY
 from .depth import depth_of
 from .evaluate import Inputs
@@ -63,7 +64,10 @@ def narrowed(envelope: Interval, noise: Value, is_deep: bool) -> Interval:
     applies = np.isfinite(noise.magnitude) & (both.low <= both.high) & ~envelope.must_be_nan
     if not is_deep:
         applies &= np.isfinite(envelope.magnitude)
-    return choose(applies, Interval(both.low, both.high, envelope.nan & noise.nan), envelope)
+    result = choose(applies, Interval(both.low, both.high, envelope.nan & noise.nan), envelope)
+    if isinstance(noise, Choices):
+        return Choices(result.low, result.high, np.where(applies, noise.members, UNLISTED))
+    return result
 
 
 def _is_narrow(node: Node, envelope: Interval) -> bool:
