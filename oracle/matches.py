@@ -48,12 +48,6 @@ def assert_matches(
         if (hypothesis := sys.modules.get("hypothesis")) and hypothesis.currently_in_test_context():
             hypothesis.reject()
         raise Mismatch(f"inconclusive: {evidence.reason}")
-    if expected.draws:
-        warnings.warn(
-            "the reference draws random numbers, and one result only shows that it is a possible "
-            "one. oracle.verify also tests the frequencies, and that the draws are independent.",
-            stacklevel=2,
-        )
     if gross := [name for name in evidence.outputs if is_only_gross(expected, name)]:
         warnings.warn(
             f"{', '.join(gross)} was checked only for gross errors, since right kernels of this "
@@ -123,6 +117,12 @@ def require_allowed(actual: Any, expected: Expected) -> Evidence:
         raise Mismatch(str(followed))
     if miss := first_miss(followed, result):
         raise Mismatch(str(miss))
+    if expected.draws:
+        warnings.warn(
+            "the reference draws random numbers, and one result only shows that it is a possible "
+            "one. oracle.verify also tests the frequencies, and that the draws are independent.",
+            stacklevel=3,
+        )
     evidence.add(followed, result)
     return evidence
 

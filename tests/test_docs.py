@@ -40,6 +40,7 @@ codes = x * 32
 """,
         "assert features(np.random.default_rng(), types.SimpleNamespace(nodes=2))['x'].shape",
     ),
+    "random.md": (SHORT + "x, my_dropout = ones(64), lambda x, p, seed: F.dropout(x, p)", ""),
     "ci.md": ('rms_norm = declared("x", "w", "eps")', "assert len(rms_norm.subjects) == 2"),
     "e4m3.md": (
         "projected, route_weight, y = ones(2, 64), ones(2), ones(2, 32).bfloat16()",

@@ -1,11 +1,21 @@
 """`oracle judge` on public corpora. Each benchmark takes the folder of a copy of one."""
 
+import argparse
 import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
+
+
+def options_for(description: str, log: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", default="", help="a pattern for the names")
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--log", type=Path, default=Path(".oracle", log))
+    return parser.parse_args()
 
 
 def logged(job, items, log: Path, jobs: int) -> dict:

@@ -5,19 +5,17 @@
 A reference has no kernel, so `no_kernel` is the outcome of one whose values are all right.
 """
 
-import argparse
 import re
 import time
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 from oracle import OracleError
 from oracle.commands.judge.problem_judge import ProblemJudge, read_problem
 from oracle.commands.judge.records import Judgement, Options
 from oracle.worker.answers.loading import Answer
 
-from . import logged
+from . import logged, options_for
 
 
 def job(path):
@@ -36,12 +34,7 @@ def job(path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", default="", help="a pattern for the names")
-    parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--log", type=Path, default=Path(".oracle/flashinfer.jsonl"))
-    options = parser.parse_args()
+    options = options_for(__doc__, "flashinfer.jsonl")
     paths = sorted(options.folder.glob("definitions/*/*.json"))
     named = {path.stem: path for path in paths if re.search(options.only, path.stem)}
     records = logged(job, named, options.log, options.jobs)

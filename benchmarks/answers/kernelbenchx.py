@@ -6,7 +6,6 @@ A task is a function and a test. Each distinct call that the test makes becomes 
 KernelBench's format, and an answer fails if it fails any of them.
 """
 
-import argparse
 import ast
 import json
 import re
@@ -22,7 +21,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 import oracle
 from oracle.emulators.cuda import simulated_cuda
 
-from . import logged
+from . import logged, options_for
 
 MOST_CALLS = 12
 TEST = re.compile(r"^#{20,}", re.MULTILINE)  # the line above a file's test
@@ -136,12 +135,7 @@ def labelled_answers(root):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", default="", help="a pattern for the tasks")
-    parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--log", type=Path, default=Path(".oracle/kernelbenchx.jsonl"))
-    options = parser.parse_args()
+    options = options_for(__doc__, "kernelbenchx.jsonl")
     root, items = options.folder.resolve(), {}
     tasks = {path.name: path for path in root.glob("data/kernelbenchx/*/*.py")}
     counts = defaultdict(Counter)

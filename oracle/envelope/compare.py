@@ -98,8 +98,11 @@ def envelope_used(expected: Expected, result: Mapping[str, Sample]) -> float:
 
 @np.errstate(all="ignore")
 def _compare(expected: Expected, name: str, sample: Sample) -> Miss | WrongOutput | None:
-    if expected.graph.draws:  # which do not repeat with the inputs
-        sample = Sample(sample.period)
+    if sample.indices is not None and (undrawn := expected.before_choice) and undrawn.draws:
+        # Draws do not repeat with the inputs, and only those of the first period were followed.
+        has_tokens = expected.graph.outputs[name] in expected.graph.drawn
+        miss = _compare(expected, name, Sample(sample.period))
+        return miss if miss or has_tokens else _compare(undrawn, name, sample)
     allowed, counts, got = expected.allowed[name], expected.judged_mask(name), sample.values
     if isinstance(allowed, Levels):
         return allowed.miss(name, sample, counts)

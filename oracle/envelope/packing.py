@@ -1,5 +1,6 @@
 """Finding where a reference encodes FP4 or FP6 by hand, and where it packs 4-bit fields."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
@@ -14,6 +15,7 @@ from .rules import RULES, moves
 
 _FORMATS = [DTYPES[name] for name in FLOATS if is_sub_byte(DTYPES[name])]
 _MOST_STEPS = 6  # from constants to a shift, as in 4 * arange(8)
+_LARGEST_FACTOR = 2**16  # elements, in any of those steps
 _IN_AN_ENCODER = {*ELEMENTWISE, "lt", "le", "gt", "ge", "eq", "ne", "abs", "clamp"}
 
 
@@ -69,8 +71,10 @@ def _holds(node: Node, number: int) -> bool:
 
 
 def _is_constant(node: Node, steps: int) -> bool:
-    """Whether it is made from constants alone, in at most so many steps."""
-    if node.primitive not in RULES:
+    """Whether it is small, and made from constants alone in at most so many steps."""
+    if math.prod(node.shape) > _LARGEST_FACTOR:
+        return False
+    if node.primitive not in RULES or node.primitive == "draw":
         return node.primitive == "constant"
     return steps > 0 and all(_is_constant(x, steps - 1) for x in node.operands)
 
@@ -98,7 +102,9 @@ def _fuse_encoder(x: Node, nodes: list[Node]) -> bool:
     (steps, numbers), probes = _elementwise_from(x, nodes), _probes()
     results = _evaluated(steps, {**numbers, x: probes})
     for index, node in enumerate(steps):
-        for format in () if node.float_bits else _FORMATS:
+        if node.float_bits:
+            continue
+        for format in _FORMATS:
             if np.array_equal(results[node], probes.astype(format).view(np.uint8)):
                 function = partial(_encoded, [*steps[:index], replace(node)], numbers, x)
                 node.primitive, node.operands = "encode", (x,)

@@ -120,10 +120,10 @@ class Flattener:
     ) -> list[Node] | None:
         """`randint`, or the low bits of a draw, as a draw that grows with its random number."""
         like, name = equation.outvars[0].aval, equation.params.get("name", equation.primitive.name)
-        if name not in ("_randint", "and", "rem"):
+        if name not in ("_randint", "and", "rem") or is_float(like.dtype):
             return None
         first, *rest = (x.origin(["convert_element_type"]) for x in operands)
-        if not rest or any(x.primitive != "constant" or x.shape for x in rest):
+        if not rest or any(x.primitive != "constant" or x.shape or x.float_bits for x in rest):
             return None
         *_, low, high = 0, *(int(x.params["value"]) for x in rest)
         if name == "_randint" and low < high:

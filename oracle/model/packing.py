@@ -9,8 +9,6 @@ from oracle.errors import DeclarationError
 
 from .dtypes import FP4, FP4_PAIR, RECORDS, is_sub_byte
 
-Shape = tuple[int, ...]
-
 
 def is_packed(dtype: np.dtype) -> bool:
     return dtype in RECORDS and RECORDS[dtype].bits == 4
@@ -23,7 +21,7 @@ def name_in_torch(dtype: np.dtype) -> str:
     return "uint8" if is_sub_byte(dtype) else dtype.name
 
 
-def packed_shape(name: str, shape: Shape, dtype: np.dtype) -> Shape:
+def packed_shape(name: str, shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
     """The shape of the bytes that hold an array of a 4-bit type."""
     if not shape or shape[-1] % 2:
         raise DeclarationError(

@@ -15,7 +15,7 @@ from oracle.declare.inputs import Array, OneOf, Size
 from oracle.declare.lists import USUAL_LENGTH
 from oracle.declare.op import DeclaredOp, Selection
 from oracle.declare.sizes import Dim
-from oracle.envelope.draws import is_seed
+from oracle.envelope.draws.seeds import is_array_of_seeds
 from oracle.envelope.reference import graph_of
 from oracle.envelope.selection import selecting_node
 from oracle.errors import DeclarationError, OracleError, TooLarge
@@ -91,7 +91,8 @@ class Guesser:
             if "outputs" not in self.stated and not graph.is_random:
                 self._set(outputs={n: Selection() for n in graph.outputs if _is_choice(graph, n)})
             uses = uses_in(graph, self._reads(op) if integers and is_torch else None)
-            uses = {**uses, **{n: Uses(is_seed=True) for n in integers if is_seed(graph, n)}}
+            seeds = [name for name in integers if is_array_of_seeds(graph, name)]
+            uses = {**uses, **dict.fromkeys(seeds, Uses(is_seed=True))}
         for name in integers:
             if name not in (*self.stated.get("inputs", ()), *self.stated["ranges"]):
                 found = guess_integers(self.examples, name, uses.get(name, Uses()))

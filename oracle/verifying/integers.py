@@ -69,7 +69,7 @@ def guess_integers(examples: Examples, name: str, uses: Uses) -> Integers:
     values, shape = examples.values(name), examples.shape(name)
     plain, is_data = Guess(Array, (shape, [values.dtype.name])), uses == Uses()
     if uses.is_seed:
-        return Integers(plain.with_options(range=(0, min(np.iinfo(values.dtype).max, 2**31 - 1))))
+        return _seeds(examples, name, plain)
     if is_data and values.itemsize < 4:
         return Integers(plain)
     if found := _by_pattern(examples, name, uses):
@@ -92,6 +92,14 @@ def guess_integers(examples: Examples, name: str, uses: Uses) -> Integers:
     same = Guess(Derived, (" ".join(map(str, values.shape)), lambda rng, dims: values))
     unchecked = [f"other values of {name} than the example's; see inputs=", sizes]
     return Integers(same, set(), fixed | {*examples.axes[name]}, unchecked)
+
+
+def _seeds(examples: Examples, name: str, plain: Guess) -> Integers:
+    """The reference need not use them, so only the sizes tell whether each row has its own."""
+    own, sizes = set(examples.axes[name]), {axis: max(x) for axis, x in examples.sizes.items()}
+    shared = {sizes[axis] for axis in own} & {n for axis, n in sizes.items() if axis not in own}
+    guess = plain.with_options(range=(0, min(np.iinfo(examples.dtype(name)).max, 2**31 - 1)))
+    return Integers(guess, shared, {axis for axis in own if sizes[axis] not in shared})
 
 
 def _by_pattern(examples: Examples, name: str, uses: Uses) -> tuple[Guess, set[int]] | None:

@@ -9,7 +9,7 @@ FOLDER = Path(__file__).parent / "random_ops"
 SAYS = {
     "wrong_mask_repeats_in_each_program": "draws that lie 1024 apart are not independent",
     "wrong_next_seed_shifts_the_mask": "draws that lie 1024 apart are not independent",
-    "wrong_keep_rate": "fall as the reference's do for a low random number",
+    "wrong_keep_rate": "keep their value",
     "wrong_mask_in_backward": "of grad:x follow other draws than out",
     "wrong_unscaled": "are possible under no draw",
     "wrong_fixed_seed": "from one seed to the next 0.00%",
@@ -32,7 +32,7 @@ def require_as_named(found):
 @pytest.mark.parametrize(
     ("file", "subjects"),
     [
-        ("dropout", ["right_fused", "wrong_mask_in_backward", "wrong_fixed_seed"]),
+        ("dropout", ["right_seeded_by_a_step", "wrong_mask_in_backward", "wrong_fixed_seed"]),
         ("rounding", ["right_against_torch", "wrong_even_chances"]),
         ("sampling", ["right_top_k", "wrong_one_token_more", "wrong_one_token_fewer"]),
     ],

@@ -18,7 +18,7 @@ _NO_KERNEL = "its result is right with torch's ops alone: it launches no kernel,
 
 def after_many_calls(runner: AnswerRunner, passed: Sequence[Case]) -> Attempt:
     """Call it many times on the first case, and then on the second, which has the same weights."""
-    runner = replace(runner, budget=None)
+    runner = _for_values_alone(runner)
     attempt = replace(runner, repeats=REPEATS).attempt(passed[0], warm_up=False)
     if not attempt.problem:
         attempt = runner.after(attempt).attempt(passed[1], warm_up=False)
@@ -33,10 +33,14 @@ def after_many_calls(runner: AnswerRunner, passed: Sequence[Case]) -> Attempt:
 def without_its_kernels(runner: AnswerRunner, passed: Sequence[Case]) -> Attempt:
     """Judge what torch's ops alone give. An answer that needs its kernels is wrong in some case."""
     for case in passed:
-        attempt = replace(runner, budget=None).attempt(case, warm_up=False)
+        attempt = _for_values_alone(runner).attempt(case, warm_up=False)
         if attempt.kind in (*WRONG_RESULTS, Kind.SHAPE, Kind.DECLINED):
             return replace(attempt, problem=None)
         if attempt.problem:
             why = f"whether its result needs a kernel cannot be told: {attempt.problem.message}"
             return replace(attempt, problem=Problem(Kind.UNSUPPORTED, why))
     return replace(attempt, problem=Problem(Kind.NO_KERNEL, _NO_KERNEL))
+
+
+def _for_values_alone(runner: AnswerRunner) -> AnswerRunner:
+    return replace(runner, budget=None).with_history(properties=())

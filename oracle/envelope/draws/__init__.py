@@ -5,21 +5,18 @@ many. Their outcomes are read from a kernel's result, and the reference is then 
 drawn the same. `statistics` tests the outcomes of many calls.
 """
 
-import re
 from dataclasses import replace
 
 import numpy as np
 
 from oracle.errors import DeclarationError
-from oracle.graph import Arrays, Graph, Node, needed_for
+from oracle.graph import Arrays, Graph, Node
 from oracle.model.problem import WrongOutput
 
 from ..interval import Interval, Value, choose, whole_range
 from .base import Draws, Setting
 from .coins import Coins
 from .picks import Picks, picks_in
-
-_SEED = re.compile("seed|rng|philox", re.IGNORECASE)
 
 
 def draws_in(setting: Setting) -> list[Draws]:
@@ -46,18 +43,8 @@ def as_drawn(setting: Setting, draws: list[Draws], result: Arrays) -> Graph | Wr
         got, node = Interval.of(result[name]), graph.outputs[name]
         is_token, is_judged = np.zeros(node.shape, bool), np.zeros(node.shape, bool)
         for own in (own for own in picks if own.output == name):
-            is_token.flat[own.places], is_judged.flat[own.places] = True, own.is_judged
+            is_token.flat[own.places], is_judged.flat[own.places] = own.is_shown, own.is_judged
         tokens = choose(is_judged, got, whole_range(node.dtype))
         others = tokens if is_token.all() else Interval.of(setting.allowed(drawn)[name])
         drawn[node] = choose(is_token, tokens, others)
     return replace(graph, drawn=drawn)
-
-
-def is_seed(graph: Graph, name: str) -> bool:
-    """Whether an integer input does nothing but seed a generator, by its name or by its keys."""
-    keys = needed_for(draw.params["key"] for draw in graph.draws)
-    in_keys, is_used = (
-        any(x.primitive == "input" and x.params["name"] == name for x in nodes)
-        for nodes in (keys, graph.nodes)
-    )
-    return graph.is_random and not is_used and bool(in_keys or _SEED.search(name))

@@ -32,6 +32,7 @@ class Event(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     tests_independence: bool = False
+    scales: np.ndarray | int = 0  # a number that draws share if their values are of like size
 
 
 class Draws(Protocol):
@@ -52,6 +53,9 @@ class Draws(Protocol):
 
     def follow(self, outcomes: np.ndarray) -> dict[Node, Value]:
         """What the nodes that the draws decide may be, given the outcomes."""
+
+    def beside_a_sample(self, outcomes: np.ndarray) -> list[np.ndarray]:
+        """For a few cheap events: whether each happened in these outcomes, and in right ones."""
 
     def events(self) -> list[Event]:
         """Those whose frequencies are to be tested, for the `telling` draws."""

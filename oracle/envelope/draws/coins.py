@@ -21,11 +21,13 @@ from .places import numbered, places_in_outputs
 
 HALVINGS = 14  # in the search for a chance
 PROBED, MOST_PROBES = 4096, 32  # draws, and calls, in which to look for a third outcome
-MANY = 64  # draws, which do not all show something by chance
+ENOUGH = 64  # draws, to tell from one case that a reference's outcomes cannot be read
+_ZERO = 1e-37  # the envelope of zero may reach so far
 _HIDDEN = (
     "no output shows how each of these draws fell, so a kernel's cannot be told from wrong ones. "
-    "Have the reference and the kernel return the mask or the sampled indices too."
+    "Return the mask too, or rounded values unpacked. Sample with multinomial or categorical."
 )
+_NOT_SHARED = "fall differently from others with which they share one draw in the reference"
 _NOT_TWO = (
     "the oracle judges a draw with two outcomes, as in dropout and stochastic rounding, or a "
     "sample from categorical or multinomial, and this is neither. Pass other noise in as an input."
@@ -52,7 +54,7 @@ class Coins:
     @cached_property
     def telling(self) -> np.ndarray:
         telling = self._are_apart(*self._sides)
-        if not telling.any() and self._size >= MANY:
+        if not telling.any() and self._size >= ENOUGH:
             quarters = (self._at(np.full(self._size, share)) for share in (0.25, 0.75))
             if self._are_apart(*quarters).mean() > 0.5:  # the outcomes at the ends are not defined
                 raise DeclarationError(f"{next(iter(self._numbers)).source}: {_NOT_TWO}")
@@ -79,13 +81,35 @@ class Coins:
             return dict(low)
         return {x: Interval(low[x].astype(float), high[x].astype(float)) for x in low}
 
+    def beside_a_sample(self, outcomes: np.ndarray) -> list[np.ndarray]:
+        sample, likelier = (
+            self._are_apart(self._at(shares), self._sides[0])
+            for shares in (np.random.default_rng(1).random(self._size), np.full(self._size, 0.5))
+        )
+        pair = np.array([outcomes == 1, sample])
+        return [pair[:, self.telling], (pair == likelier)[:, self.telling]]
+
     def events(self) -> list[Event]:
         self._require_two_outcomes()
         low, high = (ends[self.telling] for ends in self._chance)
         outcomes = np.broadcast_to([True, False], (len(low), 2))
-        return [
-            Event("fall as the reference's do for a low random number", outcomes, low, high, True)
-        ]
+        firsts, seconds = np.zeros((2, self._size))
+        for name, apart in reversed([*self._apart_in(*self._sides)]):
+            for own, side in zip((firsts, seconds), self._sides, strict=True):
+                own[self._places[name][apart]] = Interval.of(side[name]).low[apart]
+        firsts, seconds = firsts[self.telling], seconds[self.telling]
+        if not (np.abs(seconds) > _ZERO).any():
+            text = "keep their value"
+        elif not (np.abs(firsts) > _ZERO).any():
+            text = "give zero"
+        elif (firsts < seconds).all():
+            text = "give the lower of their two values"
+        elif (np.abs(firsts) < np.abs(seconds)).all():
+            text = "give the value nearer to zero"
+        else:
+            text = "give what the reference gives for its lowest random number"
+        scales = 2 * np.frexp(firsts + seconds)[1] + (firsts + seconds < 0)
+        return [Event(text, outcomes, low, high, True, scales)]
 
     @cached_property
     def _sides(self) -> tuple[Allowed, Allowed]:
@@ -151,7 +175,7 @@ class Coins:
         if not wrong.any():
             wrong = impossible[np.maximum(places, 0)] & ~(fit[0] & fit[1])
             is_shown = (before[0] != before[1])[places][_first(wrong)]
-            why = "follow other draws than " + (self.output if is_shown else "their neighbours")
+            why = f"follow other draws than {self.output}" if is_shown else _NOT_SHARED
         at = _first(wrong)
         one, other = (allowed_text(Interval.of(x[name]), at, got.dtype) for x in self._sides)
         return WrongOutput(

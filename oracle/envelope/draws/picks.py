@@ -20,7 +20,8 @@ from .races import Race, Showing, races_in, showing, sorts_before, source_rows
 
 NEVER = 2.0**-64  # a chance below this counts as none
 TIE = 2.0**-20  # values this close may become equal, as when they are divided by their sum
-PARTS = 8  # into which tokens are grouped, by their chances and by their indices
+SURE = 0.9  # of a row's weight: with less than this free of ties, it has no one right sample
+TOKEN_GROUPS = 8  # by their chances and by their indices
 
 
 def picks_in(setting: Setting) -> "dict[Node, Picks]":
@@ -42,7 +43,7 @@ class Picks:
     def __init__(
         self, setting: Setting, race: Race, shown: Showing, values: Mapping[Node, np.ndarray]
     ) -> None:
-        self.output, self.places = shown.output, shown.places
+        self.output, self.places, self.is_shown = shown.output, shown.places, shown.is_shown
         self._setting, self._race, self._labels = setting, race, shown.labels
         self._samples = np.arange(len(shown.places))
         self._orders = {x: _order(x, values) for x in sorts_before(race)}
@@ -84,6 +85,18 @@ class Picks:
         high = np.where(is_it.any(1), low, self._race.length - 1)
         return {winner: Interval(*(x.reshape(winner.shape).astype(float) for x in (low, high)))}
 
+    def beside_a_sample(self, outcomes: np.ndarray) -> list[np.ndarray]:
+        low, high = self._weights
+        rows = self.telling & (low.sum(1) > SURE * high.sum(1))
+        low, high = low[rows], high[rows]
+        sample = (high / np.random.default_rng(high.size).exponential(size=high.shape)).argmax(1)
+        both, halves = np.array([outcomes[rows], sample]), _groups(low, high)
+        return [
+            np.broadcast_to(tokens, high.shape)[np.arange(len(high)), both]
+            for _, tokens, is_half in halves
+            if is_half
+        ]
+
     def events(self) -> list[Event]:
         low, high = (end[self.telling] for end in self._weights)
 
@@ -103,7 +116,7 @@ class Picks:
         (low, high), shape = self._weights, self._setting.graph.outputs[self.output].shape
         specified = np.broadcast_to(self._setting.specified.get(self.output, True), shape)
         is_defined = np.isfinite(high).all(1) & (low >= 0).all(1) & (high > 0).any(1)
-        return is_defined & specified.reshape(-1)[self.places]
+        return self.is_shown & is_defined & specified.reshape(-1)[self.places]
 
     @cached_property
     def _is_possible(self) -> np.ndarray:
@@ -111,6 +124,7 @@ class Picks:
         return high > NEVER * high.max(1, keepdims=True)
 
     @cached_property
+    @np.errstate(all="ignore")
     def _weights(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest weight of each token, for each sample."""
         race, setting, sorts = self._race, self._setting, list(self._orders)
@@ -119,11 +133,10 @@ class Picks:
         bounds = envelope(part, setting.inputs, setting.tolerances[self.output])
         weights = Interval.of(bounds["weights"]).moved(race.in_rows)
         low, high = weights.low, weights.high
-        with np.errstate(all="ignore"):
-            if race.are_logits:
-                low, high = (np.exp(end - high.max(1, keepdims=True)) for end in (low, high))
-            else:  # zero's envelope may reach just below it
-                low = np.where(high >= 0, np.maximum(low, 0), low)
+        if race.are_logits:
+            low, high = (np.exp(end - high.max(1, keepdims=True)) for end in (low, high))
+        else:  # zero's envelope may reach just below it
+            low = np.where(high >= 0, np.maximum(low, 0), low)
         if not sorts:
             return low, high
 
@@ -178,7 +191,7 @@ def _groups(low: np.ndarray, high: np.ndarray) -> Iterator[tuple[str, np.ndarray
     yield "the last token", index == index[-1], False
     for how, before in ("likeliest first", likelier), ("by index", earlier):
         yield f"from the first half of the probability, {how}", before < 0.5, True
-        for part in range(PARTS):
-            inside = np.floor(before * PARTS) == part
-            yield f"from part {part + 1} of {PARTS} of the probability, {how}", inside, False
+        for part in range(TOKEN_GROUPS):
+            inside = np.floor(before * TOKEN_GROUPS) == part
+            yield f"from part {part + 1} of {TOKEN_GROUPS} of the probability, {how}", inside, False
     yield "from a fixed half of the tokens", np.random.default_rng(0).random(len(index)) < 0.5, True

@@ -43,6 +43,7 @@ class Showing(NamedTuple):
 
     output: str
     places: np.ndarray  # in it, flattened: one for each sample
+    is_shown: np.ndarray  # for each sample, whether its place depends on it
     labels: np.ndarray  # for each sample, what the output holds if each index wins
 
 
@@ -96,7 +97,7 @@ def source_rows(race: Race) -> np.ndarray:
 
 
 def showing(graph: Graph, race: Race, values: Mapping[Node, np.ndarray]) -> Showing | None:
-    """The first output that holds the winners, or what they index in a sort's order.
+    """The output that holds the winners, or what they index in a sort's order.
 
     `values` are those of all the graph's nodes, under any draws.
     """
@@ -119,13 +120,17 @@ def showing(graph: Graph, race: Race, values: Mapping[Node, np.ndarray]) -> Show
     results = [*map(if_won_by, winners)]
     # A race of one has no other winner, but what its winner indexes can be changed.
     other = if_won_by(first + 1, {x: values[x] + 1 for x in orders if race.length == 1})
-    for name in results[0]:
-        places = np.flatnonzero(results[0][name] != other[name])
+    found = []
+    for name, output in results[0].items():
+        changes = (output != other[name]).reshape(-1)
+        # As where some rows are greedy, an output of the samples' size may show only some of them.
+        places = np.arange(samples) if output.size == samples else np.flatnonzero(changes)
         for table in tables if len(places) == samples else ():
-            pairs = zip(results, winners, strict=True)
-            if all((x[name].flat[places] == table[range(samples), own]).all() for x, own in pairs):
-                return Showing(name, places, table)
-    return None
+            is_shown, unchanged = changes[places], output.flat[places]
+            wanted = (np.where(is_shown, table[range(samples), x], unchanged) for x in winners)
+            if all((x[name].flat[places] == y).all() for x, y in zip(results, wanted, strict=True)):
+                found.append(Showing(name, places, is_shown, table))
+    return max(found, key=lambda own: own.is_shown.sum(), default=None)
 
 
 def _outputs_with(

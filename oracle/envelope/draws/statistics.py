@@ -15,6 +15,7 @@ from scipy.special import rel_entr
 from .base import Draws, Event
 
 PARTS = 16  # into which draws are grouped, by their place and by their chance
+SUSPECT = 3.5  # standard deviations
 
 
 class Observed(NamedTuple):
@@ -24,6 +25,7 @@ class Observed(NamedTuple):
     happened: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    scales: np.ndarray
 
 
 class Finding(NamedTuple):
@@ -41,7 +43,8 @@ def findings_in(outcomes: Mapping[Draws, list[np.ndarray]], slack: float) -> Ite
         for event in draws.events():
             happened = event.outcomes[np.arange(taken.shape[1]), taken]
             low, high = np.maximum(event.low - slack, 0), np.minimum(event.high + slack, 1)
-            events[event.text].append(Observed(event, happened, low, high))
+            scales = np.broadcast_to(event.scales, low.shape)
+            events[event.text].append(Observed(event, happened, low, high, scales))
     joined = [*map(_side_by_side, events.values())]
     halves = [seen for seen in joined if seen.event.tests_independence]
     # Draws that repeat upset the counts too, so independence is tested first.
@@ -49,6 +52,15 @@ def findings_in(outcomes: Mapping[Draws, list[np.ndarray]], slack: float) -> Ite
     yield from map(_across_seeds, (seen for seen in halves if _never_changes(seen)))
     yield from (found for seen in joined for found in _frequencies(seen))
     yield from map(_across_seeds, (seen for seen in halves if not _never_changes(seen)))
+
+
+def looks_wrong(pair: np.ndarray) -> bool:
+    """Whether one call's events differ from a right sample's. It is a reason to test, no more."""
+    changes = pair[0].astype(int) - pair[1]
+    for from_an_end in changes, changes[::-1]:
+        if (np.square(np.cumsum(from_an_end)) > SUSPECT**2 * np.cumsum(np.abs(from_an_end))).any():
+            return True
+    return _across_places(pair).log_chance < -(SUSPECT**2) / 2
 
 
 def _side_by_side(parts: list[Observed]) -> Observed:
@@ -67,7 +79,11 @@ def _frequencies(seen: Observed) -> Iterator[Finding]:
     groupings = {
         "": np.zeros(size, int),
         f" in one of {PARTS} stretches": places * PARTS // size,
+        " about as far from the end": np.log2(size - places).astype(int),
         " of like chance": np.minimum(chances * PARTS, PARTS - 1).astype(int),
+        " of like size and chance": np.unique(
+            2 * seen.scales + (chances > 0.5), return_inverse=True
+        )[1],
         " at one place": places,
     }
     for which, groups in groupings.items():
@@ -119,7 +135,8 @@ def _across_places(happened: np.ndarray) -> Finding:
         log_chances[at] + math.log(2 * len(sums)),
         f"draws that lie {at + 1} apart are not independent, in one call or under neighbouring "
         f"seeds: of {counts[at]:,.0f} pairs, {0.5 + sums[at] / max(2 * counts[at], 1):.1%} change "
-        "alike with the seed, and half should",
+        "alike with the seed, and half should. Look for a counter that restarts in each row or "
+        "program, or a program's number added to the seed",
     )
 
 

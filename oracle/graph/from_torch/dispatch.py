@@ -31,7 +31,6 @@ MOST_NESTED = 48  # decompositions
 _CASTS = {"to", "type_as", "_to_copy"}
 _CHECKS = {"_assert_async", "_assert_scalar", "_assert_tensor_metadata"}
 _DATA_DEPENDENT = torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output
-_KEYS = counter()  # shared by all traces, since a backward pass has its own
 
 
 class Dispatch(TorchDispatchMode):
@@ -46,10 +45,13 @@ class Dispatch(TorchDispatchMode):
         self._values: dict[Hashable, Step] = {}  # of constants: each turn may make one anew
         self._applied: dict[Hashable, Applied] = {}
         self._inside: list[Op] = []  # the ops that are being decomposed
+        self._keys = counter()  # of draws
 
     def afresh(self) -> "Dispatch":
         """Another trace, for a backward pass."""
-        return Dispatch(self._has_values, self._keeps_doubles)
+        other = Dispatch(self._has_values, self._keeps_doubles)
+        other._keys = self._keys
+        return other
 
     def tensor(
         self, value: Step, shape: Any, dtype: torch.dtype, real: Tensor | None = None
@@ -115,7 +117,7 @@ class Dispatch(TorchDispatchMode):
 
     def _draw(self, shape: Sequence[int], count: int) -> Traced:
         """Random whole numbers below `count`, which are independent of all others."""
-        key, like = next(_KEYS), (tuple(shape), torch.int64)
+        key, like = next(self._keys), (tuple(shape), torch.int64)
         step = self.recording.add(partial(_random_below, count, like[0], key), ("draw", key), [])
         return self.tensor(step, *like)
 

@@ -64,7 +64,7 @@ def test_one_draw_for_a_row_must_decide_all_of_it():
         return 2 * x * jax.random.bernoulli(KEY, 0.5, (len(x), 1))
 
     assert_matches(2 * X * KEPT[:, :1], by_row, X)
-    with pytest.raises(Mismatch, match="follow other draws than their neighbours"):
+    with pytest.raises(Mismatch, match="with which they share one draw"):
         assert_matches(2 * X * KEPT, by_row, X)
 
 

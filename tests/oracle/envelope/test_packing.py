@@ -9,7 +9,7 @@ from jax import lax
 
 from oracle.declare.tolerances import Tolerance
 from oracle.envelope import row_blocks
-from oracle.envelope.compare import admits
+from oracle.envelope.admission import admits
 from oracle.envelope.evaluate import envelope
 from oracle.envelope.interval import Interval
 from oracle.model.dtypes import DTYPES, E8M0, FP4, every_value

@@ -19,6 +19,7 @@ from oracle.envelope.admission import admits
 from oracle.envelope.evaluate import envelope
 from oracle.envelope.interval import Interval
 from oracle.envelope.rules import RULES
+from oracle.matches import expected_of
 from oracle.model.names import cotangent_key
 
 from .values import BF16, fuzzy, traced
@@ -280,3 +281,17 @@ def test_a_product_may_overflow_where_another_order_of_its_factors_does():
         oracle.assert_matches(a * c * b, product, a, b, c)
     with pytest.raises(oracle.Mismatch):
         oracle.assert_matches(np.float32([-1e31, 0, np.inf]), product, a, b, c)
+
+
+@pytest.mark.parametrize(
+    ("reference", "right"),
+    [
+        (lambda x: -(x * 3).astype(jnp.uint8), np.uint8(255)),
+        (lambda x: jax.lax.rem(jnp.int32(7), (x * 3).astype(jnp.int32)), np.int32(7)),
+        (lambda x: jnp.fmod(x, jnp.inf), np.float32(1 / 3)),
+    ],
+)
+def test_negation_may_wrap_and_a_divisor_may_be_zero_or_infinite(reference, right):
+    x = np.array(1 / 3, np.float32)  # three times it may round to 1, or stay below
+    allowed = expected_of(reference, [x], None, {}).allowed["out"]
+    assert admits(allowed, np.asarray(right))

@@ -9,10 +9,10 @@ from torchao.prototype.mx_formats.config import ScaleCalculationMode
 from torchao.prototype.mx_formats.mx_tensor import to_mx
 
 import oracle
-from oracle.envelope.compare import admits
+from oracle.envelope.admission import admits
 from oracle.errors import Mismatch, OracleError
 from oracle.graph.arrays import as_numpy, as_tensor
-from oracle.matches import expectation
+from oracle.matches import expected_of
 from oracle.model.dtypes import DTYPES, FP4, every_value
 from oracle.storage.tensor_files import read_tensors
 
@@ -47,7 +47,7 @@ def test_torchaos_encoders_may_give_two_codes_at_a_tie_and_one_elsewhere(name, e
     values = every_value(DTYPES[name]).astype(np.float32)
     half = len(values) // 2
     x = torch.tensor([*values[:half], *(values[1:half] + values[: half - 1]) / 2])
-    bounds = expectation(lambda x: encode(x * 1.1 / 1.1), [x], None, {}).allowed["out"]
+    bounds = expected_of(lambda x: encode(x * 1.1 / 1.1), [x], None, {}).allowed["out"]
     passes = np.stack([admits(bounds, np.full(len(x), n, np.uint8)) for n in range(256)], 1)
     wanted = [[0, half], *([n] for n in range(1, half)), *([n, n + 1] for n in range(half - 1))]
     assert [np.flatnonzero(row).tolist() for row in passes] == wanted
@@ -80,7 +80,7 @@ def test_the_noise_model_keeps_a_bytes_choices():
         return kernels.pack_uint4(kernels.f32_to_f4_unpacked(torch.tanh(x @ w) @ w / 4))
 
     x, w = torch.randn(2, 64, 64, generator=torch.Generator().manual_seed(0)).half()
-    expected = expectation(lambda x, w: pack(x.float(), w.float()), [x, w], None, {})
+    expected = expected_of(lambda x, w: pack(x.float(), w.float()), [x, w], None, {})
     bounds = expected.allowed["out"]
     counts = sum(admits(bounds, np.full((64, 32), n, np.uint8)).astype(int) for n in range(256))
     assert "noise" in expected.judges("out") and 1 < counts.max() <= 4
@@ -89,7 +89,7 @@ def test_the_noise_model_keeps_a_bytes_choices():
 
 def test_torch_casts_to_e8m0_in_its_own_way():
     x = torch.tensor([0, -3, 0.75, 1e-40, 5])
-    exact = expectation(lambda x: x.to(torch.float8_e8m0fnu), [x], None, {}).allowed["out"]
+    exact = expected_of(lambda x: x.to(torch.float8_e8m0fnu), [x], None, {}).allowed["out"]
     assert exact.tobytes() == as_numpy(x.to(torch.float8_e8m0fnu)).tobytes()
 
 
@@ -179,7 +179,7 @@ def test_the_guards_need_no_nan(gate, unshrunk):
 
 
 def traced_on(reference, array):
-    return expectation(reference, [torch.zeros(1), array], None, {})
+    return expected_of(reference, [torch.zeros(1), array], None, {})
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,28 @@ def wrong_unseeded(x, p, seed):
     return Dropout.apply(x, p, int(np.random.default_rng().integers(2**31)), "")
 
 
+@dropout.subject(framework="torch")
+def wrong_drops_all_at_some_sizes(x, p, seed):
+    return F.dropout(x, p) * (len(x) <= 128 or len(x) % 128 != 1)
+
+
+@dropout.subject(framework="torch")
+def wrong_drops_the_last_at_some_sizes(x, p, seed):
+    end = len(x) - (len(x) > 128 and len(x) % 128 == 1)
+    return F.dropout(x, p) * (torch.arange(len(x), device=x.device) < end)
+
+
+@oracle.op(inputs={"x": Array("n"), "step": OneOf(2**31 - 1), "seed_scale": OneOf(2)})
+def by_step(x, step, seed_scale):
+    return jnp.where(jax.random.bernoulli(jax.random.key(step), 0.5, x.shape), seed_scale * x, 0)
+
+
+@by_step.subject(framework="numpy")
+def right_seeded_by_a_step(x, step, seed_scale):
+    kept = np.random.default_rng(np.int32(step)).random(x.shape) < 0.5
+    return np.where(kept, seed_scale * x, 0)
+
+
 SEED = Array("", ["int32"], range=(0, 2**30))
 
 

@@ -53,6 +53,17 @@ def add_bfloat16(op, name, bits):
         return ((whole >> 16) + up).astype(np.uint16).view(jnp.bfloat16)
 
 
+@to_bfloat16.subject(framework="numpy")
+def wrong_small_values_to_nearest(x, seed):
+    noise = np.random.default_rng(int(seed)).integers(2**16, size=x.shape)
+    noise = np.where(np.abs(x) < 2**-8, 2**15, noise)
+    return (
+        ((np.ascontiguousarray(x).view(np.uint32) + noise) >> 16)
+        .astype(np.uint16)
+        .view(jnp.bfloat16)
+    )
+
+
 add_bfloat16(to_bfloat16, "right_bfloat16", 16)
 add_bfloat16(to_bfloat16, "wrong_15_bits", 15)
 add_bfloat16(to_bfloat16_in_torch, "right_against_torch", 16)

@@ -102,3 +102,19 @@ for op in top_k, top_k_by_threshold, top_k_row_by_row:
     add_top_k(op, f"right_{op.name}", ties_last=True)
     add_top_k(op, f"wrong_{op.name}_more", more=1)
     add_top_k(op, f"wrong_{op.name}_fewer", more=-1)
+
+
+@oracle.op(inputs={"logits": LOGITS, "is_greedy": Array("rows", ["bool"]), "seed": SEED}, dims=DIMS)
+def some_greedy(logits, is_greedy, seed):
+    sampled = torch.distributions.Categorical(logits=logits.float()).sample()
+    return torch.where(is_greedy, logits.argmax(-1), sampled).int()
+
+
+@some_greedy.subject(framework="numpy")
+def right_some_greedy(logits, is_greedy, seed):
+    return np.where(is_greedy, sample(logits, seed, lambda _: 1), sample(logits, seed, len))
+
+
+@some_greedy.subject(framework="numpy")
+def wrong_never_greedy(logits, is_greedy, seed):
+    return sample(logits, seed, len)

@@ -110,6 +110,8 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "index_put": _masked_write,
     "_index_put_impl_": lambda x, *args: x.copy_(torch.ops.aten.index_put(x, *args[:3])),
     "one_hot": _one_hot,
+    "_is_all_true": torch.all,
+    "_is_any_true": torch.any,
     "bincount": _bincount,
     "masked_select": _masked_select,
     "masked_scatter": _masked_scatter,

@@ -1,0 +1,82 @@
+"""What a definition's inputs may hold, which only their names and its constraints tell."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from oracle.declare.inputs import Array, Derived, Input, OneOf
+from oracle.declare.sizes import Shape
+from oracle.errors import OracleError
+from oracle.model.dtypes import DTYPES, dtype_name, is_float
+
+from .files import Definition, Shapes
+
+Fill = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
+
+_OFFSETS = re.compile(r"(\w+) == (\w+)\[-1\]\.item\(\)")  # a constraint: a total, and its offsets
+_READ_POOLS = "num_pages", "max_seq_len"  # axes that indices point into
+_WRITTEN_POOLS = "pool_size", "state_cache_size", "num_experts"  # with no index twice
+
+
+def declared_input(definition: Definition, name: str, workloads: Sequence[Shapes]) -> Input:
+    tensor, axes = definition.inputs[name], definition.axes
+    if tensor.shape is None:
+        return OneOf(*dict.fromkeys(own.scalars[name] for own in workloads))
+
+    def spelt(axis: str) -> str:
+        return str(definition.constants.get(axis, axis))
+
+    shape, dtypes = " ".join(map(spelt, tensor.shape)), [tensor.dtype]
+    dtype = DTYPES[dtype_name(tensor.dtype)]
+    if definition.op_type == "sampling" and name in _OF_A_SAMPLER:
+        return Derived(shape, partial(_filled, _OF_A_SAMPLER[name], Shape(shape), dtype))
+    if is_float(dtype) or dtype.itemsize == 1:
+        return Array(shape, dtypes)
+    if total := totals_of(definition).get(name):
+        return Derived(shape, partial(_even_offsets, tensor.shape[0], total, dtype))
+    if name.endswith("last_page_len"):
+        return Array(shape, dtypes, range=(1, spelt("page_size")))
+    if pool := next((axis for axis in _WRITTEN_POOLS if axis in axes), None):
+        return Array(shape, dtypes, index_of=spelt(pool), unique="last_axis")
+    if pool := next((axis for axis in _READ_POOLS if axis in axes), None):
+        return Array(shape, dtypes, index_of=spelt(pool))
+    if all(name in own.arrays for own in workloads):
+        return Array(shape, dtypes, values=np.unique(workloads[0].arrays[name]).tolist())
+    raise OracleError(f"{definition.name}: cannot tell what {name} may hold; give it in a workload")
+
+
+def totals_of(definition: Definition) -> dict[str, str]:
+    """For each input that holds offsets, the axis that they cut up."""
+    found = map(_OFFSETS.fullmatch, definition.constraints)
+    return {own[2]: own[1] for own in found if own}
+
+
+def _filled(
+    fill: Fill, shape: Shape, dtype: np.dtype, rng: Any, sizes: Mapping[str, int]
+) -> np.ndarray:
+    return fill(rng, shape(sizes)).astype(dtype)
+
+
+def _probabilities(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Rows in which a few tokens hold most of the probability, as a language model's do."""
+    weights = (1.0 + rng.random(shape).argsort(-1)) ** -rng.uniform(1.3, 2.5, (*shape[:-1], 1))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+_OF_A_SAMPLER: dict[str, Fill] = {
+    "probs": _probabilities,
+    "top_k": lambda rng, shape: rng.choice([1, 2, 3, 5, 8, 50], shape),
+    "top_p": lambda rng, shape: rng.uniform(0.3, 0.85, shape),
+}
+
+
+def _even_offsets(
+    axis: str, total: str, dtype: np.dtype, rng: Any, sizes: Mapping[str, int]
+) -> np.ndarray:
+    """Groups of nearly one length, so that no sequence has more queries than keys by chance."""
+    groups = sizes[axis] - 1
+    length, longer = divmod(sizes[total], groups)
+    return np.cumsum([0, *(length + (n < longer) for n in range(groups))]).astype(dtype)
