@@ -146,7 +146,7 @@ def _given(graph: Graph, inputs: Inputs) -> dict[Node, np.ndarray]:
 
 
 def _run(apply: Apply, graph: Graph, inputs: Inputs, whole: bool = False) -> dict:
-    if graph.draws:
+    if graph.draws or graph.drawn:  # which name the graph's own nodes, too
         return run_whole(apply, graph, inputs)
     graph, apply = _runnable(graph), in_column_blocks(apply)
     if whole or graph.chosen:  # both name the graph's own nodes, and a block runs copies of them

@@ -91,7 +91,8 @@ class Guesser:
             if "outputs" not in self.stated and not graph.is_random:
                 self._set(outputs={n: Selection() for n in graph.outputs if _is_choice(graph, n)})
             uses = uses_in(graph, self._reads(op) if integers and is_torch else None)
-            seeds = [name for name in integers if is_array_of_seeds(graph, name)]
+            results = graph.without(names if may_write else ())
+            seeds = [name for name in integers if is_array_of_seeds(results, name)]
             uses = {**uses, **dict.fromkeys(seeds, Uses(is_seed=True))}
         for name in integers:
             if name not in (*self.stated.get("inputs", ()), *self.stated["ranges"]):

@@ -45,6 +45,10 @@ class Draws(Protocol):
         """Which draws can go several ways, and show their outcome in any possible result."""
 
     @property
+    def blurred(self) -> int:
+        """How many others may matter, although the reference leaves their outcomes unclear."""
+
+    @property
     def rare(self) -> float:
         """How many draws of one call should have the least likely of many outcomes."""
 

@@ -61,6 +61,16 @@ class Coins:
         return telling
 
     @property
+    @np.errstate(invalid="ignore")
+    def blurred(self) -> int:
+        matters = np.zeros(self._size, bool)
+        for name in self._places:
+            one, other = (Interval.of(side[name]) for side in self._sides)
+            moves = np.fmax(np.abs(one.low - other.low), np.abs(one.high - other.high)) > _ZERO
+            matters |= self._any(name, moves & self._judged(name))
+        return int((matters & ~self.telling).sum())
+
+    @property
     def rare(self) -> float:
         return 0
 

@@ -1,7 +1,6 @@
 """Draws that pick one token among many, as in top-k and top-p sampling.
 
-An outcome is a token as the kernel returns it. Tokens that tie may take each other's places, so a
-tie at the boundary of a filter may fall either way.
+An outcome is a token as the kernel returns it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -9,17 +8,16 @@ from functools import cached_property
 
 import numpy as np
 
-from oracle.graph import Arrays, Graph, Node, needed_for
+from oracle.graph import Arrays, Graph, Node
 from oracle.model.problem import WrongOutput
 
-from ..evaluate import envelope, true_values
+from ..evaluate import true_values
 from ..interval import Interval, Value
-from ..rules.sorting import over_runs, rank_key
 from .base import UNKNOWN, Event, Setting
-from .races import Race, Showing, races_in, showing, sorts_before, source_rows
+from .races import Race, Showing, races_in, showing
+from .weights import token_weights
 
 NEVER = 2.0**-64  # a chance below this counts as none
-TIE = 2.0**-20  # values this close may become equal, as when they are divided by their sum
 SURE = 0.9  # of a row's weight: with less than this free of ties, it has no one right sample
 TOKEN_GROUPS = 8  # by their chances and by their indices
 
@@ -46,11 +44,15 @@ class Picks:
         self.output, self.places, self.is_shown = shown.output, shown.places, shown.is_shown
         self._setting, self._race, self._labels = setting, race, shown.labels
         self._samples = np.arange(len(shown.places))
-        self._orders = {x: _order(x, values) for x in sorts_before(race)}
+        self._weights = token_weights(setting, race, shown, values)
 
     @cached_property
     def telling(self) -> np.ndarray:
         return self.is_judged & (self._is_possible.sum(1) > 1)
+
+    @property
+    def blurred(self) -> int:
+        return int((self.is_shown & ~self.is_judged).sum())
 
     @property
     def rare(self) -> float:
@@ -122,57 +124,6 @@ class Picks:
     def _is_possible(self) -> np.ndarray:
         high = self._weights[1]
         return high > NEVER * high.max(1, keepdims=True)
-
-    @cached_property
-    @np.errstate(all="ignore")
-    def _weights(self) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the greatest weight of each token, for each sample."""
-        race, setting, sorts = self._race, self._setting, list(self._orders)
-        wanted = {"weights": race.weights} | ({"keys": sorts[0].operands[0]} if sorts else {})
-        part = Graph(needed_for(wanted.values()), wanted, chosen=self._orders)
-        bounds = envelope(part, setting.inputs, setting.tolerances[self.output])
-        weights = Interval.of(bounds["weights"]).moved(race.in_rows)
-        low, high = weights.low, weights.high
-        if race.are_logits:
-            low, high = (np.exp(end - high.max(1, keepdims=True)) for end in (low, high))
-        else:  # zero's envelope may reach just below it
-            low = np.where(high >= 0, np.maximum(low, 0), low)
-        if not sorts:
-            return low, high
-
-        keys = rank_key(sorts[0], bounds["keys"]).moved(lambda x: x.reshape(-1, x.shape[-1]))
-        by_token = np.zeros((2, len(low), max(keys.low.shape[1], race.length)))
-        by_token[:, self._samples[:, None], self._labels] = low, high
-        rows = source_rows(race)
-        if keys.low.shape != (rows.max() + 1, by_token.shape[2]):
-            return by_token[0], by_token[1]
-        after = needed_for([race.weights])
-        sorts_logits = race.are_logits or any(x.primitive == "exp" for x in after)
-        keys = keys.widened(TIE, TIE * sorts_logits)
-        return _shared_among_ties(keys.moved(lambda x: x[rows]), *by_token)
-
-
-def _order(sort: Node, values: Mapping[Node, np.ndarray]) -> np.ndarray:
-    return np.argsort(rank_key(sort, values[sort.operands[0]]).low, axis=-1, kind="stable")
-
-
-def _shared_among_ties(
-    keys: Interval, low: np.ndarray, high: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Give each token any weight that a token has with which it may tie."""
-    order = np.argsort(keys.low, axis=1)
-    least, most, low, high = (
-        np.take_along_axis(x, order, 1) for x in (keys.low, keys.high, low, high)
-    )
-    starts = np.ones(order.shape, bool)
-    starts[:, 1:] = np.maximum.accumulate(most, 1)[:, :-1] < least[:, 1:]
-    low, high = over_runs(np.minimum, low, starts), over_runs(np.maximum, high, starts)
-    # A reference may keep all that tie for the last place, where a kernel keeps only some.
-    is_tied = over_runs(np.logical_or, ~starts, starts)
-    last = np.min(high, axis=1, initial=np.inf, where=high > 0, keepdims=True)
-    low = np.where(is_tied & (high == last), np.minimum(low, 0), low)
-    back = np.argsort(order, axis=1)
-    return np.take_along_axis(low, back, 1), np.take_along_axis(high, back, 1)
 
 
 def _groups(low: np.ndarray, high: np.ndarray) -> Iterator[tuple[str, np.ndarray, bool]]:

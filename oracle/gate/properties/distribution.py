@@ -40,6 +40,8 @@ class Distribution(Property):
     is_random: bool = False
     has_repeated: bool = False  # whether a huge case was made of a short one
     seeds: Seeds | None = None
+    seen: int = 0  # draws that may matter
+    blurred: int = 0  # those of them whose outcomes cannot be read
     tests: int = 0
     most_draws: int = 0  # in one test
     # For each setting, the most draws in one call and in one test, and the most rare outcomes.
@@ -55,6 +57,8 @@ class Distribution(Property):
             return self, None
         own = replace(self, is_random=True, has_repeated=self.has_repeated or bool(run.case.repeat))
         draws = [x for x in run.expected.draws if x.telling.any()]
+        blurred = sum(x.blurred for x in run.expected.draws)
+        own = replace(own, blurred=own.blurred + blurred, seen=own.seen + blurred + _size(draws))
         if not draws or run.case.repeat:
             return own, None
         own = replace(own, seeds=(seeds := self.seeds or Seeds.of(run)))
@@ -108,6 +112,8 @@ class Distribution(Property):
     def unchecked(self) -> Iterator[str]:
         if self.is_random and not self.tests:
             yield f"the frequencies and independence of its draws: {self.obstacle}"
+        if self.tests and (share := self.blurred / self.seen) >= 0.001:
+            yield f"the frequencies of {share:.1%} of its draws, which rounding leaves open"
         if self.seeds and len(self.seeds.names) > 1:
             yield f"what each of {', '.join(self.seeds.names)} does alone: they changed together"
         if self.has_repeated:

@@ -101,6 +101,18 @@ def test_a_sampler_s_chances_are_the_softmax():
         np.testing.assert_allclose(event.high, event.low, atol=1e-5)
 
 
+def test_the_k_th_token_is_surely_kept_although_its_logit_is_rounded():
+    def top_k(x, k):
+        x = x / 0.7
+        least = x.sort(descending=True)[0].gather(1, k[:, None] - 1)
+        return x.masked_fill(x < least, -torch.inf).softmax(-1).multinomial(1)
+
+    torch = pytest.importorskip("torch")
+    (picks,) = expected_of(top_k, [torch.tensor(X), torch.full([len(X)], 2)], None, {}).draws
+    (last,) = (event for event in picks.events() if "least likely" in event.text)
+    assert (last.outcomes.argmax(1) == np.argsort(-X)[:, 1]).all() and (last.low > 0).all()
+
+
 class Coins(SimpleNamespace):
     __hash__ = object.__hash__
 

@@ -77,7 +77,7 @@ def top_k(logits, k, seed):
 
 @oracle.op(**TOP_K)
 def top_k_by_threshold(logits, k, seed):
-    logits = logits.astype(jnp.float32)
+    logits = logits.astype(jnp.float32) / 3 * 3  # rounded, as a temperature leaves them
     least = jax.lax.top_k(logits, k)[0][:, -1:]
     return jax.random.categorical(jax.random.key(seed), jnp.where(logits < least, -jnp.inf, logits))
 
@@ -118,3 +118,26 @@ def right_some_greedy(logits, is_greedy, seed):
 @some_greedy.subject(framework="numpy")
 def wrong_never_greedy(logits, is_greedy, seed):
     return sample(logits, seed, len)
+
+
+@oracle.op(**TOP_K | {"inputs": TOP_K["inputs"] | {"p": OneOf(0.8)}})
+def top_k_then_top_p(logits, k, p, seed):
+    ranked, order = (logits.float() / 3 * 3).sort(-1, descending=True)
+    chances = ranked.masked_fill(ranked < ranked[:, k - 1 : k], -torch.inf).softmax(-1)
+    chances[chances.cumsum(-1) - chances > p] = 0
+    return order.gather(-1, torch.multinomial(chances, 1))[:, 0].int()
+
+
+def add_both(name, how_many):
+    @top_k_then_top_p.subject(framework="numpy", name=name)
+    def kernel(logits, k, p, seed):
+        def kept(chances):
+            ends = np.cumsum(chances[: how_many(chances, k)])
+            return (ends <= p * ends[-1]).sum() + 1
+
+        return sample(logits, seed, kept)
+
+
+add_both("right_exactly_k", lambda chances, k: k)
+add_both("right_all_ties", lambda chances, k: (chances >= chances[k - 1]).sum())
+add_both("wrong_top_p_of_all", lambda chances, k: len(chances))
