@@ -2,7 +2,14 @@
 
 Each "draw" node decides some `coins`, which have two outcomes, or some `picks` of one index among
 many. Their outcomes are read from a kernel's result, and the reference is then bounded as if it had
-drawn the same. `statistics` tests the outcomes of many calls.
+drawn the same.
+
+| file | job |
+|---|---|
+| `base` | What both sorts of draw offer |
+| `coins`, `places` | Draws with two outcomes, and the elements that each one decides |
+| `picks`, `races`, `weights` | Samples of a token, where a reference takes them, and their chances |
+| `statistics`, `seeds` | Test the outcomes of many calls, and find the inputs to vary |
 """
 
 from dataclasses import replace
@@ -22,9 +29,8 @@ from .picks import Picks, picks_in
 def draws_in(setting: Setting) -> list[Draws]:
     """What each of a graph's draws decides in one case. Raise if no output shows that."""
     graph = setting.graph
-    for node in graph.every_node.keys() - set(graph.nodes):
-        if node.primitive == "draw":
-            raise DeclarationError(f"{node.source}: the oracle cannot follow draws in a while_loop")
+    if inner := [x for x in graph.every_node.keys() - graph.draws if x.primitive == "draw"]:
+        raise DeclarationError(f"{inner[0].source}: the oracle cannot follow draws in a while_loop")
     picks = picks_in(setting)
     coins = [node for node in graph.draws if node not in picks and 0 not in node.shape]
     return [*picks.values(), Coins(setting, coins)] if coins else [*picks.values()]

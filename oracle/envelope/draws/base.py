@@ -27,7 +27,7 @@ class Setting(NamedTuple):
 class Event(NamedTuple):
     """Something that each draw may do, with the least and the greatest chance that it does."""
 
-    text: str  # it follows "draws that"
+    text: str  # it follows "40% of the draws"
     outcomes: np.ndarray  # for each draw and outcome, whether that is the event
     low: np.ndarray
     high: np.ndarray

@@ -108,18 +108,8 @@ class Coins:
             for own, side in zip((firsts, seconds), self._sides, strict=True):
                 own[self._places[name][apart]] = Interval.of(side[name]).low[apart]
         firsts, seconds = firsts[self.telling], seconds[self.telling]
-        if not (np.abs(seconds) > _ZERO).any():
-            text = "keep their value"
-        elif not (np.abs(firsts) > _ZERO).any():
-            text = "give zero"
-        elif (firsts < seconds).all():
-            text = "give the lower of their two values"
-        elif (np.abs(firsts) < np.abs(seconds)).all():
-            text = "give the value nearer to zero"
-        else:
-            text = "give what the reference gives for its lowest random number"
         scales = 2 * np.frexp(firsts + seconds)[1] + (firsts + seconds < 0)
-        return [Event(text, outcomes, low, high, True, scales)]
+        return [Event(_in_words(firsts, seconds), outcomes, low, high, True, scales)]
 
     @cached_property
     def _sides(self) -> tuple[Allowed, Allowed]:
@@ -168,8 +158,8 @@ class Coins:
             lower, higher = map(self._at, np.sort(rng.random((2, self._size)), axis=0))
             not_0, not_1 = (self._are_apart(lower, side) for side in self._sides)
             is_odd = not_0 & (not_1 | self._are_apart(higher, self._sides[1]))
-            for node in (x for x, numbers in self._numbers.items() if is_odd[numbers].any()):
-                raise DeclarationError(f"{node.source}: {_NOT_TWO}")
+            if odd := [node for node, numbers in self._numbers.items() if is_odd[numbers].any()]:
+                raise DeclarationError(f"{odd[0].source}: {_NOT_TWO}")
 
     def _impossible(
         self,
@@ -194,6 +184,19 @@ class Coins:
             f"  got {number_text(float(got[at]), got.dtype)}   allowed {one} or {other}",
             wrong,
         )
+
+
+def _in_words(firsts: np.ndarray, seconds: np.ndarray) -> str:
+    """What outcome 0 does, given a value that each draw has under it and under outcome 1."""
+    if not (np.abs(seconds) > _ZERO).any():
+        return "keep their value"
+    if not (np.abs(firsts) > _ZERO).any():
+        return "give zero"
+    if (firsts < seconds).all():
+        return "give the lower of their two values"
+    if (np.abs(firsts) < np.abs(seconds)).all():
+        return "give the value nearer to zero"
+    return "give what the reference gives for its lowest random number"
 
 
 def _first(mask: np.ndarray) -> tuple[int, ...]:

@@ -38,6 +38,8 @@ def picks_in(setting: Setting) -> "dict[Node, Picks]":
 
 
 class Picks:
+    """The samples of one race. `output` holds them at `places`, as far as each `is_shown`."""
+
     def __init__(
         self, setting: Setting, race: Race, shown: Showing, values: Mapping[Node, np.ndarray]
     ) -> None:

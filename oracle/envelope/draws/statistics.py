@@ -15,7 +15,7 @@ from scipy.special import rel_entr
 from .base import Draws, Event
 
 PARTS = 16  # into which draws are grouped, by their place and by their chance
-SUSPECT = 3.5  # standard deviations
+SUSPECT = 3.5  # standard deviations, past which a first look leads to a test
 
 
 class Observed(NamedTuple):
@@ -76,14 +76,13 @@ def _frequencies(seen: Observed) -> Iterator[Finding]:
     """Count the event in all draws, in groups of them, and in each one."""
     calls, size = seen.happened.shape
     places, chances = np.arange(size), (seen.low + seen.high) / 2
+    _, like_sizes = np.unique(2 * seen.scales + (chances > 0.5), return_inverse=True)
     groupings = {
         "": np.zeros(size, int),
         f" in one of {PARTS} stretches": places * PARTS // size,
         " about as far from the end": np.log2(size - places).astype(int),
         " of like chance": np.minimum(chances * PARTS, PARTS - 1).astype(int),
-        " of like size and chance": np.unique(
-            2 * seen.scales + (chances > 0.5), return_inverse=True
-        )[1],
+        " of like size and chance": like_sizes,
         " at one place": places,
     }
     for which, groups in groupings.items():
@@ -105,10 +104,9 @@ def _across_seeds(seen: Observed) -> Finding:
     nearest_half = np.clip(0.5, seen.low, seen.high)
     at_low, at_high, most = (2 * p * (1 - p) for p in (seen.low, seen.high, nearest_half))
     least, trials = np.minimum(at_low, at_high).mean(), np.array(changed.size)
+    log_chance = _log_chance(changed.sum(), least * trials, most.mean() * trials, trials)
     return Finding(
-        float(
-            _log_chance(changed.sum(), least * trials, most.mean() * trials, trials) + math.log(2)
-        ),
+        float(log_chance) + math.log(2),
         f"from one seed to the next {changed.mean():.2%} of {changed.size:,} draws change, and "
         f"{_span(least, most.mean())} should",
     )

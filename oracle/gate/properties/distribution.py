@@ -40,7 +40,7 @@ class Distribution(Property):
     is_random: bool = False
     has_repeated: bool = False  # whether a huge case was made of a short one
     seeds: Seeds | None = None
-    seen: int = 0  # draws that may matter
+    seen: int = 0  # draws, in all cases, whose outcomes may change a result
     blurred: int = 0  # those of them whose outcomes cannot be read
     tests: int = 0
     most_draws: int = 0  # in one test

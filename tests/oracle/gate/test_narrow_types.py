@@ -166,15 +166,18 @@ def test_the_guards_need_no_nan(gate, unshrunk):
         def sign_on_top(x):
             return in_bytes(x) & 31 | in_bytes(x) >> 5 << 7
 
-        to_fp6.subject(framework="jax", name="in_jax")(lambda x: x.astype(jnp.float6_e2m3fn))
+        @to_fp6.subject(framework="jax")
+        def in_jax(x):
+            return x.clip(-7.5, 7.5).astype(jnp.float6_e2m3fn)
     """
-    assert gate(source, cases=12).wrong == {
+    wrong = gate(source, cases=12).wrong
+    assert wrong.pop("in_jax", "pass") in ("pass", "not_run")  # JAX 0.10 cannot run it
+    assert wrong == {
         "swapped": "value",
         "leaves_a_half": "unwritten",
         "not_packed": "shape",
         "reads_on": "stray_read",
         "sign_on_top": "dtype",
-        "in_jax": "not_run",
     }
 
 
