@@ -8,7 +8,7 @@ drawn the same.
 |---|---|
 | `base` | What both sorts of draw offer |
 | `coins`, `places` | Draws with two outcomes, and the elements that each one decides |
-| `picks`, `races`, `weights` | Samples of a token, where a reference takes them, and their chances |
+| `picks`, `races`, `weights` | Sampled tokens, where a reference takes them, and their chances |
 | `statistics`, `seeds` | Test the outcomes of many calls, and find the inputs to vary |
 """
 
