@@ -1,20 +1,18 @@
 """What a definition's inputs may hold, which only their names and its constraints tell."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from oracle.declare.inputs import Array, Derived, Input, OneOf
-from oracle.declare.sizes import Shape
 from oracle.errors import OracleError
 from oracle.model.dtypes import DTYPES, dtype_name, is_float
 
 from .files import Definition, Shapes
-
-Fill = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
+from .samplers import sampler_input
 
 _OFFSETS = re.compile(r"(\w+) == (\w+)\[-1\]\.item\(\)")  # a constraint: a total, and its offsets
 _READ_POOLS = "num_pages", "max_seq_len"  # axes that indices point into
@@ -31,8 +29,8 @@ def declared_input(definition: Definition, name: str, workloads: Sequence[Shapes
 
     shape, dtypes = " ".join(map(spelt, tensor.shape)), [tensor.dtype]
     dtype = DTYPES[dtype_name(tensor.dtype)]
-    if definition.op_type == "sampling" and name in _OF_A_SAMPLER:
-        return Derived(shape, partial(_filled, _OF_A_SAMPLER[name], Shape(shape), dtype))
+    if sampled := sampler_input(definition, name, shape, dtype):
+        return sampled
     if is_float(dtype) or dtype.itemsize == 1:
         return Array(shape, dtypes)
     if total := totals_of(definition).get(name):
@@ -52,25 +50,6 @@ def totals_of(definition: Definition) -> dict[str, str]:
     """For each input that holds offsets, the axis that they cut up."""
     found = map(_OFFSETS.fullmatch, definition.constraints)
     return {own[2]: own[1] for own in found if own}
-
-
-def _filled(
-    fill: Fill, shape: Shape, dtype: np.dtype, rng: Any, sizes: Mapping[str, int]
-) -> np.ndarray:
-    return fill(rng, shape(sizes)).astype(dtype)
-
-
-def _probabilities(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    """Rows in which a few tokens hold most of the probability, as a language model's do."""
-    weights = (1.0 + rng.random(shape).argsort(-1)) ** -rng.uniform(1.3, 2.5, (*shape[:-1], 1))
-    return weights / weights.sum(-1, keepdims=True)
-
-
-_OF_A_SAMPLER: dict[str, Fill] = {
-    "probs": _probabilities,
-    "top_k": lambda rng, shape: rng.choice([1, 2, 3, 5, 8, 50], shape),
-    "top_p": lambda rng, shape: rng.uniform(0.3, 0.85, shape),
-}
 
 
 def _even_offsets(
