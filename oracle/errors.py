@@ -2,7 +2,7 @@
 
 import difflib
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,10 @@ class TooLarge(OracleError):
 
 class Undecided(TooLarge):
     """At this case the reference has no one graph, so it is left out as a large one would be."""
+
+    def __init__(self, message: str, inputs: Collection[str] = ()) -> None:
+        super().__init__(message)
+        self.inputs = inputs  # the floats whose values are the cause, if that is known
 
 
 class Mismatch(AssertionError):

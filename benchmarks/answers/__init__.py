@@ -4,9 +4,9 @@ import argparse
 import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from traceback import format_exception
 
 
 def options_for(description: str, log: str) -> argparse.Namespace:
@@ -18,6 +18,14 @@ def options_for(description: str, log: str) -> argparse.Namespace:
     return parser.parse_args()
 
 
+def in_a_new_process(job, item):
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(job, item).result()
+    except Exception as error:
+        return {"outcome": "lost", "report": "".join(format_exception(error))}
+
+
 def logged(job, items, log: Path, jobs: int) -> dict:
     """job(item) for each named item, each in a new process. Those in the log are not run again."""
     log.parent.mkdir(parents=True, exist_ok=True)
@@ -25,11 +33,7 @@ def logged(job, items, log: Path, jobs: int) -> dict:
     records = dict(map(json.loads, log.read_text().splitlines()))
 
     def run(name):
-        try:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                return name, pool.submit(job, items[name]).result()
-        except BrokenProcessPool:
-            return name, {"outcome": "lost", "report": "its process died"}
+        return name, in_a_new_process(job, items[name])
 
     with ThreadPool(jobs) as threads:
         for name, record in threads.imap_unordered(run, [n for n in items if n not in records]):

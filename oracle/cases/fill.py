@@ -19,8 +19,9 @@ from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, TooLarge, about, describe
 from oracle.graph import Graph
 from oracle.machine import side_by_side
-from oracle.model.case import Case, Recipe
-from oracle.model.dtypes import DTYPES, as_bits, has_nan, is_float
+from oracle.model.case import Case, FoldedRecipe, Recipe
+from oracle.model.dtypes import DTYPES, as_bits, has_nan, is_float, is_sub_byte
+from oracle.model.folding import FOLDED_FROM, Strip, steps_for, strip_length
 from oracle.model.memory import is_unusual
 from oracle.model.names import cotangent_key
 
@@ -53,7 +54,7 @@ def fill(
     _require_room(op, recipe, largest)
     case = fill_inputs(op, recipe)
     graph = graph_of(op, subject.grad, case)
-    if not can_judge(graph, rules, largest):
+    if not can_judge(graph, rules, largest, case.folded):
         if graph.largest > largest:
             raise _too_large(op, recipe, graph.largest)
         raise TooLarge(f"{op.name}: at {dict(recipe.dims)} the reference loops too long to bound")
@@ -93,6 +94,10 @@ def fill_inputs(op: DeclaredOp, recipe: Recipe, facts: ReferenceFacts | None = N
 
     def values_of(name: str) -> np.ndarray:
         spec, dtype = specs[name], DTYPES[recipe.dtypes[op.dtype_source(name)]]
+        if _is_folded(op, recipe, name, shape := shapes[name]):
+            length = strip_length(shape, steps := steps_for(shape))
+            strip = _values(name, spec.at(sizes), (length,), dtype, recipe, facts)
+            return Strip(strip, shape, steps).folded()
         if not spec.index_of:
             return _values(name, spec.at(sizes), shapes[name], dtype, recipe, facts)
         rng, family = _rng(recipe.seed, name), recipe.values.get(name, "normal")
@@ -173,7 +178,8 @@ def warm_up_values_for(op: DeclaredOp, case: Case) -> Mapping[str, np.ndarray]:
         counts = {n: value for n, value in case.scalars.items() if not isinstance(value, float)}
         return [counts, {name: (a.shape, a.dtype) for name, a in case.arrays.items()}]
 
-    others = (fill_inputs(op, recipe_like(op, case, seed)) for seed in _WARM_UP_SEEDS)
+    recipes = (FoldedRecipe(**vars(recipe_like(op, case, seed))) for seed in _WARM_UP_SEEDS)
+    others = (fill_inputs(op, recipe) for recipe in recipes)
     if fitting := next((other for other in others if outline(other) == outline(case)), None):
         return fitting.arrays
     return {name: np.roll(a, 1) if is_float(a.dtype) else a for name, a in case.arrays.items()}
@@ -181,11 +187,20 @@ def warm_up_values_for(op: DeclaredOp, case: Case) -> Mapping[str, np.ndarray]:
 
 def _require_room(op: DeclaredOp, recipe: Recipe, largest: int = LARGEST_ARRAY) -> None:
     """Raise if an input would be too large, before any is built."""
-    shapes = op.shapes({**recipe.dims, **recipe.scalars}).values()
-    if (elements := max(map(math.prod, shapes), default=0)) > largest:
+    shapes = op.shapes({**recipe.dims, **recipe.scalars})
+    whole = (x for name, x in shapes.items() if not _is_folded(op, recipe, name, x))
+    if (elements := max(map(math.prod, whole), default=0)) > largest:
         raise _too_large(op, recipe, elements)
     if op.builder and (elements := op.builder.elements(recipe.dims)) > 4 * LARGEST_ARRAY:
         raise _too_large(op, recipe, elements)
+
+
+def _is_folded(op: DeclaredOp, recipe: Recipe, name: str, shape: Shape) -> bool:
+    if not isinstance(recipe, FoldedRecipe) or name not in op.filled:
+        return False
+    dtype, size = DTYPES[recipe.dtypes[op.dtype_source(name)]], math.prod(shape)
+    is_shorter = size >= FOLDED_FROM and 2 * strip_length(shape, steps_for(shape)) <= size
+    return is_shorter and is_float(dtype) and not is_sub_byte(dtype)
 
 
 def _too_large(op: DeclaredOp, recipe: Recipe, elements: int) -> TooLarge:

@@ -168,6 +168,13 @@ def _tiny(draw: Draw) -> np.ndarray:
     return 1e-7 * np.abs(draw.normal())
 
 
+def _distinct(draw: Draw) -> np.ndarray:
+    """Each row evenly spaced and shuffled, so that rounding makes no two values alike."""
+    rows, cols = draw.shape
+    spaced = np.linspace(-2, 2, cols) * draw.rng.uniform(0.8, 1, (rows, 1))
+    return draw.rng.permuted(spaced, axis=1)
+
+
 def _wide(draw: Draw) -> np.ndarray:
     reach = min(12, int(np.log2(float_format(draw.dtype).largest)) // 3)
     return draw.normal() * 2.0 ** draw.integers(-reach, reach)
@@ -207,6 +214,7 @@ FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
     "constants": _constants,
     "one_hot": _one_hot,
 }
+_ON_REQUEST = {"extreme": _extreme, "tiny": _tiny, "distinct": _distinct}
 
 
 def families_of(spec: Array, dtypes: Sequence[str], is_logits: bool = False) -> list[str]:
@@ -250,7 +258,7 @@ def make_values(
     if family in HUGE:
         values = _huge(draw, family)
     else:
-        values = {**FAMILIES, "extreme": _extreme, "tiny": _tiny}.get(family, Draw.normal)(draw)
+        values = (FAMILIES | _ON_REQUEST).get(family, Draw.normal)(draw)
     values = _into_range(draw, values)
     special = MOSTLY.get(family, family)
     if special in spec.specials and special != "extreme" and has_nan(dtype):

@@ -26,13 +26,17 @@ def fits_whole(graph: Graph, largest: int, has_signals: bool = False) -> bool:
     return graph.largest <= largest and is_short
 
 
-def can_judge(graph: Graph, rules: Collection[str], largest: int) -> bool:
-    """Whether a case is affordable, if the envelope may hold `largest` elements in one value."""
+def can_judge(graph: Graph, rules: Collection[str], largest: int, folded: Collection[str]) -> bool:
+    """Whether a case is affordable, if the envelope may hold `largest` elements in one value.
+
+    The noise model reads the `folded` inputs in pieces, so they may be of any size.
+    """
     if fits_whole(graph, largest, "signal" in rules):
         return True
     if rules or not depth_of(graph).for_noise:
         return False
     held = [x for x in graph.nodes if x.primitive in ("input", "constant")]
+    held = [x for x in held if x.params.get("name") not in folded]
     if max(math.prod(x.shape) for x in [*held, *graph.outputs.values()]) > largest:
         return False
     work = work_of(graph) / largest

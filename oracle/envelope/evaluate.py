@@ -140,9 +140,7 @@ def _runnable(graph: Graph) -> Graph:
 
 
 def _given(graph: Graph, inputs: Inputs) -> dict[Node, np.ndarray]:
-    return {
-        x: given_value(x, inputs[x.params["name"]]) for x in graph.nodes if x.primitive == "input"
-    }
+    return {x: given_value(x, inputs) for x in graph.nodes if x.primitive == "input"}
 
 
 def _run(apply: Apply, graph: Graph, inputs: Inputs, whole: bool = False) -> dict:
@@ -190,8 +188,10 @@ def _evaluate(
     return [values[node] for node in wanted]
 
 
-def given_value(node: Node, array: np.ndarray) -> np.ndarray:
-    """An input's array, in the type that the graph has for it."""
+def given_value(node: Node, inputs: Inputs) -> np.ndarray:
+    """An input's array, or its excerpt of one, in the type that the graph has for it."""
+    excerpt = node.params.get("excerpt")
+    array = excerpt(inputs) if excerpt else inputs[node.params["name"]]
     narrowed = array.astype(node.dtype, copy=False)  # JAX reads int64 as int32
     if narrowed is not array and not np.array_equal(narrowed, array):
         raise OracleError(

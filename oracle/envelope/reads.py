@@ -4,7 +4,7 @@ import numpy as np
 
 from oracle.declare.tolerances import Tolerance
 from oracle.errors import DeclarationError, Undecided
-from oracle.graph import Arrays, Graph
+from oracle.graph import Arrays, Graph, needed_for
 from oracle.model.dtypes import is_float
 
 from .evaluate import envelope
@@ -23,4 +23,8 @@ def require_settled(graph: Graph, seen: list[np.ndarray], values: Arrays) -> Non
                 f"{node.source}: Python takes a rounded value as a float, and the oracle cannot "
                 "follow its error. Keep it a tensor: write x.sqrt() for math.sqrt(x)."
             )
-        raise Undecided(f"{node.source}: rounding decides what the reference's Python does next")
+        floats = (x for x in needed_for([node]) if x.primitive == "input" and x.float_bits)
+        raise Undecided(
+            f"{node.source}: rounding decides what the reference's Python does next",
+            {x.params["name"] for x in floats},
+        )

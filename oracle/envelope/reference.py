@@ -1,6 +1,6 @@
 """From a reference to the graph that the envelope bounds: traced, and ready for its allowances."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from oracle.declare.op import DeclaredOp
-from oracle.errors import DeclarationError, Undecided, about
+from oracle.errors import DeclarationError, TooLarge, Undecided, about
 from oracle.graph import Arrays, ArrayType, Graph
 from oracle.graph.tracing import NeedsValues, Untraceable
 from oracle.model.case import Case
@@ -18,6 +18,8 @@ from oracle.model.dtypes import passes_32_bits
 
 from .allowances import rewritten
 from .allowances.scalars import find_scalar_errors
+from .cost import LARGEST_ARRAY
+from .excerpts import with_excerpts
 from .languages import Reader
 
 
@@ -73,13 +75,18 @@ def graph_of(op: DeclaredOp, grad: tuple[str, ...], case: Case, **dims: int) -> 
     scalars = tuple((n, repr(v), v) for n, v in case.scalars.items())
 
     def traced(x64: bool) -> Graph:
+        graph = as_written(x64)
+        return _with_excerpts(graph, folded) if (folded := case.folded) else graph
+
+    def as_written(x64: bool) -> Graph:
         if graph := _trace(op, grad, types, scalars, x64):
             return graph
         if any(case.arrays[name].shape != shape for name, (shape, _) in types):
             raise Undecided("the reference's Python looks at its inputs' values, and it has none")
-        graph = _trace(op, grad, types, scalars, x64, _Values(case.arrays))
-        assert graph
-        return graph
+        for values in _values_to_offer(case):
+            if graph := _trace(op, grad, types, scalars, x64, _Values(values)):
+                return graph
+        raise TooLarge("the reference's Python looks at the values of a huge input")
 
     if any(map(passes_32_bits, case.arrays.values())):
         # In 64 bits, unless the reference's floats would then be finer than it means them to be.
@@ -87,6 +94,16 @@ def graph_of(op: DeclaredOp, grad: tuple[str, ...], case: Case, **dims: int) -> 
             if not _has_float64(wide := traced(x64=True)):
                 return wide
     return traced(x64=bool(jax.enable_x64.value))
+
+
+_with_excerpts = lru_cache(maxsize=32)(with_excerpts)
+
+
+def _values_to_offer(case: Case) -> Iterator[Arrays]:
+    """torch works out all that follows from them, so folded arrays come only if they must."""
+    yield {name: x for name, x in case.arrays.items() if name not in case.folded}
+    if case.folded:
+        yield {name: x for name, x in case.arrays.items() if x.size <= LARGEST_ARRAY}
 
 
 def _has_float64(graph: Graph) -> bool:

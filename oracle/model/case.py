@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .folding import FOLDED_FROM, strip_of
 from .names import cotangent_key
 
 
@@ -43,6 +44,10 @@ class CostlyRecipe(Recipe):
     """A recipe that a verdict needs, so that the limits on cost stretch for it."""
 
 
+class FoldedRecipe(CostlyRecipe):
+    """A recipe whose huge float inputs are folded, so that they may be of any size."""
+
+
 class DryRecipe(Recipe):
     """A recipe for a dry run: its arrays hold no data, and only a few programs run."""
 
@@ -77,6 +82,11 @@ class Case:
     def inputs(self) -> dict[str, np.ndarray]:
         """Its arrays and its cotangents, under the names that a graph and a case file give them."""
         return {**self.arrays, **{cotangent_key(n): x for n, x in self.cotangents.items()}}
+
+    @property
+    def folded(self) -> frozenset[str]:
+        """The names of its huge arrays that take little memory."""
+        return frozenset(n for n, x in self.arrays.items() if x.size >= FOLDED_FROM and strip_of(x))
 
     @property
     def full_dims(self) -> dict[str, int]:

@@ -28,6 +28,7 @@ from .mistakes import line_named_in
 from .process import SEARCH_PATH, Child, frames_in, sanitizer, spawned
 from .process.fork_server import forked
 from .provenance import Origin
+from .transport import Channel
 
 EMULATED = "emulated"  # as a device: the simulated one, even where there is a GPU
 START_SECONDS = 300
@@ -123,14 +124,16 @@ class Worker:
             self._child = spawned(_MAIN_MODULE, variables, None, self._search_path, under)
         else:
             self._child = forked(self._framework, variables, self._search_path)
-        self._send((self._framework, self._device, self._origin))
+        self._channel = Channel(self._child.connection)
+        with suppress(OSError, ValueError):  # as in `_send`, but it has imported no NumPy yet
+            self._child.connection.send((self._framework, self._device, self._origin))
 
     def _send(self, message: object) -> None:
         assert self._child is not None
         with suppress(OSError, ValueError):  # a dead worker is reported by _receive
             if isinstance(message, CaseRequest):
                 self._child.forget_printed()
-            self._child.connection.send(message)
+            self._channel.send(message)
 
     def _receive(self, timeout: float) -> Any:
         assert self._child is not None

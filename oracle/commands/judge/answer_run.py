@@ -68,6 +68,8 @@ class AnswerRun:
             result.unchecked.append(
                 f"which of several tied values {name} picks, since any is right"
             )
+        if steering := ", ".join(sorted(self._cases.steering)):
+            result.unchecked.append(f"ties in {steering}, which steer the reference's Python")
         if kept := ", ".join(sorted(self._runners.subject.kept_weights)):
             result.unchecked.append(f"other values of {kept}, which it holds in a form of its own")
         result = replace(own.tally, result=result).concluded(())

@@ -12,12 +12,13 @@ from oracle.cases import Domain
 from oracle.cases.repeat import make_case
 from oracle.cases.space import RecipeSpace
 from oracle.cases.sweep import gate_recipes
-from oracle.declare.inputs import Array, size_names
+from oracle.declare.inputs import size_names
 from oracle.envelope.cost import LARGEST_ARRAY
 from oracle.envelope.expected import Expected
 from oracle.envelope.reference import graph_of
-from oracle.errors import OracleError, TooLarge
-from oracle.model.case import Case, CostlyRecipe, Recipe
+from oracle.errors import OracleError, TooLarge, Undecided
+from oracle.model.case import Case, FoldedRecipe, Recipe
+from oracle.model.folding import held_values
 
 from .problem import Declaration, Workload
 
@@ -26,6 +27,7 @@ FAMILIES = "normal", "positive", "large", "integers", "negative", "large_mean"
 MOST_ELEMENTS = 2**24  # in all, over the cases of further families, and over those at other sizes
 OTHER_CASES, LEAST_OTHER_CASES = 24, 3
 LARGEST_OTHER = 2**20  # elements in the inputs of such a case, without the weights
+MOST_TRIES = 4  # for a case that settles the reference's Python
 BOUND_BYTES = 96  # for each element of an output, under two precisions
 NEW_WEIGHTS = (
     "it is right with the weights that it was built with: look for one that it leaves out, or "
@@ -50,6 +52,7 @@ class ProblemCases:
         self.op, self.seed, self._declaration = declaration.op, seed, declaration
         self._domain = Domain(self.op, self.op.subjects[0])
         self._weights, self._room = declaration.initial_weights, room
+        self.steering: set[str] = set()  # inputs whose hard values could not all be used
         self._made: dict[tuple[int, frozenset[str]], Case | str] = {}  # or why it is too large
         self._bounds: dict[int, Bounds] = {}  # by the identity of a kept case's arrays
         self._last: tuple[object, Bounds] = None, {}  # the arrays of another case, and theirs
@@ -74,8 +77,10 @@ class ProblemCases:
     def others(self) -> Sequence[Plan]:
         """A spread of the gate's cases. Large weights leave room for only a few."""
         plans = [*self._at_other_sizes()]
-        weights = sum(x.size for x in self._weights.values())
-        count = max(MOST_ELEMENTS // max(weights, self._elements(plans)), LEAST_OTHER_CASES)
+        if sum(self._fixed) > LARGEST_ARRAY:  # of which a longer case may read more, as of experts
+            return sorted(plans, key=lambda plan: self._elements([plan]))[:LEAST_OTHER_CASES]
+        count = MOST_ELEMENTS // max(sum(self._fixed), self._elements(plans))
+        count = max(count, LEAST_OTHER_CASES)
         return plans[:: math.ceil(len(plans) / count) or 1]
 
     def require_traced(self) -> None:
@@ -109,14 +114,16 @@ class ProblemCases:
         return self._last[1]
 
     def _bytes_to_keep(self, case: Case) -> int:
-        outputs = graph_of(self.op, (), case).outputs.values()
+        elements = sum(math.prod(x.shape) for x in graph_of(self.op, (), case).outputs.values())
         own = (x for name, x in case.arrays.items() if x is not self._weights.get(name))
-        return sum(x.nbytes for x in own) + BOUND_BYTES * sum(math.prod(x.shape) for x in outputs)
+        return sum(held_values(x).nbytes for x in own) + BOUND_BYTES * elements
 
     def _make(self, plan: Plan, kept_weights: frozenset[str]) -> Case:
         recipe, workload = plan.recipe, plan.workload or self._declaration.workloads[0]
         largest = LARGEST_ARRAY if plan.workload else self._largest_at_other_sizes
-        case, given = make_case(self._domain, recipe, largest), workload.given(recipe.seed)
+        case, steering = settled_case(self._domain, FoldedRecipe(**vars(recipe)), largest)
+        self.steering |= steering
+        given = workload.given(recipe.seed)
         weights = self._weights.items()
         arrays = {n: x for n, x in weights if n in kept_weights or n not in recipe.values}
         if plan.workload or all(x.shape == case.arrays[n].shape for n, x in given.items()):
@@ -134,7 +141,7 @@ class ProblemCases:
         }
         dtypes = {name: own[0] for name, own in self._domain.subject.dtypes.items()}
         seed = 1000 * self.seed + number
-        recipe = CostlyRecipe(workload.dims, workload.scalars, dtypes, {}, values, seed)
+        recipe = FoldedRecipe(workload.dims, workload.scalars, dtypes, {}, values, seed)
         return Plan(recipe, workload)
 
     def _at_other_sizes(self) -> Iterator[Plan]:
@@ -156,10 +163,12 @@ class ProblemCases:
     @cached_property
     def _largest_at_other_sizes(self) -> int:
         """The elements of any value in the reference, whose gathers may dwarf its inputs."""
-        fixed = (x for x in self.op.arrays.values() if isinstance(x, Array) and not size_names(x))
-        return min(
-            max([8 * LARGEST_OTHER, *(math.prod(x.shape({})) for x in fixed)]), LARGEST_ARRAY
-        )
+        return min(max([8 * LARGEST_OTHER, *self._fixed]), LARGEST_ARRAY)
+
+    @cached_property
+    def _fixed(self) -> list[int]:
+        """The elements of each input that no size changes, such as a weight."""
+        return [math.prod(x.shape({})) for x in self.op.filled.values() if not size_names(x)]
 
     def _affordable(self, workload: Workload) -> int:
         """How many further cases a workload may have."""
@@ -174,3 +183,22 @@ class ProblemCases:
     @cached_property
     def _families(self) -> dict[str, list[str]]:
         return RecipeSpace(self._domain).families
+
+
+def settled_case(
+    domain: Domain, recipe: Recipe, largest: int = LARGEST_ARRAY, tries: int = MOST_TRIES
+) -> tuple[Case, set[str]]:
+    """A case at which no tie or rounding decides what the reference's Python does.
+
+    Where one would, the inputs behind it, such as a router's logits, get values that lie apart.
+    Their names come with the case.
+    """
+    try:
+        return make_case(domain, recipe, largest), set()
+    except Undecided as error:
+        if not (tries and (steering := domain.op.filled.keys() & error.inputs)):
+            raise
+    values = {**recipe.values, **dict.fromkeys(steering, "distinct")}
+    again = replace(recipe, values=values, seed=recipe.seed + 10**6)
+    case, others = settled_case(domain, again, largest, tries - 1)
+    return case, steering | others

@@ -32,15 +32,15 @@ class ProblemJudge:
         try:
             self._declaration, self._options = problem.declare(), options
             room = machine.memory() // 3 // jobs
-            self._cases = ProblemCases(self._declaration, options.seed, room)
-            self._cases.require_traced()
+            self.cases = ProblemCases(self._declaration, options.seed, room)
+            self.cases.require_traced()
         except DeclarationError as error:  # whose advice is for a reference's author
             why = str(error).removesuffix(" Write that step with other functions.")
             raise OracleError(f"no answer to this problem can be judged. {why}") from None
 
     def result_of(self, answer: Answer | Unusable) -> Result:
         if isinstance(answer, Unusable):
-            return unloaded(self._cases.op.name, answer.name, answer.problem)
+            return unloaded(self.cases.op.name, answer.name, answer.problem)
         start = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="oracle-", ignore_cleanup_errors=True) as name:
             result = self._judged_in(folder := Path(name).resolve(), answer)
@@ -49,7 +49,7 @@ class ProblemJudge:
         return _with_own_paths(result, folder / PACKAGE)
 
     def _judged_in(self, folder: Path, answer: Answer) -> Result:
-        op, options = self._cases.op, self._options
+        op, options = self.cases.op, self._options
         subject = AnswerSubject(
             answer, folder, self._declaration.interface, op.name, tuple(op.inputs), op.writes,
             op.subjects[0].mutates, options.precision is not None, options.timeout,
@@ -57,7 +57,7 @@ class ProblemJudge:
         worker = Worker("torch", None, search_path=[os.path.realpath(x) for x in sys.path])
         try:
             answer.write(folder)
-            return AnswerRun(Runners(self._cases, subject, worker), options.precision).to_verdict()
+            return AnswerRun(Runners(self.cases, subject, worker), options.precision).to_verdict()
         except (OracleError, OSError) as error:  # such as an answer that loads only once
             return Result(op.name, answer.name, "inconclusive", reason=str(error))
         finally:

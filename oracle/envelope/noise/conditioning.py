@@ -92,10 +92,11 @@ def leeway_for(graph: Graph, node: Node, measured: float) -> Leeway:
 
 def _some_rows(array: np.ndarray) -> np.ndarray:
     """Pairs of neighbouring rows from all over, in float64. Rows of zeros are only padding."""
-    rows = array.reshape(-1, array.shape[-1] if array.ndim and array.size else 1)
-    if len(rows) > MOST_ROWS:
-        firsts = np.linspace(0, len(rows) - 2, MOST_ROWS // 2).astype(int)
-        rows = rows[np.stack([firsts, firsts + 1], 1).reshape(-1)]
+    width = array.shape[-1] if array.ndim and array.size else 1
+    if (count := array.size // width) > MOST_ROWS:
+        firsts = np.linspace(0, count - 2, MOST_ROWS // 2).astype(int)
+        array = array[np.unravel_index(np.stack([firsts, firsts + 1], 1), array.shape[:-1])]
+    rows = array.reshape(-1, width)
     rows = np.nan_to_num(rows.astype(np.float64), posinf=0, neginf=0)
     return rows[rows.any(1)]
 

@@ -37,6 +37,11 @@ class Library:
     def empty(self, shape: Sequence[int], like: Array) -> Array:
         return self.xp.empty(shape, like.dtype)
 
+    def unfolded(self, values: Array, shape: Sequence[int], steps: Sequence[int]) -> Array:
+        """The whole of a folded array, from its strip's values."""
+        strides = [step * values.itemsize for step in steps]
+        return self.xp.lib.stride_tricks.as_strided(values, shape, strides).copy()
+
     def add_at(self, totals: Array, places: Array, terms: Array) -> None:
         """Add each column of `terms` to that column of `totals` which `places` names."""
         for total, own in zip(totals, terms, strict=True):
@@ -84,6 +89,9 @@ class Torch(Library):
 
     def empty(self, shape: Sequence[int], like: Array) -> Array:
         return like.new_empty(shape)
+
+    def unfolded(self, values: Array, shape: Sequence[int], steps: Sequence[int]) -> Array:
+        return values.as_strided(shape, steps).contiguous()
 
     def add_at(self, totals: Array, places: Array, terms: Array) -> None:
         totals.T.index_put_((places,), terms.T, accumulate=True)  # which sorts, so it repeats

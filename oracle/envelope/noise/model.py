@@ -13,6 +13,7 @@ import numpy as np
 from oracle.declare.tolerances import Tolerance
 from oracle.graph import Graph, Node, linked
 from oracle.model.dtypes import DTYPES, float_format
+from oracle.model.folding import held_values
 from oracle.model.names import cotangent_key
 
 from ..allowances import in_force, mark
@@ -93,7 +94,7 @@ class NoisyGraph:
         new, name = self._new, node.primitive
         match name:
             case "input" if node not in self._depth.in_loops:
-                return new.constant(given_value(node, self._inputs[node.params["name"]]))
+                return new.constant(given_value(node, self._inputs))
             case "input":
                 return replace(node, params={"name": str(int(node.params["name"]) + 1)})
             case "constant":
@@ -389,6 +390,7 @@ class NoisyGraph:
 
 
 def _is_large(x: np.ndarray) -> bool:
-    return (
-        x.dtype.kind not in "iub" and not np.abs(x.astype(np.float32)).max(initial=0) < _LARGE_INPUT
-    )
+    if x.dtype.kind in "iub":
+        return False
+    values = held_values(x).astype(np.float32, copy=False)
+    return not np.maximum(values.max(initial=0), -values.min(initial=0)) < _LARGE_INPUT

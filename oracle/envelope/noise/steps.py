@@ -9,6 +9,7 @@ import numpy as np
 
 from oracle.graph import Node
 from oracle.model.dtypes import is_float
+from oracle.model.folding import strip_of
 
 from ..rules import RULES
 from ..rules.sorting import in_order
@@ -65,6 +66,8 @@ def _has_elements(node: Node) -> bool:
 
 
 def _load(library: Library, node: Node, x: np.ndarray) -> Array:
+    if strip := strip_of(x):
+        return library.unfolded(_load(library, node, strip.values), strip.shape, strip.steps)
     if not is_float(x.dtype):
         return library.upload(x if x.dtype == np.bool_ else x.astype(np.int64))
     sent = library.upload(x.astype(np.promote_types(x.dtype, np.float32), copy=False))

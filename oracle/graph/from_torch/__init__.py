@@ -33,7 +33,7 @@ def call_torch(
 ) -> dict[str, Any]:
     """Call a torch function of named tensors on JAX's arrays, and return its results by name.
 
-    reads: gets each value that Python looks at, which needs the arrays' `values`.
+    reads: gets each value that Python looks at, which needs the `values` of the arrays behind it.
     writes: the inputs that are results too, as the function leaves them, unless it returns them.
     """
 
@@ -41,7 +41,7 @@ def call_torch(
         dispatch, tensors = Dispatch(values is not None, keeps_doubles), {}
         for name, x in arrays.items():
             held, dtype = _packed(name, x), getattr(torch, name_in_torch(x.dtype))
-            real = as_tensor(values[name]) if values else None
+            real = as_tensor(values[name]) if values and name in values else None
             tensors[name] = dispatch.tensor(given(held), held.shape, dtype, real)
         results = traced_by(dispatch, lambda: _named_tensors(reference(dict(tensors))))
         for name in (name for name in writes if name not in results):

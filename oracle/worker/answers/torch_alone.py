@@ -35,6 +35,10 @@ class TorchAlone(TorchDispatchMode):
         self._shadows: WeakKeyDictionary[UntypedStorage, UntypedStorage] = WeakKeyDictionary()
         self._is_learning = self._has_learnt = self._has_misled = False
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # that would import it, which takes seconds, and here it is off anyway
+
     def of(self, answer: Call) -> Call:
         """A call that meets unknown memory, such as a constant's, copies that and starts again.
 

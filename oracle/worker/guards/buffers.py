@@ -1,6 +1,7 @@
 """A case's arrays in watched memory, with poison around them, and a call of the subject on them."""
 
 import math
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +14,7 @@ from oracle.declare.subject import Subject
 from oracle.errors import DeclarationError
 from oracle.model.case import Sample
 from oracle.model.dtypes import DTYPES, as_bits, is_sub_byte, is_wider, passes_32_bits
+from oracle.model.folding import strip_of
 from oracle.model.memory import GUARD, pattern, place, poison_around
 from oracle.model.names import cotangent_key, is_cotangent, match_gradients, match_result
 from oracle.model.packing import is_packed, packed, packed_shape
@@ -20,8 +22,10 @@ from oracle.model.problem import Kind, Stop
 
 from ..frameworks import Arrays, Framework
 from ..messages import ArraySpec, CaseRequest
+from ..transport import LARGE
 
 Outputs = dict[str, Any]
+_uploads: dict[int, Any] = {}  # by the identity of their values
 
 
 class Buffer:
@@ -56,10 +60,7 @@ class Buffer:
         self._watched[...] = self._poison
         if values is None:
             return
-        bits = self.bits_of(values)
-        if not self.spec.shape:
-            bits = bits.reshape(-1)[:1].reshape(())
-        self._written = self.framework.upload(bits)
+        self._written = self.uploaded(values)
         axis, done = self.spec.axis, self.spec.period
         if axis is None:
             self._elements[...] = self._written
@@ -69,8 +70,23 @@ class Buffer:
             self._elements[_along(axis, done, done + more)] = self._elements[_along(axis, 0, more)]
             done += more
 
-    def bits_of(self, values: np.ndarray) -> np.ndarray:
-        return as_bits(packed(values) if self.framework.packs else values)
+    def uploaded(self, values: np.ndarray) -> Any:
+        """The bits of these values on the device. Large ones stay there as long as they last."""
+        if values.nbytes < LARGE or not self.framework.accelerated or not self.spec.shape:
+            return self._upload(values)
+        if id(values) not in _uploads:
+            _uploads[id(values)] = self._upload(values)
+            weakref.finalize(values, _uploads.pop, id(values))
+        return _uploads[id(values)]
+
+    def _upload(self, values: np.ndarray) -> Any:
+        framework = self.framework
+        bits = as_bits(packed(values) if framework.packs else values)
+        if not self.spec.shape:
+            return framework.upload(bits.reshape(-1)[:1].reshape(()))
+        if strip := strip_of(bits):
+            return framework.view(framework.upload(strip.values), strip.shape, strip.steps, 0)
+        return framework.upload(bits)
 
     def copy_from(self, other: "Buffer") -> None:
         """Take the elements of a buffer like it, without waiting for the device."""
@@ -181,7 +197,7 @@ class CaseBuffers:
         """Put `values` in those inputs, and touch nothing else."""
         for name, own in values.items():
             buffer = self._filled[name]
-            buffer.array[...] = self._framework.upload(buffer.bits_of(own))
+            buffer.array[...] = buffer.uploaded(own)
 
     def load_cotangents(self, poison: int, factor: float = 1) -> None:
         for name, x in self._request.cotangents.items():

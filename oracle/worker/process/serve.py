@@ -22,6 +22,7 @@ from ..messages import CaseRequest, Compiling, LoadRequest, NumbersRequest, Outc
 from ..own_numbers import own_numbers
 from ..pickling import unpickled_op
 from ..provenance.audit import Audit
+from ..transport import Channel
 
 Loaded = tuple[str, DeclaredOp, Subject]  # a check file, an op of it, and a subject of that
 BEAT_SECONDS = 0.25  # between heartbeats
@@ -35,8 +36,9 @@ def serve(
         try:
             framework = start(framework_name, device)
         except Stop as stop:
+            channel = Channel(connection)
             while True:
-                connection.recv()
+                channel.receive()
                 connection.send(stop.problem)
         _answer(connection, framework, audit)
 
@@ -55,8 +57,9 @@ def _answer(connection: Connection, framework: Framework, audit: Audit | None) -
     loaded: Loaded | None = None
     kinds = framework.device_kinds
     ready = Ready(framework.device, framework.accelerated, framework.captures, kinds)
+    channel = Channel(connection)
     while True:
-        request = connection.recv()
+        request = channel.receive()
         if loaded and isinstance(request, CaseRequest):
             last_beat = time.monotonic()
             connection.send(_run(framework, loaded, request, audit))

@@ -12,18 +12,18 @@ from typing import Any, Self
 
 from oracle import decorators
 from oracle.cases import Domain
-from oracle.cases.repeat import make_case
 from oracle.declare.inputs import Array, Input
 from oracle.declare.op import DeclaredOp, declared
 from oracle.declare.sizes import Dim
 from oracle.envelope.reference import graph_of
 from oracle.errors import OracleError, TooLarge
-from oracle.model.case import Case, Recipe
+from oracle.model.case import Case, FoldedRecipe
 from oracle.model.dtypes import DTYPES, dtype_name, is_float
 from oracle.worker.answers import SUBJECT
 from oracle.worker.answers.interfaces import FunctionInterface
 from oracle.worker.answers.loading import Answer
 
+from ..cases import settled_case
 from ..problem import (
     SUBJECT_OPTIONS,
     Arrays,
@@ -159,7 +159,8 @@ def _can_be_filled(inputs: Mapping[str, Input], shapes: Shapes) -> bool:
 def _case_of(op: DeclaredOp, shapes: Shapes) -> Case:
     dtypes = {name: own[0] for name, own in op.dtype_choices.items()}
     dims = {name: shapes.dims[name] for name in op.dims}
-    return make_case(Domain(op, op.subjects[0]), Recipe(dims, shapes.scalars, dtypes))
+    recipe = FoldedRecipe(dims, shapes.scalars, dtypes)
+    return settled_case(Domain(op, op.subjects[0]), recipe)[0]
 
 
 def _usual(scalar: Tensor) -> float | int:

@@ -30,6 +30,7 @@ class _Axis(Struct):
 class Tensor(Struct):
     shape: list[str] | None  # None for a Python scalar
     dtype: str
+    description: str | None = None
 
 
 class Definition(Struct):

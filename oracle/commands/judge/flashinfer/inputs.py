@@ -1,4 +1,4 @@
-"""What a definition's inputs may hold, which only their names and its constraints tell."""
+"""What a definition's inputs may hold, which only their names, words and constraints tell."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from oracle.declare.inputs import Array, Derived, Input, OneOf
+from oracle.declare.sizes import Shape
 from oracle.errors import OracleError
 from oracle.model.dtypes import DTYPES, dtype_name, is_float
 
@@ -15,6 +16,7 @@ from .files import Definition, Shapes
 from .samplers import sampler_input
 
 _OFFSETS = re.compile(r"(\w+) == (\w+)\[-1\]\.item\(\)")  # a constraint: a total, and its offsets
+_PACKED_ROUTES = re.compile("high 16 bits = expert.*low 16 bits = bfloat16")  # in a description
 _READ_POOLS = "num_pages", "max_seq_len"  # axes that indices point into
 _WRITTEN_POOLS = "pool_size", "state_cache_size", "num_experts"  # with no index twice
 
@@ -35,6 +37,9 @@ def declared_input(definition: Definition, name: str, workloads: Sequence[Shapes
         return Array(shape, dtypes)
     if total := totals_of(definition).get(name):
         return Derived(shape, partial(_even_offsets, tensor.shape[0], total, dtype))
+    if _PACKED_ROUTES.search(tensor.description or ""):
+        experts = definition.constants["num_experts"]
+        return Derived(shape, partial(_packed_routes, Shape(shape), experts))
     if name.endswith("last_page_len"):
         return Array(shape, dtypes, range=(1, spelt("page_size")))
     if pool := next((axis for axis in _WRITTEN_POOLS if axis in axes), None):
@@ -50,6 +55,14 @@ def totals_of(definition: Definition) -> dict[str, str]:
     """For each input that holds offsets, the axis that they cut up."""
     found = map(_OFFSETS.fullmatch, definition.constraints)
     return {own[2]: own[1] for own in found if own}
+
+
+def _packed_routes(shape: Shape, experts: int, rng: Any, sizes: Mapping[str, int]) -> np.ndarray:
+    """For each token some distinct experts, each above the bits of its share."""
+    tokens, count = shape(sizes)
+    chosen = rng.random((tokens, experts)).argsort(1)[:, :count]
+    shares = rng.uniform(0.05, 1, chosen.shape).astype(DTYPES["bfloat16"])
+    return (chosen << 16 | shares.view(np.uint16)).astype(np.int32)
 
 
 def _even_offsets(
