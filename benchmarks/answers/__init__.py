@@ -19,8 +19,10 @@ def options_for(description: str, log: str) -> argparse.Namespace:
 
 
 def in_a_new_process(job, item):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["oracle.commands.judge.problem_judge", "torch._dynamo"])
     try:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with ProcessPoolExecutor(1, context) as pool:
             return pool.submit(job, item).result()
     except Exception as error:
         return {"outcome": "lost", "report": "".join(format_exception(error))}

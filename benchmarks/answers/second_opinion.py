@@ -30,28 +30,27 @@ def opinion(item):
             answer = import_module("answer").ModelNew()
         except Exception as error:
             return f"it does not load: {error!r:.100}"
-        faults = (_fault(reference, answer, case) for case in cases)
-        return next(filter(None, faults), AGREES if launches else "it launches no kernel")
+        fault = next(filter(None, (_fault(reference, answer, case) for case in cases)), None)
+    return fault or (AGREES if launches else "it launches no kernel")
+
+
+def _outcome(module, case, is_wide=False):
+    """A call's results, and then its inputs as it leaves them."""
+    given = [x.cuda() if torch.is_tensor(x) else x for x in case]
+    given = [x.double() if is_wide and _is_float(x) else x for x in given]
+    return [x.cpu() for x in tree_leaves([module(*given), given]) if torch.is_tensor(x)]
 
 
 def _fault(reference, answer, case):
-    def given(wide=False):
-        tensors = (x.cuda() if torch.is_tensor(x) else x for x in case)
-        return [x.double() if wide and _is_float(x) else x for x in tensors]
-
-    kept, inputs = given(), given()
-    true, theirs = tree_leaves(reference(*given(True))), tree_leaves(reference(*kept))
+    true, theirs = _outcome(reference, case, is_wide=True), _outcome(reference, case)
     try:
-        ours = [x.cpu() for x in tree_leaves(answer(*inputs))]
+        ours = _outcome(answer, case)
     except Exception as error:
         return f"it raises {error!r:.100}"
     if [(x.shape, x.dtype) for x in ours] != [(x.shape, x.dtype) for x in theirs]:
         return f"it returns {[(list(x.shape), x.dtype) for x in ours]}"
-    for before, beside, after in zip(given(), kept, inputs, strict=True):
-        if _is_float(before) and torch.equal(before, beside) and not torch.equal(before, after):
-            return "it writes to an input"
     for exact, beside, own in zip(true, theirs, ours, strict=True):
-        exact, beside = exact.cpu().double(), beside.cpu()
+        exact = exact.double()
         counts = beside.isfinite() & exact.isfinite()
         if (own.isfinite() != beside.isfinite())[beside.isfinite() == exact.isfinite()].any():
             return "it is finite in other places than float64 is"

@@ -97,7 +97,7 @@ class Tally:
             if is_plain:
                 self._measure(attempt)
             if case.repeat:
-                result.sampled.append(CaseNote(case.full_dims, _sampling(attempt)))
+                result.sampled = _counted(result.sampled, case.full_dims, _sampling(attempt))
             if result.coverage:
                 used = round(envelope_used(attempt.expected, attempt.result), 4)
                 result.envelope_used = max(used, result.envelope_used or 0)
@@ -258,6 +258,13 @@ def _volume(dims: Mapping[str, int]) -> int:
 
 def _larger(*sizes: dict[str, int] | None) -> dict[str, int] | None:
     return max((dims for dims in sizes if dims is not None), key=_volume, default=None)
+
+
+def _counted(notes: list[CaseNote], dims: dict[str, int], text: str) -> list[CaseNote]:
+    """The notes with one more case, which joins an earlier one that is just like it."""
+    same = [note for note in notes if (note.dims, note.text) == (dims, text)]
+    cases = 1 + sum(note.cases for note in same)
+    return [*(note for note in notes if note not in same), CaseNote(dims, text, cases)]
 
 
 def _gathered(notes: list[CaseNote]) -> list[CaseNote]:

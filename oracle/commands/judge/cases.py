@@ -18,7 +18,7 @@ from oracle.envelope.expected import Expected
 from oracle.envelope.reference import graph_of
 from oracle.errors import OracleError, TooLarge, Undecided
 from oracle.model.case import Case, FoldedRecipe, Recipe
-from oracle.model.folding import held_values
+from oracle.model.folding import FOLDED_FROM, held_values
 
 from .problem import Declaration, Workload
 
@@ -149,6 +149,8 @@ class ProblemCases:
         with suppress(OracleError):  # the reference may take few sizes, or no others
             for recipe in gate_recipes(self._domain, self.seed, OTHER_CASES):
                 values = {n: x for n, x in recipe.values.items() if n not in self._weights}
+                if max(self._fixed, default=0) >= FOLDED_FROM:  # which get only these families
+                    values = {n: x for n, x in values.items() if x in FAMILIES}
                 plan = Plan(Recipe(**{**vars(recipe), "values": values}))
                 is_small = max(self._elements([plan]), self._gathered(recipe) // 4) <= LARGEST_OTHER
                 if is_small and recipe.dims not in own:

@@ -90,6 +90,8 @@ class KernelBenchProblem:
             model = _without_running_statistics(model_class(*init_arguments))
             with _Draws() as draws:
                 inputs = get_inputs()
+        if not any(map(torch.is_tensor, inputs)):
+            raise OracleError(f"{self.file}: get_inputs must give at least one tensor")
         examples, weights = Examples.of(model, inputs), weights_of(model)
         if examples.constants:
             raise OracleError(f"{self.file}: get_inputs may give only tensors and scalars")

@@ -6,6 +6,7 @@ its own, which the reference's runs do not show.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -53,12 +54,17 @@ def conditioning(
         node: float(spread.max(initial=0, where=np.isfinite(spread))) / SCORE_SPREAD
         for node, spread in score_spreads.items()
     }
+
+    @cache  # many nodes may be excerpts of one input
+    def measured_in(name: str) -> tuple[float, float]:
+        rows = _some_rows(inputs[name])
+        return _unevenness(rows), float(np.abs(rows).max(initial=0))
+
     for node in (x for x in graph.nodes if x.primitive == "input" and x.float_bits):
         is_vector = node in depth.vectors or (not depth.products and len(node.shape) > 0)
         if is_vector or (depth.in_loops and depth.regroupable):
-            rows = _some_rows(inputs[node.params["name"]])
-            largest = float(np.abs(rows).max(initial=0))
-            measures[node] = _unevenness(rows) if is_vector else largest / WEIGHT
+            unevenness, largest = measured_in(node.params["name"])
+            measures[node] = unevenness if is_vector else largest / WEIGHT
             if not depth.products:
                 measures[node] = max(measures[node], largest / SIZE)
     for node, measured in measures.items():

@@ -39,6 +39,8 @@ class Applied:
         self._dtype_of, self._is_written = dtype_of, is_written
         self._has_gradient = torch.is_grad_enabled()
         found = op(*args, **kwargs)
+        if op._opname == "convolution" and 0 in found.shape[2:]:  # torch 2.11 has no meta check
+            raise RuntimeError("Kernel size can't be greater than actual input size")
         self.gives_several = isinstance(found, tuple | list)
         self.outs: list[Tensor] = list(found) if self.gives_several else [found]
         _require_pairs_only_moved(op, [*tensors_in([args, kwargs]), *self.outs])

@@ -27,6 +27,7 @@ from .recording.steps import Step, given
 from .tensors import Traced, like_of
 
 MOST_KNOWN = 2**22  # elements, in a constant that torch works out too
+MOST_READ = 2**27  # and in any value that it works out for Python to look at
 MOST_NESTED = 48  # decompositions
 _CASTS = {"to", "type_as", "_to_copy"}
 _CHECKS = {"_assert_async", "_assert_scalar", "_assert_tensor_metadata"}
@@ -132,8 +133,8 @@ class Dispatch(TorchDispatchMode):
             rule = self._applied[call] = Applied(op, metas, options, outer, self._dtype, is_written)
 
         reals: list[Any] = [None] * len(rule.outs)
-        is_known = all(x.known is not None for x in tensors)
-        if is_known := is_known and (self._has_values or rule.elements <= MOST_KNOWN):
+        most = MOST_READ if self._has_values else MOST_KNOWN
+        if is_known := rule.elements <= most and all(x.known is not None for x in tensors):
             real = op(*mapped(_real, args), **on("cpu", op, mapped(_real, kwargs)))
             reals = list(real) if rule.gives_several else [real]
         has_floats = any(x.place.memory.has_floats for x in tensors)

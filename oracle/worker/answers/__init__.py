@@ -52,7 +52,8 @@ class AnswerSubject:
                 _bound[self.folder] = self.interface.bind(entry, self.answer)
         bound = _bound[self.folder]
         bound.pair_weights(self.pairs_unlike, self.kept_weights)
-        run = TorchAlone().of(bound) if self.is_torch_alone else bound
+        written = *self.writes, *self.mutates
+        run = TorchAlone().of(bound, written) if self.is_torch_alone else bound
         return self._declared(lambda **inputs: _plain(_on_the_default_stream(run, inputs)))
 
     def _declared(self, function: Callable[..., Any]) -> DeclaredOp:

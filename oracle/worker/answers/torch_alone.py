@@ -6,7 +6,7 @@ result is right, no kernel was needed for it.
 """
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from typing import Any
 from unittest.mock import patch
@@ -39,22 +39,28 @@ class TorchAlone(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # that would import it, which takes seconds, and here it is off anyway
 
-    def of(self, answer: Call) -> Call:
-        """A call that meets unknown memory, such as a constant's, copies that and starts again.
+    def of(self, answer: Call, written: Collection[str]) -> Call:
+        """The answer with shadows as its results, and in the inputs that are `written`.
 
+        A call that meets unknown memory, such as a constant's, copies that and starts again.
         What is unknown once more is new in each call, so another library has filled it.
         """
 
         def call(inputs: Mapping[str, Any]) -> Any:
-            storages = [x.untyped_storage() for x in inputs.values() if _is_dense(x)]
-            as_given = [storage.clone() for storage in storages]
+            storages = {n: x.untyped_storage() for n, x in inputs.items() if _is_dense(x)}
+            as_given = {name: x.clone() for name, x in storages.items() if name in written}
             for self._is_learning in True, False:
-                self._has_learnt = False
-                for storage, content in zip(storages, as_given, strict=True):
-                    self._shadows[storage] = storage.copy_(content).clone()
+                self._has_learnt, result = False, None
+                for name, content in as_given.items():
+                    storages[name].copy_(content)
+                for storage in storages.values():
+                    self._shadows.pop(storage, None)  # first, since it may take gigabytes
+                    self._shadows[storage] = storage.clone()
                 result = self._shadowed(answer, inputs)
                 if not self._has_learnt:
                     break
+            for name in as_given:
+                storages[name].copy_(self._shadows[storages[name]])
             return result
 
         return call
