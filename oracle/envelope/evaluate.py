@@ -82,13 +82,25 @@ def bounded_from(
     ends: list[Node],
 ) -> dict[Node, Value]:
     """What the `ends` may be, if some nodes on the way to them are known to be within bounds."""
+    return _from(bounding(graph, inputs, tolerance), graph, inputs, given, ends)
+
+
+def true_from(
+    graph: Graph, inputs: Inputs, given: Mapping[Node, Value], ends: list[Node]
+) -> dict[Node, np.ndarray]:
+    """The `ends` in float64, if some nodes on the way to them have the given values."""
+    return _from(partial(_point, graph), graph, inputs, given, ends)
+
+
+def _from(
+    apply: Apply, graph: Graph, inputs: Inputs, given: Mapping[Node, Value], ends: list[Node]
+) -> dict[Node, Any]:
     needed = set(ends)
     for node in reversed(graph.nodes):
         if node in needed and node not in given:
             needed.update(node.operands)
     nodes, known = [x for x in graph.nodes if x in needed], {**_given(graph, inputs), **given}
-    values = _evaluate(bounding(graph, inputs, tolerance), graph, nodes, known, ends)
-    return dict(zip(ends, values, strict=True))
+    return dict(zip(ends, _evaluate(apply, graph, nodes, known, ends), strict=True))
 
 
 def where_defined(outputs: Mapping[str, Value]) -> dict[str, Value]:
@@ -144,10 +156,9 @@ def _given(graph: Graph, inputs: Inputs) -> dict[Node, np.ndarray]:
 
 
 def _run(apply: Apply, graph: Graph, inputs: Inputs, whole: bool = False) -> dict:
-    if graph.draws or graph.drawn:  # which name the graph's own nodes, too
-        return run_whole(apply, graph, inputs)
-    graph, apply = _runnable(graph), in_column_blocks(apply)
-    if whole or graph.chosen:  # both name the graph's own nodes, and a block runs copies of them
+    graph, has_draws = _runnable(graph), graph.draws or graph.drawn
+    apply = apply if has_draws else in_column_blocks(apply)
+    if whole or graph.chosen or has_draws:  # all name the graph's nodes, and a block runs copies
         return run_whole(apply, graph, inputs)
     require_rules(graph)
     given, wanted = _given(graph, inputs), [*graph.outputs.values()]

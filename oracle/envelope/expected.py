@@ -29,6 +29,8 @@ from .noise.spread import Spread
 from .sampled import sampled_bounds
 from .selection import follow, selecting_node
 from .signal import Levels, allowed_levels
+from .ties import Filter, as_kept, filters_in
+from .ties.rankings import SORTS
 
 MOST_REMEMBERED = 2**18  # elements in a graph's largest array
 
@@ -40,9 +42,9 @@ _last_sampled: WeakKeyDictionary[Graph, tuple[object, Mapping[str, Value]]] = We
 class Expected:
     """What the reference allows for one case.
 
-    `specified` holds a mask for each output of which only some elements count. `selections` and
-    `draws` are the choices still open to the kernel. Once they are followed, `before_choice` is how
-    it was.
+    `specified` holds a mask for each output of which only some elements count. `selections`,
+    `draws` and `filters` are the choices still open to the kernel. Once they are followed,
+    `before_choice` is how it was.
     """
 
     graph: Graph
@@ -106,20 +108,30 @@ class Expected:
             raise DeclarationError("rule: signal cannot judge a reference with random numbers")
         return draws_in(self._setting)
 
+    @cached_property
+    def filters(self) -> list[Filter]:
+        """The top-k and top-p masks whose ties are still open to the kernel."""
+        has_sorts = any(node.primitive in SORTS for node in self.graph.every_node)
+        if self.before_choice or self.graph.is_random or self.graph.drawn or not has_sorts:
+            return []
+        rules = {own.rule for own in self._by_rule.values()}
+        if rules != {"envelope"} or len(self._by_rule) < len(self.tolerances):
+            return []
+        return filters_in(self.graph.unrolled, self._inputs, self._first_tolerance)
+
     @property
     def is_open(self) -> bool:
         """Whether what is allowed depends on choices that the kernel has yet to show."""
-        return bool(self.selections or self.draws)
+        return bool(self.selections or self.draws or self.filters)
 
     def following(self, result: Mapping[str, Sample]) -> "Expected | WrongOutput":
         """What is expected of a kernel with this result's choices, or why they are wrong."""
         if not self.is_open:
             return self
         graph = self.graph.unrolled if self._by_rule else self.graph
+        periods = {name: x.period for name, x in result.items()}
         if self.draws:
-            drawn = as_drawn(
-                self._setting, self.draws, {name: x.period for name, x in result.items()}
-            )
+            drawn = as_drawn(self._setting, self.draws, periods)
             if isinstance(drawn, WrongOutput):
                 return drawn
             graph = drawn
@@ -134,6 +146,7 @@ class Expected:
             if isinstance(after, str):
                 return WrongOutput(name, after)
             graph = after
+        graph = as_kept(graph, self.filters, self._inputs, self._first_tolerance, periods)
         return replace(self, graph=graph, selections={}, before_choice=self)
 
     def judged_mask(self, output: str) -> np.ndarray:
@@ -147,6 +160,10 @@ class Expected:
     @property
     def _inputs(self) -> dict[str, np.ndarray]:
         return {**self.arrays, **{cotangent_key(n): x for n, x in self.cotangents.items()}}
+
+    @property
+    def _first_tolerance(self) -> Tolerance:
+        return next(iter(self.tolerances.values()))
 
     @property
     def _setting(self) -> Setting:

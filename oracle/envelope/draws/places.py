@@ -9,11 +9,9 @@ import numpy as np
 
 from oracle.graph import Graph, Node
 
-from ..rules import RULES, moves
-from ..rules.rule import elementwise
+from ..rules import RULES, is_elementwise, moves
 
 NONE, SEVERAL = -1, -2  # for an element that depends on no draw, or on more than one
-_IN_PLACE = {"lt", "le", "gt", "ge", "eq", "ne", "bitcast_convert_type"}  # elementwise too
 
 
 def numbered(draws: Sequence[Node]) -> dict[Node, np.ndarray]:
@@ -37,14 +35,8 @@ def places_in_outputs(graph: Graph, draws: Sequence[Node]) -> dict[str, np.ndarr
 def _through(node: Node, operands: list[np.ndarray]) -> np.ndarray | int:
     if node.primitive in moves.RULES:
         return RULES[node.primitive].point(node, *operands)
-    return reduce(_together, operands) if _is_elementwise(node) else SEVERAL
+    return reduce(_together, operands) if is_elementwise(node) else SEVERAL
 
 
 def _together(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.where((a == NONE) | (a == b), b, np.where(b == NONE, a, SEVERAL))
-
-
-def _is_elementwise(node: Node) -> bool:
-    if node.primitive in _IN_PLACE:
-        return all(len(x.shape) in (0, len(node.shape)) for x in node.operands)
-    return node.primitive in RULES and RULES[node.primitive].follows is elementwise

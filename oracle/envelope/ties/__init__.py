@@ -1,0 +1,150 @@
+"""Ties at the boundary of a top-k or a top-p may fall either way.
+
+A kernel's result shows which tokens it kept. They come first among their ties, and the reference
+is bounded in that order. So the kernel keeps as many as the reference, or more that tie with the
+last. `rankings` bounds a graph in one order, and `masks` finds the nodes that an order decides.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from oracle.declare.tolerances import Tolerance
+from oracle.graph import Arrays, Graph, Node, needed_for
+
+from ..evaluate import bounded_from, bounding, run_whole, true_from
+from ..interval import Interval, choose, hull
+from ..rules import RULES, is_elementwise, moves
+from .masks import Mask, masks_of
+from .rankings import ZERO, InOrder, Ranking, after, beside, rankings_in
+
+NO_TOKEN = -1
+
+
+class Shown(NamedTuple):
+    """An output that shows a mask: each element's token, and its value if that is dropped."""
+
+    output: str
+    tokens: np.ndarray
+    fill: float
+
+
+class Filter(NamedTuple):
+    """A top-k or a top-p that has ties in one case, with the outputs that show each mask."""
+
+    ranking: Ranking
+    masks: Mapping[Mask, Sequence[Shown]]
+    is_last: bool  # False if another filter ranks what it keeps
+
+
+@np.errstate(all="ignore")
+def filters_in(graph: Graph, inputs: Arrays, tolerance: Tolerance) -> list[Filter]:
+    """The filters whose ties are open to a kernel, the earliest first."""
+    rankings = [x for x in rankings_in(graph) if _may_be_shown(x)]
+    scores = bounded_from(graph, inputs, tolerance, {}, [x.scores for x in rankings])
+    masks = {x: masks_of(x, inputs) for x in rankings if _has_ties(x.merits(scores[x.scores]))}
+    ranked_by = {mask.node: x.scores for x, own in masks.items() for mask in own}
+    values = true_from(graph, inputs, {}, [*ranked_by, *graph.outputs.values()]) if ranked_by else {}
+    filters = []
+    for ranking, own in masks.items():
+        shown = {mask: _showing(graph, mask, ranked_by, values) for mask in own}
+        if any(shown.values()):
+            is_last = after(graph, (x.node for x in own)).isdisjoint(x.scores for x in rankings)
+            filters.append(Filter(ranking, shown, is_last))
+    return filters
+
+
+@np.errstate(all="ignore")
+def as_kept(
+    graph: Graph, filters: list[Filter], inputs: Arrays, tolerance: Tolerance, result: Arrays
+) -> Graph:
+    """The graph with each filter's ties broken as a kernel's result shows."""
+    for ranking, masks, is_last in filters:
+        scores = bounded_from(graph, inputs, tolerance, {}, [ranking.scores])[ranking.scores]
+        merits = ranking.merits(scores)
+        kept = {x: ranking.in_rows(_kept(x, own, result)).low > 0 for x, own in masks.items()}
+        votes = np.sum([*kept.values()], axis=0)
+        order = np.lexsort([votes, np.where(votes, merits.high, merits.low)])
+        count = (votes > 0).sum(-1) if is_last else None
+        bounds = InOrder(bounding(graph, inputs, tolerance), ranking, merits, order, count)
+        wanted = {str(index): mask.node for index, mask in enumerate(masks)}
+        part = replace(graph, nodes=needed_for(wanted.values()), outputs=wanted)
+        drawn = dict(graph.drawn)
+        for mask, value in zip(masks, run_whole(bounds, part, inputs).values(), strict=True):
+            is_read = is_last and any(x.output in result for x in masks[mask])
+            rows = ranking.in_rows(value)
+            rows = _with_ties(rows, mask.fill, merits, bounds.places, kept[mask], is_read)
+            drawn[mask.node] = ranking.in_place(rows)
+        chosen = {**graph.chosen, **bounds.orders} if graph.cotangents else graph.chosen
+        graph = replace(graph, drawn=drawn, chosen=chosen)
+    return graph
+
+
+def _with_ties(
+    rows: Interval, fill: float, merits: Interval, places: np.ndarray, kept: np.ndarray, is_read: bool
+) -> Interval:
+    """A mask with the further tokens that a kernel keeps, if they tie with the reference's last.
+
+    Unless it `is_read`, a token that the result lacks may have been dropped by a later filter.
+    """
+    may_drop, result = rows.contains(fill), rows
+    may_keep = ~(_is_near(rows.low, fill) & _is_near(rows.high, fill))
+    for inside in may_keep, ~may_drop:
+        last = np.where(inside, places, np.inf).argmin(-1, keepdims=True)
+        edge = np.min(merits.low, -1, initial=np.inf, where=inside, keepdims=True)
+        ties = may_drop & (merits.high >= edge) & inside.any(-1, keepdims=True)
+        ties &= places < np.take_along_axis(places, last, -1)
+        like = rows.moved(lambda x, last=last: np.take_along_axis(x, last, -1))  # type: ignore[misc]
+        like = choose(like.contains(fill), like, beside(like))
+        result = choose(ties, choose(kept, like, hull(result, like)), result)
+    return choose(may_drop & ~kept & is_read, Interval(fill, fill, rows.nan), result)
+
+
+def _is_near(values: np.ndarray, fill: float) -> np.ndarray:
+    return (values == fill) | (np.abs(values - fill) <= ZERO)
+
+
+def _has_ties(merits: Interval) -> bool:
+    low, high = np.sort(merits.low, -1), np.sort(merits.high, -1)
+    return bool((high[..., :-1] >= low[..., 1:]).any())
+
+
+def _may_be_shown(ranking: Ranking) -> bool:
+    """Whether some output comes of it, and has room for all its tokens."""
+    size = np.prod(ranking.scores.shape)
+    outputs = (x for x in ranking.graph.outputs.values() if x not in ranking.sorts)
+    return any(x in ranking.later and np.prod(x.shape) >= size for x in outputs)
+
+
+def _showing(
+    graph: Graph, mask: Mask, ranked_by: Mapping[Node, Node], values: Mapping[Node, np.ndarray]
+) -> list[Shown]:
+    """The outputs in which all the tokens that the reference drops have one value."""
+    tokens = {mask.node: np.arange(np.prod(mask.node.shape)).reshape(mask.node.shape)}
+    for node in graph.nodes:
+        if ranked_by.get(node) in tokens:
+            tokens[node] = tokens[ranked_by[node]]
+        elif not tokens.keys().isdisjoint(node.operands):
+            operands = [tokens.get(x, np.broadcast_to(NO_TOKEN, x.shape)) for x in node.operands]
+            if node.primitive in moves.RULES:
+                tokens[node] = RULES[node.primitive].point(node, *operands)
+            elif is_elementwise(node):
+                tokens[node] = np.broadcast_to(reduce(np.maximum, operands), node.shape)
+    is_dropped, found = np.append(values[mask.node].astype(float) == mask.fill, False), []
+    for name, node in graph.outputs.items():
+        if node in tokens and not name.startswith("grad:"):
+            fills = values[node][is_dropped[tokens[node]]].astype(float)
+            if len(fills := np.unique(fills[~np.isnan(fills)])) == 1:
+                found.append(Shown(name, tokens[node], float(fills[0].astype(node.dtype))))
+    return found
+
+
+def _kept(mask: Mask, showing: Sequence[Shown], result: Arrays) -> np.ndarray:
+    """Which tokens a result has kept."""
+    kept = np.zeros(mask.node.shape, bool)
+    for output, tokens, fill in (x for x in showing if x.output in result):
+        kept.flat[tokens[(tokens != NO_TOKEN) & (result[output].astype(float) != fill)]] = True
+    return kept

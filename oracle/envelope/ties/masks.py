@@ -1,0 +1,68 @@
+"""Finding where a reference puts the tokens that a top-k or a top-p keeps back in their places.
+
+Such a mask is recognised by running it on scores made up for that, so it does not matter whether
+it is written as a scatter, a gather or a comparison.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from oracle.graph import Arrays, Node
+from oracle.model.dtypes import is_float
+
+from ..evaluate import true_from
+from .rankings import Ranking, after
+
+GAP = 64.0  # between made-up scores, so that any top-p drops some
+
+
+class Mask(NamedTuple):
+    """A node like the scores, in which each dropped token has the value `fill`."""
+
+    node: Node
+    fill: float
+
+
+@np.errstate(all="ignore")
+def masks_of(ranking: Ranking, inputs: Arrays) -> list[Mask]:
+    """The earliest masks of a ranking. There are none if an output shows its order in other ways."""
+    graph, shape = ranking.graph, ranking.scores.shape
+    nodes = [x for x in graph.nodes if x in ranking.later and x not in ranking.sorts]
+    nodes = [x for x in nodes if x.shape == shape and x.phase == "forward"]
+    if not nodes:
+        return []
+    even = {n: np.full_like(x, 0.5) if is_float(x.dtype) else x for n, x in inputs.items()}
+
+    def under(row: np.ndarray) -> Iterator[np.ndarray]:
+        rows = np.broadcast_to(row, (*np.delete(shape, ranking.axis), len(row)))
+        found = true_from(graph, even, {ranking.scores: ranking.in_place(rows)}, nodes)
+        return (np.moveaxis(found[x], ranking.axis, -1) for x in nodes)
+
+    rising = GAP * np.arange(shape[ranking.axis])[:: ranking.sign]  # from the worst to the best
+    probes = rising, np.roll(rising, 1), 2 * rising + GAP, np.ones(len(rising))
+    masks, behind = list[Mask](), set[Node]()
+    for node, *results in zip(nodes, *map(under, probes), strict=True):
+        if node not in behind and (fill := _fill_in(*results)) is not None:
+            masks.append(Mask(node, fill))
+            behind |= after(graph, [node])
+    indices = (x for x in ranking.sorts if not x.float_bits)
+    in_order = after(graph, indices, [mask.node for mask in masks])
+    results = [x for name, x in graph.outputs.items() if not name.startswith("grad:")]
+    return masks if in_order.isdisjoint(results) else []
+
+
+def _fill_in(
+    rising: np.ndarray, rolled: np.ndarray, larger: np.ndarray, tied: np.ndarray
+) -> float | None:
+    """What dropped tokens get, if a node with these values under the four probes is a mask."""
+    rising, rolled, larger, tied = (x.astype(float) for x in (rising, rolled, larger, tied))
+    follows_tokens = np.allclose(np.roll(rising, 1, -1), rolled, atol=0, equal_nan=True)
+    ends = tied.min(-1, keepdims=True), tied.max(-1, keepdims=True)
+    has_two_values = (np.isclose(tied, ends[0], atol=0) | np.isclose(tied, ends[1], atol=0)).all()
+    worst = rising[..., 0]
+    fills = worst[(worst == larger[..., 0]) & (worst != rising[..., -1])]
+    is_mask = follows_tokens and has_two_values and fills.size and not math.isnan(fills[0])
+    return float(fills[0]) if is_mask else None
