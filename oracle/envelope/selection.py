@@ -11,7 +11,7 @@ from oracle.graph import Graph, Node, needed_for
 from .interval import Interval, Value
 from .rules import RULES
 from .rules.moves import OF_ONE_OPERAND
-from .rules.sorting import CHOOSERS, axis_of, rank_key
+from .rules.sorting import CHOOSERS, axis_of, is_sibling, rank_key
 
 Bounds = Callable[[Graph], Mapping[str, Value]]  # what a graph's outputs may be, in this case
 _PASSED = (*OF_ONE_OPERAND, "convert_element_type")
@@ -82,12 +82,8 @@ def follow(
         )
     shape = list(node.operands[0].shape)
     shape.append(shape.pop(axis_of(node)))
-    siblings = [x for x in graph.nodes if x.primitive == node.primitive and _is_sibling(x, node)]
+    siblings = [x for x in graph.nodes if is_sibling(x, node)]
     return replace(graph, chosen={**graph.chosen, **dict.fromkeys(siblings, order.reshape(shape))})
-
-
-def _is_sibling(a: Node, b: Node) -> bool:
-    return a.operands == b.operands and axis_of(a) == axis_of(b)
 
 
 def _rivals(graph: Graph, node: Node, bounds: Bounds) -> tuple[Interval, np.ndarray]:

@@ -71,6 +71,7 @@ class CaseRequest:
     is_lenient: bool = False  # take results as returned, and round a wider dtype to the reference's
     compiles: bool = False  # with no GPU, take Triton kernels through the real compiler too
     generator_seed: int | None = None  # for the global random generators, before each call
+    calls_once: bool = False  # under one poison, for a case that has passed under another seed
     is_dry: bool = False  # only the inputs in `values` hold anything, and few programs run
     is_probe: bool = False  # only ask whether the wrapper takes it, and stop at a launch
 

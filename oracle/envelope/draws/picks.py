@@ -13,6 +13,7 @@ from oracle.model.problem import WrongOutput
 
 from ..evaluate import true_values
 from ..interval import Interval, Value
+from ..ties.rankings import inverse
 from .base import UNKNOWN, Event, Setting
 from .races import Race, Showing, races_in, showing
 from .weights import token_weights
@@ -132,7 +133,7 @@ def _groups(low: np.ndarray, high: np.ndarray) -> Iterator[tuple[str, np.ndarray
     """Sets of tokens, each with its words, and whether it serves to test independence."""
     shares, index = high / high.sum(1, keepdims=True), np.arange(high.shape[1])
     order = np.argsort(-shares, axis=1, kind="stable")
-    ranks = np.argsort(order, axis=1)
+    ranks = inverse(order)
     ranked = np.take_along_axis(shares, order, 1)
     likelier = np.take_along_axis(np.cumsum(ranked, 1) - ranked, ranks, 1)
     earlier = np.cumsum(shares, 1) - shares

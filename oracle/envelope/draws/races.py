@@ -16,9 +16,9 @@ from ..rules import RULES
 from ..rules.moves import OF_ONE_OPERAND
 from ..rules.random import at_share
 from ..rules.sorting import axis_of
+from ..ties.rankings import SORTS
 
 PROBES = 8
-_SORTS = "sort", "top_k"
 _PASSED = (*OF_ONE_OPERAND, "convert_element_type")
 
 
@@ -82,7 +82,7 @@ def has_negative_weights(graph: Graph, inputs: Arrays) -> bool:
 
 def sorts_before(race: Race) -> list[Node]:
     """The results of the sorts and top-k's that its weights come from, the earliest first."""
-    return [x for x in needed_for([race.weights]) if x.primitive in _SORTS]
+    return [x for x in needed_for([race.weights]) if x.primitive in SORTS]
 
 
 def source_rows(race: Race) -> np.ndarray:
@@ -103,7 +103,7 @@ def showing(graph: Graph, race: Race, values: Mapping[Node, np.ndarray]) -> Show
     """
     samples, rows = np.prod(race.winner.shape, dtype=int), source_rows(race)
     sources = [x.operands for x in sorts_before(race)]
-    orders = [x for x in graph.nodes if x.primitive in _SORTS and x.operands in sources]
+    orders = [x for x in graph.nodes if x.primitive in SORTS and x.operands in sources]
     orders = [x for x in orders if not x.float_bits]
     tables = [np.broadcast_to(np.arange(race.length), (samples, race.length))]
     for node in orders:

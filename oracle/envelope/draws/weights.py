@@ -4,16 +4,16 @@ The reference's sorts are held to one order. Tokens that may tie then share each
 """
 
 from collections.abc import Mapping
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
 from oracle.graph import Graph, Node, needed_for
 
-from ..evaluate import envelope
-from ..interval import Interval, Value, choose
-from ..rules.moves import OF_ONE_OPERAND
-from ..rules.sorting import over_runs, rank_key
+from ..evaluate import bounded_from, bounding, by_number, run_whole
+from ..interval import Interval
+from ..rules.sorting import is_sibling, over_runs, rank_key
+from ..ties.rankings import InOrder, inverse, rankings_in
 from .base import Setting
 from .races import Race, Showing, sorts_before, source_rows
 
@@ -28,23 +28,25 @@ def token_weights(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The least and the greatest weight of each token, with a row for each sample."""
     sorts, steps = sorts_before(race), needed_for([race.weights])
-    orders = {sort: _order(sort, values) for sort in sorts}
+    orders = dict[Node, np.ndarray]()
+    for sort in sorts:  # the values and the indices of one sort share its order
+        siblings = (x for x in orders if is_sibling(x, sort))
+        orders[sort] = orders[known] if (known := next(siblings, None)) else _order(sort, values)
     has_logits = race.are_logits or any(x.primitive == "exp" for x in steps)
-
-    def bounds(*nodes: Node, drawn: Mapping[Node, Value] = {}) -> list[Interval]:
-        wanted = {str(index): node for index, node in enumerate(nodes)}
-        part = Graph(needed_for(nodes), wanted, chosen=orders, drawn=drawn)
-        found = envelope(part, setting.inputs, setting.tolerances[shown.output])
-        return [*map(Interval.of, found.values())]
 
     def widened(x: Interval) -> Interval:
         return x.widened(TIE, TIE * has_logits)
 
-    thresholds = {
-        node: _open_at_ties(node, values, *map(widened, bounds(*node.operands)))
-        for node in filter(partial(_compares_ranks, sorts), steps)
-    }
-    weights, *keys = bounds(race.weights, *(x.operands[0] for x in sorts[:1]), drawn=thresholds)
+    wanted = by_number([race.weights, *(x.operands[0] for x in sorts[:1])])
+    part, tolerance = Graph(steps, wanted, chosen=orders), setting.tolerances[shown.output]
+    bounds = bounding(part, setting.inputs, tolerance)
+    for ranking in (x for x in rankings_in(part) if x.sorts[0] is sorts[0]):
+        scores = bounded_from(part, setting.inputs, tolerance, {}, [ranking.scores])
+        merits = ranking.merits(widened(Interval.of(scores[ranking.scores])))
+        order = ranking.own_order(orders[sorts[0]])
+        bounds = InOrder(bounds, ranking, merits, order, widened=widened)
+        part = replace(part, chosen={x: orders[x] for x in sorts if x not in ranking.sorts})
+    weights, *keys = map(Interval.of, run_whole(bounds, part, setting.inputs).values())
     low, high = race.in_rows(weights.low), race.in_rows(weights.high)
     if race.are_logits:
         low, high = (np.exp(end - high.max(1, keepdims=True)) for end in (low, high))
@@ -60,27 +62,6 @@ def token_weights(
     if key.low.shape != (rows.max() + 1, by_token.shape[2]):
         return by_token[0], by_token[1]
     return _shared_among_ties(key.moved(lambda x: x[rows]), *by_token)
-
-
-def _compares_ranks(sorts: list[Node], node: Node) -> bool:
-    """Whether it compares values of the first sort, as each logit with the k-th largest."""
-
-    def is_sorted_value(x: Node) -> bool:
-        source = x.origin([*OF_ONE_OPERAND, "gather"])
-        is_result = source in sorts and source.params["result"] == 0
-        return (source.operands[0] if is_result else x) is sorts[0].operands[0]
-
-    is_ordering = node.primitive in ("lt", "le", "gt", "ge")
-    return bool(sorts) and is_ordering and all(map(is_sorted_value, node.operands))
-
-
-def _open_at_ties(node: Node, values: Values, a: Interval, b: Interval) -> Interval:
-    """Such a comparison is settled by the order, but for all but the first of a row's ties."""
-    ties = a.meets(b)
-    scores = max((values[x] for x in node.operands), key=np.size)
-    first = np.where(ties, scores, -np.inf).argmax(-1)[..., None]
-    is_open = ties & (np.arange(ties.shape[-1]) != first)
-    return choose(is_open, Interval(0.0, 1.0), Interval.of(values[node]))
 
 
 def _order(sort: Node, values: Values) -> np.ndarray:
@@ -102,5 +83,5 @@ def _shared_among_ties(
     is_tied = over_runs(np.logical_or, ~starts, starts)
     last = np.min(high, axis=1, initial=np.inf, where=high > 0, keepdims=True)
     low = np.where(is_tied & (high == last), np.minimum(low, 0), low)
-    back = np.argsort(order, axis=1)
+    back = inverse(order)
     return np.take_along_axis(low, back, 1), np.take_along_axis(high, back, 1)

@@ -21,6 +21,11 @@ def axis_of(node: Node) -> int:
     return node.params.get("dimension", node.params.get("axis", -1))
 
 
+def is_sibling(a: Node, b: Node) -> bool:
+    """Whether two nodes are results of one sort, top-k or argmax."""
+    return (a.primitive, a.operands) == (b.primitive, b.operands) and axis_of(a) == axis_of(b)
+
+
 def _descends(node: Node) -> bool:
     return node.primitive in ("top_k", "argmax")
 

@@ -15,10 +15,10 @@ import numpy as np
 from oracle.declare.tolerances import Tolerance
 from oracle.graph import Arrays, Graph, Node, needed_for
 
-from ..evaluate import bounded_from, bounding, run_whole, true_from
+from ..evaluate import bounded_from, bounding, by_number, run_whole, true_from
 from ..interval import Interval, choose, hull
 from ..rules import RULES, is_elementwise, moves
-from .masks import Mask, masks_of
+from .masks import Mask, masks_of, rising_scores
 from .rankings import ZERO, InOrder, Ranking, after, beside, rankings_in
 
 NO_TOKEN = -1
@@ -47,10 +47,12 @@ def filters_in(graph: Graph, inputs: Arrays, tolerance: Tolerance) -> list[Filte
     scores = bounded_from(graph, inputs, tolerance, {}, [x.scores for x in rankings])
     masks = {x: masks_of(x, inputs) for x in rankings if _has_ties(x.merits(scores[x.scores]))}
     ranked_by = {mask.node: x.scores for x, own in masks.items() for mask in own}
-    values = true_from(graph, inputs, {}, [*ranked_by, *graph.outputs.values()]) if ranked_by else {}
     filters = []
-    for ranking, own in masks.items():
-        shown = {mask: _showing(graph, mask, ranked_by, values) for mask in own}
+    for ranking, own in ((x, own) for x, own in masks.items() if own):
+        ends = [*(mask.node for mask in own), *graph.outputs.values()]
+        made_up = {ranking.scores: rising_scores(ranking)}  # since its own may drop nothing
+        runs = [true_from(graph, inputs, {}, ends), true_from(graph, inputs, made_up, ends)]
+        shown = {mask: _showing(graph, mask, ranked_by, runs) for mask in own}
         if any(shown.values()):
             is_last = after(graph, (x.node for x in own)).isdisjoint(x.scores for x in rankings)
             filters.append(Filter(ranking, shown, is_last))
@@ -70,7 +72,7 @@ def as_kept(
         order = np.lexsort([votes, np.where(votes, merits.high, merits.low)])
         count = (votes > 0).sum(-1) if is_last else None
         bounds = InOrder(bounding(graph, inputs, tolerance), ranking, merits, order, count)
-        wanted = {str(index): mask.node for index, mask in enumerate(masks)}
+        wanted = by_number([mask.node for mask in masks])
         part = replace(graph, nodes=needed_for(wanted.values()), outputs=wanted)
         drawn = dict(graph.drawn)
         for mask, value in zip(masks, run_whole(bounds, part, inputs).values(), strict=True):
@@ -84,7 +86,12 @@ def as_kept(
 
 
 def _with_ties(
-    rows: Interval, fill: float, merits: Interval, places: np.ndarray, kept: np.ndarray, is_read: bool
+    rows: Interval,
+    fill: float,
+    merits: Interval,
+    places: np.ndarray,
+    kept: np.ndarray,
+    is_read: bool,
 ) -> Interval:
     """A mask with the further tokens that a kernel keeps, if they tie with the reference's last.
 
@@ -120,7 +127,7 @@ def _may_be_shown(ranking: Ranking) -> bool:
 
 
 def _showing(
-    graph: Graph, mask: Mask, ranked_by: Mapping[Node, Node], values: Mapping[Node, np.ndarray]
+    graph: Graph, mask: Mask, ranked_by: Mapping[Node, Node], runs: list[dict[Node, np.ndarray]]
 ) -> list[Shown]:
     """The outputs in which all the tokens that the reference drops have one value."""
     tokens = {mask.node: np.arange(np.prod(mask.node.shape)).reshape(mask.node.shape)}
@@ -133,10 +140,12 @@ def _showing(
                 tokens[node] = RULES[node.primitive].point(node, *operands)
             elif is_elementwise(node):
                 tokens[node] = np.broadcast_to(reduce(np.maximum, operands), node.shape)
-    is_dropped, found = np.append(values[mask.node].astype(float) == mask.fill, False), []
+    dropped = [np.append(x[mask.node].astype(float) == mask.fill, False) for x in runs]
+    found = []
     for name, node in graph.outputs.items():
         if node in tokens and not name.startswith("grad:"):
-            fills = values[node][is_dropped[tokens[node]]].astype(float)
+            pairs = zip(runs, dropped, strict=True)
+            fills = np.concatenate([x[node][own[tokens[node]]].astype(float) for x, own in pairs])
             if len(fills := np.unique(fills[~np.isnan(fills)])) == 1:
                 found.append(Shown(name, tokens[node], float(fills[0].astype(node.dtype))))
     return found

@@ -28,7 +28,7 @@ class Mask(NamedTuple):
 
 @np.errstate(all="ignore")
 def masks_of(ranking: Ranking, inputs: Arrays) -> list[Mask]:
-    """The earliest masks of a ranking. There are none if an output shows its order in other ways."""
+    """A ranking's earliest masks. There are none if an output shows its order in other ways."""
     graph, shape = ranking.graph, ranking.scores.shape
     nodes = [x for x in graph.nodes if x in ranking.later and x not in ranking.sorts]
     nodes = [x for x in nodes if x.shape == shape and x.phase == "forward"]
@@ -36,22 +36,29 @@ def masks_of(ranking: Ranking, inputs: Arrays) -> list[Mask]:
         return []
     even = {n: np.full_like(x, 0.5) if is_float(x.dtype) else x for n, x in inputs.items()}
 
-    def under(row: np.ndarray) -> Iterator[np.ndarray]:
-        rows = np.broadcast_to(row, (*np.delete(shape, ranking.axis), len(row)))
-        found = true_from(graph, even, {ranking.scores: ranking.in_place(rows)}, nodes)
+    def under(scores: np.ndarray) -> Iterator[np.ndarray]:
+        found = true_from(graph, even, {ranking.scores: scores}, nodes)
         return (np.moveaxis(found[x], ranking.axis, -1) for x in nodes)
 
-    rising = GAP * np.arange(shape[ranking.axis])[:: ranking.sign]  # from the worst to the best
-    probes = rising, np.roll(rising, 1), 2 * rising + GAP, np.ones(len(rising))
-    masks, behind = list[Mask](), set[Node]()
+    rising = rising_scores(ranking)
+    probes = rising, np.roll(rising, 1, ranking.axis), 2 * rising + GAP, np.ones(shape)
+    masks, unmasked = list[Mask](), ranking.later
     for node, *results in zip(nodes, *map(under, probes), strict=True):
-        if node not in behind and (fill := _fill_in(*results)) is not None:
+        if node in unmasked and (fill := _fill_in(*results)) is not None:
             masks.append(Mask(node, fill))
-            behind |= after(graph, [node])
+            unmasked = after(graph, ranking.sorts, [mask.node for mask in masks])
     indices = (x for x in ranking.sorts if not x.float_bits)
     in_order = after(graph, indices, [mask.node for mask in masks])
     results = [x for name, x in graph.outputs.items() if not name.startswith("grad:")]
     return masks if in_order.isdisjoint(results) else []
+
+
+def rising_scores(ranking: Ranking) -> np.ndarray:
+    """Made-up scores, far apart, that go from the worst to the best in each row."""
+    shape = ranking.scores.shape
+    row = GAP * np.arange(shape[ranking.axis])[:: ranking.sign]
+    rows = np.broadcast_to(row, (*np.delete(shape, ranking.axis), len(row)))
+    return np.moveaxis(rows, -1, ranking.axis)
 
 
 def _fill_in(

@@ -61,6 +61,18 @@ class Ranking:
         rows = nan_last(rows if self._nan_end > 0 else -rows)
         return rows if self._nan_end == self.sign else -rows
 
+    def own_order(self, order: np.ndarray) -> np.ndarray:
+        """Each row's tokens with the worst first, if its first sort puts them in this order."""
+        sort, shape = self.sorts[0], self.scores.shape
+        tokens = np.arange(math.prod(shape)).reshape(shape)
+        for step in (x for x in _way_to(sort) if x.primitive in moves.RULES):
+            tokens = RULES[step.primitive].point(step, tokens)
+        tokens = np.take_along_axis(np.moveaxis(tokens, axis_of(sort), -1), order, -1)
+        places = np.empty(shape, np.intp)
+        places.flat[tokens] = np.broadcast_to(np.arange(shape[self.axis]), tokens.shape)
+        ends_with_best = (sort.primitive == "sort") == (self._nan_end == self.sign)
+        return inverse(np.moveaxis(places, self.axis, -1))[..., :: 1 if ends_with_best else -1]
+
     @property
     def _nan_end(self) -> int:
         negations = sum(x.primitive == "neg" for x in _way_to(self.sorts[0]))
@@ -108,7 +120,7 @@ class InOrder:
     """Bounds each node as `apply` does, for a kernel that ranks the scores as `order` says.
 
     `order` lists each row's tokens, the worst first. Where the reference cuts a row among tied
-    tokens, the kernel may keep any more of them. `kept` is how many it has in all, if that is known.
+    tokens, the kernel may keep more of them. `kept` is how many it has in all, if that is known.
     """
 
     def __init__(
@@ -122,8 +134,7 @@ class InOrder:
     ) -> None:
         self._apply, self._ranking, self._kept, self._widened = apply, ranking, kept, widened
         self._ranked = merits.moved(lambda x: np.take_along_axis(x, order[..., ::-1], -1))
-        self.places = np.empty(order.shape)  # of each token, from 1 for the worst
-        np.put_along_axis(self.places, order, np.arange(1.0, order.shape[-1] + 1), -1)
+        self.places = inverse(order) + 1.0  # of each token, from 1 for the worst
         untied = np.asarray(ranking.in_place(ranking.sign * self.places))
         # For the nodes that only pick among the scores: their values, had those no ties.
         self._untied = {ranking.scores: Interval.of(untied)}
@@ -182,9 +193,13 @@ class InOrder:
             more = np.clip(self._kept - count, 0, more)
         if not more.any():
             return plain
-        low, high = (np.min(x, axes, initial=np.inf, where=is_term) for x in (terms.low, terms.high))
+        low, high = (
+            np.min(x, axes, initial=np.inf, where=is_term) for x in (terms.low, terms.high)
+        )
         least = beside(Interval(low, high))
-        added = Interval(0.0 * more if is_open else more * np.maximum(least.low, 0), more * least.high)
+        added = Interval(
+            0.0 * more if is_open else more * np.maximum(least.low, 0), more * least.high
+        )
         total = Interval.of(plain)
         return choose(more > 0, (total + added).widened((more + count) * 2.0**-24), total)
 
@@ -198,7 +213,12 @@ def _order_of(sort: Node, scores: np.ndarray) -> np.ndarray:
     """The order in which a sort puts scores that have no ties."""
     for step in (x for x in _way_to(sort) if x.primitive != "convert_element_type"):
         scores = RULES[step.primitive].point(step, scores)
-    ranks = np.abs(key := rank_key(sort, scores).low).astype(np.intp) - 1
-    order = np.empty_like(ranks)
-    np.put_along_axis(order, ranks, np.arange(ranks.shape[-1]), -1)
-    return order if key.flat[0] > 0 else order[..., ::-1]
+    key = rank_key(sort, scores).low
+    return inverse(np.abs(key).astype(np.intp) - 1)[..., :: 1 if key.flat[0] > 0 else -1]
+
+
+def inverse(order: np.ndarray) -> np.ndarray:
+    """For each row, where each index comes in it."""
+    places = np.empty_like(order)
+    np.put_along_axis(places, order, np.arange(order.shape[-1]), -1)
+    return places

@@ -1,7 +1,7 @@
 """The interface of a property, and the comparison of bits that most of them make."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -37,7 +37,8 @@ class RightRun:
 
     def run(self, case: Case, generator_seed: int = 0) -> Outcome:
         """Run the subject on another case, under its guards but without judging its values."""
-        self.worker.submit(request_for(self.check, case, False, None, generator_seed))
+        request = request_for(self.check, case, False, None, generator_seed)
+        self.worker.submit(replace(request, calls_once=generator_seed > 0))
         return self.worker.outcome(self.timeout)
 
 

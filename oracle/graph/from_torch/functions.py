@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from types import FrameType
 from typing import Any
 from unittest.mock import patch
@@ -17,6 +18,7 @@ from oracle.errors import DeclarationError
 
 from .dispatch import Dispatch
 from .own_backward import apply_function
+from .picked import call_with_picks
 from .tensors import Traced
 
 _NUMBERS = {Tensor.__bool__: bool, Tensor.__int__: int, Tensor.__float__: float}
@@ -65,6 +67,10 @@ class _Functions(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self._dispatch.recording.called_from(sys._getframe(1), self._top)
+        call = partial(self._call, func, args, kwargs)
+        return call_with_picks(self._dispatch, call, func, args, kwargs)
+
+    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func in _REFUSED:
             raise DeclarationError(_REFUSED[func])
         if func in (Tensor.item, Tensor.tolist) and args[0].is_floating_point():

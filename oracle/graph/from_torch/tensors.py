@@ -24,6 +24,7 @@ class Traced(Tensor):
     meta: Tensor
     place: Place | ViewPlace
     is_number = False  # it stands for a Python float, which nothing changes in place
+    picked: Any = None  # how a mask picked it, while nothing has depended on its size
     _actual: Tensor | None
 
     def __new__(cls, meta: Tensor, place: Place | ViewPlace, real: Tensor | None) -> "Traced":

@@ -100,6 +100,8 @@ class _Guards:
 
     def _eager(self) -> list[Outputs]:
         """Run on the warm-up values, and on the case under each poison. Compare the results."""
+        if self.request.calls_once:
+            return [self._call(self.request.values, POISONS[0])]
         if self.request.warm_up_values is not None:
             self._call(self.request.warm_up_values, POISONS[1])
         first, second = (self._call(self.request.values, poison) for poison in POISONS)

@@ -12,7 +12,7 @@ from scipy import stats
 from oracle import Mismatch, assert_matches
 from oracle.envelope.draws.base import Event
 from oracle.envelope.draws.statistics import findings_in
-from oracle.errors import DeclarationError
+from oracle.errors import DeclarationError, OracleError
 from oracle.matches import expected_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:the reference draws random numbers")
@@ -138,3 +138,32 @@ def test_the_bound_on_a_count_is_above_the_binomial_tail_and_near_it():
     happened = np.random.default_rng(0).random((64, 1024)) < 0.48
     exact = stats.binom.logcdf(happened.sum(), happened.size, 0.5)
     assert exact < least_log_chance(happened, np.full(1024, 0.5)) < exact + 8
+
+
+def test_all_that_tie_for_the_k_th_place_may_count_towards_a_top_p():
+    def both(x):
+        values, tokens = jax.lax.top_k(x, 2)
+        is_kept = (chances := jax.nn.softmax(values)).cumsum() - chances <= 0.6
+        return tokens[jax.random.categorical(KEY, jnp.where(is_kept, values, -jnp.inf))]
+
+    tied, untied = np.log(np.float32([[4, 2, 2, 1], [4, 2, 1.9, 1]]))
+    assert_matches(np.int32(2), both, tied)
+    for token, x in (3, tied), (1, untied):
+        with pytest.raises(Mismatch, match="possible under no draw"):
+            assert_matches(np.int32(token), both, x)
+
+
+def test_a_mask_that_rounding_leaves_open_may_pick_the_tokens_to_write():
+    def top_p(x, is_counted=False):
+        chances, order = x.sort(descending=True)
+        kept, out = order[chances.cumsum(0) <= 0.5], torch.zeros_like(x)
+        out[kept] = x[kept]
+        return (out * (len(kept) if is_counted else 1)).multinomial(1)
+
+    torch = pytest.importorskip("torch")
+    x = torch.linspace(2, 1, 2**15) / (1.5 * 2**15)
+    assert_matches(np.array([13000]), top_p, x)
+    with pytest.raises(Mismatch, match="possible under no draw"):
+        assert_matches(np.array([14000]), top_p, x)
+    with pytest.raises(OracleError, match="rounding decides"):
+        assert_matches(np.array([13000]), top_p, x, is_counted=True)

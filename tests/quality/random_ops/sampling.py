@@ -120,7 +120,10 @@ def wrong_never_greedy(logits, is_greedy, seed):
     return sample(logits, seed, len)
 
 
-@oracle.op(**TOP_K | {"inputs": TOP_K["inputs"] | {"p": OneOf(0.8)}})
+BOTH = TOP_K | {"inputs": TOP_K["inputs"] | {"p": OneOf(0.8)}}
+
+
+@oracle.op(**BOTH)
 def top_k_then_top_p(logits, k, p, seed):
     ranked, order = (logits.float() / 3 * 3).sort(-1, descending=True)
     chances = ranked.masked_fill(ranked < ranked[:, k - 1 : k], -torch.inf).softmax(-1)
@@ -128,8 +131,29 @@ def top_k_then_top_p(logits, k, p, seed):
     return order.gather(-1, torch.multinomial(chances, 1))[:, 0].int()
 
 
-def add_both(name, how_many):
-    @top_k_then_top_p.subject(framework="numpy", name=name)
+@oracle.op(**BOTH)
+def slice_then_top_p(logits, k, p, seed):
+    values, tokens = logits.float().topk(k)
+    chances = values.softmax(-1)
+    chances[chances.cumsum(-1) - chances > p] = 0
+    return tokens.gather(-1, torch.multinomial(chances, 1))[:, 0].int()
+
+
+@oracle.op(**BOTH | {"dims": DIMS | {"rows": Dim(max=4)}})
+def both_row_by_row(logits, k, p, seed):
+    out = torch.empty(len(logits), dtype=torch.int32)
+    for index, row in enumerate(logits.float().softmax(-1)):
+        kept, first = row.argsort(descending=True)[:k], torch.zeros_like(row)
+        first[kept] = row[kept]
+        chances, order = (first / first.sum()).sort(descending=True)
+        kept, second = order[chances.cumsum(0) - chances <= p], torch.zeros_like(row)
+        second[kept] = first[kept]
+        out[index] = torch.multinomial(second / second.sum(), 1).squeeze(0)
+    return out
+
+
+def add_both(op, name, how_many):
+    @op.subject(framework="numpy", name=name)
     def kernel(logits, k, p, seed):
         def kept(chances):
             ends = np.cumsum(chances[: how_many(chances, k)])
@@ -138,6 +162,8 @@ def add_both(name, how_many):
         return sample(logits, seed, kept)
 
 
-add_both("right_exactly_k", lambda chances, k: k)
-add_both("right_all_ties", lambda chances, k: (chances >= chances[k - 1]).sum())
-add_both("wrong_top_p_of_all", lambda chances, k: len(chances))
+for op in top_k_then_top_p, slice_then_top_p, both_row_by_row:
+    add_both(op, f"right_{op.name}", lambda chances, k: k)
+    add_both(op, f"right_{op.name}_all_ties", lambda chances, k: (chances >= chances[k - 1]).sum())
+    add_both(op, f"wrong_{op.name}_of_all", lambda chances, k: len(chances))
+    add_both(op, f"wrong_{op.name}_one_more", lambda chances, k: k + 1)
