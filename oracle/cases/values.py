@@ -168,7 +168,7 @@ def _tiny(draw: Draw) -> np.ndarray:
     return 1e-7 * np.abs(draw.normal())
 
 
-def _distinct(draw: Draw) -> np.ndarray:
+def _spaced(draw: Draw) -> np.ndarray:
     """Each row evenly spaced and shuffled, so that rounding makes no two values alike."""
     rows, cols = draw.shape
     spaced = np.linspace(-2, 2, cols) * draw.rng.uniform(0.8, 1, (rows, 1))
@@ -214,7 +214,7 @@ FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
     "constants": _constants,
     "one_hot": _one_hot,
 }
-_ON_REQUEST = {"extreme": _extreme, "tiny": _tiny, "distinct": _distinct}
+_ON_REQUEST = {"extreme": _extreme, "tiny": _tiny, "spaced": _spaced}
 
 
 def families_of(spec: Array, dtypes: Sequence[str], is_logits: bool = False) -> list[str]:

@@ -33,7 +33,7 @@ class Channel:
             return [x is value for x in (*self._kept, *new)].index(True)
 
         pickler = pickle.Pickler(body := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
-        pickler.persistent_id = number_of  # type: ignore[method-assign,assignment]
+        pickler.persistent_id = number_of  # type: ignore[method-assign]
         pickler.dump(message)
         strips = [*map(_as_strip, new)]
         outlines = [(x.values.size, x.values.dtype, x.shape, x.steps) for x in strips]

@@ -200,7 +200,7 @@ def settled_case(
     except Undecided as error:
         if not (tries and (steering := domain.op.filled.keys() & error.inputs)):
             raise
-    values = {**recipe.values, **dict.fromkeys(steering, "distinct")}
+    values = {**recipe.values, **dict.fromkeys(steering, "spaced")}
     again = replace(recipe, values=values, seed=recipe.seed + 10**6)
     case, others = settled_case(domain, again, largest, tries - 1)
     return case, steering | others

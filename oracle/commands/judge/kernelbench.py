@@ -25,7 +25,8 @@ from oracle.verifying.guessing import Guesser, with_independent_rows
 from oracle.verifying.probes import WrapperProbe
 from oracle.worker.answers import SUBJECT
 from oracle.worker.answers.loading import Answer
-from oracle.worker.answers.modules import SEED, Fingerprint, ModuleInterface
+from oracle.worker.answers.modules import SEED, ModuleInterface
+from oracle.worker.answers.pairing import Fingerprint
 
 from .problem import (
     SUBJECT_OPTIONS,

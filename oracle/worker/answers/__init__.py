@@ -1,7 +1,7 @@
 """An answer to a benchmark's problem, as a subject. Its code runs only in a worker.
 
-`loading` imports or builds it, `interfaces` and `modules` call it as its benchmark would, and
-`torch_alone` works out what it would give without its own kernels.
+`loading` imports or builds it, `interfaces` and `modules` call it as its benchmark would, `pairing`
+finds its weights, and `torch_alone` works out what it would give without its own kernels.
 """
 
 from collections.abc import Callable, Mapping

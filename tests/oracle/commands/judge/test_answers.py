@@ -80,6 +80,23 @@ RIGHT = {
         "init": "self.turned = self.fc.weight.detach().t().contiguous().cuda()",
         "forward": "return launch(x @ self.turned + self.fc.bias, self.gain)",
     },
+    "with what __init__ works out from its weights": {
+        "init": "self.both = nn.Parameter(self.fc.weight.t() * self.gain.abs())",
+        "forward": """
+            return launch(x @ self.both + self.fc.bias * self.gain.abs(), self.gain.sign())
+        """,
+    },
+    "with a copy of a weight that it fills late": {
+        "init": "self.fc.weight.data = self.start(n, m); self.turned = self.start(n, m).t().cuda()",
+        "top": """
+            def start(_, n, m):
+                torch.manual_seed(42)
+                return nn.Linear(n, m).weight.data
+
+            nn.Module.start = start
+        """,
+        "forward": "return launch(x @ self.turned + self.fc.bias, self.gain)",
+    },
     "with a weight that it builds otherwise": {"init": "self.fc.bias.data.zero_()"},
     "with a form of its weights, made at the first call": {
         "init": "self.turned = None",
