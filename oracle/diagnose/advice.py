@@ -61,13 +61,13 @@ def advice_for(problem: Problem) -> Iterator[Hint]:
 def declaration_hints(runner: Runner, attempt: Attempt) -> Iterator[str]:
     """Name any option, left out of the op's declaration, that would account for the failure."""
     op, problem = runner.check.op, attempt.failure
-    if problem.kind == Kind.VALUE and not (op.selections or attempt.expected.graph.is_random):
+    if problem.kind == Kind.VALUE and not (op.selections or attempt.expected.graph.draws):
         for name in filter(lambda name: _passes_as_selection(attempt, name), attempt.result):
             yield (
                 "it breaks a tie unlike the reference. If any choice is right, declare "
                 f"outputs={{{name!r}: oracle.Selection()}}"
             )
-    if problem.kind == Kind.NONDETERMINISTIC and attempt.expected.graph.is_random:
+    if problem.kind == Kind.NONDETERMINISTIC and attempt.expected.graph.draws:
         yield "the same seed must give the same draws: take it from an input, or a global generator"
     if problem.kind in (Kind.EXCEPTION, Kind.CRASH, Kind.OUT_OF_BOUNDS, Kind.STRAY_READ):
         for name, spec in op.arrays.items():

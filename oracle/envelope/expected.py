@@ -19,8 +19,8 @@ from oracle.model.names import cotangent_key
 from oracle.model.problem import WrongOutput
 
 from .depth import depth_of
-from .draws import as_drawn, draws_in
-from .draws.base import Draws, Setting
+from .draws import as_drawn, draws_in, outcomes_in
+from .draws.base import Draws, Outcomes, Setting
 from .evaluate import Recast, envelope, exact_values, true_values, where_defined
 from .interval import Interval, Value
 from .judges import gets_envelope, gets_noise_too, narrowed
@@ -44,7 +44,7 @@ class Expected:
 
     `specified` holds a mask for each output of which only some elements count. `selections`,
     `draws` and `filters` are the choices still open to the kernel. Once they are followed,
-    `before_choice` is how it was.
+    `before_choice` is how it was, and `outcomes` how the draws fell.
     """
 
     graph: Graph
@@ -55,6 +55,7 @@ class Expected:
     specified: Mapping[str, np.ndarray] = field(default_factory=dict)
     selections: Mapping[str, Selection] = field(default_factory=dict)
     before_choice: "Expected | None" = None
+    outcomes: Outcomes = field(default_factory=dict)
 
     @cached_property
     def allowed(self) -> dict[str, Value | Levels]:
@@ -102,7 +103,7 @@ class Expected:
     @cached_property
     def draws(self) -> list[Draws]:
         """The random draws that are still open to the kernel."""
-        if self.before_choice or not self.graph.is_random:
+        if self.before_choice or not self.graph.draws:
             return []
         if self._decibels:
             raise DeclarationError("rule: signal cannot judge a reference with random numbers")
@@ -112,7 +113,7 @@ class Expected:
     def filters(self) -> list[Filter]:
         """The top-k and top-p masks whose ties are still open to the kernel."""
         has_sorts = any(node.primitive in SORTS for node in self.graph.every_node)
-        if self.before_choice or self.graph.is_random or self.graph.drawn or not has_sorts:
+        if self.before_choice or self.graph.draws or self.graph.drawn or not has_sorts:
             return []
         rules = {own.rule for own in self._by_rule.values()}
         if rules != {"envelope"} or len(self._by_rule) < len(self.tolerances):
@@ -130,11 +131,10 @@ class Expected:
             return self
         graph = self.graph.unrolled if self._by_rule else self.graph
         periods = {name: x.period for name, x in result.items()}
-        if self.draws:
-            drawn = as_drawn(self._setting, self.draws, periods)
-            if isinstance(drawn, WrongOutput):
-                return drawn
-            graph = drawn
+        if isinstance(outcomes := outcomes_in(self.draws, periods), WrongOutput):
+            return outcomes
+        if outcomes:
+            graph = as_drawn(self._setting, outcomes, periods)
         # One choice may be among what another has chosen, so they go in the reference's order.
         for name in sorted(
             self.selections, key=lambda n: graph.nodes.index(selecting_node(graph, n))
@@ -147,7 +147,7 @@ class Expected:
                 return WrongOutput(name, after)
             graph = after
         graph = as_kept(graph, self.filters, self._inputs, self._first_tolerance, periods)
-        return replace(self, graph=graph, selections={}, before_choice=self)
+        return replace(self, graph=graph, selections={}, before_choice=self, outcomes=outcomes)
 
     def judged_mask(self, output: str) -> np.ndarray:
         """Which of an output's elements are judged."""

@@ -151,12 +151,7 @@ class Graph:
     @cached_property
     def draws(self) -> list[Node]:
         """Its random numbers. Each element is a whole number below `count`, all equally likely."""
-        return [node for node in self.nodes if node.primitive == "draw"]
-
-    @cached_property
-    def is_random(self) -> bool:
-        """Whether it draws random numbers, inside its loops or outside them."""
-        return any(node.primitive == "draw" for node in self.every_node)
+        return [node for node in self.every_node if node.primitive == "draw"]
 
     @cached_property
     def steps(self) -> int:

@@ -102,7 +102,7 @@ def trace(
 
     graph = flattened(False)
     # Only in an unrolled loop does each turn have draws of its own.
-    return graph.unrolled if graph.is_random else graph
+    return graph.unrolled if graph.draws else graph
 
 
 def _find_residuals(nodes: list[Node], outputs: dict[str, Node], of: Differentiation) -> None:

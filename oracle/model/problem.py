@@ -145,3 +145,10 @@ class Stop(BaseException):
 def source_line(file: str, number: int | str | None) -> str | None:
     """Format a place as a `Problem.line`. None unless the file is Python source."""
     return f"{PurePath(file).name}:{number}" if file.endswith(".py") else None
+
+
+def first_marked(mask: "np.ndarray") -> tuple[int, ...]:
+    """The index of the first element that a mask marks, as a message gives it."""
+    import numpy as np
+
+    return tuple(int(i) for i in np.unravel_index(mask.argmax(), mask.shape))

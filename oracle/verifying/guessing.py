@@ -88,7 +88,7 @@ class Guesser:
             if may_write:
                 written = [name for name in names if graph.outputs[name].params.get("name") != name]
                 self._set_writes(written, others=len(graph.outputs) - len(names))
-            if "outputs" not in self.stated and not graph.is_random:
+            if "outputs" not in self.stated and not graph.draws:
                 self._set(outputs={n: Selection() for n in graph.outputs if _is_choice(graph, n)})
             uses = uses_in(graph, self._reads(op) if integers and is_torch else None)
             results = graph.without(names if may_write else ())

@@ -21,7 +21,7 @@ from oracle.graph import Arrays, Graph, Node
 from oracle.model.problem import WrongOutput
 
 from ..interval import Interval, Value, choose, whole_range
-from .base import Draws, Setting
+from .base import Draws, Outcomes, Setting
 from .coins import Coins
 from .picks import Picks, picks_in
 
@@ -29,22 +29,30 @@ from .picks import Picks, picks_in
 def draws_in(setting: Setting) -> list[Draws]:
     """What each of a graph's draws decides in one case. Raise if no output shows that."""
     graph = setting.graph
-    if inner := [x for x in graph.every_node.keys() - graph.draws if x.primitive == "draw"]:
+    if inner := [*set(graph.draws).difference(graph.nodes)]:
         raise DeclarationError(f"{inner[0].source}: the oracle cannot follow draws in a while_loop")
     picks = picks_in(setting)
     coins = [node for node in graph.draws if node not in picks and 0 not in node.shape]
     return [*picks.values(), Coins(setting, coins)] if coins else [*picks.values()]
 
 
-def as_drawn(setting: Setting, draws: list[Draws], result: Arrays) -> Graph | WrongOutput:
-    """The graph with a kernel's draws in place of its own, or why no draws give that result."""
-    graph, drawn = setting.graph, dict[Node, Value]()
+def outcomes_in(draws: list[Draws], result: Arrays) -> Outcomes | WrongOutput:
+    """How the draws fell in a kernel's result, or why no draws give that result."""
+    outcomes = {}
     for own in draws:
-        if isinstance(outcomes := own.read(result), WrongOutput):
-            return outcomes
-        drawn |= own.follow(outcomes)
+        if isinstance(read := own.read(result), WrongOutput):
+            return read
+        outcomes[own] = read
+    return outcomes
+
+
+def as_drawn(setting: Setting, outcomes: Outcomes, result: Arrays) -> Graph:
+    """The graph with a kernel's draws in place of its own."""
+    graph, drawn = setting.graph, dict[Node, Value]()
+    for own, read in outcomes.items():
+        drawn |= own.follow(read)
     # The tokens are judged already, and the reference's order of ties may have no place for them.
-    picks = [own for own in draws if isinstance(own, Picks)]
+    picks = [own for own in outcomes if isinstance(own, Picks)]
     for name in result.keys() & {own.output for own in picks}:
         got, node = Interval.of(result[name]), graph.outputs[name]
         is_token, is_judged = np.zeros(node.shape, bool), np.zeros(node.shape, bool)

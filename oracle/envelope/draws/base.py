@@ -45,6 +45,10 @@ class Draws(Protocol):
         """Which draws can go several ways, and show their outcome in any possible result."""
 
     @property
+    def sources(self) -> np.ndarray:
+        """For each draw, a number for the call in the reference that makes it."""
+
+    @property
     def blurred(self) -> int:
         """How many others may matter, although the reference leaves their outcomes unclear."""
 
@@ -61,5 +65,11 @@ class Draws(Protocol):
     def beside_a_sample(self, outcomes: np.ndarray) -> list[np.ndarray]:
         """For a few cheap events: whether each happened in these outcomes, and in right ones."""
 
+    def is_rarer(self, outcomes: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        """Which draws have an outcome that is surely no likelier than their given chance."""
+
     def events(self) -> list[Event]:
         """Those whose frequencies are to be tested, for the `telling` draws."""
+
+
+Outcomes = Mapping[Draws, np.ndarray]  # of one call

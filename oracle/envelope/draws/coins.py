@@ -11,7 +11,7 @@ import numpy as np
 
 from oracle.errors import DeclarationError
 from oracle.graph import Arrays, Node
-from oracle.model.problem import WrongOutput
+from oracle.model.problem import WrongOutput, first_marked
 
 from ..admission import admits, allowed_text, number_text, overflowed
 from ..interval import Interval, Value
@@ -50,6 +50,10 @@ class Coins:
             if not is_shown[numbers].any():
                 raise DeclarationError(f"{node.source}: {_HIDDEN}")
         self.output = next(iter(self._places))
+
+    @property
+    def sources(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self._numbers)), [x.size for x in self._numbers.values()])
 
     @cached_property
     def telling(self) -> np.ndarray:
@@ -98,6 +102,11 @@ class Coins:
         )
         pair = np.array([outcomes == 1, sample])
         return [pair[:, self.telling], (pair == likelier)[:, self.telling]]
+
+    def is_rarer(self, outcomes: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        beyond = self._at(np.where(outcomes == 0, chances, 1 - chances))
+        not_0, not_1 = (self._are_apart(beyond, side) for side in self._sides)
+        return np.where(outcomes == 0, not_0, not_1)
 
     def events(self) -> list[Event]:
         self._require_two_outcomes()
@@ -174,9 +183,9 @@ class Coins:
         why = "are possible under no draw"
         if not wrong.any():
             wrong = impossible[np.maximum(places, 0)] & ~(fit[0] & fit[1])
-            is_shown = (before[0] != before[1])[places][_first(wrong)]
+            is_shown = (before[0] != before[1])[places][first_marked(wrong)]
             why = f"follow other draws than {self.output}" if is_shown else _NOT_SHARED
-        at = _first(wrong)
+        at = first_marked(wrong)
         one, other = (allowed_text(Interval.of(x[name]), at, got.dtype) for x in self._sides)
         return WrongOutput(
             name,
@@ -197,7 +206,3 @@ def _in_words(firsts: np.ndarray, seconds: np.ndarray) -> str:
     if (np.abs(firsts) < np.abs(seconds)).all():
         return "give the value nearer to zero"
     return "give what the reference gives for its lowest random number"
-
-
-def _first(mask: np.ndarray) -> tuple[int, ...]:
-    return tuple(int(i) for i in np.unravel_index(mask.argmax(), mask.shape))

@@ -54,6 +54,10 @@ class Picks:
         return self.is_judged & (self._is_possible.sum(1) > 1)
 
     @property
+    def sources(self) -> np.ndarray:
+        return np.zeros(len(self._samples), int)
+
+    @property
     def blurred(self) -> int:
         return int((self.is_shown & ~self.is_judged).sum())
 
@@ -101,6 +105,11 @@ class Picks:
             for _, tokens, is_half in halves
             if is_half
         ]
+
+    def is_rarer(self, outcomes: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        low, high = self._weights
+        own = self._samples, np.maximum(outcomes, 0)
+        return high[own] * (1 - chances) <= chances * (low.sum(1) - low[own])
 
     def events(self) -> list[Event]:
         low, high = (end[self.telling] for end in self._weights)

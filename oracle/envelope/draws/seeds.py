@@ -13,7 +13,7 @@ def is_array_of_seeds(graph: Graph, name: str) -> bool:
         return any(x.primitive == "input" and x.params["name"] == name for x in nodes)
 
     is_seed = is_in(_keys(graph)) or bool(_NAMED_SO.search(name))
-    return graph.is_random and is_seed and not is_in(graph.nodes)
+    return bool(graph.draws) and is_seed and not is_in(graph.nodes)
 
 
 def is_scalar_seed(graph: Graph, other: Graph, name: str) -> bool:

@@ -6,13 +6,13 @@ for any number of draws: by Chernoff's bound for counts, and by Hoeffding's for 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import rel_entr
 
-from .base import Draws, Event
+from .base import Draws, Event, Outcomes
 
 PARTS = 16  # into which draws are grouped, by their place and by their chance
 SUSPECT = 3.5  # standard deviations, past which a first look leads to a test
@@ -35,11 +35,11 @@ class Finding(NamedTuple):
     text: str
 
 
-def findings_in(outcomes: Mapping[Draws, list[np.ndarray]], slack: float) -> Iterator[Finding]:
+def findings_in(calls: Sequence[Outcomes], slack: float) -> Iterator[Finding]:
     """Test the outcomes of an even number of calls. A chance may be off by `slack`."""
     events = defaultdict[str, list[Observed]](list)  # a loop over rows has the same ones in each
-    for draws, calls in outcomes.items():
-        taken = np.array(calls)[:, draws.telling]
+    for draws in calls[0] if calls else ():
+        taken = np.array([outcomes[draws] for outcomes in calls])[:, draws.telling]
         for event in draws.events():
             happened = event.outcomes[np.arange(taken.shape[1]), taken]
             low, high = np.maximum(event.low - slack, 0), np.minimum(event.high + slack, 1)
@@ -52,6 +52,17 @@ def findings_in(outcomes: Mapping[Draws, list[np.ndarray]], slack: float) -> Ite
     yield from map(_across_seeds, (seen for seen in halves if _never_changes(seen)))
     yield from (found for seen in joined for found in _frequencies(seen))
     yield from map(_across_seeds, (seen for seen in halves if not _never_changes(seen)))
+
+
+def log_chance_of_no_change(draws: Iterable[Draws], slack: float) -> float:
+    """A bound on the chance that the draws of some one source all fall as they did before."""
+    found = []
+    for own in draws:
+        event = next(x for x in own.events() if x.tests_independence)
+        likelier = np.minimum(np.maximum(event.high, 1 - event.low) + slack, 1)
+        sums = np.bincount(own.sources[own.telling], np.log(likelier), own.sources.max() + 1)
+        found.append(sums.max())
+    return max(found)
 
 
 def looks_wrong(pair: np.ndarray) -> bool:

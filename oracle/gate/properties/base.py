@@ -1,17 +1,18 @@
 """The interface of a property, and the comparison of bits that most of them make."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
 
 from oracle.declare.subject import Subject
 from oracle.declare.targets import Check
+from oracle.envelope.draws.base import Outcomes
 from oracle.envelope.expected import Expected
 from oracle.model.case import Case, Sample
 from oracle.model.dtypes import as_bits, is_float
-from oracle.model.problem import Kind, Problem
+from oracle.model.problem import Kind, Problem, first_marked
 from oracle.worker.client import Worker
 from oracle.worker.messages import Outcome
 
@@ -34,6 +35,7 @@ class RightRun:
     timeout: float
     expect: Callable[[Case], Expected]
     sought: Kind | None = None  # the only kind that counts, while a fault is being diagnosed
+    drawn: Outcomes = field(default_factory=dict)  # how a random op's draws fell
 
     def run(self, case: Case, generator_seed: int = 0) -> Outcome:
         """Run the subject on another case, under its guards but without judging its values."""
@@ -78,7 +80,7 @@ def differences(
     for name in (name for name in ours if name in theirs):
         here, there = ours[name].period, theirs[name].period
         if (differs := _differs(here, there)).any():
-            at = tuple(int(i) for i in np.argwhere(differs)[0])
+            at = first_marked(differs)
             message = (
                 f"{differs.sum()} of {differs.size} elements of {name} differ from those of "
                 f"{whose}; first at {list(at)}\n  got {here[at]}   and there {there[at]}"

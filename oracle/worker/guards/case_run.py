@@ -16,7 +16,7 @@ from oracle.emulators.triton.watch import LaunchWatch, watching
 from oracle.errors import describe
 from oracle.model.case import Sample
 from oracle.model.memory import place
-from oracle.model.problem import Kind, Problem, Stop, Symptom
+from oracle.model.problem import Kind, Problem, Stop, Symptom, first_marked
 
 from ..frameworks import Framework
 from ..messages import ArraySpec, CaseRequest
@@ -90,12 +90,12 @@ class CaseRun:
     def counted(self, name: str, mask: Any) -> str:
         """Start a sentence on the marked elements: "3 of 8 elements of y, from [2] on,"."""
         found = self.framework.download(mask)
-        first = list(_first_in(found))
+        first = list(first_marked(found))
         return f"{np.count_nonzero(found)} of {found.size} elements of {name}, from {first} on,"
 
     def first_values(self, name: str, mask: Any, *calls: Outputs) -> tuple[tuple[int, ...], str]:
         """The first element that the mask marks, and a line on what each call gave for it."""
-        at = _first_in(self.framework.download(mask))
+        at = first_marked(self.framework.download(mask))
         one = ArraySpec((1,), self.request.outputs[name].dtype)
         elements = (sample(self.framework, x[name][(*at, None)], one) for x in calls)
         return at, "\n  got " + ", and then ".join(f"{x.values[0].item():.9g}" for x in elements)
@@ -104,10 +104,6 @@ class CaseRun:
 def differing(ours: Outputs, theirs: Outputs) -> list[str]:
     """The names of those among `ours` whose bits are not the same in `theirs`."""
     return [name for name, bits in ours.items() if (bits != theirs[name]).any()]
-
-
-def _first_in(mask: np.ndarray) -> tuple[int, ...]:
-    return tuple(int(i) for i in np.unravel_index(mask.argmax(), mask.shape))
 
 
 def _span(spec: ArraySpec) -> int:

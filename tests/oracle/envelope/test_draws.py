@@ -121,7 +121,7 @@ def least_log_chance(happened, chances):
     """Of all that the tests find in some calls' coins, allowing for how many tests there are."""
     event = Event("", np.broadcast_to([False, True], (len(chances), 2)), chances, chances, True)
     coins = Coins(telling=np.ones(len(chances), bool), events=lambda: [event])
-    found = [x.log_chance for x in findings_in({coins: list(happened.astype(int))}, 0)]
+    found = [x.log_chance for x in findings_in([{coins: x} for x in happened.astype(int)], 0)]
     return min(found) + math.log(len(found))
 
 

@@ -96,6 +96,62 @@ def wrong_drops_the_last_at_some_sizes(x, p, seed):
     return F.dropout(x, p) * (torch.arange(len(x), device=x.device) < end)
 
 
+@oracle.op(
+    inputs={"x": Array("n", range=(1, 2)), "p": OneOf(0.1, 0.5)},
+    dims={"n": Dim(min=2048, max=8200)},
+)
+def long_dropout(x, p):
+    return F.dropout(x, p)
+
+
+def add_long(name, p_at_fault, place, value):
+    @long_dropout.subject(framework="torch", name=name)
+    def kernel(x, p):
+        y = F.dropout(x, p)
+        if p == p_at_fault and len(x) % 128 == 1 and len(x) > 4096:
+            y[place] = value * x[place] / (1 - p)
+        return y
+
+
+add_long("right_long", None, 0, 0)
+add_long("wrong_always_drops_one_of_many", 0.5, 1500, 0)
+add_long("wrong_never_drops_the_last_of_many", 0.1, -1, 1)
+
+
+@oracle.op(
+    inputs={"x": Array("n"), "philox_seed": OneOf(7), "philox_offset": OneOf(0)},
+    dims={"n": Dim(max=1024)},
+)
+def with_an_offset(x, philox_seed, philox_offset):
+    return F.dropout(x, 0.5)
+
+
+@oracle.op(
+    inputs={"x": Array("n"), "rng_state": Array("2", ["int64"], range=(0, 2**30))},
+    dims={"n": Dim(max=1024)},
+)
+def with_a_state(x, rng_state):
+    return F.dropout(x, 0.5)
+
+
+def from_a_stream(x, seed, offset):
+    stream = np.random.PCG64(int(seed)).advance(int(offset))
+    return np.where(np.random.Generator(stream).random(len(x)) < 0.5, 2 * x, 0)
+
+
+def add_offset(name, weight):
+    with_an_offset.subject(framework="numpy", name=f"{name}_offset")(
+        lambda x, philox_seed, philox_offset: from_a_stream(x, philox_seed, weight * philox_offset)
+    )
+    with_a_state.subject(framework="numpy", name=f"{name}_state")(
+        lambda x, rng_state: from_a_stream(x, rng_state[0], weight * rng_state[1])
+    )
+
+
+add_offset("right_with_its", 1)
+add_offset("wrong_without_its", 0)
+
+
 @oracle.op(inputs={"x": Array("n"), "step": OneOf(2**31 - 1), "seed_scale": OneOf(2)})
 def by_step(x, step, seed_scale):
     return jnp.where(jax.random.bernoulli(jax.random.key(step), 0.5, x.shape), seed_scale * x, 0)

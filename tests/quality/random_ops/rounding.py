@@ -1,4 +1,4 @@
-"""Stochastic rounding, to whole numbers and to bfloat16."""
+"""Stochastic rounding, to whole numbers, to bfloat16, to FP8 and to packed FP4."""
 
 import jax
 import jax.numpy as jnp
@@ -68,3 +68,35 @@ add_bfloat16(to_bfloat16, "right_bfloat16", 16)
 add_bfloat16(to_bfloat16, "wrong_15_bits", 15)
 add_bfloat16(to_bfloat16_in_torch, "right_against_torch", 16)
 add_bfloat16(to_bfloat16_in_torch, "wrong_against_torch", 15)
+
+
+FP8 = {"inputs": {"x": Array("n", range=(-448, 448)), "seed": SEED}, "dims": DIMS}
+
+
+@oracle.op(**FP8)
+def to_fp8(x, seed):
+    step = jnp.exp2(jnp.maximum(jnp.floor(jnp.log2(jnp.abs(x))), -6) - 3)
+    uniform = jax.random.uniform(jax.random.key(seed), x.shape)
+    return (jnp.floor(x / step + uniform) * step).astype(jnp.float8_e4m3fn)
+
+
+@oracle.op(**FP8)
+def to_fp8_in_torch(x, seed):
+    step = 2.0 ** (x.abs().clamp(min=1e-30).log2().floor().clamp(min=-6) - 3)
+    down = (x.abs() / step).floor()
+    up = torch.rand_like(x) < x.abs() / step - down
+    return (x.sign() * (down + up) * step).to(torch.float8_e4m3fn)
+
+
+def add_fp8(op, name, nearest_below):
+    @op.subject(framework="numpy", name=name)
+    def kernel(x, seed):
+        step = 2.0 ** (np.maximum(np.frexp(x)[1] - 1, -6) - 3)
+        uniform = np.random.default_rng(int(seed)).random(x.shape)
+        uniform = np.where(np.abs(x) < nearest_below, 0.5, uniform)
+        return (np.floor(x / step + uniform) * step).astype(jnp.float8_e4m3fn)
+
+
+for op in to_fp8, to_fp8_in_torch:
+    add_fp8(op, f"right_{op.name}", 0)
+    add_fp8(op, f"wrong_{op.name}_subnormals", 2**-6)
