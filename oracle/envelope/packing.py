@@ -67,7 +67,7 @@ def _holds(node: Node, number: int) -> bool:
     node = node.origin(moves.OF_ONE_OPERAND)
     if not _is_constant(node, _MOST_STEPS):
         return False
-    return bool((_evaluated(needed_for([node]), {})[node] == number).any())
+    return bool((evaluated(needed_for([node]), {})[node] == number).any())
 
 
 def _is_constant(node: Node, steps: int) -> bool:
@@ -80,7 +80,7 @@ def _is_constant(node: Node, steps: int) -> bool:
 
 
 @np.errstate(all="ignore")
-def _evaluated(nodes: list[Node], given: Mapping[Node, np.ndarray]) -> dict[Node, np.ndarray]:
+def evaluated(nodes: list[Node], given: Mapping[Node, np.ndarray]) -> dict[Node, np.ndarray]:
     """Each node's value, correctly rounded to its type."""
     values = dict(given)
     for node in (x for x in nodes if x not in given):
@@ -100,7 +100,7 @@ def _fuse_encoder(x: Node, nodes: list[Node]) -> bool:
     by what they give: the same as a cast, at and beside each value and each tie, and at random.
     """
     (steps, numbers), probes = _elementwise_from(x, nodes), _probes()
-    results = _evaluated(steps, {**numbers, x: probes})
+    results = evaluated(steps, {**numbers, x: probes})
     for index, node in enumerate(steps):
         if node.float_bits:
             continue
@@ -116,7 +116,7 @@ def _fuse_encoder(x: Node, nodes: list[Node]) -> bool:
 def _encoded(
     steps: list[Node], numbers: Mapping[Node, np.ndarray], x: Node, values: np.ndarray
 ) -> np.ndarray:
-    return _evaluated(steps, {**numbers, x: np.asarray(values, np.float32)})[steps[-1]]
+    return evaluated(steps, {**numbers, x: np.asarray(values, np.float32)})[steps[-1]]
 
 
 def _elementwise_from(x: Node, nodes: list[Node]) -> tuple[list[Node], dict[Node, np.ndarray]]:
@@ -126,26 +126,26 @@ def _elementwise_from(x: Node, nodes: list[Node]) -> tuple[list[Node], dict[Node
     reached = {user for user in x.uses(_IN_AN_ENCODER) if user.primitive in _IN_AN_ENCODER}
     for node in (node for node in nodes if node in reached and node.shape == x.shape):
         others = [y for y in node.operands if y is not x and y not in steps]
-        found = {y: number for y in others if (number := _number(y)) is not None}
+        found = {y: number for y in others if (number := number_in(y)) is not None}
         if len(others) < len(node.operands) and found.keys() == set(others):
             steps[node] = None
             numbers |= found
     return list(steps), numbers
 
 
-def _number(node: Node) -> np.ndarray | None:
+def number_in(node: Node) -> np.ndarray | None:
     """The one value that a node has in all its elements, if it is made of scalar constants."""
     if node.primitive == "constant":
         values = np.unique(node.params["value"].reshape(-1))
         return values.reshape(()) if values.size == 1 else None
     if node.primitive in moves.OF_ONE_OPERAND:
-        return _number(node.operands[0])
+        return number_in(node.operands[0])
     is_cast = node.primitive in ("convert_element_type", "bitcast_convert_type")
-    if not is_cast or (number := _number(node.operands[0])) is None:
+    if not is_cast or (number := number_in(node.operands[0])) is None:
         return None
     if node.shape != node.operands[0].shape:
         return None
-    return _evaluated([node], {node.operands[0]: number})[node]
+    return evaluated([node], {node.operands[0]: number})[node]
 
 
 @cache

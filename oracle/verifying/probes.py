@@ -12,7 +12,7 @@ from oracle.cases.fill import fill_inputs
 from oracle.declare.inputs import Size
 from oracle.declare.op import DeclaredOp
 from oracle.declare.targets import Check
-from oracle.envelope.draws.races import has_negative_weights
+from oracle.envelope.draws.inversions import has_negative_weights
 from oracle.envelope.evaluate import true_values
 from oracle.envelope.reference import graph_of
 from oracle.errors import DeclarationError, OracleError, TooLarge, Undecided

@@ -13,6 +13,7 @@ from oracle.declare.tolerances import Tolerance
 from oracle.graph import Differentiation, Graph, Node, linked, needed_for
 
 from ..depth import Depth, depth_of, may_be_split
+from ..exponents import with_least_exponents
 from ..interval import Interval, Value
 from ..packing import with_packing
 from ..precision import Step
@@ -209,7 +210,7 @@ def rewritten(graph: Graph) -> Graph:
     if unroll := graph.unroll:
         graph = replace(graph, unroll=cache(lambda: rewritten(unroll())))
     if not (differentiation := graph.differentiation):
-        return with_packing(graph)
+        return with_least_exponents(with_packing(graph))
     for allowance in ALLOWANCES.values():
         if allowance.rewrite:
             allowance.rewrite(graph, differentiation)
@@ -217,7 +218,7 @@ def rewritten(graph: Graph) -> Graph:
     if differentiation.is_own:  # its forward pass may lead to no output, and must stay tight
         for node in (node for node in nodes if node.phase == "residual"):
             node.phase = "forward"
-    return with_packing(replace(graph, nodes=nodes, differentiation=None))
+    return with_least_exponents(with_packing(replace(graph, nodes=nodes, differentiation=None)))
 
 
 def mark(nodes: list[Node]) -> list[Node]:

@@ -7,8 +7,9 @@ drawn the same.
 | file | job |
 |---|---|
 | `base` | What both sorts of draw offer |
-| `coins`, `places` | Draws with two outcomes, and the elements that each one decides |
-| `picks`, `races`, `weights` | Sampled tokens, where a reference takes them, and their chances |
+| `coins`, `places`, `halves` | Draws with two outcomes, and the elements that each one decides |
+| `picks`, `weights` | Sampled tokens, and their chances |
+| `races`, `inversions` | The two ways in which a reference takes them |
 | `statistics`, `seeds` | Test the outcomes of many calls, and find the inputs to vary |
 """
 

@@ -17,6 +17,7 @@ from ..admission import admits, allowed_text, number_text, overflowed
 from ..interval import Interval, Value
 from ..rules.random import at_share
 from .base import UNKNOWN, Event, Setting
+from .halves import allowed_halves, halves_of
 from .places import numbered, places_in_outputs
 
 HALVINGS = 14  # in the search for a chance
@@ -25,12 +26,12 @@ ENOUGH = 64  # draws, to tell from one case that a reference's outcomes cannot b
 _ZERO = 1e-37  # the envelope of zero may reach so far
 _HIDDEN = (
     "no output shows how each of these draws fell, so a kernel's cannot be told from wrong ones. "
-    "Return the mask too, or rounded values unpacked. Sample with multinomial or categorical."
+    "Return the mask too, or the sampled index."
 )
 _NOT_SHARED = "fall differently from others with which they share one draw in the reference"
 _NOT_TWO = (
     "the oracle judges a draw with two outcomes, as in dropout and stochastic rounding, or a "
-    "sample from categorical or multinomial, and this is neither. Pass other noise in as an input."
+    "sample of one index by its weight, and this is neither. Pass other noise in as an input."
 )
 
 Allowed = Mapping[str, Value]
@@ -43,6 +44,8 @@ class Coins:
         self._setting, self._numbers = setting, numbered(nodes)
         self._size = sum(x.size for x in self._numbers.values())
         self._places = places_in_outputs(setting.graph, nodes)
+        outputs = setting.graph.outputs
+        self._packed = {name for name, x in self._places.items() if x.shape != outputs[name].shape}
         is_shown = np.zeros(self._size, bool)
         for name in self._places:
             is_shown |= self._any(name, np.True_)
@@ -81,12 +84,13 @@ class Coins:
     def read(self, result: Arrays) -> np.ndarray | WrongOutput:
         may_be = [np.ones(self._size, bool)] * 2
         for name in filter(result.__contains__, self._places):
-            fit = [admits(side[name], result[name]) | ~self._judged(name) for side in self._sides]
+            got = halves_of(result[name]) if name in self._packed else result[name]
+            fit = [admits(side[name], got) | ~self._judged(name) for side in self._sides]
             before = may_be
             may_be = [x & ~self._any(name, ~own) for x, own in zip(before, fit, strict=True)]
             if (impossible := ~(may_be[0] | may_be[1])).any():
                 self._require_two_outcomes()
-                return self._impossible(name, result[name], fit, before, impossible)
+                return self._impossible(name, got, fit, before, impossible)
         return np.where(may_be[0] & may_be[1], UNKNOWN, may_be[1])
 
     def follow(self, outcomes: np.ndarray) -> dict[Node, Value]:
@@ -138,11 +142,13 @@ class Coins:
         return {node: at_share(node, shares[numbers]) for node, numbers in self._numbers.items()}
 
     def _at(self, shares: np.ndarray) -> Allowed:
-        return self._setting.allowed(self._drawn(shares))
+        allowed = self._setting.allowed(self._drawn(shares))
+        return {**allowed, **{name: allowed_halves(allowed[name]) for name in self._packed}}
 
     def _judged(self, name: str) -> np.ndarray:
         """An output's elements that count, and that one draw decides."""
-        return (self._places[name] >= 0) & self._setting.specified.get(name, True)
+        counts = np.asarray(self._setting.specified.get(name, True))
+        return (self._places[name] >= 0) & (counts[..., None] if name in self._packed else counts)
 
     def _any(self, name: str, marked: np.ndarray | np.bool_) -> np.ndarray:
         """For each draw, whether an element of an output that it decides is marked."""
@@ -187,11 +193,12 @@ class Coins:
             why = f"follow other draws than {self.output}" if is_shown else _NOT_SHARED
         at = first_marked(wrong)
         one, other = (allowed_text(Interval.of(x[name]), at, got.dtype) for x in self._sides)
+        what = "half bytes" if name in self._packed else "elements"
         return WrongOutput(
             name,
-            f"{wrong.sum()} of {wrong.size} elements of {name} {why}; first at {list(at)}\n"
+            f"{wrong.sum()} of {wrong.size} {what} of {name} {why}; first at {list(at)}\n"
             f"  got {number_text(float(got[at]), got.dtype)}   allowed {one} or {other}",
-            wrong,
+            wrong.any(-1) if name in self._packed else wrong,
         )
 
 

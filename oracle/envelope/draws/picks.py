@@ -15,7 +15,8 @@ from ..evaluate import true_values
 from ..interval import Interval, Value
 from ..ties.rankings import inverse
 from .base import UNKNOWN, Event, Setting
-from .races import Race, Showing, races_in, showing
+from .inversions import samplers_in
+from .races import Race, Showing, showing
 from .weights import token_weights
 
 NEVER = 2.0**-64  # a chance below this counts as none
@@ -25,7 +26,7 @@ TOKEN_GROUPS = 8  # by their chances and by their indices
 
 def picks_in(setting: Setting) -> "dict[Node, Picks]":
     """The picks that a graph's outputs show, by the node that draws for them."""
-    graph, races = setting.graph, list(races_in(setting.graph))
+    graph, races = setting.graph, samplers_in(setting.graph, setting.inputs)
     if not races:
         return {}
     named = {str(index): node for index, node in enumerate(graph.nodes)}

@@ -23,19 +23,26 @@ _PASSED = (*OF_ONE_OPERAND, "convert_element_type")
 
 
 class Race(NamedTuple):
-    winner: Node  # an argmax
+    """Some samples. `repeats` of them come from each row, along `axis`, of scores of a `shape`."""
+
+    winner: Node  # the index of each
     draw: Node
     weights: Node
     are_logits: bool
+    shape: tuple[int, ...]
+    axis: int
+    repeats: int = 1
+    is_inverted: bool = False  # whether it is written as a search in a running sum
+    needs_a_sum_of_one: bool = False  # in each row of weights
 
     def in_rows(self, array: np.ndarray) -> np.ndarray:
         """An array like its scores, with a row for each sample."""
-        scores = np.broadcast_to(array, self.winner.operands[0].shape)
-        return np.moveaxis(scores, axis_of(self.winner), -1).reshape(-1, self.length)
+        rows = np.moveaxis(np.broadcast_to(array, self.shape), self.axis, -1)
+        return rows.reshape(-1, self.length).repeat(self.repeats, 0)
 
     @property
     def length(self) -> int:
-        return self.winner.operands[0].shape[axis_of(self.winner)]
+        return self.shape[self.axis]
 
 
 class Showing(NamedTuple):
@@ -55,7 +62,8 @@ def races_in(graph: Graph) -> Iterator[Race]:
             sources = [x for x in needed_for([noise]) if x.primitive in ("draw", "input")]
             is_fixed = all(x.primitive != "draw" for x in needed_for([weights]))
             if is_fixed and len(sources) == 1 and _is_noise(sources[0], noise, scores):
-                yield Race(winner, sources[0], weights, scores.primitive != "div")
+                are_logits = scores.primitive != "div"
+                yield Race(winner, sources[0], weights, are_logits, scores.shape, axis_of(winner))
 
 
 def _is_noise(draw: Node, noise: Node, scores: Node) -> bool:
@@ -71,13 +79,6 @@ def _is_noise(draw: Node, noise: Node, scores: Node) -> bool:
     with np.errstate(all="ignore"):  # any rate of the exponential gives the same winner
         rates = -np.log(shares) / np.sort(times)[::-1]
     return bool(rates[0] > 0 and np.allclose(rates, rates[0], rtol=0.05, atol=0))
-
-
-def has_negative_weights(graph: Graph, inputs: Arrays) -> bool:
-    """Whether a sampler is given weights that are no distribution."""
-    weights = {str(n): x.weights for n, x in enumerate(races_in(graph)) if not x.are_logits}
-    found = true_values(Graph(needed_for(weights.values()), weights), inputs)
-    return any((x < 0).any() for x in found.values())
 
 
 def sorts_before(race: Race) -> list[Node]:

@@ -18,6 +18,7 @@ from .base import Setting
 from .races import Race, Showing, sorts_before, source_rows
 
 TIE = 2.0**-20  # values this close may become equal, as when they are divided by their sum
+SELDOM = 2.0**-16  # a chance that the rounding of a running sum may make
 
 Values = Mapping[Node, np.ndarray]
 
@@ -52,6 +53,8 @@ def token_weights(
         low, high = (np.exp(end - high.max(1, keepdims=True)) for end in (low, high))
     else:  # zero's envelope may reach just below it
         low = np.where(high >= 0, np.maximum(low, 0), low)
+    if race.is_inverted:
+        low, high = _as_inverted(race, low, high)
     if not sorts:
         return low, high
 
@@ -62,6 +65,14 @@ def token_weights(
     if key.low.shape != (rows.max() + 1, by_token.shape[2]):
         return by_token[0], by_token[1]
     return _shared_among_ties(key.moved(lambda x: x[rows]), *by_token)
+
+
+def _as_inverted(race: Race, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A search may end at either end of a row, whatever the weight there, if only very seldom."""
+    totals, high = high.sum(1, keepdims=True), high.copy()
+    high[:, [0, -1]] = np.maximum(high[:, [0, -1]], SELDOM * totals)
+    is_distribution = (low.sum(1, keepdims=True) < 1 + SELDOM) & (totals > 1 - SELDOM)
+    return low, np.where(is_distribution | (not race.needs_a_sum_of_one), high, np.nan)
 
 
 def _order(sort: Node, values: Values) -> np.ndarray:

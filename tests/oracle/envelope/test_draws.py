@@ -93,8 +93,20 @@ def test_coins_whose_ends_are_undefined_are_not_passed_untested():
         _ = coins.telling
 
 
-def test_a_sampler_s_chances_are_the_softmax():
-    (picks,) = expected_of(lambda x: jax.random.categorical(KEY, x), [X], None, {}).draws
+def by_choice(x):
+    keys = jax.random.split(KEY, len(x))
+    return jax.vmap(lambda key, row: jax.random.choice(key, len(row), p=jnp.exp(row)))(keys, x)
+
+
+def by_running_sum(x):
+    return (jax.nn.softmax(x).cumsum(1) > jax.random.uniform(KEY, (len(x), 1))).argmax(1)
+
+
+@pytest.mark.parametrize(
+    "reference", [lambda x: jax.random.categorical(KEY, x), by_choice, by_running_sum]
+)
+def test_a_sampler_s_chances_are_the_softmax(reference):
+    (picks,) = expected_of(reference, [X], None, {}).draws
     chances = np.asarray(jax.nn.softmax(X))
     for event in picks.events():
         np.testing.assert_allclose(event.low, chances.sum(1, where=event.outcomes), atol=1e-5)
@@ -111,6 +123,29 @@ def test_the_k_th_token_is_surely_kept_although_its_logit_is_rounded():
     (picks,) = expected_of(top_k, [torch.tensor(X), torch.full([len(X)], 2)], None, {}).draws
     (last,) = (event for event in picks.events() if "least likely" in event.text)
     assert (last.outcomes.argmax(1) == np.argsort(-X)[:, 1]).all() and (last.low > 0).all()
+
+
+def test_a_subnormal_s_draw_counts_under_a_clamped_logarithm():
+    def to_fp8(x):
+        step = jnp.exp2(jnp.floor(jnp.log2(jnp.maximum(abs(x), 2**-6))) - 3)
+        steps = jnp.floor(x / step + jax.random.uniform(KEY, x.shape))
+        return (steps * step).astype(jnp.float8_e4m3fn)
+
+    (coins,) = expected_of(to_fp8, [np.float32([0.3, 2.5, 7.75]) * 2**-9], None, {}).draws
+    np.testing.assert_allclose(coins.events()[0].low, [0.7, 0.5, 0.25], atol=1e-3)
+
+
+@pytest.mark.parametrize("pack", [lambda x: x[::2] | x[1::2] << 4, lambda x: x[::2] * 16 + x[1::2]])
+def test_each_half_of_a_byte_shows_its_own_draw(pack):
+    def packed(x):
+        return pack(jnp.floor(x + jax.random.uniform(KEY, x.shape)).astype(jnp.uint8))
+
+    x = np.float32([0.25, 14.5, 7.75, 3.5])
+    assert_matches(pack(np.uint8([1, 14, 7, 4])), packed, x)
+    with pytest.raises(Mismatch, match="half bytes"):
+        assert_matches(pack(np.uint8([1, 13, 7, 4])), packed, x)
+    (coins,) = expected_of(packed, [x], None, {}).draws
+    np.testing.assert_allclose(coins.events()[0].low, 1 - x % 1, atol=1e-3)
 
 
 class Coins(SimpleNamespace):

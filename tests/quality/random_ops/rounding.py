@@ -75,14 +75,14 @@ FP8 = {"inputs": {"x": Array("n", range=(-448, 448)), "seed": SEED}, "dims": DIM
 
 @oracle.op(**FP8)
 def to_fp8(x, seed):
-    step = jnp.exp2(jnp.maximum(jnp.floor(jnp.log2(jnp.abs(x))), -6) - 3)
+    step = jnp.exp2(jnp.floor(jnp.log2(jnp.maximum(jnp.abs(x), 2**-6))) - 3)
     uniform = jax.random.uniform(jax.random.key(seed), x.shape)
     return (jnp.floor(x / step + uniform) * step).astype(jnp.float8_e4m3fn)
 
 
 @oracle.op(**FP8)
 def to_fp8_in_torch(x, seed):
-    step = 2.0 ** (x.abs().clamp(min=1e-30).log2().floor().clamp(min=-6) - 3)
+    step = 2.0 ** (x.abs().clamp(2**-6, 448).log2().floor() - 3)
     down = (x.abs() / step).floor()
     up = torch.rand_like(x) < x.abs() / step - down
     return (x.sign() * (down + up) * step).to(torch.float8_e4m3fn)
@@ -100,3 +100,41 @@ def add_fp8(op, name, nearest_below):
 for op in to_fp8, to_fp8_in_torch:
     add_fp8(op, f"right_{op.name}", 0)
     add_fp8(op, f"wrong_{op.name}_subnormals", 2**-6)
+
+
+FP4 = {
+    "inputs": {"x": Array("n", range=(-6, 6)), "seed": SEED},
+    "dims": {"n": Dim(multiple_of=2, max=2**12)},
+}
+
+
+@oracle.op(**FP4)
+def to_fp4(x, seed):
+    step = jnp.where(abs(x) < 2, 0.5, jnp.where(abs(x) < 4, 1.0, 2.0))
+    steps = jnp.floor(abs(x) / step + jax.random.uniform(jax.random.key(seed), x.shape))
+    values = jnp.copysign(steps * step, x).astype(jnp.float4_e2m1fn)
+    return lax.bitcast_convert_type(values.reshape(-1, 2), jnp.uint8)
+
+
+@oracle.op(**FP4)
+def to_fp4_in_torch(x, seed):
+    size = x.abs()
+    place = torch.where(size < 2, 2 * size, torch.where(size < 4, size + 2, size / 2 + 4))
+    codes = (place + torch.rand_like(x)).clamp(max=7).to(torch.uint8) | x.signbit().byte() << 3
+    return codes[1::2] << 4 | codes[::2]
+
+
+def add_fp4(op, name, change=lambda uniform: uniform, first=0):
+    @op.subject(framework="numpy", name=name)
+    def kernel(x, seed):
+        place = np.interp(np.abs(x), [0, 0.5, 1, 1.5, 2, 3, 4, 6], range(8))
+        uniform = change(np.random.default_rng(int(seed)).random(x.shape))
+        codes = (place + uniform).astype(np.uint8) + 8 * np.signbit(x).astype(np.uint8)
+        return codes[first::2] + 16 * codes[1 - first :: 2]
+
+
+for op in to_fp4, to_fp4_in_torch:
+    add_fp4(op, f"right_{op.name}")
+    add_fp4(op, f"wrong_{op.name}_swapped", first=1)
+    add_fp4(op, f"wrong_{op.name}_to_nearest", lambda uniform: 0.5)
+    add_fp4(op, f"wrong_{op.name}_one_draw_a_byte", lambda uniform: uniform[::2].repeat(2))

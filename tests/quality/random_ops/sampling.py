@@ -167,3 +167,26 @@ for op in top_k_then_top_p, slice_then_top_p, both_row_by_row:
     add_both(op, f"right_{op.name}_all_ties", lambda chances, k: (chances >= chances[k - 1]).sum())
     add_both(op, f"wrong_{op.name}_of_all", lambda chances, k: len(chances))
     add_both(op, f"wrong_{op.name}_one_more", lambda chances, k: k + 1)
+
+
+@oracle.op(**TOP_K)
+def top_k_by_choice(logits, k, seed):
+    def one(key, row):
+        values, tokens = jax.lax.top_k(row.astype(jnp.float32), k)
+        return tokens[jax.random.choice(key, k, p=jax.nn.softmax(values))]
+
+    return jax.vmap(one)(jax.random.split(jax.random.key(seed), len(logits)), logits)
+
+
+@oracle.op(**TOP_K)
+def top_k_by_running_sum(logits, k, seed):
+    logits = logits.float()
+    chances = logits.masked_fill(logits < logits.topk(k).values[:, -1:], -torch.inf).softmax(-1)
+    tokens = (chances.cumsum(-1) < torch.rand(len(logits), 1)).sum(-1)
+    return tokens.clamp(max=logits.shape[1] - 1).int()
+
+
+for op in top_k_by_choice, top_k_by_running_sum:
+    add_top_k(op, f"right_{op.name}", ties_last=True)
+    add_top_k(op, f"wrong_{op.name}_more", more=1)
+    add_top_k(op, f"wrong_{op.name}_fewer", more=-1)
