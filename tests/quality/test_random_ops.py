@@ -16,6 +16,9 @@ SAYS = {
     "wrong_unseeded": "change from run to run",
     "wrong_one_token_more": "are possible under no draw",
     "wrong_one_draw_for_all_rows": "draws that lie 1 apart are not independent",
+    "wrong_without_its_offset": "it ignores philox_offset",
+    "wrong_without_its_state": "it ignores rng_state[1]",
+    "wrong_always_drops_one_of_many": "at one place, 0.00% keep their value",
 }
 
 
@@ -33,12 +36,20 @@ def require_as_named(found):
     ("file", "subjects"),
     [
         ("dropout", ["right_seeded_by_a_step", "wrong_mask_in_backward", "wrong_fixed_seed"]),
-        ("rounding", ["right_against_torch", "wrong_even_chances"]),
+        (
+            "dropout",
+            ["right_with_its_state", "wrong_without_its_state", "wrong_without_its_offset"],
+        ),
+        ("rounding", ["right_against_torch", "wrong_even_chances", "wrong_to_fp8_subnormals"]),
         ("sampling", ["right_top_k", "wrong_one_token_more", "wrong_one_token_fewer"]),
     ],
 )
 def test_a_spread_of_the_cases_tells_right_from_wrong(gate, unshrunk, file, subjects):
     require_as_named(gate(FOLDER / f"{file}.py", subjects=subjects, cases=30))
+
+
+def test_one_stuck_draw_among_thousands_is_found(gate, unshrunk):
+    require_as_named(gate(FOLDER / "dropout.py", ops=["long_dropout"]))
 
 
 @pytest.mark.slow

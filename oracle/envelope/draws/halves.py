@@ -28,7 +28,7 @@ def places_in_halves(
     if node.primitive == "bitcast_convert_type" and first.shape == (*node.shape, 2):
         return places[0] if bit_width(first.dtype) == 4 else None
     if node.primitive in _RAISED_BY:
-        if _RAISED_BY[node.primitive] not in map(number_in, node.operands):
+        if all(number_in(x) != _RAISED_BY[node.primitive] for x in node.operands):
             return None
         field = next((own for own in places if (own != NONE).any()), places[0])
         return _both(np.array(NONE), np.broadcast_to(field, node.shape))

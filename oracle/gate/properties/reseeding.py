@@ -25,10 +25,10 @@ class Part(NamedTuple):
     """A seed, or the element of an array that is one."""
 
     name: str
-    index: int | None
+    element: int | None
 
     def __str__(self) -> str:
-        return self.name if self.index is None else f"{self.name}[{self.index}]"
+        return self.name if self.element is None else f"{self.name}[{self.element}]"
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Seeds:
         """The seeds, with a short array of a fixed size as its elements: a seed and an offset."""
         parts = []
         for name in self.names:
-            spec, size = run.check.op.inputs[name], np.size(run.case.arrays.get(name))
+            spec, size = run.check.op.inputs[name], np.size(run.case.arrays.get(name, 0))
             is_state = isinstance(spec, Array) and not size_names(spec) and 1 < size <= STATE
             parts += [Part(name, x) for x in (range(size) if is_state else [None])]
         return parts
@@ -98,7 +98,7 @@ def _moved(run: RightRun, part: Part, number: int) -> Case:
         return replace(case, scalars={**case.scalars, part.name: case.scalars[part.name] ^ step})
     seeds, x = _range_of(run, part.name), case.arrays[part.name].copy()
     step = number * (len(seeds) // (4 * (MOST_ALONE + 1)) * 4 or 1)
-    for index in range(x.size) if part.index is None else [part.index]:
+    for index in range(x.size) if part.element is None else [part.element]:
         x.flat[index] = seeds[(int(x.flat[index]) - seeds.start + step) % len(seeds)]
     return replace(case, arrays={**case.arrays, part.name: x})
 

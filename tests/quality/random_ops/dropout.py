@@ -98,7 +98,7 @@ def wrong_drops_the_last_at_some_sizes(x, p, seed):
 
 @oracle.op(
     inputs={"x": Array("n", range=(1, 2)), "p": OneOf(0.1, 0.5)},
-    dims={"n": Dim(min=2048, max=8200)},
+    dims={"n": Dim(min=4000, max=4200)},
 )
 def long_dropout(x, p):
     return F.dropout(x, p)
