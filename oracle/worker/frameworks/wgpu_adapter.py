@@ -12,6 +12,7 @@ from oracle.emulators.webgpu import choose_adapter, kind_of, name_of, open_devic
 from oracle.emulators.webgpu.arrays import DeviceArray, download
 from oracle.emulators.webgpu.dispatch import find_flaw
 from oracle.emulators.webgpu.interceptor import Interceptor
+from oracle.model.dtypes import is_sub_byte
 from oracle.model.problem import Kind, Stop
 
 from . import Arrays, Forward, Framework
@@ -21,6 +22,8 @@ _CAPPED = "llvmpipe stops a thread's loops after 65,535 turns in all; a GPU does
 
 
 class Adapter(Framework):
+    packs = True
+
     def __init__(self, device: str | None) -> None:
         adapter = choose_adapter(device)
         self.device, self.device_type = name_of(adapter), kind_of(adapter)
@@ -39,7 +42,8 @@ class Adapter(Framework):
 
     def typed(self, bits: np.ndarray, dtype: np.dtype) -> DeviceArray:
         if (address := bits.ctypes.data) not in self._arrays:
-            self._arrays[address] = DeviceArray(self._device, bits.view(dtype))
+            held = bits.view(np.uint8 if is_sub_byte(dtype) else dtype)
+            self._arrays[address] = DeviceArray(self._device, held)
         return self._arrays[address]
 
     def is_array(self, value: Any) -> bool:

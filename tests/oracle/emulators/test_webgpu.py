@@ -305,3 +305,28 @@ def test_a_shader_that_cannot_be_given_bands_is_not_run(run, monkeypatch):
     )
     problem = run("add('right')").problem
     assert problem.kind == "unsupported" and "guard bands" in problem.message
+
+
+@pytest.mark.wgpu
+def test_four_bits_come_eight_to_a_word(gate):
+    found = gate('''
+SOURCE = """
+@group(0) @binding(0) var<storage> x: array<i32>;
+@group(0) @binding(1) var<storage, read_write> y: array<i32>;
+@compute @workgroup_size(8)
+fn main(@builtin(global_invocation_id) id: vec3u) {
+    y[id.x] = extractBits(x[id.x / 8], 4 * (PLACE % 8), 4);
+}
+"""
+
+@op(inputs={"x": Array("n 8", ["int4"])}, dims={"n": Dim(max=9)})
+def widen(x): return x.astype("int32")
+
+def run(place, x, y): oracle.dispatch_wgsl(SOURCE.replace("PLACE", place), [x, y], len(x))
+
+@widen.subject(framework="wgpu", out=["y"])
+def low_first(x, y): run("id.x", x, y)
+@widen.subject(framework="wgpu", out=["y"])
+def high_first(x, y): run("(id.x ^ 1)", x, y)
+''', cases=6)  # fmt: skip
+    assert found.wrong == {"high_first": "value"} and found["low_first"].verdict == "pass"

@@ -74,3 +74,31 @@ def cuda_graph(x):
     return x + x
 """, cases=1)  # fmt: skip
     assert found.wrong == {name: name for name in found}
+
+
+@pytest.mark.gpu
+@needs_cupy
+def test_four_bits_come_in_pairs_and_the_global_generator_is_seeded(gate):
+    found = gate(DOUBLE + """
+import jax
+
+@op(inputs={"x": Array("n 6", ["fp4"])}, dims={"n": Dim(max=9)})
+def widen(x): return x.astype("float32")
+
+def values(*halves):
+    sizes = [0, 0.5, 1, 1.5, 2, 3, 4, 6]
+    table = cp().asarray(sizes + [-size for size in sizes], "float32")
+    return table[cp().stack(halves, -1).reshape(len(halves[0]), 6).astype("int32")]
+
+@widen.subject(framework="cupy")
+def low_first(x): return values(x & 15, x >> 4)
+@widen.subject(framework="cupy")
+def high_first(x): return values(x >> 4, x & 15)
+
+@op(inputs={"x": Array("n", ["float32"])}, dims={"n": Dim(max=4096)})
+def drop(x): return x * jax.random.bernoulli(jax.random.key(0), 0.5, x.shape)
+
+@drop.subject(framework="cupy")
+def drawn(x): return x * (cp().random.rand(len(x)) < 0.5)
+""", cases=12)  # fmt: skip
+    assert found.wrong == {"high_first": "value"} and found["drawn"].verdict == "pass"
