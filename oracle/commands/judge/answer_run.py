@@ -56,8 +56,6 @@ class AnswerRun:
         if isinstance(ready, Problem):
             return unloaded(self._cases.op.name, self._runners.subject.answer.name, ready)
         own = self._round(self._precision, ready)
-        if own.failed and not own.passed and self._runners.keep_unlike_weights():
-            own = self._round(self._precision, ready)
         failure = self._failure_in(own, ready)
         result = own.tally.result.with_failures([failure] if failure else [])
         result.tried = own.sweeper.tunings.tried

@@ -1,11 +1,14 @@
 """A problem's cases, at its own shapes and at others. Each is bounded once for all answers."""
 
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle
+
+import numpy as np
 
 from oracle import machine
 from oracle.cases import Domain
@@ -31,7 +34,7 @@ MOST_TRIES = 4  # for a case that settles the reference's Python
 BOUND_BYTES = 96  # for each element of an output, under two precisions
 NEW_WEIGHTS = (
     "it is right with the weights that it was built with: look for one that it leaves out, or "
-    "works something out from in __init__"
+    "whose value is written into it"
 )
 Bounds = dict[str | None, Expected]
 
@@ -113,6 +116,14 @@ class ProblemCases:
             self._last = case.arrays, {}
         return self._last[1]
 
+    def weights_in(self, case: Case) -> dict[str, np.ndarray]:
+        return {name: case.arrays[name] for name in self._weights}
+
+    def weights_key(self, case: Case) -> int:
+        """A number that cases share if they share their weights."""
+        new = (x for name, x in self.weights_in(case).items() if x is not self._weights[name])
+        return hash(tuple(zlib.crc32(held_values(x).tobytes()) for x in new))
+
     def _bytes_to_keep(self, case: Case) -> int:
         elements = sum(math.prod(x.shape) for x in graph_of(self.op, (), case).outputs.values())
         own = (x for name, x in case.arrays.items() if x is not self._weights.get(name))
@@ -126,12 +137,15 @@ class ProblemCases:
         given = workload.given(recipe.seed)
         weights = self._weights.items()
         arrays = {n: x for n, x in weights if n in kept_weights or n not in recipe.values}
-        if plan.workload or all(x.shape == case.arrays[n].shape for n, x in given.items()):
-            arrays |= given
+        arrays |= {n: x for n, x in given.items() if plan.workload or self._fits_any_size(n)}
         case = replace(case, arrays={**case.arrays, **arrays})
         if 2 * self._bytes_to_keep(case) > machine.memory():
             raise TooLarge("the bounds of its outputs would not fit in this machine's memory")
         return case
+
+    def _fits_any_size(self, name: str) -> bool:
+        spec = self.op.filled.get(name)
+        return spec is not None and not (size_names(spec) or spec.index_of)
 
     def _plan(self, workload: Workload, family: str, number: int, of_weights: bool = False) -> Plan:
         values = {

@@ -26,7 +26,7 @@ from oracle.verifying.probes import WrapperProbe
 from oracle.worker.answers import SUBJECT
 from oracle.worker.answers.loading import Answer
 from oracle.worker.answers.modules import SEED, ModuleInterface
-from oracle.worker.answers.pairing import Fingerprint
+from oracle.worker.answers.weights import Fingerprint
 
 from .problem import (
     SUBJECT_OPTIONS,

@@ -14,6 +14,7 @@ from oracle.model.case import Case
 from oracle.model.dtypes import DTYPES
 from oracle.model.problem import Kind, Problem
 from oracle.worker.answers import AnswerSubject
+from oracle.worker.answers.interfaces import WEIGHTS_KEY
 from oracle.worker.client import Worker
 from oracle.worker.messages import CaseRequest, Ready
 from oracle.worker.pickling import pickled
@@ -46,8 +47,15 @@ class AnswerRunner(Runner):
         return sum(math.prod(x.shape) * x.dtype.itemsize for x in specs)
 
     def _request(self, case: Case, warm_up: bool) -> CaseRequest:
-        request = super()._request(case, warm_up)
-        return replace(request, repeats=self.repeats, repeat_seconds=self.timeout / 4)
+        """A warm-up has the case's own weights, so that both meet the same module."""
+        request, weights = super()._request(case, warm_up), self.cases.weights_in(case)
+        return replace(
+            request,
+            warm_up_values=request.warm_up_values and {**request.warm_up_values, **weights},
+            scalars={**request.scalars, WEIGHTS_KEY: self.cases.weights_key(case)},
+            repeats=self.repeats,
+            repeat_seconds=self.timeout / 4,
+        )
 
 
 @dataclass
@@ -73,17 +81,6 @@ class Runners:
                 may_retry = False
             else:
                 return answer
-
-    def keep_unlike_weights(self) -> bool:
-        """Start afresh, and pair only weights that are built alike. False if all of them are."""
-        before = self.subject
-        self.subject = replace(before, pairs_unlike=False)
-        self.load()
-        if self.subject.kept_weights == before.kept_weights:
-            self.subject = before
-            return False
-        self.worker.stop()
-        return True
 
     def loaded(self, precision: str | None, is_torch_alone: bool = False) -> AnswerRunner:
         runner, answer = self.unloaded(precision, is_torch_alone).load()

@@ -1,7 +1,7 @@
 """An answer to a benchmark's problem, as a subject. Its code runs only in a worker.
 
-`loading` imports or builds it, `interfaces` and `modules` call it as its benchmark would, `pairing`
-finds its weights, and `torch_alone` works out what it would give without its own kernels.
+`loading` imports or builds it, `interfaces` and `modules` call it as its benchmark would, `weights`
+gives a module its weights, and `torch_alone` works out what it would give without its own kernels.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,10 +14,11 @@ import torch
 from oracle.declare.inputs import Array
 from oracle.declare.op import DeclaredOp
 from oracle.declare.subject_options import make_subject
+from oracle.emulators.triton import watch
 from oracle.model.names import flatten_result
 from oracle.model.problem import Kind, Stop
 
-from .interfaces import Bound, Interface
+from .interfaces import WEIGHTS_KEY, Bound, Interface
 from .loading import Answer, load, loading
 from .torch_alone import TorchAlone
 
@@ -39,7 +40,6 @@ class AnswerSubject:
     allows_tf32: bool
     timeout: float
     kept_weights: frozenset[str] = frozenset()  # that the answer is not given
-    pairs_unlike: bool = True  # weights of one shape, although they are built with other values
     is_torch_alone: bool = False
 
     def __call__(self) -> DeclaredOp:
@@ -51,15 +51,21 @@ class AnswerSubject:
                 entry = load(self.answer, self.folder)
                 _bound[self.folder] = self.interface.bind(entry, self.answer)
         bound = _bound[self.folder]
-        bound.pair_weights(self.pairs_unlike, self.kept_weights)
+        bound.require_weights(self.kept_weights)
         written = *self.writes, *self.mutates
         run = TorchAlone().of(bound, written) if self.is_torch_alone else bound
-        return self._declared(lambda **inputs: _plain(_on_the_default_stream(run, inputs)))
+
+        def answer(**inputs: Any) -> Any:
+            if watch.current:
+                watch.current.unchecked.update(bound.unchecked)
+            return _plain(_on_the_default_stream(run, inputs))
+
+        return self._declared(answer)
 
     def _declared(self, function: Callable[..., Any]) -> DeclaredOp:
         op = DeclaredOp(
             lambda **inputs: None, self.op, str(self.folder),
-            inputs=dict.fromkeys(self.inputs, Array("")), build=None, dims={}, where=None,
+            inputs=dict.fromkeys([*self.inputs, WEIGHTS_KEY], Array("")), build=None, dims={}, where=None,
             examples=(), grad=(), writes=self.writes, outputs={}, gate_cases=None,
             framework="torch", weights=None,
         )  # fmt: skip

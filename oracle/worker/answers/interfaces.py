@@ -11,6 +11,10 @@ from oracle.declare.calls import signature_of
 
 from .loading import Answer
 
+# A scalar beside the inputs, which changes with the weights. To compare those would be to wait for
+# the stream, and so to hide a kernel that does not.
+WEIGHTS_KEY = "oracle_weights"
+
 
 class Bound:
     """An answer that is ready to be called on the inputs, by name."""
@@ -18,8 +22,13 @@ class Bound:
     def __call__(self, inputs: Mapping[str, Any]) -> Any:
         raise NotImplementedError
 
-    def pair_weights(self, pairs_unlike: bool, kept: Collection[str]) -> None:
+    def require_weights(self, kept: Collection[str]) -> None:
         """Decline a weight that it seems to hold in a form of its own, unless that is `kept`."""
+
+    @property
+    def unchecked(self) -> list[str]:
+        """What a pass of it does not cover."""
+        return []
 
 
 class Interface(Protocol):

@@ -10,6 +10,8 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, Self
 
+import torch
+
 from oracle import decorators
 from oracle.cases import Domain
 from oracle.declare.inputs import Array, Input
@@ -106,9 +108,11 @@ class FlashInferProblem:
         def reference(**given: Any) -> Any:
             result = run(*(given[name] for name in inputs))
             if isinstance(result, Mapping):
-                return {name: result[name] for name in self.definition.outputs}
+                result = [result[name] for name in self.definition.outputs]
             results = result if isinstance(result, tuple | list) else [result]
-            return dict(zip(self.definition.outputs, results, strict=True))
+            # An input that it writes and returns is judged in both places.
+            copies = (x.clone() if torch.is_tensor(x) else x for x in results)
+            return dict(zip(self.definition.outputs, copies, strict=True))
 
         options |= {"inputs": inputs, "where": self._admits}
         op = decorators.op(name=self.name, framework="torch", **options)(reference)

@@ -17,7 +17,7 @@ from .samplers import sampler_input
 
 _OFFSETS = re.compile(r"(\w+) == (\w+)\[-1\]\.item\(\)")  # a constraint: a total, and its offsets
 _PACKED_ROUTES = re.compile("high 16 bits = expert.*low 16 bits = bfloat16")  # in a description
-_READ_POOLS = "num_pages", "max_seq_len"  # axes that indices point into
+_READ_POOLS = "num_pages", "max_seq_len", "vocab_size"  # axes that indices point into
 _WRITTEN_POOLS = "pool_size", "state_cache_size", "num_experts"  # with no index twice
 
 
@@ -48,7 +48,9 @@ def declared_input(definition: Definition, name: str, workloads: Sequence[Shapes
         return Array(shape, dtypes, index_of=spelt(pool))
     if all(name in own.arrays for own in workloads):
         return Array(shape, dtypes, values=np.unique(workloads[0].arrays[name]).tolist())
-    raise OracleError(f"{definition.name}: cannot tell what {name} may hold; give it in a workload")
+    raise OracleError(
+        f"{definition.name}: cannot tell what {name} may hold; give each workload a stored tensor"
+    )
 
 
 def totals_of(definition: Definition) -> dict[str, str]:

@@ -72,32 +72,27 @@ RIGHT = {
         "top": "same = torch.compile(lambda y: y * 1, fullgraph=True, backend='eager')",
         "forward": "return same(launch(self.fc(x), self.gain))",
     },
-    "with its weights reshaped and transposed": {
-        "init": "self.fc.weight.data, self.gain.data = torch.randn(32, 64), torch.ones(1, 64)",
-        "forward": "return launch(x @ self.fc.weight + self.fc.bias, self.gain)",
-    },
     "with a copy of a weight, made in __init__": {
         "init": "self.turned = self.fc.weight.detach().t().contiguous().cuda()",
         "forward": "return launch(x @ self.turned + self.fc.bias, self.gain)",
     },
     "with what __init__ works out from its weights": {
-        "init": "self.both = nn.Parameter(self.fc.weight.t() * self.gain.abs())",
+        "init": "self.kept = {'both': self.fc.weight.t().cuda() * self.gain.abs().cuda()}",
         "forward": """
-            return launch(x @ self.both + self.fc.bias * self.gain.abs(), self.gain.sign())
+            return launch(x @ self.kept['both'] + self.fc.bias * self.gain.abs(), self.gain.sign())
         """,
     },
-    "with a copy of a weight that it fills late": {
-        "init": "self.fc.weight.data = self.start(n, m); self.turned = self.start(n, m).t().cuda()",
-        "top": """
-            def start(_, n, m):
-                torch.manual_seed(42)
-                return nn.Linear(n, m).weight.data
-
-            nn.Module.start = start
+    "with a weight in another form alone, and another as numbers": {
+        "init": "self.fc.weight.data *= 2; self.numbers = self.gain.tolist()",
+        "forward": """
+            y = x @ self.fc.weight.t() / 2 + self.fc.bias
+            return launch(y, torch.tensor(self.numbers, device=x.device))
         """,
-        "forward": "return launch(x @ self.turned + self.fc.bias, self.gain)",
     },
-    "with a weight that it builds otherwise": {"init": "self.fc.bias.data.zero_()"},
+    "with a buffer that starts as a weight does": {
+        "init": "self.register_buffer('ones', torch.ones(m))",
+        "forward": "return launch(self.fc(x), self.ones) * self.gain",
+    },
     "with a form of its weights, made at the first call": {
         "init": "self.turned = None",
         "forward": """
@@ -231,12 +226,37 @@ def test_hard_weights_show_one_that_is_left_out(judge, answer):
     assert own.kind == "value" and "the weights that it was built with" in own.report
 
 
-def test_a_weight_in_another_form_keeps_its_values_and_is_named(judge, answer):
-    init = "self.fc.weight = nn.Parameter(2 * self.fc.weight)"
-    own = judge(
-        answer("return launch(x @ self.fc.weight.t() / 2 + self.fc.bias, self.gain)", init=init)
-    )
-    assert own and own.unchecked[0].startswith("other values of linear.weight,")
+SPOILT = {
+    "in __init__": {"init": "self.fc.weight.data = self.fc.weight.data.flip(1)"},
+    "a constant": {"init": "self.gain.data *= 2"},
+    "by each call": {"forward": "y = self.fc(x); self.fc.bias *= 2; return launch(y, self.gain)"},
+}
+
+
+@pytest.mark.parametrize("how", SPOILT)
+def test_a_weight_that_the_answer_spoils_stays_spoilt(judge, answer, how):
+    assert judge(answer(**SPOILT[how])).kind == "value"
+
+
+def test_a_module_with_weights_may_not_return_a_buffer_that_it_reuses(judge, answer):
+    forward = """
+        y = self.fc(x)
+        return launch(y, self.gain, self.kept.setdefault(y.shape, torch.empty_like(y)))
+    """
+    assert judge(answer(forward, init="self.kept = {}")).kind == "overwritten"
+
+
+def test_a_constant_in_another_form_keeps_its_values_and_is_named(judge, answer):
+    own = judge(answer("return launch(self.fc(x), self.gain / 2)", init="self.gain.data *= 2"))
+    assert own and own.unchecked[0].startswith("other values of scale,")
+
+
+def test_a_weight_that_it_draws_otherwise_is_replaced_and_named(judge_of):
+    judge = judge_of("self.fc(x)", "torch.rand(4, 8)", "self.fc = torch.nn.Linear(8, 6, False)")
+    init = "super().__init__(); self.w = torch.nn.Parameter(torch.randn(8, 6))"
+    init = f"def __init__(self): {init}; self.twice = 2 * self.w.cuda()\n    def forward"
+    own = judge(elementwise("value / 2", "y = x @ self.twice").replace("def forward", init))
+    assert own and own.unchecked == ["its own initial fc.weight, which the reference's replaced"]
 
 
 @pytest.mark.slow

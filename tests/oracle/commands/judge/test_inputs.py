@@ -87,3 +87,12 @@ def test_a_kernel_that_only_writes_to_an_input_is_a_kernel(judge_of):
     judge = judge_of(reference, inputs, "float32 n d", {"n": None, "d": 512})
     assert judge("def run(x, state): kernel[(len(x),)](x, state); return x + 1")
     assert judge(reference).kind == "no_kernel"
+
+
+def test_an_input_that_is_written_and_returned_is_judged_in_both_places(judge_of):
+    inputs = dict.fromkeys(["x", "state"], "float32 n d")
+    reference = "def run(x, state): return state.copy_(x)"
+    judge = judge_of(reference, inputs, "float32 n d", {"n": None, "d": 512})
+    text = "def run(x, state): kernel[(len(x),)](x, state); return {}"
+    assert judge(text.format("state"))
+    assert judge(text.format("torch.zeros_like(x)")).kind == "value"
