@@ -18,7 +18,7 @@ from oracle.graph import Arrays, Graph, Node, needed_for
 from ..evaluate import bounded_from, bounding, by_number, run_whole, true_from
 from ..interval import Interval, choose, hull
 from ..rules import RULES, is_elementwise, moves
-from .masks import Mask, masks_of, rising_scores
+from .masks import Mask, like_the_scores, masks_of, rising_scores
 from .rankings import ZERO, InOrder, Ranking, after, beside, rankings_in
 
 NO_TOKEN = -1
@@ -43,7 +43,7 @@ class Filter(NamedTuple):
 @np.errstate(all="ignore")
 def filters_in(graph: Graph, inputs: Arrays, tolerance: Tolerance) -> list[Filter]:
     """The filters whose ties are open to a kernel, the earliest first."""
-    rankings = [x for x in rankings_in(graph) if _may_be_shown(x)]
+    rankings = [x for x in rankings_in(graph) if _may_be_shown(x) and like_the_scores(x)]
     scores = bounded_from(graph, inputs, tolerance, {}, [x.scores for x in rankings])
     masks = {x: masks_of(x, inputs) for x in rankings if _has_ties(x.merits(scores[x.scores]))}
     ranked_by = {mask.node: x.scores for x, own in masks.items() for mask in own}

@@ -30,10 +30,7 @@ class Mask(NamedTuple):
 def masks_of(ranking: Ranking, inputs: Arrays) -> list[Mask]:
     """A ranking's earliest masks. There are none if an output shows its order in other ways."""
     graph, shape = ranking.graph, ranking.scores.shape
-    nodes = [x for x in graph.nodes if x in ranking.later and x not in ranking.sorts]
-    nodes = [x for x in nodes if x.shape == shape and x.phase == "forward"]
-    if not nodes:
-        return []
+    nodes = like_the_scores(ranking)
     even = {n: np.full_like(x, 0.5) if is_float(x.dtype) else x for n, x in inputs.items()}
 
     def under(scores: np.ndarray) -> Iterator[np.ndarray]:
@@ -51,6 +48,12 @@ def masks_of(ranking: Ranking, inputs: Arrays) -> list[Mask]:
     in_order = after(graph, indices, [mask.node for mask in masks])
     results = [x for name, x in graph.outputs.items() if not name.startswith("grad:")]
     return masks if in_order.isdisjoint(results) else []
+
+
+def like_the_scores(ranking: Ranking) -> list[Node]:
+    """The nodes of the forward pass that come of a ranking, and have the shape of its scores."""
+    nodes = (x for x in ranking.graph.nodes if x in ranking.later and x not in ranking.sorts)
+    return [x for x in nodes if x.shape == ranking.scores.shape and x.phase == "forward"]
 
 
 def rising_scores(ranking: Ranking) -> np.ndarray:
