@@ -29,7 +29,7 @@ from .noise.spread import Spread
 from .sampled import sampled_bounds
 from .selection import follow, selecting_node
 from .signal import Levels, allowed_levels
-from .ties import Filter, as_kept, filters_in
+from .ties import Filter, as_kept, filters_in, order_explains
 from .ties.rankings import SORTS
 
 MOST_REMEMBERED = 2**18  # elements in a graph's largest array
@@ -194,7 +194,11 @@ class Expected:
         bounds, tolerance = self._bounds.get(name), self.tolerances[name]
         if bounds is None or isinstance(bounds, Levels) or tolerance.rule != "envelope":
             return bounds is None
-        return gets_noise_too(self.bounded, name, tolerance, bounds, self._inputs)
+        if not gets_noise_too(self.bounded, name, tolerance, bounds, self._inputs):
+            return False
+        # The noise model follows a kernel's order, but not the further ties that it keeps.
+        filters = self.before_choice.filters if self.before_choice else []
+        return not filters or order_explains(self.graph, filters, self._inputs)
 
     def _bounds_of(self, tolerance: Tolerance, part: Graph) -> Mapping[str, Any]:
         """What the outputs of another graph on the same inputs may be."""

@@ -80,9 +80,27 @@ def as_kept(
             rows = ranking.in_rows(value)
             rows = _with_ties(rows, mask.fill, merits, bounds.places, kept[mask], is_read)
             drawn[mask.node] = ranking.in_place(rows)
-        chosen = {**graph.chosen, **bounds.orders} if graph.cotangents else graph.chosen
-        graph = replace(graph, drawn=drawn, chosen=chosen)
+        # A sorted value that is returned too may be any of its rivals'.
+        unmasked = after(graph, ranking.sorts, [mask.node for mask in masks])
+        is_held = graph.cotangents or unmasked.isdisjoint(graph.outputs.values())
+        graph = replace(
+            graph,
+            drawn=drawn,
+            chosen={**graph.chosen, **bounds.orders} if is_held else graph.chosen,
+        )
     return graph
+
+
+@np.errstate(all="ignore")
+def order_explains(graph: Graph, filters: list[Filter], inputs: Arrays) -> bool:
+    """Whether the orders that `as_kept` chose are enough to make the reference keep the same."""
+    masks = [mask for own in filters for mask in own.masks]
+    values = true_from(replace(graph, drawn={}), inputs, {}, [mask.node for mask in masks])
+    for node, fill in masks:
+        followed, is_dropped = Interval.of(graph.drawn[node]), values[node] == fill
+        if np.where(is_dropped, ~followed.contains(fill), _is_all(followed, fill)).any():
+            return False
+    return True
 
 
 def _with_ties(
@@ -98,7 +116,7 @@ def _with_ties(
     Unless it `is_read`, a token that the result lacks may have been dropped by a later filter.
     """
     may_drop, result = rows.contains(fill), rows
-    may_keep = ~(_is_near(rows.low, fill) & _is_near(rows.high, fill))
+    may_keep = ~_is_all(rows, fill)
     for inside in may_keep, ~may_drop:
         last = np.where(inside, places, np.inf).argmin(-1, keepdims=True)
         edge = np.min(merits.low, -1, initial=np.inf, where=inside, keepdims=True)
@@ -110,8 +128,9 @@ def _with_ties(
     return choose(may_drop & ~kept & is_read, Interval(fill, fill, rows.nan), result)
 
 
-def _is_near(values: np.ndarray, fill: float) -> np.ndarray:
-    return (values == fill) | (np.abs(values - fill) <= ZERO)
+def _is_all(x: Interval, fill: float) -> np.ndarray:
+    """Where it can be nothing but the fill."""
+    return (fill - ZERO <= x.low) & (x.high <= fill + ZERO)
 
 
 def _has_ties(merits: Interval) -> bool:

@@ -193,3 +193,12 @@ def test_an_order_that_is_returned_stays_the_reference_s():
     assert not passes((kept_by("k", "other ties"), order), jax_with_order)
     other = np.lexsort([np.broadcast_to(-np.arange(X.shape[1]), X.shape), -X])
     assert not passes(np.argsort(other).astype(np.int32), jax_all_ranks)
+
+
+@pytest.mark.parametrize("fault", ["other ties", "all ties", "one more"])
+def test_the_noise_model_follows_the_ties_after_a_product(fault):
+    def gated(x):
+        scores = (x.bfloat16() @ torch.eye(x.shape[1], dtype=torch.bfloat16)).float().exp()
+        return scores * torch.zeros_like(scores).scatter(1, scores.topk(K).indices, 1.0)
+
+    assert passes(np.exp(X) * kept_by("k", fault), gated) == (fault != "one more")
