@@ -61,7 +61,7 @@ class AnswerRun:
         result.tried = own.sweeper.tunings.tried
         result.other_sizes = None if failure else self._other_sizes
         record_conditions(result, own.sweeper.runner, ready)
-        result.unchecked += self._unchecked
+        result.unchecked = [*dict.fromkeys([*result.unchecked, *self._unchecked])]
         for name in self._cases.op.selections:
             result.unchecked.append(
                 f"which of several tied values {name} picks, since any is right"
@@ -136,7 +136,7 @@ class AnswerRun:
             yield self._failure_of(without_its_kernels(loaded(own.precision, True), own.passed))
 
     def _failure_of(self, attempt: Attempt) -> Failure | None:
-        self._unchecked += sorted(attempt.history.unchecked - {*self._unchecked})
+        self._unchecked += sorted(attempt.history.unchecked)
         if attempt.problem and not attempt.failed:
             self._doubt = attempt.problem.message
         return self._worded(attempt) if attempt.failed else None

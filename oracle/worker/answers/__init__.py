@@ -65,8 +65,8 @@ class AnswerSubject:
     def _declared(self, function: Callable[..., Any]) -> DeclaredOp:
         op = DeclaredOp(
             lambda **inputs: None, self.op, str(self.folder),
-            inputs=dict.fromkeys([*self.inputs, WEIGHTS_KEY], Array("")), build=None, dims={}, where=None,
-            examples=(), grad=(), writes=self.writes, outputs={}, gate_cases=None,
+            inputs=dict.fromkeys([*self.inputs, WEIGHTS_KEY], Array("")), build=None, dims={},
+            where=None, examples=(), grad=(), writes=self.writes, outputs={}, gate_cases=None,
             framework="torch", weights=None,
         )  # fmt: skip
         options: dict[str, Any] = {"mutates": self.mutates, "deterministic": False}
