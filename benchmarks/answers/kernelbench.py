@@ -14,7 +14,7 @@ import statistics
 import sys
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module, invalidate_caches
 from pathlib import Path
@@ -28,7 +28,7 @@ import oracle
 from . import logged, options_for
 from .triton_answers import RIGHT, WRONG, answers_to
 
-MOST_SHARED = 2**28  # elements of a problem's inputs, up to which it shares the GPU's memory
+MOST_SHARED = 2**28  # elements of a problem's inputs, past which only one at a time fits on a GPU
 
 
 @contextmanager
@@ -77,10 +77,12 @@ def job(item):
         answer, *others = (imported(text, folder, f"answer_{n}") for n, text in texts)
         with torch.device("meta"):
             is_huge = sum(math.prod(x.shape) for x in answer.get_inputs()) > MOST_SHARED
-        with turn(lock, is_alone=False):
+        with ExitStack() as turns:
+            turns.enter_context(turn(lock, is_alone=False))
             judge, get_inputs = oracle.Judge(path), cache(answer.get_inputs)
             get_inputs()
-        with turn(lock, is_huge):
+            if is_huge:
+                turns.enter_context(turn(lock.with_suffix(".huge"), is_alone=True))
             _, first = timed(lambda: judge(right))
             ours = {n: bool(judge(text)) for n, text in wrong.items()}
             theirs = [is_accepted(check, own, get_inputs) for own in [answer, *others]][1:]
