@@ -222,7 +222,7 @@ class Runner:
             run = RightRun(
                 self.check, case, outcome, expected, warmed_up, request.budget,
                 self.worker, self.timeout, self.expect, self.sought and self.sought.kind,
-                judged.outcomes,
+                judged.outcomes, request.scalars,
             )  # fmt: skip
             history, broken = _test_properties(history, run)
             faults += broken

@@ -36,11 +36,13 @@ class RightRun:
     expect: Callable[[Case], Expected]
     sought: Kind | None = None  # the only kind that counts, while a fault is being diagnosed
     drawn: Outcomes = field(default_factory=dict)  # how a random op's draws fell
+    scalars: Mapping[str, object] = field(default_factory=dict)  # with any that a runner added
 
     def run(self, case: Case, generator_seed: int = 0) -> Outcome:
         """Run the subject on another case, under its guards but without judging its values."""
         request = request_for(self.check, case, False, None, generator_seed)
-        self.worker.submit(replace(request, calls_once=generator_seed > 0))
+        scalars = {**self.scalars, **request.scalars}
+        self.worker.submit(replace(request, scalars=scalars, calls_once=generator_seed > 0))
         return self.worker.outcome(self.timeout)
 
 
