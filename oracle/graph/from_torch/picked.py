@@ -14,6 +14,7 @@ from torch import Tensor
 from ..tracing import Read
 from .aten import tensors_in
 from .dispatch import Dispatch
+from .recording.steps import Step
 from .tensors import Traced
 
 
@@ -22,6 +23,7 @@ class Picked(NamedTuple):
 
     whole: Tensor
     mask: Tensor
+    source: Step  # of the mask, by which two picks are known to be alike
     reads: list[Read]
 
 
@@ -34,7 +36,7 @@ def call_with_picks(
         result.picked = picked._replace(reads=[*picked.reads, *dispatch.reads[before:]])
         del dispatch.reads[before:]
         return result
-    if func is Tensor.__setitem__ and _wrote(dispatch, *args):
+    if func is Tensor.__setitem__ and _wrote(*args):
         return None
     for tensor in tensors_in([args, kwargs or {}]):
         if picked := _pick_of(tensor):
@@ -51,16 +53,16 @@ def _picked(x: Any, index: Any) -> Picked | None:
     if not (isinstance(x, Traced) and isinstance(index, Traced)) or x.ndim != 1 or _pick_of(x):
         return None
     if index.dtype == torch.bool and index.shape == x.shape and index.place.memory.has_floats:
-        return Picked(x.clone(), index.clone(), [])
+        return Picked(x.clone(), index.clone(), index.place.read(), [])
     picked = _pick_of(index)
     return picked._replace(whole=x[picked.whole]) if picked and _permutes(picked.whole, x) else None
 
 
-def _wrote(dispatch: Dispatch, x: Any, index: Any, new: Any) -> bool:
+def _wrote(x: Any, index: Any, new: Any) -> bool:
     """Carry out `x[index] = new`, if the index is picked, and `new` is a number or picked alike."""
     if not (picked := _pick_of(index)) or _pick_of(x) or not _permutes(picked.whole, x):
         return False
-    if (own := _pick_of(new)) and dispatch.value(own.mask) is dispatch.value(picked.mask):
+    if (own := _pick_of(new)) and own.source is picked.source:
         new = own.whole
     elif not isinstance(new, bool | int | float):
         return False

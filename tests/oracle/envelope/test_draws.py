@@ -191,8 +191,9 @@ def test_all_that_tie_for_the_k_th_place_may_count_towards_a_top_p():
 def test_a_mask_that_rounding_leaves_open_may_pick_the_tokens_to_write():
     def top_p(x, is_counted=False):
         chances, order = x.sort(descending=True)
-        kept, out = order[chances.cumsum(0) <= 0.5], torch.zeros_like(x)
-        out[kept] = x[kept]
+        mask, out = chances.cumsum(0) <= 0.5, torch.zeros_like(x)
+        with torch.no_grad():
+            out[order[mask]] = x[kept := order[mask]]
         return (out * (len(kept) if is_counted else 1)).multinomial(1)
 
     torch = pytest.importorskip("torch")
