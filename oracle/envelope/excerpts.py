@@ -36,10 +36,12 @@ def with_excerpts(graph: Graph, huge: Collection[str]) -> Graph:
 def _takes_rows(node: Node) -> bool:
     """Whether it takes some whole rows along the first axis, at places that no float decides."""
     whole = node.operands[0].shape
-    if node.shape[1:] != whole[1:] or not whole or node.shape[0] >= whole[0]:
+    if node.primitive not in ("slice", "gather") or not (node.shape and whole):
         return False
-    if node.primitive != "gather":
-        return node.primitive == "slice"
+    if node.shape[1:] != whole[1:] or node.shape[0] >= whole[0]:
+        return False
+    if node.primitive == "slice":
+        return True
     dims = node.params["dimension_numbers"]
     picks_rows = dims.start_index_map == dims.collapsed_slice_dims == (0,)
     is_sure = not any(x.float_bits or x.primitive == "draw" for x in needed_for(node.operands[1:]))

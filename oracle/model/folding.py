@@ -9,8 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from .dtypes import as_bits
+
 FOLDED_FROM = 2**24  # elements
-AXIS_SPAN = 2**20  # of the strip, that each axis but the last moves along
+# Each axis but the last moves along so many values of the strip, and at least so many rows of them.
+AXIS_SPAN, LEAST_ROWS = 2**20, 16
 
 
 class Strip(NamedTuple):
@@ -22,14 +25,14 @@ class Strip(NamedTuple):
 
     def folded(self) -> np.ndarray:
         strides = [step * self.values.itemsize for step in self.steps]
-        return as_strided(self.values, self.shape, strides)
+        return as_strided(as_bits(self.values), self.shape, strides).view(self.values.dtype)
 
 
 def steps_for(shape: tuple[int, ...]) -> tuple[int, ...]:
     """Distinct primes, so that no swap of axes and no offset by a tile finds the same values."""
-    steps = [1]
+    steps, span = [1], max(AXIS_SPAN, LEAST_ROWS * shape[-1])
     for size in reversed(shape[:-1]):
-        step = max(AXIS_SPAN // size, 3)
+        step = max(span // size, 3)
         while step in steps or any(step % n == 0 for n in range(2, math.isqrt(step) + 1)):
             step += 1
         steps.insert(0, step)
@@ -46,7 +49,8 @@ def strip_of(array: np.ndarray) -> Strip | None:
     length = strip_length(array.shape, steps)
     if min(steps, default=0) < 0 or not 0 < 2 * length <= array.size:
         return None
-    return Strip(as_strided(array, (length,), (array.itemsize,)), array.shape, steps)
+    values = as_strided(as_bits(array), (length,), (array.itemsize,)).view(array.dtype)
+    return Strip(values, array.shape, steps)
 
 
 def held_values(array: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ from oracle.verifying.probes import WrapperProbe
 from oracle.worker.answers import SUBJECT
 from oracle.worker.answers.loading import Answer
 from oracle.worker.answers.modules import SEED, ModuleInterface
-from oracle.worker.answers.weights import Fingerprint
+from oracle.worker.answers.weights import FirstBuild
 
 from .problem import (
     SUBJECT_OPTIONS,
@@ -88,7 +88,8 @@ class KernelBenchProblem:
             torch.default_generator.manual_seed(SEED)
             init_arguments = get_init_inputs()
             torch.default_generator.manual_seed(SEED)
-            model = _without_running_statistics(model_class(*init_arguments))
+            with FirstBuild({}).watching() as build:
+                model = _without_running_statistics(model_class(*init_arguments))
             with _Draws() as draws:
                 inputs = get_inputs()
         if not any(map(torch.is_tensor, inputs)):
@@ -110,7 +111,7 @@ class KernelBenchProblem:
         if shaped:
             unchecked.append(f"hard values of {', '.join(shaped)}, which get_inputs gives a form")
         scalars = {name: own[0] for name, own in op.choices.items()}
-        prints = {name: Fingerprint.of(x) for name, x in weights.items()}
+        prints = {name: build.fingerprint(x) for name, x in weights.items()}
         return Declaration(
             op,
             [Workload(op.examples[0], scalars, given)],

@@ -1,7 +1,6 @@
 """Calling an answer that is a module, with the reference's weights in it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,17 +32,17 @@ class _Module(Bound):
     def __init__(self, kind: Any, interface: ModuleInterface) -> None:
         self._kind, self._interface, self._key = kind, interface, None
         self._module = self._built(first := FirstBuild(interface.weights))
-        self._places, self._generators = first.places(self._module), first.generators
-        self._spare = first.spare(self._module, self._places.values())
+        self._targets, self._generators = first.targets(self._module), first.generators
+        self._spare = first.spare(self._module, self._targets.values())
 
     def require_weights(self, kept: Collection[str]) -> None:
         for name, weight in self._interface.weights.items():
-            if name not in (*self._places, *kept) and weight.size <= self._spare:
+            if name not in (*self._targets, *kept) and weight.size <= self._spare:
                 raise Stop(Kind.DECLINED, f"it may hold {name} in another form", input=name)
 
     @property
     def unchecked(self) -> list[str]:
-        names = ", ".join(name for name, place in self._places.items() if not place.is_alike)
+        names = ", ".join(name for name, target in self._targets.items() if not target.is_alike)
         return [f"its own initial {names}, which the reference's replaced"] if names else []
 
     def __call__(self, inputs: Mapping[str, Any]) -> Any:
@@ -55,17 +54,17 @@ class _Module(Bound):
             return self._module(*given)
 
     def _with_weights(self, inputs: Mapping[str, Any]) -> torch.nn.Module:
-        if not (values := {place: inputs[name] for name, place in self._places.items()}):
+        if not (values := {target: inputs[name] for name, target in self._targets.items()}):
             return self._module
-        module = self._built(LaterBuild(self._interface.weights, values, self._generators))
+        module = self._built(LaterBuild(values, self._generators))
         held = weights_of(module)
-        for place, weight in values.items():
-            if place.holder:
-                place.fill(held[place.holder], weight)
+        for target, weight in values.items():
+            if target.holder:
+                target.fill(held[target.holder], weight)
         return module
 
-    def _built(self, mode: AbstractContextManager[Any]) -> torch.nn.Module:
+    def _built(self, build: FirstBuild | LaterBuild) -> torch.nn.Module:
         with torch.random.fork_rng([]), torch.enable_grad():
             torch.default_generator.manual_seed(SEED)
-            with mode:
+            with build.watching():
                 return self._kind(*self._interface.init_arguments)

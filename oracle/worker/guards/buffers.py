@@ -22,8 +22,8 @@ from oracle.model.problem import Kind, Stop
 
 from ..frameworks import Arrays, Framework
 from ..messages import ArraySpec, CaseRequest
-from ..transport import LARGE
 
+LEAST_KEPT = 2**24  # bytes, in an array that is uploaded only once
 Outputs = dict[str, Any]
 _uploads: dict[int, Any] = {}  # by the identity of their values
 
@@ -72,12 +72,14 @@ class Buffer:
 
     def uploaded(self, values: np.ndarray) -> Any:
         """The bits of these values on the device. Large ones stay there as long as they last."""
-        if values.nbytes < LARGE or not self.framework.accelerated or not self.spec.shape:
+        if values.nbytes < LEAST_KEPT or not self.spec.shape:
             return self._upload(values)
-        if id(values) not in _uploads:
-            _uploads[id(values)] = self._upload(values)
-            weakref.finalize(values, _uploads.pop, id(values))
-        return _uploads[id(values)]
+        if (bits := _uploads.get(id(values))) is None:
+            bits = self._upload(values)
+            if self.framework.accelerated and not isinstance(bits, np.ndarray):  # so it is a copy
+                _uploads[id(values)] = bits
+                weakref.finalize(values, _uploads.pop, id(values))
+        return bits
 
     def _upload(self, values: np.ndarray) -> Any:
         framework = self.framework

@@ -29,6 +29,7 @@ SHRUNK = {
     "swapped": lambda w, **_: jnp.exp(w.swapaxes(1, 2) + jnp.arange(4, dtype=w.dtype))[5],
 }
 WHOLE = {
+    "a loss": lambda w, **_: w.sum((1, 2)).mean(),
     "rows mixed": lambda w, **_: w.swapaxes(0, 1)[1],
     "rows merged": lambda w, **_: w.reshape(20, 48)[3],
     "rows reversed": lambda w, **_: w[::-1][3],

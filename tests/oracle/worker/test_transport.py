@@ -24,7 +24,13 @@ def carried(monkeypatch):
 
 def test_arrays_of_any_layout_and_type_arrive(carried):
     x = np.arange(2**18).reshape(64, 64, 64)
-    arrays = [x, x.T, x[::-2], x[0].astype(DTYPES["bfloat16"]), np.broadcast_to(x[0], x.shape)]
+    arrays = [
+        x,
+        x.T,
+        x[::-2],
+        (x % 4).astype(DTYPES["float8_e5m2"]),
+        np.broadcast_to(x[0], x.shape),
+    ]
     for sent, found in zip(arrays, carried(arrays), strict=True):
         assert found.dtype == sent.dtype
         np.testing.assert_array_equal(found, sent)

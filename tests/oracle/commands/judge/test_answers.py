@@ -251,6 +251,24 @@ def test_a_constant_in_another_form_keeps_its_values_and_is_named(judge, answer)
     assert own and own.unchecked[0].startswith("other values of scale,")
 
 
+OWN_WAYS = {
+    "a copied layer": "self.b = __import__('copy').deepcopy(self.a)",
+    "a clamp": "self.b = torch.nn.Linear(8, 8); self.a.weight.data.clamp_(-2, 2)",
+    "truncated": "self.b = torch.nn.Linear(8, 8); torch.nn.init.trunc_normal_(self.a.weight)",
+    "a row of zeros": "self.b = torch.nn.Linear(8, 8); self.a.weight.data[8:] = 0",
+}
+
+
+@pytest.mark.parametrize("way", OWN_WAYS)
+def test_what_the_reference_does_to_make_a_weight_is_not_done_to_a_new_one(judge_of, way):
+    init = f"self.a = torch.nn.Linear(8, 16); {OWN_WAYS[way]}"
+    judge = judge_of("self.a(x)[:, 8:] + self.b(x)[:, :8]", "torch.rand(4, 8)", init)
+    text = elementwise("value", "y = self.a(x)[:, 8:] + self.b(x)[:, :8]")
+    init = f"def __init__(self): super().__init__(); {init}\n    def forward"
+    own = judge(text.replace("def forward", init))
+    assert own and not own.unchecked, own.report
+
+
 def test_a_weight_that_it_draws_otherwise_is_replaced_and_named(judge_of):
     judge = judge_of("self.fc(x)", "torch.rand(4, 8)", "self.fc = torch.nn.Linear(8, 6, False)")
     init = "super().__init__(); self.w = torch.nn.Parameter(torch.randn(8, 6))"
