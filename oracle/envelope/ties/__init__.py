@@ -22,6 +22,7 @@ from .masks import Mask, like_the_scores, masks_of, rising_scores
 from .rankings import ZERO, InOrder, Ranking, after, beside, rankings_in
 
 NO_TOKEN = -1
+UNTOLD, DROPPED, KEPT = range(3)  # what a result says of a token
 
 
 class Shown(NamedTuple):
@@ -30,6 +31,7 @@ class Shown(NamedTuple):
     output: str
     tokens: np.ndarray
     fill: float
+    is_mute: np.ndarray  # where it has that value if the token is kept too, as a factor of 0 gives
 
 
 class Filter(NamedTuple):
@@ -52,8 +54,11 @@ def filters_in(graph: Graph, inputs: Arrays, tolerance: Tolerance) -> list[Filte
         ends = [*(mask.node for mask in own), *graph.outputs.values()]
         made_up = {ranking.scores: rising_scores(ranking)}  # since its own may drop nothing
         runs = [true_from(graph, inputs, {}, ends), true_from(graph, inputs, made_up, ends)]
-        shown = {mask: _showing(graph, mask, ranked_by, runs) for mask in own}
-        if any(shown.values()):
+        merits = ranking.merits(scores[ranking.scores])
+        keeping = {x.node: _all_kept(ranking, merits, runs[0][x.node], x.fill) for x in own}
+        if_kept = true_from(graph, inputs, keeping, ends)
+        shown = {mask: _showing(graph, mask, ranked_by, runs, if_kept) for mask in own}
+        if shown and all(shown.values()):
             is_last = after(graph, (x.node for x in own)).isdisjoint(x.scores for x in rankings)
             filters.append(Filter(ranking, shown, is_last))
     return filters
@@ -67,9 +72,10 @@ def as_kept(
     for ranking, masks, is_last in filters:
         scores = bounded_from(graph, inputs, tolerance, {}, [ranking.scores])[ranking.scores]
         merits = ranking.merits(scores)
-        kept = {x: ranking.in_rows(_kept(x, own, result)).low > 0 for x, own in masks.items()}
-        votes = np.sum([*kept.values()], axis=0)
-        order = np.lexsort([votes, np.where(votes, merits.high, merits.low)])
+        read = {x: ranking.in_rows(_read(x, own, result)).low for x, own in masks.items()}
+        votes = np.sum([own == KEPT for own in read.values()], axis=0)
+        is_untold = np.any([own == UNTOLD for own in read.values()], axis=0)
+        order = np.lexsort([is_untold, votes, np.where(votes | is_untold, merits.high, merits.low)])
         count = (votes > 0).sum(-1) if is_last else None
         bounds = InOrder(bounding(graph, inputs, tolerance), ranking, merits, order, count)
         wanted = by_number([mask.node for mask in masks])
@@ -78,7 +84,7 @@ def as_kept(
         for mask, value in zip(masks, run_whole(bounds, part, inputs).values(), strict=True):
             is_read = is_last and any(x.output in result for x in masks[mask])
             rows = ranking.in_rows(value)
-            rows = _with_ties(rows, mask.fill, merits, bounds.places, kept[mask], is_read)
+            rows = _with_ties(rows, mask.fill, merits, bounds.places, read[mask], is_read)
             drawn[mask.node] = ranking.in_place(rows)
         # A sorted value that is returned too may be any of its rivals'.
         unmasked = after(graph, ranking.sorts, [mask.node for mask in masks])
@@ -108,14 +114,16 @@ def _with_ties(
     fill: float,
     merits: Interval,
     places: np.ndarray,
-    kept: np.ndarray,
+    read: np.ndarray,
     is_read: bool,
 ) -> Interval:
     """A mask with the further tokens that a kernel keeps, if they tie with the reference's last.
 
     Unless it `is_read`, a token that the result lacks may have been dropped by a later filter.
     """
-    may_drop, result = rows.contains(fill), rows
+    may_drop, kept, dropping = rows.contains(fill), read == KEPT, Interval(fill, fill, rows.nan)
+    best_dropped = np.max(merits.high, -1, initial=-np.inf, where=may_drop, keepdims=True)
+    result = choose((read == UNTOLD) & (merits.low <= best_dropped), hull(rows, dropping), rows)
     may_keep = ~_is_all(rows, fill)
     for inside in may_keep, ~may_drop:
         last = np.where(inside, places, np.inf).argmin(-1, keepdims=True)
@@ -125,7 +133,7 @@ def _with_ties(
         like = rows.moved(lambda x, last=last: np.take_along_axis(x, last, -1))  # type: ignore[misc]
         like = choose(like.contains(fill), like, beside(like))
         result = choose(ties, choose(kept, like, hull(result, like)), result)
-    return choose(may_drop & ~kept & is_read, Interval(fill, fill, rows.nan), result)
+    return choose(may_drop & (read == DROPPED) & is_read, dropping, result)
 
 
 def _is_all(x: Interval, fill: float) -> np.ndarray:
@@ -146,7 +154,11 @@ def _may_be_shown(ranking: Ranking) -> bool:
 
 
 def _showing(
-    graph: Graph, mask: Mask, ranked_by: Mapping[Node, Node], runs: list[dict[Node, np.ndarray]]
+    graph: Graph,
+    mask: Mask,
+    ranked_by: Mapping[Node, Node],
+    runs: list[dict[Node, np.ndarray]],
+    if_kept: Mapping[Node, np.ndarray],
 ) -> list[Shown]:
     """The outputs in which all the tokens that the reference drops have one value."""
     tokens = {mask.node: np.arange(np.prod(mask.node.shape)).reshape(mask.node.shape)}
@@ -166,13 +178,26 @@ def _showing(
             pairs = zip(runs, dropped, strict=True)
             fills = np.concatenate([x[node][own[tokens[node]]].astype(float) for x, own in pairs])
             if len(fills := np.unique(fills[~np.isnan(fills)])) == 1:
-                found.append(Shown(name, tokens[node], float(fills[0].astype(node.dtype))))
+                fill = float(fills[0].astype(node.dtype))
+                is_mute = if_kept[node].astype(node.dtype).astype(float) == fill
+                found.append(Shown(name, tokens[node], fill, is_mute))
     return found
 
 
-def _kept(mask: Mask, showing: Sequence[Shown], result: Arrays) -> np.ndarray:
-    """Which tokens a result has kept."""
-    kept = np.zeros(mask.node.shape, bool)
-    for output, tokens, fill in (x for x in showing if x.output in result):
-        kept.flat[tokens[(tokens != NO_TOKEN) & (result[output].astype(float) != fill)]] = True
-    return kept
+def _all_kept(ranking: Ranking, merits: Interval, mask: np.ndarray, fill: float) -> np.ndarray:
+    """A mask's values, with that of each row's worst kept token for those that it drops."""
+    rows = np.moveaxis(mask, ranking.axis, -1)
+    is_dropped = rows.astype(float) == fill
+    worst = np.where(is_dropped, np.inf, merits.low).argmin(-1, keepdims=True)
+    kept = np.where(is_dropped, np.take_along_axis(rows, worst, -1), rows)
+    return np.moveaxis(kept, -1, ranking.axis)
+
+
+def _read(mask: Mask, showing: Sequence[Shown], result: Arrays) -> np.ndarray:
+    """What a result says of each token. NaN says nothing."""
+    read = np.full(mask.node.shape, UNTOLD)
+    for output, tokens, fill, is_mute in (x for x in showing if x.output in result):
+        got, has_token = result[output].astype(float), tokens != NO_TOKEN
+        says = np.where(got == fill, np.where(is_mute, UNTOLD, DROPPED), KEPT)
+        np.maximum.at(read.reshape(-1), tokens[has_token], (says * ~np.isnan(got))[has_token])
+    return read

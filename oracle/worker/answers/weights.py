@@ -89,7 +89,8 @@ class _Build(TorchFunctionMode):
     @contextmanager
     def watching(self) -> Iterator[Self]:
         """A truncated normal counts as one call, since it draws again wherever a value is large."""
-        as_one = wrap_torch_function(lambda x, *_, **__: [x])(init._no_grad_trunc_normal_)
+        truncated: Callable[..., Any] = init._no_grad_trunc_normal_
+        as_one = wrap_torch_function(lambda x, *_, **__: [x])(truncated)
         with patch.object(init, "_no_grad_trunc_normal_", as_one), self:
             yield self
 

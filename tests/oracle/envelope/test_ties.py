@@ -202,3 +202,22 @@ def test_the_noise_model_follows_the_ties_after_a_product(fault):
         return scores * torch.zeros_like(scores).scatter(1, scores.topk(K).indices, 1.0)
 
     assert passes(np.exp(X) * kept_by("k", fault), gated) == (fault != "one more")
+
+
+@pytest.mark.parametrize("fault", [None, "other ties", "all ties", "one more", "another"])
+def test_a_factor_of_zero_leaves_it_open_whether_a_token_is_kept(fault):
+    factors = np.float32(np.arange(X.size).reshape(X.shape) % 3)
+
+    def jax_weighed(x):
+        return jax_scattered(x) * factors
+
+    kept = kept_by("k", fault) if fault else np.asarray(jax_scattered(X))
+    assert passes(kept * factors, jax_weighed) == (fault in (None, "other ties", "all ties"))
+
+
+def test_a_mask_that_no_output_shows_alone_is_not_held_to_a_guess():
+    def jax_two(x):
+        order = jnp.argsort(jnp.argsort(-x))
+        return 1.0 * (order < 1) + (order < K)
+
+    assert passes(np.asarray(jax_two(X)), jax_two)
