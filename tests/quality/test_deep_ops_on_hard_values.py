@@ -161,7 +161,7 @@ def test_a_float16_result_may_overflow_where_its_bounds_do():
 
 
 @pytest.mark.parametrize("picks", [(0, 2), (0, 4), (2, 4)])
-def test_any_two_of_three_tied_experts_are_not_wrong(picks):
+def test_any_two_of_three_tied_experts_are_right(picks):
     def routed(x, router, experts):
         chosen = jax.lax.top_k(x @ router, 2)[1]
         return jax.nn.one_hot(chosen, 5).sum(0)[:, None] * (jnp.tanh(x @ experts) @ experts[0])
@@ -169,8 +169,11 @@ def test_any_two_of_three_tied_experts_are_not_wrong(picks):
     x, router = np.float32([1, 0, 0, 0]), np.float32([[1, -3, 1, -1, 1]] * 4)
     experts = wide(normal(5, 4, 4)) * np.float32([100, 1, 1, 1, 1])[:, None, None]
     each = np.tanh(x @ experts) @ experts[0]
-    with pytest.raises(Mismatch, match=r"^inconclusive"):  # which is not to call it wrong
-        assert_matches(np.isin(range(5), picks)[:, None] * each, routed, x, router, experts)
+    right = np.isin(range(5), picks)[:, None] * each
+    assert_matches(right, routed, x, router, experts)
+    for wrong in 1.01 * right, np.isin(range(5), [picks[1], 3])[:, None] * each:
+        with pytest.raises(Mismatch, match=r"outside the envelope|further off"):
+            assert_matches(wrong, routed, x, router, experts)
 
 
 def test_a_long_softmax_may_be_summed_in_turn_but_not_be_a_little_off():
