@@ -14,6 +14,7 @@ import torch
 
 from oracle import decorators
 from oracle.cases import Domain
+from oracle.declare.calls import signature_of
 from oracle.declare.inputs import Array, Input
 from oracle.declare.op import DeclaredOp, declared
 from oracle.declare.sizes import Dim
@@ -104,9 +105,11 @@ class FlashInferProblem:
 
     def _op(self, inputs: Mapping[str, Input], **options: Any) -> DeclaredOp:
         (run,) = run_source(self.definition.reference, f"{self.name}.py", ["run"])
+        order = [*signature_of(run).parameters][: len(inputs)]
+        order = order if {*order} == {*inputs} else [*inputs]  # some list them in another order
 
         def reference(**given: Any) -> Any:
-            result = run(*(given[name] for name in inputs))
+            result = run(*(given[name] for name in order))
             if isinstance(result, Mapping):
                 result = [result[name] for name in self.definition.outputs]
             results = result if isinstance(result, tuple | list) else [result]
