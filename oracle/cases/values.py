@@ -214,7 +214,12 @@ FAMILIES: dict[str, Callable[[Draw], np.ndarray]] = {
     "constants": _constants,
     "one_hot": _one_hot,
 }
-_ON_REQUEST = {"extreme": _extreme, "tiny": _tiny, "spaced": _spaced}
+_ON_REQUEST: dict[str, Callable[[Draw], np.ndarray]] = {
+    "extreme": _extreme,
+    "tiny": _tiny,
+    "spaced": _spaced,
+    "fourfold": lambda draw: 4 * draw.normal(),
+}
 
 
 def families_of(spec: Array, dtypes: Sequence[str], is_logits: bool = False) -> list[str]:

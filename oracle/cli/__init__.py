@@ -11,6 +11,7 @@ from .check import check
 from .fuzz import fuzz
 from .judge import judge
 from .show import doctor, init, list_ops, power, version
+from .tighten import tighten
 
 app = typer.Typer(
     help="Tells whether a kernel is right, from a plain JAX reference.",
@@ -22,6 +23,7 @@ app.callback()(version)
 app.command()(init)
 app.command()(check)
 app.command()(fuzz)
+app.command()(tighten)
 app.command()(bisect)
 app.command()(judge)
 app.command()(power)

@@ -5,19 +5,33 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from oracle.errors import OracleError, short_path
+from oracle.model.error_size import Limits
 
 from .op import DeclaredOp, declared
 from .targets import BUILT_IN_FOLDER, is_built_in, sources_of
-from .tolerances import Policy, ToleranceEntry, parse_entries, parse_entry, require_keys
+from .tolerances import (
+    Policy,
+    ToleranceEntry,
+    parse_accuracy,
+    parse_entries,
+    parse_entry,
+    require_keys,
+)
 
 VERSION = 1
 _FILE_NAMES = "tolerances.yaml", "tolerances.yml"
 _MOST_VALUES = 100_000  # in a file, once its aliases are spelt out
+
+
+class ToleranceFile(NamedTuple):
+    defaults: ToleranceEntry
+    entries: dict[str, ToleranceEntry]  # by op
+    accuracy: dict[str, dict[str, Limits]]  # by op and by subject
 
 
 def file_for(op: DeclaredOp, given: Path | None, from_project: str | None = None) -> Path | None:
@@ -36,11 +50,10 @@ def policy_for(op: DeclaredOp, given: Path | None, from_project: str | None = No
     path = file_for(op, given, from_project)
     if path is None:
         return Policy(ToleranceEntry(), ToleranceEntry())
-    defaults, entries = _read(path)
+    defaults, entries, accuracy = read_tolerances(path)
     _require_spelling(entries, op, path)
-    return Policy(
-        defaults, entries.get(op.name, ToleranceEntry()), f"{short_path(path)}: ops.{op.name}"
-    )
+    entry, place = entries.get(op.name, ToleranceEntry()), f"{short_path(path)}: ops.{op.name}"
+    return Policy(defaults, entry, place, accuracy.get(op.name, {}))
 
 
 def _nearest(folder: Path) -> Path | None:
@@ -109,8 +122,7 @@ def _require_distinct(keys: Iterable[yaml.Node]) -> None:
         seen.add(key.value)
 
 
-def _read(path: Path) -> tuple[ToleranceEntry, dict[str, ToleranceEntry]]:
-    """Read a tolerance file's defaults, and its entries by op."""
+def read_tolerances(path: Path) -> ToleranceFile:
     try:
         return _parsed(yaml.load(path.read_bytes(), _Loader) or {"version": VERSION})
     except OSError as error:
@@ -131,16 +143,16 @@ def _read(path: Path) -> tuple[ToleranceEntry, dict[str, ToleranceEntry]]:
     raise OracleError(short_path(path) + problem)
 
 
-def _parsed(content: object) -> tuple[ToleranceEntry, dict[str, ToleranceEntry]]:
+def _parsed(content: object) -> ToleranceFile:
     version = str(content.get("version")) if isinstance(content, dict) else ""
     if re.fullmatch(r"[0-9]{1,9}", version) and int(version) > VERSION:
         raise OracleError(f"it is version {version}; upgrade kernel-oracle to read it")
     if not isinstance(content, dict) or version not in (f"{VERSION}", f"{VERSION}.0"):
         raise OracleError(f"it must begin with `version: {VERSION}`")
-    require_keys(content, ["version", "defaults", "ops"], "at the top")
+    require_keys(content, ["version", "defaults", "ops", "accuracy"], "at the top")
     defaults = parse_entry(content.get("defaults"), "defaults")
     entries = parse_entries(content.get("ops"), "ops")
     defaults.require_reasons("defaults")
     for name, entry in entries.items():
         entry.require_reasons(f"ops.{name}")
-    return defaults, entries
+    return ToleranceFile(defaults, entries, parse_accuracy(content.get("accuracy")))

@@ -1,7 +1,7 @@
 """An entry of tolerances.yaml: what a kernel may do beyond the defaults, or may not."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import msgspec
@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from oracle.errors import OracleError, require_known, unknown
 from oracle.model.dtypes import dtype_name
+from oracle.model.error_size import ErrorSize, Limits, Measured
 
 _OVERRIDES = "dtypes", "outputs", "subjects"
 _RULES = "envelope", "exact", "sampled", "signal"
@@ -133,6 +134,7 @@ class Policy:
     defaults: ToleranceEntry
     entry: ToleranceEntry
     place: str = "tolerance"
+    accuracy: Mapping[str, Limits] = field(default_factory=dict)  # as recorded, by subject
 
     @property
     def rules(self) -> frozenset[str]:
@@ -172,6 +174,32 @@ def parse_entries(entries: object, place: str) -> dict[str, ToleranceEntry]:
     if not isinstance(entries := {} if entries is None else entries, Mapping):
         raise OracleError(f"{place} must be a mapping of names to entries, not {entries!r}")
     return {str(name): parse_entry(own, f"{place}.{name}") for name, own in entries.items()}
+
+
+def parse_accuracy(section: object) -> dict[str, dict[str, Limits]]:
+    """The limits in the `accuracy` section, by op and by subject."""
+    found: dict[str, dict[str, Any]] = {}
+    for (op, subject, *place), figures in _leaves(section, (), len(Measured._fields) + 2):
+        try:  # not strictly, since YAML reads 1e3 as text
+            limit = msgspec.convert(figures, tuple[_Figure, _Figure], strict=False)
+        except msgspec.ValidationError:
+            at = ".".join(["accuracy", op, subject, *place])
+            raise OracleError(f"{at} must be two numbers of steps, not {figures!r}") from None
+        found.setdefault(op, {}).setdefault(subject, {})[Measured(*place)] = ErrorSize(*limit)
+    return found
+
+
+def _leaves(
+    tree: object, path: tuple[str, ...], depth: int
+) -> Iterator[tuple[tuple[str, ...], object]]:
+    if len(path) == depth:
+        yield path, tree
+    elif isinstance(tree, Mapping):
+        for name, own in tree.items():
+            yield from _leaves(own, (*path, str(name)), depth)
+    elif tree is not None:
+        keys = ("op", "subject", *Measured._fields)[len(path)]
+        raise OracleError(f"{'.'.join(['accuracy', *path])} must be a mapping by {keys}")
 
 
 def require_keys(fields: Mapping[Any, Any], known: Collection[str], place: str) -> None:

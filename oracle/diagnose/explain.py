@@ -37,6 +37,10 @@ _ONCE = (
     "damage or state that earlier cases left. A busy machine can look like a hang. The saved case "
     "may pass."
 )
+_TO_ACCEPT = (
+    "it is still inside the envelope. To accept the loss, delete that limit under `accuracy` in "
+    "the tolerances, and run `oracle tighten`"
+)
 _STALE = "it is right when called first, and wrong after the same buffers have held other values"
 
 
@@ -58,6 +62,8 @@ def explain(
         failure, texts = unexplained_failure(runner, shrunk), [x.text for x in advice_for(problem)]
         named = ["past_2_31"] if problem.kind == Kind.OVERFLOW else []
         return replace(failure, hints=texts, causes=named, shrink_seconds=shrink_seconds)
+    if problem.kind == Kind.LESS_ACCURATE:
+        return replace(unexplained_failure(runner, shrunk), hints=[_TO_ACCEPT])
     if shrunk.cuts:
         require_resumable(runner, shrunk)
     hints: list[Hint] = []

@@ -121,6 +121,10 @@ class Findings:
     def _add_generated(self, runner: Runner, recipe: Recipe, found: Attempt, number: int) -> None:
         """Record a case's fault if it still fails without what each known fault needs."""
         assert found.problem is not None
+        if found.kind == Kind.LESS_ACCURATE:  # which no other case could show
+            failure = explain(runner, found, found, recipe, None)
+            self._save(_Finding(runner, recipe, found, False, ()), failure, number)
+            return
         earlier = [known for known in self._found if known.may_account_for(found.problem)]
         avoid = partial(avoiding, [known.fault for known in earlier])
         apart = avoid(recipe)
@@ -155,10 +159,12 @@ class Findings:
             self.reported.add(shrunk.failure.symptom)
             return
         failure = explain(runner, found, shrunk, recipe, round(seconds, 1), self._settings.pictures)
-        content = encode_case(runner.check.op.name, shrunk.case)
-        self._record(
-            finding, with_saved_case(failure, content, runner.check, self._settings), number
-        )
+        self._save(finding, failure, number)
+
+    def _save(self, finding: _Finding, failure: Failure, number: int) -> None:
+        check = finding.runner.check
+        content = encode_case(check.op.name, finding.attempt.case)
+        self._record(finding, with_saved_case(failure, content, check, self._settings), number)
 
     def _is_known(self, finding: _Finding) -> bool:
         rivals = (known for known in self._found if known.may_account_for(finding.problem))

@@ -1,11 +1,15 @@
 """How far a result is from the true values, whether or not that is allowed."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from oracle.model.case import Sample
 from oracle.model.dtypes import DTYPES, float_format, is_float
+from oracle.model.error_size import ErrorSize
+from oracle.model.problem import WrongOutput
 from oracle.model.result import Accuracy
 
 from .depth import depth_of
@@ -32,6 +36,36 @@ def accuracy(expected: Expected, name: str, got: np.ndarray) -> Accuracy:
     most = _rounded(sigmas.max(initial=0))
     widening = _rounded(spread.leeway.widening)
     return replace(measured, rms_sigmas=_rounded(usual), most_sigmas=most, widening=widening)
+
+
+def error_sizes(expected: Expected, result: Mapping[str, Sample]) -> dict[str, ErrorSize]:
+    """The error of each float output that has more than one right value."""
+    if isinstance(followed := expected.following(result), WrongOutput):
+        return {}
+    sizes = {}
+    for name in (name for name in followed.bounded.outputs if name in result):
+        got = result[name].period
+        if is_float(got.dtype) and followed.tolerances[name].rule != "exact":
+            true = np.asarray(followed.unrounded[name], np.float64)
+            counts = followed.judged_mask(name) & (np.abs(true) <= float_format(got.dtype).largest)
+            if counts.any():
+                sizes[name] = _error_size(got[counts], true[counts])
+    return sizes
+
+
+@np.errstate(all="ignore")
+def _error_size(got: np.ndarray, true: np.ndarray) -> ErrorSize:
+    """Rare elements count for little, so that other roundings of the same case give the same."""
+    format, errors = float_format(got.dtype), np.abs(got.astype(np.float64) - true)
+
+    def in_steps(sizes: np.ndarray) -> np.ndarray:
+        step = np.maximum(np.ldexp(format.unit, np.frexp(sizes)[1]) * (sizes > 0), format.tiny)
+        return np.sort(np.fmin(errors / step, 1 / format.unit))  # which is all of the value
+
+    usual = in_steps(np.maximum(np.abs(true), np.sqrt(np.mean(true * true))))
+    usual = usual[: len(usual) - len(usual) // 1000]
+    relative = in_steps(np.abs(true))[-1 - len(true) // 100]
+    return ErrorSize(float(np.sqrt(np.mean(usual * usual))), float(relative))
 
 
 def severity(expected: Expected, name: str, got: np.ndarray, wrong: np.ndarray) -> str:

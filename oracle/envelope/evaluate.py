@@ -11,6 +11,7 @@ from oracle import deadline
 from oracle.declare.tolerances import Tolerance
 from oracle.errors import DeclarationError, OracleError
 from oracle.graph import Graph, Node
+from oracle.model.dtypes import bit_width
 from oracle.model.names import cotangent_key
 
 from .allowances import in_force, mark, widened_operands, widened_result, widens_result
@@ -20,7 +21,7 @@ from .interval import ANYTHING, NOTHING, Interval, Value, choose, hull
 from .precision import Step
 from .row_blocks import Apply, in_column_blocks, in_row_blocks
 from .rules import RULES
-from .rules.casts import truncated
+from .rules.casts import narrows, truncated
 from .rules.sorting import in_order
 
 Inputs = Mapping[str, np.ndarray]
@@ -120,6 +121,17 @@ def exact_values(graph: Graph, inputs: Inputs) -> dict[str, np.ndarray]:
 def true_values(graph: Graph, inputs: Inputs) -> dict[str, np.ndarray]:
     """The outputs in float64, with no rounding but the reference's own casts."""
     return _run(partial(_point, graph), graph, inputs)
+
+
+def unrounded_values(graph: Graph, inputs: Inputs) -> dict[str, np.ndarray]:
+    """The outputs in float64, with no rounding but casts to under 16 bits, which quantise."""
+
+    def point(node: Node, operands: Sequence[Any]) -> np.ndarray:
+        if narrows(node) and bit_width(node.dtype) >= 16 and node not in graph.drawn:
+            return np.asarray(operands[0], np.float64)
+        return _point(graph, node, operands)
+
+    return _run(point, graph, inputs)
 
 
 def _point(graph: Graph, node: Node, operands: Sequence[Any]) -> np.ndarray:

@@ -21,7 +21,7 @@ from oracle.model.problem import WrongOutput
 from .depth import depth_of
 from .draws import as_drawn, draws_in, outcomes_in
 from .draws.base import Draws, Outcomes, Setting
-from .evaluate import Recast, envelope, exact_values, true_values, where_defined
+from .evaluate import Recast, envelope, exact_values, true_values, unrounded_values, where_defined
 from .interval import Interval, Value
 from .judges import gets_envelope, gets_noise_too, narrowed
 from .noise.runs import Discrete, as_bounds, spreads
@@ -99,6 +99,11 @@ class Expected:
         if not self._by_rule:
             return {name: own.centre for name, own in self.noise.items()}
         return true_values(self.bounded, self._inputs)
+
+    @cached_property
+    def unrounded(self) -> dict[str, np.ndarray]:
+        """The outputs by which accuracy is measured, so that a skipped rounding is no error."""
+        return unrounded_values(self.bounded, self._inputs)
 
     @cached_property
     def draws(self) -> list[Draws]:

@@ -90,7 +90,7 @@ class Runner:
         answer = self.worker.open(load_request(self.check))
         if isinstance(answer, Problem):
             return self, answer
-        properties = tuple(own.loaded() for own in self.history.properties)
+        properties = tuple(own.loaded(answer, self.policy) for own in self.history.properties)
         return self.with_history(properties=properties, is_accelerated=answer.accelerated), answer
 
     def restart_worker(self) -> None:

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
+from oracle.cases.accuracy import accuracy_recipes
 from oracle.cases.fill import adapt
 from oracle.cases.long import at_own_numbers
 from oracle.cases.repeat import make_case
@@ -78,6 +79,7 @@ class SubjectRun:
         self._stored = list(self._stored_cases(files))
         self._recipes: list[Recipe] = []
         self._examples: list[Recipe] = []
+        self._for_accuracy: list[Recipe] = []
         self._count: int | None = None  # of generated cases, where it is limited
         if not settings.files:
             self._choose_recipes(settings.cases)
@@ -125,7 +127,11 @@ class SubjectRun:
             for recipe in self._examples:
                 self._tally.leave_out(recipe.dims, _NOT_HERE)
             self._examples = []
-        self._total = len(self._stored) + len(self._recipes) + len(self._examples)
+        limits = self._sweeper.runner.policy.accuracy.get(self._check.subject.name, {})
+        is_recorded = any(place.device == ready.kind for place in limits)
+        if is_recorded and not (self._settings.files or self._settings.cases):
+            self._for_accuracy = [recipe for _, recipe in accuracy_recipes(self._domain)]
+        self._total = len([*self._stored, *self._recipes, *self._for_accuracy, *self._examples])
 
     def _run(self, ready: Ready, progress: Progress, on_fault: OnFault) -> None:
         tally, result, worker = self._tally, self._tally.result, self._sweeper.runner.worker
@@ -138,8 +144,8 @@ class SubjectRun:
             left_open = tally.evidence.left_open
             with tally.timed(worker):
                 tally.add(attempt, isinstance(origin, Path) or origin.is_plain)
-            is_swept = not (attempt.problem or attempt.case.dry or origin in self._examples)
-            if isinstance(origin, Recipe) and is_swept:
+            is_apart = attempt.case.dry or origin in (*self._examples, *self._for_accuracy)
+            if isinstance(origin, Recipe) and not (attempt.problem or is_apart):
                 self._passed.append(origin)
                 self._unjudged += [origin] if tally.evidence.left_open > left_open else []
             if attempt.problem and attempt.kind == Kind.DECLINED:
@@ -191,6 +197,8 @@ class SubjectRun:
             yield from sweep(drawn)
             if numbers:
                 yield from self._more(at_own_numbers(self._sweep.maker, numbers))
+        for recipe in self._for_accuracy:
+            yield recipe, self._diagnosis.reason_to_skip(recipe) or self._measure(recipe)
         for recipe in self._examples:
             yield recipe, self._diagnosis.reason_to_skip(recipe) or self._run_example(recipe)
         if further and self._passed:
@@ -198,6 +206,12 @@ class SubjectRun:
         evidence, is_sample = self._tally.evidence, bool(self._count)
         for again in second_looks(self._domain, self._passed, evidence, is_sample, self._unjudged):
             yield from self._more(again)
+
+    def _measure(self, recipe: Recipe) -> Attempt | Problem:
+        try:
+            return self._sweeper.run_unlimited(make_case(self._domain, recipe), in_full=False)
+        except TooLarge as error:
+            return Problem(Kind.TOO_LARGE, str(error))
 
     def _run_example(self, recipe: Recipe) -> Attempt | Problem:
         try:

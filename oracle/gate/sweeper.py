@@ -78,11 +78,11 @@ class Sweeper:
         """Let no further case fail for these, which are reported already."""
         self._runner = replace(self._runner, ignored=frozenset(symptoms))
 
-    def run_unlimited(self, case: Case) -> Attempt:
-        """Run a stored case or a production size, under every tuning and whatever it costs."""
+    def run_unlimited(self, case: Case, in_full: bool = True) -> Attempt:
+        """Run a case under every tuning, whatever it costs. `in_full`, warm up and compile too."""
         before, self._runner = self._runner.history.most_steps, replace(self._runner, budget=None)
-        self._runner = replace(self._runner, compiles=True)
-        attempt = self._under_tunings(case, every=True)
+        self._runner = replace(self._runner, compiles=in_full)
+        attempt = self._under_tunings(case, warm_up=in_full, every=True)
         # Its steps must not set the sweep's budget, but they still show that an emulator ran.
         steps = max(before, min(self._runner.history.most_steps, 1))
         self._runner = self._runner.with_history(most_steps=steps)

@@ -26,6 +26,7 @@ class Kind(StrEnum):
     STALE = auto()
     DIFFERENT_BITS = auto()
     DISTRIBUTION = auto()
+    LESS_ACCURATE = auto()
     BATCH_DEPENDENT = auto()
     CUT_DEPENDENT = auto()
     CUDA_GRAPH = auto()

@@ -29,6 +29,11 @@ class Ready:
     captures: bool  # CUDA graphs
     kinds: frozenset[str]  # that it satisfies: of the `DEVICES`, and the framework's own type
 
+    @property
+    def kind(self) -> str:
+        """The most telling of its `kinds`, such as "cuda"."""
+        return min(self.kinds - {"gpu"}, default="gpu")
+
     def is_on(self, device: str) -> bool:
         """Whether its device is of this kind. "" stands for any."""
         return not device or device in self.kinds

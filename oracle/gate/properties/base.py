@@ -8,13 +8,14 @@ import numpy as np
 
 from oracle.declare.subject import Subject
 from oracle.declare.targets import Check
+from oracle.declare.tolerances import Policy
 from oracle.envelope.draws.base import Outcomes
 from oracle.envelope.expected import Expected
 from oracle.model.case import Case, Sample
 from oracle.model.dtypes import as_bits, is_float
 from oracle.model.problem import Kind, Problem, first_marked
 from oracle.worker.client import Worker
-from oracle.worker.messages import Outcome
+from oracle.worker.messages import Outcome, Ready
 
 from ..requests import request_for
 
@@ -58,7 +59,7 @@ class Property:
         """An instance for each claim of this sort that the subject makes. Often there is none."""
         return [cls()] if cls.claim in check.subject.claims else []
 
-    def loaded(self) -> Self:
+    def loaded(self, ready: Ready, policy: Policy) -> Self:
         """Get ready to test, now that the subject is loaded in its worker."""
         return self
 

@@ -7,10 +7,12 @@ from typing import Self
 from oracle.cases import Domain
 from oracle.cases.fill import adapt
 from oracle.declare.targets import Check
+from oracle.declare.tolerances import Policy
 from oracle.errors import require_known
 from oracle.model.case import Tuning
 from oracle.model.problem import Kind, Problem
 from oracle.worker.client import Worker
+from oracle.worker.messages import Ready
 
 from ..requests import load_request, request_for
 from .base import Property, RightRun, SecondWorker, differences
@@ -34,7 +36,7 @@ class SameBits(Property):
         require_known("subject in same_bits_as:", [name], others)
         return [cls(replace(check, subject=others[name]), second_worker(others[name]))]
 
-    def loaded(self) -> Self:
+    def loaded(self, ready: Ready, policy: Policy) -> Self:
         answer = self.worker.open(load_request(self.other))
         if isinstance(answer, Problem):
             return replace(self, is_loaded=False, obstacle=answer.message)
