@@ -1,9 +1,9 @@
 """The engine that every command drives: the gate and its diagnosis, on shared workers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 from .declare.op import DeclaredOp
 from .declare.subject import Subject
@@ -60,6 +60,12 @@ class Engine:
             result = run.to_verdict(progress, on_fault)
             result.unchecked += not_compared
             yield result
+
+    def run_at(self, check: Check, size: Mapping[str, Any]) -> Result:
+        """A check's result at one size alone, which is given as an op's examples are."""
+        settings = replace(self.settings, sizes=[size], examples=True)
+        run = SubjectRun(check, self.runner(check), settings, [], Findings(settings))
+        return run.to_verdict(silently)
 
     def runner(self, check: Check) -> Runner:
         """A runner for a check's first case, on this engine's workers."""

@@ -11,11 +11,12 @@ from typing import Any
 
 from oracle.model.case import Recipe
 
-from . import Domain, Scalars
+from . import Domain, Scalars, values
 from .space import RecipeSpace
 
 # Ordinary values; those that make a softmax confident, or saturate; and terms of one sign.
 FAMILIES = "normal", "fourfold", "positive"
+EVERY_FAMILY = tuple(dict.fromkeys([*FAMILIES, *values.FAMILIES]))
 MOST_ELEMENTS = 2**15  # in the inputs, unless the smallest case has more
 _LONG, _SHORT = (1021, 509, 251, 127, 61, 31, 19, 13, 9, 7, 5, 4, 3, 2), 4  # in a dimension's steps
 
@@ -28,10 +29,10 @@ def accuracy_recipes(
     turns = range(max(map(len, dtypes.values()), default=1))
     shapes = [*enumerate(_shapes(space))]
     for family, turn, (number, (dims, scalars)) in product(families, turns, shapes):
-        values = {name: family for name, own in space.families.items() if "large" in own}
-        if values or family == families[0]:
+        chosen = {name: family for name, own in space.families.items() if "large" in own}
+        if chosen or family == families[0]:
             seed = 1000 * draw + number
-            yield family, Recipe(dims, scalars, _in_turn(dtypes, turn), {}, values, seed)
+            yield family, Recipe(dims, scalars, _in_turn(dtypes, turn), {}, chosen, seed)
 
 
 def _shapes(space: RecipeSpace) -> list[tuple[dict[str, int], dict[str, Any]]]:

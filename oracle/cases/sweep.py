@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 from oracle.envelope.evidence import Evidence
 from oracle.errors import DeclarationError, short_path
@@ -122,10 +123,12 @@ def _plain(recipe: Recipe) -> Recipe:
     return CostlyRecipe(**vars(replace(recipe, values={})))
 
 
-def example_recipes(domain: Domain, seed: int) -> list[Recipe]:
-    """The op's production sizes. What an example leaves open takes its first declared choice."""
+def example_recipes(
+    domain: Domain, seed: int, sizes: Sequence[Mapping[str, Any]] = ()
+) -> list[Recipe]:
+    """These sizes, or else the op's examples. What one leaves open takes its first choice."""
     recipes = []
-    for index, example in enumerate(domain.op.examples):
+    for index, example in enumerate(sizes or domain.op.examples):
         dims = {name: example[name] for name in domain.op.dims}
         scalars = {name: example.get(name, own[0]) for name, own in domain.op.choices.items()}
         choices = domain.subject.dtypes

@@ -6,6 +6,7 @@ common. All import the engine late, so that --help is instant.
 
 import typer
 
+from .bench import bench
 from .bisect import bisect
 from .check import check
 from .fuzz import fuzz
@@ -24,6 +25,7 @@ app.command()(init)
 app.command()(check)
 app.command()(fuzz)
 app.command()(tighten)
+app.command()(bench)
 app.command()(bisect)
 app.command()(judge)
 app.command()(power)

@@ -50,6 +50,14 @@ Require = Annotated[
     ),
 ]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster.")]
+Sizes = Annotated[
+    list[str] | None,
+    Option("--size", metavar="NAME=N,...", help="Time this size, not the examples. Repeatable."),
+]
+Repo = Annotated[Path | None, Option(help="The repository. By default, the one here.")]
+Build = Annotated[
+    str | None, Option(metavar="CMD", help="A shell command to run in each checkout.")
+]
 Out = Annotated[Path, Option(help="The folder for failing cases.")]
 
 

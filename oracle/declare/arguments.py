@@ -48,9 +48,13 @@ class FunctionOfInputs:
         ) or _takes_the_rest_by_name(parameters.values(), names)
 
     def __call__(self, inputs: Mapping[str, Any], /, **extra: Any) -> Any:
+        return self.bound(inputs, extra)()
+
+    def bound(self, inputs: Mapping[str, Any], extra: Mapping[str, Any]) -> Callable[[], Any]:
+        """The call, yet to be made."""
         weights = {own: inputs[name] for name, own in self.weights.items()}
         function = partial(call_with, self.function, weights) if weights else self.function
-        return self._apply(function, self._lists.packed(inputs), extra)
+        return self._apply(partial(partial, function), self._lists.packed(inputs), extra)
 
     def check(self, who: str, advice: str, extra: Sequence[str] = ()) -> None:
         """Raise unless a call with these extra keywords would fit."""

@@ -18,6 +18,7 @@ from .noise.spread import Spread
 
 # An error is slight up to this share of the values' size or, in a 16-bit op, so many roundings.
 SLIGHT, SLIGHT_ROUNDINGS = 2.0**-7, 24
+FLUSHED = 2.0**-126  # a smaller value may become zero, so no step counts as smaller
 
 
 def accuracy(expected: Expected, name: str, got: np.ndarray) -> Accuracy:
@@ -57,9 +58,10 @@ def error_sizes(expected: Expected, result: Mapping[str, Sample]) -> dict[str, E
 def _error_size(got: np.ndarray, true: np.ndarray) -> ErrorSize:
     """Rare elements count for little, so that other roundings of the same case give the same."""
     format, errors = float_format(got.dtype), np.abs(got.astype(np.float64) - true)
+    least = max(format.least, min(format.tiny, FLUSHED))
 
     def in_steps(sizes: np.ndarray) -> np.ndarray:
-        step = np.maximum(np.ldexp(format.unit, np.frexp(sizes)[1]) * (sizes > 0), format.tiny)
+        step = np.maximum(np.ldexp(format.unit, np.frexp(sizes)[1]) * (sizes > 0), least)
         return np.sort(np.fmin(errors / step, 1 / format.unit))  # which is all of the value
 
     usual = in_steps(np.maximum(np.abs(true), np.sqrt(np.mean(true * true))))

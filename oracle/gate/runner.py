@@ -215,7 +215,7 @@ class Runner:
         """Run a request once. Judge its values and, if they are right, the subject's properties."""
         outcome = self._run(request, expected, meanwhile)
         history = self._history_with(case, expected, request, outcome)
-        judged, result, wrong = _judge_values(expected, outcome)
+        judged, result, wrong = judge_values(expected, outcome)
         faults = [*outcome.faults, *wrong]
         if not (outcome.obstacle or any(fault.kind in WRONG_RESULTS for fault in wrong)):
             warmed_up = request.warm_up_values is not None
@@ -300,7 +300,7 @@ def expectation(check: Check, policy: Policy, case: Case) -> Expected:
     )
 
 
-def _judge_values(
+def judge_values(
     expected: Expected, outcome: Outcome
 ) -> tuple[Expected, Mapping[str, Sample], list[Problem]]:
     """Compare each of a run's results with the envelope, up to the first that is wrong.

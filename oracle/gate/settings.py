@@ -1,8 +1,9 @@
 """What a caller may choose about a run, including the subjects and devices that it requires."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from oracle.declare.project import Project
 from oracle.declare.subject import DEVICES, device_type
@@ -70,6 +71,7 @@ class Settings:
     timeout: float = 60.0  # seconds a case
     examples: bool | None = None  # by default, only on an accelerator
     files: Sequence[CaseFile] = ()  # run in place of generated cases
+    sizes: Sequence[Mapping[str, Any]] = ()  # run in place of all else, as examples are
     tolerances: Path | None = None
     policy: Policy | None = None  # in place of any file of tolerances
     project: Project = field(default_factory=Project)

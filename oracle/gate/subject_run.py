@@ -81,9 +81,10 @@ class SubjectRun:
         self._examples: list[Recipe] = []
         self._for_accuracy: list[Recipe] = []
         self._count: int | None = None  # of generated cases, where it is limited
-        if not settings.files:
+        if not (settings.files or settings.sizes):
             self._choose_recipes(settings.cases)
-            self._examples = example_recipes(self._domain, settings.seed)
+        if not settings.files:
+            self._examples = example_recipes(self._domain, settings.seed, settings.sizes)
         if self._stored:
             check_traced(runner, self._stored[0][1])
         elif self._recipes:
@@ -92,7 +93,7 @@ class SubjectRun:
         self._passed: list[Recipe] = []
         self._unjudged: list[Recipe] = []  # those of them in which zeros would pass somewhere new
         self._total = 0  # cases, as far as is known
-        self._is_whole = not settings.files  # whether it has met all the cases that it was to meet
+        self._is_whole = not (settings.files or settings.sizes)  # whether it has met every case
 
     def to_verdict(self, progress: Progress, on_fault: OnFault = lambda *_: None) -> Result:
         self._start = time.monotonic()
@@ -129,7 +130,7 @@ class SubjectRun:
             self._examples = []
         limits = self._sweeper.runner.policy.accuracy.get(self._check.subject.name, {})
         is_recorded = any(place.device == ready.kind for place in limits)
-        if is_recorded and not (self._settings.files or self._settings.cases):
+        if is_recorded and self._is_whole and not self._settings.cases:
             self._for_accuracy = [recipe for _, recipe in accuracy_recipes(self._domain)]
         self._total = len([*self._stored, *self._recipes, *self._for_accuracy, *self._examples])
 

@@ -25,6 +25,8 @@ from .wording import details, headline, plural, totals
 
 LOG_SECONDS = 10.0  # between lines of progress, where the output is redirected
 
+Status = Callable[[str], None]
+
 _STYLES = {"pass": "green", "fail": "bold red"}
 
 
@@ -54,6 +56,14 @@ class Terminal:
                 move(task, description=text, completed=done, total=total)
 
             yield update
+
+    @contextmanager
+    def status(self) -> Iterator[Status]:
+        """Show what is under way. It yields a function that takes the words."""
+        columns = bars.TextColumn("{task.description}", markup=False), bars.TimeElapsedColumn()
+        with self._bar(columns, "") as bar:
+            task = bar.add_task("starting", total=None)
+            yield lambda text: bar.update(task, description=printable(text))
 
     @contextmanager
     def clock(self, seconds: float) -> Iterator[Callable[[float, int], None]]:
@@ -115,7 +125,8 @@ class Terminal:
             [r.op, r.subject, Text(*_label(r)), r.device, str(r.cases), f"{r.seconds:.1f}"]
             for r in results
         ]
-        self._table(["op", "subject", "verdict", "device", "cases", "seconds"], rows)
+        numbers = "cases", "seconds"
+        self.table(["op", "subject", "verdict", "device", *numbers], rows, numbers)
         self.say(totals(results, bare_ops))
 
     def ops(self, found: Mapping[DeclaredOp, Sequence[Check]]) -> None:
@@ -140,7 +151,7 @@ class Terminal:
 
     def capabilities(self, rows: Iterable[tuple[str, bool, str]]) -> None:
         marks = {True: Text("yes", "green"), False: Text("no", "yellow")}
-        self._table(["", "here", ""], [[what, marks[works], how] for what, works, how in rows])
+        self.table(["", "here", ""], [[what, marks[works], how] for what, works, how in rows])
 
     @contextmanager
     def _bar(self, columns: Sequence[bars.ProgressColumn], line: str) -> Iterator[bars.Progress]:
@@ -163,10 +174,16 @@ class Terminal:
             done.set()
             poster.join()
 
-    def _table(self, headings: list[str], rows: Sequence[Sequence[str | Text]]) -> None:
+    def table(
+        self,
+        headings: Sequence[str],
+        rows: Sequence[Sequence[str | Text]],
+        numbers: Sequence[str] = (),
+    ) -> None:
+        """The columns that are headed as in `numbers` are set flush right."""
         table = Table(box=box.SIMPLE_HEAD)
         for heading in headings:
-            is_number = heading in ("cases", "seconds")
+            is_number = heading in numbers
             table.add_column(heading, overflow="fold", justify="right" if is_number else "left")
         for row in rows:
             table.add_row(*(printable(cell) if isinstance(cell, str) else cell for cell in row))

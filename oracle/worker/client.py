@@ -21,7 +21,9 @@ from .messages import (
     NumbersRequest,
     Outcome,
     Ready,
+    Times,
     Tuned,
+    TurnRequest,
     Working,
 )
 from .mistakes import line_named_in
@@ -41,7 +43,8 @@ _BY_SANITIZER = Kind.CRASH, Kind.MISSING  # how it looks when the sanitizer stop
 class Worker:
     """Runs subjects of one framework on one device. Its process starts at once, unawaited.
 
-    With an `origin`, it runs the code of a commit or a release.
+    With an `origin`, it runs the code of a commit or a release. One that is `for_timing` has no
+    guards, and keeps its last case to be timed.
     """
 
     def __init__(
@@ -51,8 +54,9 @@ class Worker:
         origin: Origin | None = None,
         search_path: Sequence[str] = SEARCH_PATH,
         sanitize: bool = False,
+        for_timing: bool = False,
     ) -> None:
-        self.sanitize = sanitize
+        self.sanitize, self._for_timing = sanitize, for_timing
         self._hidden_gpu = _NO_GPU if device == EMULATED else {}
         device, sanitize = (None, False) if device == EMULATED else (device, sanitize)
         self.is_sanitized = sanitize and sanitizer.applies_to(framework, device)
@@ -91,6 +95,15 @@ class Worker:
             raise OracleError(f"a worker cannot read the subject's code: {answer.message}")
         return answer
 
+    def times(self, request: TurnRequest, timeout: float) -> Times | Problem:
+        self._send(request)
+        return self._receive(timeout)
+
+    def drop_case(self) -> None:
+        """Have a worker for timing give back its case's memory."""
+        if self._child:
+            self.open(None)
+
     def has_answered(self) -> bool:
         assert self._child is not None
         return self._child.connection.poll()
@@ -119,14 +132,17 @@ class Worker:
         own = self._origin.environment if self._origin else {}
         variables = {**waiting, **own, **(sanitizer.VARIABLES if self.is_sanitized else {})}
         variables |= self._hidden_gpu
-        if self._origin or self.is_sanitized or sys.platform != "linux":
+        # Forks share one layout of memory, whose luck would pass for a difference in speed.
+        if self._origin or self.is_sanitized or self._for_timing or sys.platform != "linux":
             under = sanitizer.command() if self.is_sanitized else []
             self._child = spawned(_MAIN_MODULE, variables, None, self._search_path, under)
         else:
             self._child = forked(self._framework, variables, self._search_path)
         self._channel = Channel(self._child.connection)
         with suppress(OSError, ValueError):  # as in `_send`, but it has imported no NumPy yet
-            self._child.connection.send((self._framework, self._device, self._origin))
+            self._child.connection.send(
+                (self._framework, self._device, self._origin, self._for_timing)
+            )
 
     def _send(self, message: object) -> None:
         assert self._child is not None

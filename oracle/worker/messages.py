@@ -1,6 +1,6 @@
 """What the parent and the worker say to each other."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,7 @@ class Ready:
     accelerated: bool
     captures: bool  # CUDA graphs
     kinds: frozenset[str]  # that it satisfies: of the `DEVICES`, and the framework's own type
+    stands_in: bool = False  # every kernel runs in software that stands in for other hardware
 
     @property
     def kind(self) -> str:
@@ -133,6 +134,28 @@ class Outcome:
     def obstacle(self) -> Problem | None:
         """Why its results cannot be compared with another call's, if they cannot."""
         return self.problem or next((x for x in self.faults if x.kind in WRONG_RESULTS), None)
+
+
+@dataclass(frozen=True)
+class TurnRequest:
+    """Time the last case, for about so many `seconds` a measure. The answer is `Times`."""
+
+    seconds: float
+    with_copy: bool = False
+
+
+@dataclass(frozen=True)
+class Times:
+    """The seconds that calls took, one by one."""
+
+    whole: Sequence[float] = ()  # from the host's start until the results are ready
+    device: Sequence[float] = ()  # none on a CPU
+    is_bound: bool = False  # `device` is of calls in a row, so the host may have held them up
+    copy: Sequence[float] = ()  # for the device to read and write as many bytes
+
+    def __add__(self, more: "Times") -> "Times":
+        whole, device = [*self.whole, *more.whole], [*self.device, *more.device]
+        return Times(whole, device, more.is_bound, [*self.copy, *more.copy])
 
 
 class NumbersRequest:

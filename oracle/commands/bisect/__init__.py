@@ -1,8 +1,7 @@
-"""`oracle bisect`: finding the commit, or the release, at which a fault came or went.
+"""`oracle bisect`: finding the commit, or the release, at which a kernel got worse or better.
 
-The revisions to search form a `history`, of either `commits` or `releases`. Its two ends are the
-revisions given as --good and --bad. `find_fault` finds a case that only the bad end fails, and
-`revision_runner` runs that case on a revision's code. `probe` repeats it until a pass is unlikely
-to be luck. `search` has git choose what to probe, and confirms the answer, which `report` shows.
-`processes` runs git and other programs.
+The two ends of a history are the revisions given as --good and --bad. A `finder` looks for what
+tells them apart: `by_fault`, `by_error` or `by_time`. It gives a prober, which judges any revision
+by that (`probe`), or by a `figure` that it measures. `revision_runner` runs cases on a revision's
+code. `search` has git choose what to probe, and confirms the answer, which `report` shows.
 """

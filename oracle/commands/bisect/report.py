@@ -9,8 +9,9 @@ from oracle.report.files import write_fields
 from oracle.report.terminal import Terminal
 from oracle.storage import is_stream
 
-from .history import Revision
-from .probe import FailureRate, Probe, Prober
+from ..revisions.history import Revision
+from .fault_prober import FailureRate
+from .probe import Probe, Prober
 from .revision_runner import SoughtFault
 
 VERSION = 1
@@ -26,7 +27,7 @@ class Answer:
     candidates: list[Revision]  # oldest first. All but the last were skipped.
     before: Probe
     after: Probe
-    chance: float  # that the side which passed did so by luck
+    chance: float  # that the verdict on either side is luck
     latent: bool  # the side which failed passes its own check file
 
     @property
@@ -35,7 +36,7 @@ class Answer:
 
 
 def write_json(path: Path, answer: Answer, prober: Prober) -> None:
-    name, fault = answer.named and answer.named.name, prober.fault
+    name, sought = answer.named and answer.named.name, prober.sought
     report = {
         "version": VERSION,
         "first_bad": None if answer.mending else name,
@@ -43,10 +44,11 @@ def write_json(path: Path, answer: Answer, prober: Prober) -> None:
         "candidates": [revision.name for revision in answer.candidates],
         "title": answer.named and answer.named.title,
         "files": answer.named and answer.named.files,
-        "op": fault.check.op.name,
-        "subject": fault.check.subject.name,
-        "kind": fault.problem and fault.problem.kind,
-        "case_file": str(fault.file.path),
+        "op": sought.check.op.name,
+        "subject": sought.check.subject.name,
+        "kind": sought.kind,
+        "case_file": sought.case_file and str(sought.case_file),
+        "size": sought.size,
         "before": _record(answer.before),
         "after": _record(answer.after),
         "chance": answer.chance,
@@ -85,14 +87,16 @@ class Display:
         verdict, facts = probe.verdict, [f"{probe.revision.label} {probe.revision.title}".rstrip()]
         if probe.own_check_file:
             facts.append("with its own check file")
-        if verdict == "good" and probe.passes > 1:
+        if probe.figure is not None and verdict != "skip":
+            facts.append(probe.detail)
+        if probe.passes > 1 and (verdict == "good" or probe.figure is not None):
             facts.append(f"in {probe.passes} processes")
         if verdict == "skip":
             facts += probe.detail.splitlines()[:1]
         self.terminal.say("  ", (f"{verdict:4}", _STYLES[verdict]), " ", "   ".join(facts))
 
     def answer(self, answer: Answer, prober: Prober) -> None:
-        history = prober.revisions.history
+        history = prober.history
         sought = f"the first {'good' if answer.mending else 'bad'} {history.noun}"
         if named := answer.named:
             verb = "mended the fault: it is" if answer.mending else "is"
@@ -112,14 +116,17 @@ class Display:
         self._side("after", answer.after)
         at_end, probes = prober.probes[history.bad], len(prober.probes)
         failing = answer.before if answer.mending else answer.after
+        is_fault = at_end.figure is None
         if at_end.detail != failing.detail:
-            self._side("the error differs at the bad end", at_end)
+            self._side("the error differs at the bad end" if is_fault else "in all", at_end)
         if answer.latent:
             self.note(
                 f"  {failing.revision.label} passes its own check file: the fault needs the call "
                 "that yours makes, so see that file's history too"
             )
-        self.note(f"  {probes} probes; the chance of a lucky pass is {answer.chance:.2g} at most")
+        luck = "of a lucky pass" if is_fault else "that noise decided either side"
+        chance = f"; the chance {luck} is {answer.chance:.2g} at most" if answer.chance else ""
+        self.note(f"  {probes} probes{chance}")
 
     def _side(self, when: str, probe: Probe) -> None:
         passed = "every output is inside the envelope"
@@ -135,4 +142,5 @@ def _record(probe: Probe) -> dict[str, Any]:
         "passes": probe.passes,
         "detail": probe.detail or None,
         "own_check_file": probe.own_check_file,
+        "figure": probe.figure,
     }

@@ -21,7 +21,7 @@ from oracle.storage.case_files import CaseFile
 from oracle.worker.client import Worker
 from oracle.worker.provenance import Origin
 
-from .history import RevisionHistory, Unusable
+from ..revisions.history import RevisionHistory, Unusable, relative
 
 LEAST_RUNS = 10  # of the case in one process, before it has passed there
 _IMPORT_ERRORS = "ImportError", "ModuleNotFoundError", "SyntaxError", "IndentationError", "TabError"
@@ -111,11 +111,6 @@ def load(runner: Runner, origin: Origin) -> Runner:
     if isinstance(answer, Problem):
         raise Unusable(relative(answer.message, origin))
     return runner
-
-
-def relative(message: str, origin: Origin) -> str:
-    """Make a message's paths relative to the scratch copy, which is gone before it is read."""
-    return message.replace(f"{origin.copy}/", "")
 
 
 def _require_compared(runner: Runner) -> None:

@@ -4,7 +4,7 @@ from functools import partial
 
 from oracle.errors import OracleError
 
-from .history import RevisionHistory
+from ..revisions.history import RevisionHistory
 from .probe import SEARCH_RISK, Prober
 from .report import Answer
 
@@ -24,7 +24,7 @@ class Search:
 
     def __init__(self, prober: Prober, risk: float) -> None:
         self._prober, self._risk = prober, risk
-        self._history = history = prober.revisions.history
+        self._history = history = prober.history
         self._graph, self._mending = history.graph, is_mending(history)
         ends = history.good, history.bad
         self._old, self._new = ends[::-1] if self._mending else ends
@@ -90,13 +90,11 @@ class Search:
         if not before and self._is_new(self._old, self._risk) is not False:
             return None
         before = before or [self._old]
-        passing, failing = ([after], before[0]) if self._mending else (before, after)
-        passes = min(probes[commit].passes for commit in passing)
         return Answer(
             mending=self._mending,
             candidates=[self._history.describe(commit) for commit in candidates],
             before=probes[before[0]],
             after=probes[after],
-            chance=self._prober.rate.chance_of_luck(passes),
-            latent=self._prober.passes_its_own(failing),
+            chance=max(probes[commit].chance for commit in (*before, after)),
+            latent=self._prober.passes_its_own(before[0] if self._mending else after),
         )

@@ -16,7 +16,8 @@ _LEAST = 16  # bytes, since no binding may be empty
 class DeviceArray:
     """A subject's array. `strides` and `offset` are in elements, from its `binding`'s start."""
 
-    def __init__(self, device: Any, host: np.ndarray) -> None:
+    def __init__(self, device: Any, host: np.ndarray, band: int = BAND) -> None:
+        self._band = band
         self.device, self.shape, self.dtype = device, host.shape, host.dtype
         self.ndim, self.size, self._host = host.ndim, host.size, host
         self.strides = tuple(step // host.itemsize for step in host.strides)
@@ -37,9 +38,9 @@ class DeviceArray:
     def buffer(self) -> Any:
         """The `wgpu.GPUBuffer` that starts with the array, and goes on with its guard band."""
         if self._buffer is None:
-            if self._bound + BAND > self.device.limits["max-buffer-size"]:
+            if self._bound + self._band > self.device.limits["max-buffer-size"]:
                 raise MemoryError(f"{self} is larger than a buffer may be on this device")
-            self._buffer = self.device.create_buffer(size=self._bound + BAND, usage=USAGE)
+            self._buffer = self.device.create_buffer(size=self._bound + self._band, usage=USAGE)
             self._buffer.array_bytes = self._bound
             self.upload()
         return self._buffer
@@ -73,7 +74,7 @@ class DeviceArray:
         """The host's bytes that its buffer mirrors."""
         whole: Any = self._host.base
         start = self._host.ctypes.data - whole.ctypes.data - self.offset * self.dtype.itemsize
-        return whole.view(np.uint8)[start : start + self._bound + BAND]
+        return whole.view(np.uint8)[start : start + self._bound + self._band]
 
 
 def download(arrays: Sequence[DeviceArray]) -> None:

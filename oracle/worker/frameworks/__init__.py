@@ -1,10 +1,12 @@
-"""What the guards need of an array library. Only its own worker imports a `NAME_adapter`."""
+"""What a worker needs of an array library. Only its own worker imports a `NAME_adapter`."""
 
+import operator
 import os
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial
 from importlib import import_module
 from typing import Any, Protocol
 from unittest.mock import patch
@@ -58,6 +60,9 @@ class Streams(Protocol):
     def delay(self, seconds: float) -> None:
         """Keep the current stream busy for about so long."""
 
+    def seconds_for(self, call: Callable[[], object]) -> float:
+        """The device's time between two events on the current stream, around a call."""
+
     def on_other_streams(self, action: Callable[[], None]) -> AbstractContextManager[None]:
         """Call `action` on each other stream that the subject makes current or makes wait."""
 
@@ -71,6 +76,7 @@ class Framework:
     device = "cpu"  # as reports show it
     device_type = "cpu"  # the library's own word for it
     accelerated = False
+    stands_in = False  # whether all its kernels run in software that stands in for other hardware
     capability: int | None = None  # of an NVIDIA device, such as 90
     captures = False  # whether it can capture a CUDA graph here
     packs = False  # whether it holds a 4-bit type two to a byte, and FP6 in plain bytes
@@ -168,6 +174,41 @@ class Framework:
     def release(self) -> None:
         """Give back what a case held."""
 
+    # The rest is for timing.
+
+    def settle(self, arrays: Arrays) -> dict[str, Any]:
+        """A subject's arrays, kept on the device for calls that do not go through `call`."""
+        return dict(arrays)
+
+    def is_deleted(self, array: Any) -> bool:
+        """Whether a subject has taken over a settled array's memory."""
+        return False
+
+    def with_gradients(
+        self, function: Forward, inputs: Arrays, grad: Names, cotangents: Arrays, writable: Names
+    ) -> Callable[[], object]:
+        """Both passes under autograd as one call, on settled arrays."""
+
+        def both_passes() -> object:
+            results, pullback = self.differentiate(function, inputs, grad, [*cotangents], writable)
+            return results, pullback(cotangents, False)
+
+        return both_passes
+
+    def interprets(self, call: Callable[[], object]) -> bool:
+        """Whether a call would run a kernel in the library's own interpreter."""
+        return False
+
+    def finish(self, results: object) -> None:
+        """Wait for what a call on settled arrays has returned, and for its other work."""
+        self.wait()
+
+    def copier(self, size: int) -> Callable[[], object]:
+        """A call that copies so many bytes on the device."""
+        source, target = (self.allocate(-(-size // 8), 8, False) for _ in range(2))
+        source[...] = 1  # or its pages would all be one
+        return partial(operator.setitem, target, ..., source)
+
 
 def keep_jax_off_the_accelerator(name: str) -> None:
     """Hold JAX to the CPU in another framework's worker, where the check file imports it too."""
@@ -175,12 +216,12 @@ def keep_jax_off_the_accelerator(name: str) -> None:
         os.environ["JAX_PLATFORMS"] = "cpu"
 
 
-def start(name: str, device: str | None) -> Framework:
-    """Start a framework on the given device, or on its best one."""
+def start(name: str, device: str | None, is_guarded: bool = True) -> Framework:
+    """Start a framework on the given device, or on its best one. Unguarded, it patches nothing."""
     keep_jax_off_the_accelerator(name)
     try:
         module = import_module(f".{name}_adapter", __name__)
     except ImportError as error:
         needs = f"a CUDA device, and {extra(name)}" if name == "cupy" else extra(name)
         raise Stop(Kind.MISSING, f"it needs {needs} ({error})") from None
-    return module.Adapter(device)
+    return module.Adapter(device, is_guarded)

@@ -23,7 +23,7 @@ class Adapter(Framework):
     accelerated, captures = True, not IS_SANITIZED  # a capture needs the memory pool
     packs = True
 
-    def __init__(self, device: str | None) -> None:
+    def __init__(self, device: str | None, is_guarded: bool = True) -> None:
         kind, _, index = (device or "cuda").partition(":")
         try:
             if kind != "cuda":
@@ -138,6 +138,14 @@ class CupyStreams:
 
     def delay(self, seconds: float) -> None:
         self._delay(cupy.cuda.get_current_stream().ptr, seconds)
+
+    def seconds_for(self, call: Callable[[], object]) -> float:
+        start, end = cupy.cuda.Event(), cupy.cuda.Event()
+        start.record()
+        call()
+        end.record()
+        end.synchronize()
+        return cupy.cuda.get_elapsed_time(start, end) / 1000
 
     @contextmanager
     def on_other_streams(self, action: Callable[[], None]) -> Iterator[None]:

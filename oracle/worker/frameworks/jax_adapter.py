@@ -2,8 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -17,18 +19,20 @@ from oracle.model.problem import Kind, Problem, Stop
 from . import Arrays, Forward, Framework, Names, Pullback
 
 _FP6 = re.compile("float6_e|F6E")
+_INTERPRETED = re.compile(r"\binterpret=(?!False)")  # in a Pallas call
 
 
 class Adapter(Framework):
-    def __init__(self, device: str | None) -> None:
+    def __init__(self, device: str | None, is_guarded: bool = True) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         self._simulator: ModuleType | None = None
+        self._settled = ExitStack()
         if not hardware_utils.num_available_tpu_chips_and_device_id()[0]:
             # Or libtpu, where it is installed, would spend minutes asking a cloud for one.
             os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
             if device == "tpu":
                 self._simulator, device = _start_simulator(), "cpu"
-                self.device = "cpu (simulated TPU)"
+                self.device, self.stands_in = "cpu (simulated TPU)", True
         try:
             self._device = jax.devices(device)[0]
         except RuntimeError:
@@ -47,13 +51,8 @@ class Adapter(Framework):
     def differentiate(
         self, function: Forward, inputs: Arrays, grad: Names, outputs: Names, writable: Names
     ) -> tuple[dict[str, Any], Pullback]:
-        def differentiable(varied: Arrays) -> tuple[Arrays, Arrays]:
-            results = function({**arrays, **varied})
-            return {name: results[name] for name in outputs}, results
-
         with self._on_device(inputs):
-            arrays = self._put(inputs)
-            _, pull, results = jax.vjp(differentiable, {n: arrays[n] for n in grad}, has_aux=True)
+            results, pull = _vjp(function, self._put(inputs), grad, outputs)
 
         def pullback(cotangents: Arrays, is_repeated: bool) -> dict[str, Any]:
             with self._on_device(inputs):
@@ -95,6 +94,50 @@ class Adapter(Framework):
         if "RESOURCE_EXHAUSTED" in str(error):
             return Kind.OUT_OF_MEMORY
         return Kind.CRASH if "CUDA_ERROR" in str(error) else super().classify(error)
+
+    def release(self) -> None:
+        self._settled.close()
+
+    def settle(self, arrays: Arrays) -> dict[str, Any]:
+        self.release()
+        self._settled.enter_context(self._on_device(arrays))
+        return jax.block_until_ready(self._put(arrays))
+
+    def is_deleted(self, array: Any) -> bool:
+        return array.is_deleted()
+
+    def with_gradients(
+        self, function: Forward, inputs: Arrays, grad: Names, cotangents: Arrays, writable: Names
+    ) -> Callable[[], object]:
+        """Compiled as a training step is, or each call would be traced anew."""
+        return partial(_with_gradients, function, tuple(grad), inputs, cotangents)
+
+    def interprets(self, call: Callable[[], object]) -> bool:
+        if "jax.experimental.pallas" in sys.modules:
+            with suppress(Exception):  # a subject need not be one that JAX can trace
+                return bool(_INTERPRETED.search(str(jax.make_jaxpr(call)())))
+        return False
+
+    def finish(self, results: object) -> None:
+        jax.block_until_ready(results)
+
+    def copier(self, size: int) -> Callable[[], object]:
+        return jax.device_put(np.ones(-(-size // 4), np.int32), self._device).copy
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _with_gradients(function: Forward, grad: Names, inputs: Arrays, cotangents: Arrays) -> object:
+    results, pull = _vjp(function, inputs, grad, [*cotangents])
+    return results, pull(cotangents)
+
+
+def _vjp(function: Forward, arrays: Arrays, grad: Names, outputs: Names) -> tuple[Arrays, Any]:
+    def differentiable(varied: Arrays) -> tuple[Arrays, Arrays]:
+        results = function({**arrays, **varied})
+        return {name: results[name] for name in outputs}, results
+
+    _, pull, results = jax.vjp(differentiable, {n: arrays[n] for n in grad}, has_aux=True)
+    return results, pull
 
 
 def _start_simulator() -> ModuleType:

@@ -18,7 +18,7 @@ from . import Framework, ImportedNames
 
 
 class Adapter(Framework):
-    def __init__(self, device: str | None) -> None:
+    def __init__(self, device: str | None, is_guarded: bool = True) -> None:
         if device not in (None, "cpu"):
             raise Stop(Kind.MISSING, f"NumPy has no device {device}")
 

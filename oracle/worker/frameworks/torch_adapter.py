@@ -52,9 +52,9 @@ class _Writable(torch.autograd.Function):
 class Adapter(Framework):
     packs = True
 
-    def __init__(self, device: str | None) -> None:
+    def __init__(self, device: str | None, is_guarded: bool = True) -> None:
         interpreting = os.environ.get("TRITON_INTERPRET") == "1"
-        stands_in = device is None and (interpreting or not torch.cuda.is_available())
+        simulates_cuda = device is None and (interpreting or not torch.cuda.is_available())
         device = device or ("cuda" if torch.cuda.is_available() and not interpreting else "cpu")
         try:
             self._device = torch.zeros(1, device=device).device
@@ -72,13 +72,18 @@ class Adapter(Framework):
             if not torch.version.hip:  # ROCm answers to "cuda" too, with numbers of its own
                 major, minor = torch.cuda.get_device_capability()
                 self.capability = 10 * major + minor
-        if importlib.util.find_spec("triton") and (interpreting or not self.accelerated):
+        self._is_guarded, self._simulates_cuda = is_guarded, simulates_cuda
+        if is_guarded:
+            self._install_guards(emulates=interpreting or not self.accelerated)
+
+    def _install_guards(self, emulates: bool) -> None:
+        if importlib.util.find_spec("triton") and emulates:
             from oracle.emulators.triton import interpret_triton
 
             interpret_triton()
-        if stands_in:
+        if self._simulates_cuda:
             torch_stand_in.install()
-        self._stands_in, self._allocations = stands_in, Allocations(self._device)
+        self._allocations = Allocations(self._device)
         if importlib.util.find_spec("triton"):
             from . import triton_launches
 
@@ -125,7 +130,8 @@ class Adapter(Framework):
     def call(self, function: Forward, inputs: Arrays) -> dict[str, Any]:
         if dynamo := sys.modules.get("torch._dynamo"):  # past its limit, eager code would be judged
             dynamo.config.recompile_limit = dynamo.config.accumulated_recompile_limit = 2**20
-        if self.accelerated and _INDUCTORS_LAUNCHER in sys.modules and "triton" in sys.modules:
+        is_watched = self._is_guarded and self.accelerated
+        if is_watched and _INDUCTORS_LAUNCHER in sys.modules and "triton" in sys.modules:
             from .triton_launches import watch_inductor
 
             watch_inductor()
@@ -189,7 +195,7 @@ class Adapter(Framework):
         return super().without_data() if self.accelerated else WithoutData()
 
     def lacks(self, error: Exception) -> str | None:
-        is_gap = self._stands_in and torch_stand_in.is_gap(error)
+        is_gap = self._simulates_cuda and torch_stand_in.is_gap(error)
         return "it needs a CUDA device" if is_gap else None
 
     def classify(self, error: Exception) -> Kind:
@@ -202,6 +208,10 @@ class Adapter(Framework):
         if self._device.type == "cuda" and torch.cuda.memory_reserved() > 2**32:
             with suppress(RuntimeError):  # the device has faulted, which the case reports
                 torch.cuda.empty_cache()
+
+    def finish(self, results: object) -> None:
+        if self.accelerated:
+            getattr(torch, self.device_type).synchronize()
 
 
 class TorchStreams:
@@ -216,6 +226,14 @@ class TorchStreams:
 
     def delay(self, seconds: float) -> None:
         self._delay(torch.cuda.current_stream().cuda_stream, seconds)
+
+    def seconds_for(self, call: Callable[[], object]) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        call()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / 1000
 
     @contextmanager
     def on_other_streams(self, action: Callable[[], None]) -> Iterator[None]:

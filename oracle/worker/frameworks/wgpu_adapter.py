@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from logging.handlers import BufferingHandler
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import wgpu
 
 from oracle.emulators.webgpu import choose_adapter, kind_of, name_of, open_device
-from oracle.emulators.webgpu.arrays import DeviceArray, download
+from oracle.emulators.webgpu.arrays import BAND, USAGE, DeviceArray, download
 from oracle.emulators.webgpu.dispatch import find_flaw
 from oracle.emulators.webgpu.interceptor import Interceptor
 from oracle.model.dtypes import is_sub_byte
@@ -24,26 +25,33 @@ _CAPPED = "llvmpipe stops a thread's loops after 65,535 turns in all; a GPU does
 class Adapter(Framework):
     packs = True
 
-    def __init__(self, device: str | None) -> None:
+    def __init__(self, device: str | None, is_guarded: bool = True) -> None:
         adapter = choose_adapter(device)
         self.device, self.device_type = name_of(adapter), kind_of(adapter)
         self._device, self.accelerated = open_device(adapter), self.device_type == "gpu"
-        try:
-            self._interceptor = Interceptor(self._device, caps_loops="llvmpipe" in self.device)
-            flaw = find_flaw(self._device)
-        except Exception as error:
-            flaw = f"{type(error).__name__}: {error}"
-        if flaw:
-            raise Stop(Kind.MISSING, f"the guard bands do not fit wgpu {wgpu.__version__}: {flaw}")
+        self.stands_in = device is None and not self.accelerated
+        self._interceptor = self._intercepted() if is_guarded else None
         self._arrays: dict[int, DeviceArray] = {}  # of this case, by their host address
         self._log = BufferingHandler(capacity=2**20)  # wgpu only logs that a device is lost
         self._log.setLevel(logging.ERROR)
         logging.getLogger("wgpu").addHandler(self._log)
 
+    def _intercepted(self) -> Interceptor:
+        try:
+            interceptor = Interceptor(self._device, caps_loops="llvmpipe" in self.device)
+            flaw = find_flaw(self._device)
+        except Exception as error:
+            flaw = f"{type(error).__name__}: {error}"
+        if flaw:
+            raise Stop(Kind.MISSING, f"the guard bands do not fit wgpu {wgpu.__version__}: {flaw}")
+        return interceptor
+
     def typed(self, bits: np.ndarray, dtype: np.dtype) -> DeviceArray:
         if (address := bits.ctypes.data) not in self._arrays:
             held = bits.view(np.uint8 if is_sub_byte(dtype) else dtype)
-            self._arrays[address] = DeviceArray(self._device, held)
+            self._arrays[address] = DeviceArray(
+                self._device, held, BAND if self._interceptor else 0
+            )
         return self._arrays[address]
 
     def is_array(self, value: Any) -> bool:
@@ -59,7 +67,8 @@ class Adapter(Framework):
         try:
             outputs = function(inputs)
         finally:  # what follows from a cut loop, an exception too, is no fault of the subject's
-            if not _LOST.search(self._logged()) and self._interceptor.cut_a_loop_short():
+            is_lost = _LOST.search(self._logged())
+            if self._interceptor and not is_lost and self._interceptor.cut_a_loop_short():
                 raise Stop(Kind.DRIVER_LIMIT, _CAPPED)
         download(arrays)
         for array in arrays:
@@ -76,8 +85,31 @@ class Adapter(Framework):
 
     def release(self) -> None:
         self._arrays.clear()
-        self._interceptor.release()
+        if self._interceptor:
+            self._interceptor.release()
         self._log.flush()
+
+    def settle(self, arrays: Arrays) -> dict[str, Any]:
+        for array in arrays.values():
+            array.upload()
+        self._device.queue.submit([])  # which starts the uploads
+        return dict(arrays)
+
+    def finish(self, results: object) -> None:
+        self._device.queue.on_submitted_work_done_sync()
+
+    def copier(self, size: int) -> Callable[[], object]:
+        device, size = self._device, -(-size // 4) * 4
+        part = min(size, device.limits["max-buffer-size"] // 4 * 4)
+        source, target = (device.create_buffer(size=part, usage=USAGE) for _ in range(2))
+
+        def copy() -> None:
+            encoder = device.create_command_encoder()
+            for done in range(0, size, part or 1):
+                encoder.copy_buffer_to_buffer(source, 0, target, 0, min(part, size - done))
+            device.queue.submit([encoder.finish()])
+
+        return copy
 
     def _logged(self) -> str:
         return "\n".join(record.getMessage() for record in self._log.buffer)

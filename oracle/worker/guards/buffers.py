@@ -274,13 +274,17 @@ class CaseBuffers:
             if not buffer.surroundings_are_intact():
                 raise Stop(Kind.OUT_OF_BOUNDS, f"it wrote outside the elements of {name}")
 
+    def _bound_forward(self, arrays: Arrays, empty: Arrays) -> Callable[[], Any]:
+        subject = self._subject
+        offered = {**arrays, **self._request.scalars, **empty, **self._params}
+        return subject.forward.bound(
+            {name: offered[name] for name in subject.forward.inputs},
+            {name: offered[name] for name in subject.keywords(self._params)},
+        )
+
     def _forward(self, arrays: Arrays, empty: Arrays) -> Outputs:
         subject, request = self._subject, self._request
-        offered = {**arrays, **request.scalars, **empty, **self._params}
-        result = subject.forward(
-            {name: offered[name] for name in subject.forward.inputs},
-            **{name: offered[name] for name in subject.keywords(self._params)},
-        )
+        result = self._bound_forward(arrays, empty)()
         names = [name for name in request.outputs if not name.startswith("grad:")]
         given = {output: empty[name] for name, output in request.out_parameters.items()}
         try:

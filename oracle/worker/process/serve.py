@@ -18,10 +18,20 @@ from ..frameworks import Framework, autotune, start
 from ..guards import run_guarded
 from ..guards.dry_run import run_dry
 from ..guards.probe import run_probe
-from ..messages import CaseRequest, Compiling, LoadRequest, NumbersRequest, Outcome, Ready, Working
+from ..messages import (
+    CaseRequest,
+    Compiling,
+    LoadRequest,
+    NumbersRequest,
+    Outcome,
+    Ready,
+    TurnRequest,
+    Working,
+)
 from ..own_numbers import own_numbers
 from ..pickling import unpickled_op
 from ..provenance.audit import Audit
+from ..timing import TimedCase
 from ..transport import Channel
 
 Loaded = tuple[str, DeclaredOp, Subject]  # a check file, an op of it, and a subject of that
@@ -30,20 +40,26 @@ _DEVICE_NAMES = {"gpu": "a GPU or another accelerator", "cuda": "a CUDA device"}
 
 
 def serve(
-    connection: Connection, framework_name: str, device: str | None, audit: Audit | None
+    connection: Connection,
+    framework_name: str,
+    device: str | None,
+    audit: Audit | None,
+    for_timing: bool,
 ) -> None:
     with suppress(EOFError):  # the parent has gone
         try:
-            framework = start(framework_name, device)
+            framework = start(framework_name, device, is_guarded=not for_timing)
         except Stop as stop:
             channel = Channel(connection)
             while True:
                 channel.receive()
                 connection.send(stop.problem)
-        _answer(connection, framework, audit)
+        _answer(connection, framework, audit, for_timing)
 
 
-def _answer(connection: Connection, framework: Framework, audit: Audit | None) -> None:
+def _answer(
+    connection: Connection, framework: Framework, audit: Audit | None, for_timing: bool
+) -> None:
     last_beat = 0.0
 
     def beat() -> None:
@@ -55,11 +71,24 @@ def _answer(connection: Connection, framework: Framework, audit: Audit | None) -
     budget.on_progress, autotune.on_choice = beat, connection.send
     budget.on_compiling = lambda has_begun: connection.send(Compiling(has_begun))
     loaded: Loaded | None = None
+    timed: TimedCase | None = None
     kinds = framework.device_kinds
-    ready = Ready(framework.device, framework.accelerated, framework.captures, kinds)
+    ready = Ready(
+        framework.device, framework.accelerated, framework.captures, kinds, framework.stands_in
+    )
     channel = Channel(connection)
     while True:
         request = channel.receive()
+        if timed and isinstance(request, TurnRequest):
+            connection.send(timed.turn(request))
+            continue
+        if timed:
+            timed = None
+            framework.release()
+        if loaded and for_timing and isinstance(request, CaseRequest):
+            timed = TimedCase(framework, *loaded[1:], request)
+            connection.send(timed.prepare())
+            continue
         if loaded and isinstance(request, CaseRequest):
             last_beat = time.monotonic()
             connection.send(_run(framework, loaded, request, audit))

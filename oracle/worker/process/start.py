@@ -16,7 +16,7 @@ def main(connection: Connection) -> None:
     show_stack_on_request()
     if IS_SANITIZED:
         end_with(connection)
-    framework, device, origin = connection.recv()
+    framework, device, origin, for_timing = connection.recv()
     with ExitStack() as stack:
         redirect = Redirect(origin) if origin else None
         if redirect:
@@ -25,7 +25,7 @@ def main(connection: Connection) -> None:
         from ..provenance.audit import Audit
         from .serve import serve
 
-        serve(connection, framework, device, Audit(redirect) if redirect else None)
+        serve(connection, framework, device, Audit(redirect) if redirect else None, for_timing)
 
 
 def _enter(origin: Origin) -> None:

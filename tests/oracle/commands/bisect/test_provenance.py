@@ -12,10 +12,10 @@ from types import SimpleNamespace
 import pytest
 
 from oracle import OracleError
-from oracle.commands.bisect.commits import Commits
-from oracle.commands.bisect.history import Unusable
-from oracle.commands.bisect.processes import Git
-from oracle.commands.bisect.releases import Releases
+from oracle.commands.revisions.commits import Commits
+from oracle.commands.revisions.history import Unusable
+from oracle.commands.revisions.processes import Git
+from oracle.commands.revisions.releases import Releases
 
 PRELUDE = """
 import pickle, runpy, sys
@@ -239,7 +239,7 @@ def test_an_unknown_release_or_package_is_named(index, scratch, tmp_path, monkey
 def test_an_environment_needs_no_pip(index, scratch, tmp_path, monkeypatch):
     venv.create(tmp_path / "bare", symlinks=True)
     monkeypatch.setattr(sys, "executable", str(tmp_path / "bare/bin/python"))
-    monkeypatch.setattr("oracle.commands.bisect.releases.find_spec", lambda name: None)
+    monkeypatch.setattr("oracle.commands.revisions.releases.find_spec", lambda name: None)
     releases = Releases("fast", "1.5", "2.0", scratch)
     origin = releases.prepare(releases.good, [], False)
     assert (origin.copy / "fast.py").read_text() == says("1.5")
@@ -248,6 +248,6 @@ def test_an_environment_needs_no_pip(index, scratch, tmp_path, monkeypatch):
 
 def test_where_pip_cannot_be_had_that_is_said(scratch, monkeypatch):
     monkeypatch.setattr(sys, "executable", shutil.which("false"))
-    monkeypatch.setattr("oracle.commands.bisect.releases.find_spec", lambda name: None)
+    monkeypatch.setattr("oracle.commands.revisions.releases.find_spec", lambda name: None)
     with pytest.raises(OracleError, match="needs pip"):
         Releases("fast", "1.0", "2.0", scratch)

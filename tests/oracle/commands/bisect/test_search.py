@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import pytest
 
 from oracle import OracleError
-from oracle.commands.bisect.commits import Commits
-from oracle.commands.bisect.find_fault import FaultFinder
-from oracle.commands.bisect.history import Unusable
-from oracle.commands.bisect.probe import FailureRate
+from oracle.commands.bisect.by_fault import FaultFinder
+from oracle.commands.bisect.fault_prober import FailureRate
 from oracle.commands.bisect.report import Display
 from oracle.commands.bisect.revision_runner import Repeats, SoughtFault
 from oracle.commands.bisect.search import Search
+from oracle.commands.revisions.commits import Commits
+from oracle.commands.revisions.history import Unusable
 from oracle.model.problem import Problem
 from oracle.report.terminal import Terminal
 
@@ -152,7 +152,7 @@ def test_ends_that_are_alike(line, search, bad, message):
 
 def test_the_chance_of_luck_is_that_of_the_worst_rate():
     assert FailureRate(5, 5).chance_of_luck(5) == pytest.approx(2**-10, rel=1e-3)
-    assert FailureRate(5, 5).passes_for(0.001) == 5 < FailureRate(5, 17).passes_for(0.001)
+    assert FailureRate(5, 5).chance_of_luck(4) > 0.001 < FailureRate(5, 17).chance_of_luck(5)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Running git and other programs, so that no process or scratch file outlives a bisection."""
+"""Running git and other programs, so that no process or scratch file outlives a command."""
 
 import os
 import shutil
@@ -35,7 +35,7 @@ def scratch_folder() -> Iterator[Path]:
     for number in heeded:
         signal.signal(number, signal.default_int_handler)
     try:
-        with tempfile.TemporaryDirectory(prefix="oracle-bisect-") as folder:
+        with tempfile.TemporaryDirectory(prefix="oracle-revisions-") as folder:
             yield Path(folder).resolve()
     finally:
         for number in heeded:

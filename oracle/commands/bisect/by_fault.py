@@ -1,21 +1,20 @@
-"""Finding a case that the bad end fails and the good end passes, and how often it fails."""
+"""Bisecting by a fault: a case that only the bad end fails, and how often it does."""
 
 import math
 import time
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from oracle.declare.targets import Check
 from oracle.errors import OracleError
 from oracle.model.problem import Problem
 from oracle.storage.case_files import read_case_file
 
-from .history import Unusable
-from .probe import SEARCH_RISK, FailureRate, Probe, Prober, describe_problem
-from .report import Display
-from .revision_runner import LEAST_RUNS, RevisionRunner, SoughtFault, is_fault, load, relative
+from ..revisions.history import Unusable, relative
+from .fault_prober import FailureRate, FaultProber, describe_problem
+from .finder import Finder
+from .probe import SEARCH_RISK, Probe, Prober
+from .revision_runner import LEAST_RUNS, SoughtFault, is_fault, load
 
 MOST_RUNS, MOST_SECONDS = 1000, 2.0  # in one process, while it waits for a rare fault
 PATIENCE_SECONDS = 60.0  # for further sweeps of a bad end that has passed one
@@ -23,45 +22,9 @@ RARE = 0.3  # a fault that shows in this share of processes is not to be missed
 _MAY_BE_FLAKY = "the bad end passes; trying fresh processes, as a fault may be flaky"
 
 
-class _EndsAlike(OracleError):
-    """The check files do not tell the ends apart."""
-
-
-@dataclass(frozen=True)
-class FaultFinder:
-    """Finds the fault to bisect. `own` means with each commit's check file, not the user's."""
-
-    revisions: RevisionRunner
-    checks: Sequence[Check]
-    risk: float
-    display: Display
-
-    def find(self) -> Prober:
-        """Return a prober for the fault. It tries the user's check files, then the commits' own."""
-        if not self.checks:
-            raise OracleError("there is no subject to bisect; declare one with @op.subject")
-        history, prober = self.revisions.history, None
-        try:
-            prober = self._find(own=False)
-            self._require_fit(prober)
-            return prober
-        except _EndsAlike as error:
-            ends = history.good, history.bad
-            if not any(history.has_other_checks(end, self.checks) for end in ends):
-                raise
-            self.display.note(f"with your check file, {str(error).splitlines()[0]}")
-        self.display.note("so each commit's own check file is run, against your reference")
-        try:
-            return self._find(own=True)
-        except _EndsAlike as error:
-            if not prober:
-                raise
-            self.display.note(str(error).splitlines()[0])
-        self.display.note("so yours is run after all: the answer may be a change of interface")
-        return prober
-
+class FaultFinder(Finder):
     def _require_fit(self, prober: Prober) -> None:
-        """Raise if the bad end fails only the user's check file, whose call may not fit it."""
+        assert isinstance(prober, FaultProber)
         history, fault = self.revisions.history, replace(prober.fault, own_check_file=True)
         if history.has_other_checks(history.bad, [fault.check]):
             with suppress(Unusable):
@@ -80,10 +43,6 @@ class FaultFinder:
             what = "fails too" if good.verdict == "bad" else "cannot be judged"
             raise self._alike("good", f"{what}: {good.detail}")
         return prober
-
-    def _alike(self, end: str, why: str) -> _EndsAlike:
-        history = self.revisions.history
-        return _EndsAlike(f"the {end} end, {history.describe(getattr(history, end)).label}, {why}")
 
     @property
     def _tries(self) -> int:
@@ -171,10 +130,10 @@ class FaultFinder:
             return None
         rate, runs = FailureRate(len(waits), processes), min(MOST_RUNS, LEAST_RUNS * max(waits))
         self.display.fault(fault, len(self.checks), rate, waits)
-        prober = Prober(self.revisions, fault, rate, runs, self.display.probe)
+        prober = FaultProber(self.revisions, fault, rate, runs, self.display.probe)
         revision, passes = history.describe(history.bad), processes - len(waits)
         probe = Probe(
-            revision, "bad", passes, describe_problem(fault.problem), fault.own_check_file
+            revision, "bad", passes, describe_problem(fault.problem), fault.own_check_file, 0.0
         )
         prober.record(history.bad, probe)
         return prober

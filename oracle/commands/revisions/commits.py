@@ -197,7 +197,9 @@ def _top_of(folder: Path) -> Path:
         return Path(Git(folder)("rev-parse", "--show-toplevel")).resolve()
     except ProgramFailed as error:
         advice = "name a git working tree with --repo"
-        raise OracleError(f"cannot bisect {folder.resolve()} ({error}); {advice}") from None
+        raise OracleError(
+            f"cannot read the history of {folder.resolve()} ({error}); {advice}"
+        ) from None
 
 
 def _file_of(source: str) -> str:

@@ -137,6 +137,11 @@ def load_checks(
     raise OracleError("\n".join([str(complaint), *reasons[:1]]))
 
 
+def relative(message: str, origin: Origin) -> str:
+    """Make a message's paths relative to the scratch copy, which is gone before it is read."""
+    return message.replace(f"{origin.copy}/", "")
+
+
 def empty_log(scratch: Path) -> Path:
     """Start the log in which workers list the files that they read."""
     (log := scratch / "read").write_bytes(b"")
