@@ -22,10 +22,11 @@ from torchao.prototype.mx_formats.config import ScaleCalculationMode
 from torchao.prototype.mx_formats.mx_tensor import to_mx
 
 import oracle
-from benchmarks.timing import copy_of, median_microseconds
+from benchmarks.profiling import on_cuda
 from examples.compiled_swiglu import eager
 from optimized import e4m3 as kernels
 from optimized.e4m3._tiles import Tiling
+from oracle.worker.timing.stopwatch import in_turns
 from reference import e4m3 as reference
 
 Call = Callable[[], Any]
@@ -182,7 +183,9 @@ def measure(contest: Contest) -> dict[str, Any]:
             others[name] = call
         except oracle.Mismatch:
             others[f"{name} (fails the oracle)"] = call
-    times = median_microseconds({"ours": contest.ours, "copy": copy_of(contest.moved), **others})
+    cuda, stopwatch = on_cuda()
+    calls = {"ours": contest.ours, "copy": cuda.copier(contest.moved // 2), **others}
+    times = in_turns(stopwatch.on_device, calls)
     return {"op": contest.op, "size": contest.size, "microseconds": times}
 
 

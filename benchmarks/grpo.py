@@ -18,8 +18,9 @@ from liger_kernel.transformers.grpo_loss import triton_grpo_loss
 from torch import Tensor
 
 import oracle
-from benchmarks.timing import copy_of, median_microseconds, peak_megabytes, wall_microseconds
+from benchmarks.profiling import on_cuda, peak_megabytes
 from optimized import grpo as kernels
+from oracle.worker.timing.stopwatch import in_turns
 from reference import grpo as reference
 
 Call = Callable[[], Any]
@@ -93,8 +94,9 @@ class Batch:
 
 def report(title: str, calls: dict[str, Call], moved: int) -> None:
     peaks = {name: peak_megabytes(call) for name, call in calls.items()}
-    device = median_microseconds(calls | {"copy": copy_of(moved)})
-    wall = wall_microseconds(calls)
+    cuda, stopwatch = on_cuda()
+    device = in_turns(stopwatch.on_device, calls | {"copy": cuda.copier(moved // 2)})
+    wall = in_turns(stopwatch.whole, calls)
     for name in calls:
         times = device[name], device["Liger"] / device[name], device[name] / device["copy"]
         whole = wall[name], wall["Liger"] / wall[name], peaks[name]

@@ -5,8 +5,6 @@ python -m benchmarks.shell [--grids 32x50 64x64] [--batches 7 14 28 35 105]
 
 import argparse
 import os
-import statistics
-import time
 from functools import partial
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -15,6 +13,8 @@ import jax
 import numpy as np
 
 from optimized.shell import BACKENDS, Batch, Simulation, Unavailable
+from oracle.worker.frameworks import Framework
+from oracle.worker.timing.stopwatch import Stopwatch, in_turns
 from reference import shell
 
 RATE = 44100
@@ -26,14 +26,10 @@ def model_of(rows, angles, thickness=1e-3):
     return shell.in_float32(shell.build_model(STROKES, plate))
 
 
-def timed(run, repeats):
-    """The median seconds, from rest until the sound is on the host, and that sound's level."""
-    seconds = []
-    for _ in range(1 + repeats):  # the first compiles
-        start = time.perf_counter()
-        sound = run()
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds[1:]), 10 * np.log10(np.mean(np.square(sound, dtype=float)))
+def seconds_for(runs, repeats):
+    """Each run's median time, from rest until its sound is on the host."""
+    times = in_turns(Stopwatch(Framework()).whole, runs, repeats)
+    return {name: microseconds / 1e6 for name, microseconds in times.items()}
 
 
 def second_of(simulation, at_rest):
@@ -42,7 +38,7 @@ def second_of(simulation, at_rest):
 
 
 def second_in_jax(model):
-    return shell.simulate(model, shell.at_rest(model), RATE)[1].acceleration
+    return np.asarray(shell.simulate(model, shell.at_rest(model), RATE)[1].acceleration)
 
 
 def main():
@@ -63,17 +59,18 @@ def main():
                 runs[backend] = own.device_name, partial(second_of, own, None)
             except Unavailable as reason:
                 print(f"{backend} is not run: {reason}")
-        peer = None
+        times = seconds_for({name: run for name, (_, run) in runs.items()}, options.repeats)
         for name, (device, run) in runs.items():
-            seconds, level = timed(run, options.repeats)
-            peer = peer or seconds
+            seconds, peer = times[name], times["JAX, jitted"]
+            level = 10 * np.log10(np.mean(np.square(run(), dtype=float)))
             figures = f"{1e6 * seconds / RATE:.2f} | {1 / seconds:.2f} | {peer / seconds:.1f}"
             print(f"| {grid[0]} x {grid[1]} | {name} | {device} | {figures} | {level:.2f} |")
 
     models = [model_of(*grids[0], x) for x in np.linspace(1e-3, 2e-3, max(options.batches or [0]))]
     for count in options.batches:
         batch = Batch(models[:count])
-        seconds, _ = timed(partial(second_of, batch, [None] * count), options.repeats)
+        run = partial(second_of, batch, [None] * count)
+        seconds = seconds_for({count: run}, options.repeats)[count]
         print(f"a batch of {count}: {count / seconds:.0f} seconds of sound a second")
 
 

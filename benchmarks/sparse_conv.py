@@ -19,8 +19,9 @@ import spconv_triton.pytorch as spconv
 import torch
 import triton
 from torch import Tensor
+from triton.testing import do_bench
 
-from benchmarks import timing
+from benchmarks.profiling import kernel_microseconds, on_cuda, peak_megabytes
 from benchmarks.scans import LAYERS, sites_of
 from optimized.sparse_conv import (
     Rulebook,
@@ -29,6 +30,7 @@ from optimized.sparse_conv import (
     sparse_conv_grad,
     submanifold_rulebook,
 )
+from oracle.worker.timing.stopwatch import in_turns
 
 DEVICE = "cuda"
 MOST_ERROR = 1e-3  # of a result's norm. Rounding it to float16 costs 2e-4.
@@ -117,10 +119,19 @@ def require_right(layer: Layer) -> None:
             print(message)
 
 
+def device_microseconds(call: Callable[[], object]) -> float:
+    return in_turns(on_cuda()[1].on_device, {"": call})[""]
+
+
+def under_do_bench(call: Callable[[], object]) -> float:
+    """Seconds for each of many calls in a row, so the slower of host and device."""
+    return do_bench(call, return_mode="median") / 1000
+
+
 @cache
 def operations_a_microsecond(side: int = 8192) -> float:
     matrix = torch.randn(side, side, dtype=torch.float16, device=DEVICE)
-    return 2 * side**3 / timing.median_microseconds({"": lambda: matrix @ matrix})[""]
+    return 2 * side**3 / device_microseconds(lambda: matrix @ matrix)
 
 
 class Idle(torch.autograd.Function):
@@ -141,7 +152,7 @@ def floors(layer: Layer) -> dict[str, float]:
     moved = 2 * layer.x.nbytes + 2 * layer.w.nbytes + layer.g.nbytes
     pairs = int(layer.book.offsets[-1] - layer.book.offsets[0])
     return {
-        "bytes": timing.median_microseconds({"": timing.copy_of(moved)})[""],
+        "bytes": device_microseconds(on_cuda()[0].copier(moved // 2)),
         "operations": 4 * pairs * layer.w[0, 0, 0].numel() / operations_a_microsecond(),
     }
 
@@ -155,7 +166,7 @@ def measure(layer: Layer) -> dict[str, Any]:
         return sides[name](is_planned)[1]()
 
     backward = {name: side(True)[1] for name, side in sides.items()}
-    kernels = {name: timing.kernel_microseconds(call) for name, call in backward.items()}
+    kernels = {name: kernel_microseconds(call) for name, call in backward.items()}
     idle = Idle.apply(layer.x, layer.w, layer.g)
     calls = backward | {
         "idle": partial(torch.autograd.grad, idle, (layer.x, layer.w), layer.g, retain_graph=True),
@@ -163,18 +174,19 @@ def measure(layer: Layer) -> dict[str, Any]:
             sparse_conv_grad, layer.x.detach(), layer.w.detach(), layer.g, layer.book.plan
         ),
     }
-    queued, alone = timing.queued_microseconds(calls), timing.wall_microseconds(calls)
+    _, stopwatch = on_cuda()
+    queued, alone = in_turns(under_do_bench, calls, rounds=7), in_turns(stopwatch.whole, calls)
     kinds = [(name, is_planned) for name in sides for is_planned in (True, False)]
-    steps = timing.wall_microseconds({kind: partial(step, *kind) for kind in kinds})
+    steps = in_turns(stopwatch.whole, {kind: partial(step, *kind) for kind in kinds})
     figures = {
         "backward, in kernels (µs)": {name: sum(own.values()) for name, own in kernels.items()},
         "backward, the whole call (µs)": {name: queued[name] for name in sides},
         "backward, one call on an idle device (µs)": {name: alone[name] for name in sides},
-        "backward, peak memory (MB)": {n: timing.peak_megabytes(f) for n, f in backward.items()},
+        "backward, peak memory (MB)": {n: peak_megabytes(f) for n, f in backward.items()},
         "step, with a plan (µs)": {name: steps[name, True] for name in sides},
         "rulebook and plan (µs)": {n: steps[n, False] - steps[n, True] for n in sides},
         "step from the sites, peak memory (MB)": {
-            name: timing.peak_megabytes(partial(step, name, False)) for name in sides
+            name: peak_megabytes(partial(step, name, False)) for name in sides
         },
     }
     host = {

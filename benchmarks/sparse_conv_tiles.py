@@ -16,10 +16,11 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
+from benchmarks.profiling import on_cuda
 from benchmarks.scans import LAYERS, sites_of
-from benchmarks.timing import median_microseconds
 from optimized.sparse_conv import Plan, gather_multiply, rulebook, submanifold_rulebook, weight_grad
 from oracle import machine
+from oracle.worker.timing.stopwatch import in_turns
 
 DEVICE = "cuda"
 SHOWN = 5
@@ -78,7 +79,8 @@ def contest(call: Callable[[Any], Tensor], tiles: list[Any]) -> None:
             right[str(tile)] = partial(call, tile)
         else:
             print(f"  WRONG with {tile}")
-    times = median_microseconds(right)
+    _, stopwatch = on_cuda()
+    times = in_turns(partial(stopwatch.on_device, head_start=3e-4), right)
     for name in [str(tiles[0]), *sorted(times, key=times.__getitem__)[:SHOWN]]:
         print(f"  {times[name]:7.1f} µs  {name}", flush=True)
 
