@@ -87,7 +87,6 @@ def _value(op: DeclaredOp, name: str, word: str) -> Any:
             raise OracleError(f"--size: {name} must be a whole number, not {word!r}")
         return int(word)
     if name in op.arrays:
-        require_known(f"dtype of {name}:", [dtype_name(word)], DTYPES)
         return dtype_name(word)
     choices = {str(choice): choice for choice in op.choices[name]}
     require_known(f"value of {name}:", [word], choices)

@@ -1,0 +1,1 @@
+"""How often `oracle tighten` and `oracle bench --against` raise a false alarm, or miss a loss."""
