@@ -16,7 +16,7 @@ class ErrorSize(NamedTuple):
 class Measured(NamedTuple):
     """What a recorded error belongs to, within one subject."""
 
-    device: str  # its kind, such as "cuda"
+    device: str  # its kind, such as "sm90"
     dtype: str  # of the first float input
     output: str
     family: str  # of values

@@ -28,6 +28,7 @@ from .messages import (
 )
 from .mistakes import line_named_in
 from .process import SEARCH_PATH, Child, frames_in, sanitizer, spawned
+from .process.for_timing import VARIABLES as TIMING_VARIABLES
 from .process.fork_server import forked
 from .provenance import Origin
 from .transport import Channel
@@ -131,7 +132,7 @@ class Worker:
         waiting = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
         own = self._origin.environment if self._origin else {}
         variables = {**waiting, **own, **(sanitizer.VARIABLES if self.is_sanitized else {})}
-        variables |= self._hidden_gpu
+        variables |= self._hidden_gpu | (TIMING_VARIABLES if self._for_timing else {})
         # Forks share one layout of memory, whose luck would pass for a difference in speed.
         if self._origin or self.is_sanitized or self._for_timing or sys.platform != "linux":
             under = sanitizer.command() if self.is_sanitized else []

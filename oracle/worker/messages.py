@@ -28,12 +28,15 @@ class Ready:
     accelerated: bool
     captures: bool  # CUDA graphs
     kinds: frozenset[str]  # that it satisfies: of the `DEVICES`, and the framework's own type
-    stands_in: bool = False  # every kernel runs in software that stands in for other hardware
+    is_emulated: bool = False  # every kernel runs in software that stands in for other hardware
+    capability: int | None = None  # of an NVIDIA device
 
     @property
     def kind(self) -> str:
-        """The most telling of its `kinds`, such as "cuda"."""
-        return min(self.kinds - {"gpu"}, default="gpu")
+        """A name for the devices that round as this one does: "cpu", "sm90", or else its own."""
+        if self.capability:
+            return f"sm{self.capability}"
+        return self.device if self.accelerated else "cpu"
 
     def is_on(self, device: str) -> bool:
         """Whether its device is of this kind. "" stands for any."""
@@ -150,12 +153,12 @@ class Times:
 
     whole: Sequence[float] = ()  # from the host's start until the results are ready
     device: Sequence[float] = ()  # none on a CPU
-    is_bound: bool = False  # `device` is of calls in a row, so the host may have held them up
+    is_upper_bound: bool = False  # `device` is of calls in a row, so the host may have held them up
     copy: Sequence[float] = ()  # for the device to read and write as many bytes
 
     def __add__(self, more: "Times") -> "Times":
         whole, device = [*self.whole, *more.whole], [*self.device, *more.device]
-        return Times(whole, device, more.is_bound, [*self.copy, *more.copy])
+        return Times(whole, device, more.is_upper_bound, [*self.copy, *more.copy])
 
 
 class NumbersRequest:

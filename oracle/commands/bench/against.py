@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal, NamedTuple
 
+from oracle.declare.targets import Check
 from oracle.errors import OracleError
+from oracle.gate.settings import Settings
 from oracle.report.terminal import Status
 from oracle.worker.messages import TurnRequest
 
@@ -22,12 +24,9 @@ from .workload import Workload
 TURNS = 8  # for each process of a pair
 TURN = TurnRequest(seconds=0.02)
 RISK = 0.001  # of calling an unchanged subject slower
-LEAST_SLOWDOWN = 1.01  # which two copies of one program may differ by, wherever they lie
+LEAST_SLOWDOWN = 1.01  # two copies of one program may differ by this much
 # Pairs are added until a slowdown of this much is ruled out, at this risk.
 SOUGHT_SLOWDOWN, RISK_OF_A_MISS = 1.04, 0.02
-# An autotuner that tosses between two configs gives the slower side the slower one in a quarter
-# of all pairs. So it takes this many to show a slowdown, however well they agree.
-PAIRS_FOR_A_SLOWDOWN = 6
 USUAL_PAIRS, MOST_PAIRS = 12, 30  # it goes past the first only while a slowdown looks likely
 
 Measure = Literal["device", "whole"]
@@ -66,7 +65,12 @@ class Comparison:
 
     @property
     def is_slower(self) -> bool:
-        return len(self.pairs) >= PAIRS_FOR_A_SLOWDOWN and self.chance <= self.risk
+        return self.chance <= self.risk
+
+    @property
+    def looks_slower(self) -> bool:
+        """Whether its whole 95% interval is a slowdown, which is less than being sure."""
+        return self.ratio.interval[0] > LEAST_SLOWDOWN
 
     @property
     def is_settled(self) -> bool:
@@ -74,9 +78,9 @@ class Comparison:
         if self.is_slower or count >= MOST_PAIRS:
             return True
         if count >= USUAL_PAIRS:
-            return ratio.interval[0] <= LEAST_SLOWDOWN
+            return not self.looks_slower
         is_clear = ratio.chance_of_luck(SOUGHT_SLOWDOWN) <= RISK_OF_A_MISS
-        return is_clear and ratio.interval[0] <= LEAST_SLOWDOWN
+        return is_clear and not self.looks_slower
 
 
 Compared = dict[Measure, Comparison]
@@ -90,13 +94,21 @@ def compare_with_commit(
     for source in dict.fromkeys(work.check.source for work in works):
         own = [work for work in works if work.check.source == source]
         checks = [work.check for work in own]
-        has_own = history.has_other_checks(commit, checks)
         try:
-            old = Timer.of_revision(timer.settings, history, commit, checks, has_own)
+            old = _timer_at(commit, history, checks, timer.settings)
         except Unusable as reason:
             raise OracleError(f"cannot time {history.describe(commit).label}: {reason}") from None
         with old:
             yield from compare(timer, old, own, status).items()
+
+
+def _timer_at(
+    commit: str, history: RevisionHistory, checks: Sequence[Check], settings: Settings
+) -> Timer:
+    try:
+        return Timer.of_revision(settings, history, commit, checks, own=True)
+    except Unusable:
+        return Timer.of_revision(settings, history, commit, checks, own=False)
 
 
 def compare(

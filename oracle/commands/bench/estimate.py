@@ -21,15 +21,19 @@ class Estimate:
         return statistics.geometric_mean(self.ratios)
 
     def chance_of_luck(self, level: float) -> float:
-        """How likely noise is to put the mean so far on this side of a level that it is not past.
+        """The chance of a mean so far from `level`, were the true one on the level's other side.
 
         It is Student's t-test. The k-th look at the samples gets 1 / (k (k + 1)) of the risk, which
         sums to 1, so the chance holds however often they have been looked at.
+
+        Samples may also agree by luck: an autotuner that tosses between two configs gives one
+        version the slower and the other the quicker in a quarter of all pairs.
         """
         if (looks := len(self.ratios) - LEAST_SAMPLES + 1) < 1:
             return 1.0
         distance = abs(math.log(self.mean / level)) / self._error
-        return min(1.0, float(stdtr(len(self.ratios) - 1, -distance)) * looks * (looks + 1))
+        by_test = float(stdtr(len(self.ratios) - 1, -distance)) * looks * (looks + 1)
+        return min(1.0, max(by_test, 2 * 0.25 ** len(self.ratios)))
 
     @property
     def interval(self) -> tuple[float, float]:

@@ -18,6 +18,7 @@ from .workload import Workload
 
 _TIMES = "op", "size", "subject", "device", "device time", "whole call", "copy", "× copy"
 _RATIOS = "op", "size", "subject", "measure", "before", "now", "ratio", "95% within", "pairs", ""
+_MARKS = {"slower": "SLOWER", "inconclusive": "perhaps slower", "timed": ""}  # the worst first
 _UNITS = (1.0, "s"), (1e-3, "ms"), (1e-6, "µs")
 
 
@@ -52,11 +53,15 @@ class Report:
             figures = {
                 f"{name}_time": _quartiles(getattr(found, name)) for name in (*MEASURES, "copy")
             }
-            record |= {"verdict": "timed", **figures, "device_time_is_bound": found.is_bound}
+            record |= {
+                "verdict": "timed",
+                **figures,
+                "device_time_is_upper_bound": found.is_upper_bound,
+            }
             self._rows.append([*names, str(device), *_time_cells(found)])
         else:
-            is_slower = any(own.is_slower for own in found.values())
-            record |= {"verdict": "slower" if is_slower else "timed"}
+            verdicts = [*map(_verdict, found.values())]
+            record["verdict"] = min(verdicts, key=[*_MARKS].index)
             for measure, own in found.items():
                 record[f"{measure}_time"] = _compared(own)
                 self._rows.append([*names, MEASURES[measure], *_ratio_cells(own)])
@@ -106,15 +111,21 @@ def _time_cells(times: Times) -> list[str]:
         low, middle, high = np.percentile(seconds, [25, 50, 75])
         return f"{duration(middle)} ± {(high - low) / (2 * middle):.1%}"
 
-    device = ("≤ " if times.is_bound else "") + with_spread(times.device) if times.device else "-"
+    device = (
+        ("≤ " if times.is_upper_bound else "") + with_spread(times.device) if times.device else "-"
+    )
     ours, copy = np.median(times.device or times.whole), np.median(times.copy)
     return [device, with_spread(times.whole), duration(float(copy)), f"{ours / copy:.2f}"]
+
+
+def _verdict(own: Comparison) -> str:
+    return "slower" if own.is_slower else "inconclusive" if own.looks_slower else "timed"
 
 
 def _ratio_cells(own: Comparison) -> list[str]:
     (new, old), (low, high) = own.seconds, own.ratio.interval
     figures = f"{own.ratio.mean:.3f}", f"{low:.3f} .. {high:.3f}", str(len(own.pairs))
-    return [duration(old), duration(new), *figures, "SLOWER" if own.is_slower else ""]
+    return [duration(old), duration(new), *figures, _MARKS[_verdict(own)]]
 
 
 def _quartiles(seconds: Sequence[float]) -> Mapping[str, Any] | None:

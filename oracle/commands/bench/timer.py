@@ -23,7 +23,7 @@ from oracle.worker.messages import CaseRequest, Ready, Times, TurnRequest
 from oracle.worker.provenance import Origin
 
 from ..revisions.history import RevisionHistory, Unusable, relative
-from .workload import Workload
+from .workload import Size, Workload
 
 TUNING_TIMEOUTS = 10  # for a first call, in which the autotuner compiles and times every config
 _UNGUARDED = "with no guards and its own autotuner"
@@ -50,7 +50,10 @@ class Checkout(NamedTuple):
 
 
 class Timer:
-    """It `admits` a workload once. It can then `prepare` it, any number of times, for `turn`s."""
+    """Runs one version's workloads, in the gate and then in workers with no guards.
+
+    `admit` gates a workload once. While it is `prepared` in a worker, each `turn` times it.
+    """
 
     def __init__(self, settings: Settings, checkout: Checkout | None = None) -> None:
         self.settings, self._checkout = replace(settings, fail_fast=True), checkout
@@ -60,7 +63,7 @@ class Timer:
         self._workers: dict[tuple[str, str | None, int], Worker] = {}
         self._requests: dict[Workload, CaseRequest] = {}
         self._unjudged: dict[Workload, tuple[Runner, Case]] = {}
-        self._passed: tuple[object, ...] = ()  # the last subject and size that the gate passed
+        self._passed: list[tuple[Check, Size]] = []  # by the gate
         self._prepared: dict[Workload, Worker] = {}
         self.devices: dict[Workload, str] = {}
 
@@ -99,7 +102,7 @@ class Timer:
                 raise DeclarationError(f"a worker cannot load {work.check.source}: {ready.message}")
             raise self._because(ready.message)
         self.devices[work] = ready.device
-        if ready.stands_in:
+        if ready.is_emulated:
             raise NotTimed(_EMULATED)
         try:
             for small in gate_recipes(runner.domain, 0, 1):  # which spares making the large case
@@ -108,12 +111,12 @@ class Timer:
             self._require_real(runner, ready, case)
         except TooLarge as error:
             raise NotTimed(str(error)) from None
-        if self._passed != (work.check, work.size):
+        if (work.check, work.size) not in self._passed:
             result = self._gate.run_at(work.check, work.size)
             if result.verdict != "pass":
                 why = f"it does not pass there: {gist(result)}"
                 raise self._because(why, result, is_wrong=result.label == "fail")
-            self._passed = work.check, work.size
+            self._passed.append((work.check, work.size))
         if self._checkout:
             try:
                 self._checkout.history.require_provenance(self._checkout.origin)
@@ -149,6 +152,9 @@ class Timer:
         self._prepared[work] = worker
         try:
             yield
+        except (KeyboardInterrupt, SystemExit):
+            worker.stop()  # it may be in the middle of a turn
+            raise
         finally:
             self._prepared.pop(work).drop_case()
 
@@ -171,7 +177,8 @@ class Timer:
 
     def _stopped(self, work: Workload, ready: Ready, problem: Problem) -> NotTimed:
         subject = work.check.subject
-        if subject.framework == "torch" and not (subject.device or ready.accelerated):
+        was_simulated = subject.framework == "torch" and not (subject.device or ready.accelerated)
+        if was_simulated and problem.kind == Kind.EXCEPTION:
             return self._because(f"with no simulated CUDA device, {problem.message}")
         if problem.kind in NOT_FAILURES:
             return self._because(problem.message)

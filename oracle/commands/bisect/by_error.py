@@ -78,7 +78,11 @@ class ErrorFinder(Finder):
         self.display.note(f"bisecting {check.op.name} / {check.subject.name} on {short_path(path)}")
         self.display.note(f"  {_described(worst.trial)}\n  {errors}")
         sought = Sought(check, own, "less_accurate", path)
-        return _ErrorProber(self, sought, worst._replace(trial=_Trial(check, case))).with_ends()
+        prober = _ErrorProber(self, sought, worst._replace(trial=_Trial(check, case))).with_ends()
+        for end in "bad", "good":
+            if prober.probe(getattr(self.revisions.history, end), self.risk).verdict != end:
+                raise self._alike(end, "has an error that varies too much from run to run")
+        return prober
 
     def _of_stored_cases(self, own: bool) -> _Difference:
         (file,) = self.revisions.settings.files
@@ -135,10 +139,10 @@ class ErrorFinder(Finder):
 
 class _ErrorProber(FigureProber):
     def __init__(self, finder: ErrorFinder, sought: Sought, worst: _Difference) -> None:
-        ends = Ends(worst.good, worst.bad, 0.0)
+        self.is_exact = sought.check.subject.deterministic
+        ends = Ends(worst.good, worst.bad, chance=0.0 if self.is_exact else 1.0)
         super().__init__(finder.revisions.history, sought, finder.display.probe, ends)
         self._revisions, self._worst = finder.revisions, worst
-        self.is_exact = sought.check.subject.deterministic
 
     def _sample(self, commit: str, own: bool, number: int) -> float:
         (errors,) = errors_at(self._revisions, commit, [self._worst.trial], own)
@@ -155,7 +159,7 @@ class _ErrorProber(FigureProber):
 def errors_at(
     revisions: RevisionRunner, commit: str, trials: Sequence[_Trial], own: bool
 ) -> list[Errors]:
-    """A revision's errors in a fresh process. None counts as less than one rounding's."""
+    """A revision's errors in a fresh process. Those below one rounding are raised to it."""
     checks = [*dict.fromkeys(trial.check for trial in trials)]
     found, obstacles = [Errors() for _ in trials], ["it has no float output that is not exact"]
     with revisions.engine(commit, checks, own) as (engine, origin):

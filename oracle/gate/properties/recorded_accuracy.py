@@ -61,16 +61,16 @@ class RecordedAccuracy(Property):
         return replace(self, met=frozenset(met)), next(iter(problems), None)
 
     def held(self) -> Iterator[str]:
-        if self.met & self.limits.keys():
+        if self.limits and self.met >= self.limits.keys():
             yield f"it is as accurate as recorded for {self.device}"
 
     def unchecked(self) -> Iterator[str]:
         limits = self.limits
         if self.records and not limits:
             yield f"its accuracy, which `oracle tighten` has not recorded for {self.device}"
-        elif limits and not self.met:
-            yield "its recorded accuracy, since none of the cases for that ran"
-        elif lacking := sorted({f"{x.output} in {x.dtype}" for x in self.met - limits.keys()}):
+        if unmet := limits.keys() - self.met:
+            yield f"{len(unmet)} of its {len(limits)} limits on accuracy, whose cases did not run"
+        if lacking := sorted({f"{x.output} in {x.dtype}" for x in self.met - limits.keys()}):
             yield f"the accuracy of {', '.join(lacking)}, which `oracle tighten` has not recorded"
 
 

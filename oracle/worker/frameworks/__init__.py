@@ -24,6 +24,7 @@ Names = Sequence[str]
 Forward = Callable[[Arrays], dict[str, Any]]
 # From cotangents to gradients. It is told whether another backward pass will follow.
 Pullback = Callable[[Arrays, bool], dict[str, Any]]
+BothPasses = Callable[[Arrays, Arrays], object]  # of inputs and cotangents
 Captured = tuple[dict[str, Any], Callable[[], None]]  # a CUDA graph's outputs, and its replay
 
 _LIBRARIES = {"torch", "numpy", "numba", "scipy", "jax", "oracle"}  # whose own calls stay unguarded
@@ -76,7 +77,7 @@ class Framework:
     device = "cpu"  # as reports show it
     device_type = "cpu"  # the library's own word for it
     accelerated = False
-    stands_in = False  # whether all its kernels run in software that stands in for other hardware
+    is_emulated = False  # whether all its kernels run in software that stands in for other hardware
     capability: int | None = None  # of an NVIDIA device, such as 90
     captures = False  # whether it can capture a CUDA graph here
     packs = False  # whether it holds a 4-bit type two to a byte, and FP6 in plain bytes
@@ -176,21 +177,21 @@ class Framework:
 
     # The rest is for timing.
 
-    def settle(self, arrays: Arrays) -> dict[str, Any]:
+    def keep_on_device(self, arrays: Arrays) -> dict[str, Any]:
         """A subject's arrays, kept on the device for calls that do not go through `call`."""
         return dict(arrays)
 
     def is_deleted(self, array: Any) -> bool:
-        """Whether a subject has taken over a settled array's memory."""
+        """Whether a subject has taken over the memory of an array that was kept for it."""
         return False
 
     def with_gradients(
-        self, function: Forward, inputs: Arrays, grad: Names, cotangents: Arrays, writable: Names
-    ) -> Callable[[], object]:
-        """Both passes under autograd as one call, on settled arrays."""
+        self, function: Forward, grad: Names, outputs: Names, writable: Names
+    ) -> BothPasses:
+        """Both passes under autograd as one function, of arrays that are kept on the device."""
 
-        def both_passes() -> object:
-            results, pullback = self.differentiate(function, inputs, grad, [*cotangents], writable)
+        def both_passes(inputs: Arrays, cotangents: Arrays) -> object:
+            results, pullback = self.differentiate(function, inputs, grad, outputs, writable)
             return results, pullback(cotangents, False)
 
         return both_passes
@@ -200,13 +201,13 @@ class Framework:
         return False
 
     def finish(self, results: object) -> None:
-        """Wait for what a call on settled arrays has returned, and for its other work."""
+        """Wait for what a call on kept arrays has returned, and for its other work."""
         self.wait()
 
     def copier(self, size: int) -> Callable[[], object]:
         """A call that copies so many bytes on the device."""
         source, target = (self.allocate(-(-size // 8), 8, False) for _ in range(2))
-        source[...] = 1  # or its pages would all be one
+        source[...] = 1  # untouched pages all map to one page of zeros, which stays cached
         return partial(operator.setitem, target, ..., source)
 
 

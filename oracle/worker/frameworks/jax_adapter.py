@@ -16,7 +16,7 @@ from jax._src import hardware_utils
 from oracle.model.dtypes import passes_32_bits
 from oracle.model.problem import Kind, Problem, Stop
 
-from . import Arrays, Forward, Framework, Names, Pullback
+from . import Arrays, BothPasses, Forward, Framework, Names, Pullback
 
 _FP6 = re.compile("float6_e|F6E")
 _INTERPRETED = re.compile(r"\binterpret=(?!False)")  # in a Pallas call
@@ -26,13 +26,13 @@ class Adapter(Framework):
     def __init__(self, device: str | None, is_guarded: bool = True) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         self._simulator: ModuleType | None = None
-        self._settled = ExitStack()
+        self._kept = ExitStack()
         if not hardware_utils.num_available_tpu_chips_and_device_id()[0]:
             # Or libtpu, where it is installed, would spend minutes asking a cloud for one.
             os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
             if device == "tpu":
                 self._simulator, device = _start_simulator(), "cpu"
-                self.device, self.stands_in = "cpu (simulated TPU)", True
+                self.device, self.is_emulated = "cpu (simulated TPU)", True
         try:
             self._device = jax.devices(device)[0]
         except RuntimeError:
@@ -96,21 +96,36 @@ class Adapter(Framework):
         return Kind.CRASH if "CUDA_ERROR" in str(error) else super().classify(error)
 
     def release(self) -> None:
-        self._settled.close()
+        self._kept.close()
 
-    def settle(self, arrays: Arrays) -> dict[str, Any]:
+    def keep_on_device(self, arrays: Arrays) -> dict[str, Any]:
         self.release()
-        self._settled.enter_context(self._on_device(arrays))
+        self._kept.enter_context(self._on_device(arrays))
         return jax.block_until_ready(self._put(arrays))
 
     def is_deleted(self, array: Any) -> bool:
         return array.is_deleted()
 
     def with_gradients(
-        self, function: Forward, inputs: Arrays, grad: Names, cotangents: Arrays, writable: Names
-    ) -> Callable[[], object]:
-        """Compiled as a training step is, or each call would be traced anew."""
-        return partial(_with_gradients, function, tuple(grad), inputs, cotangents)
+        self, function: Forward, grad: Names, outputs: Names, writable: Names
+    ) -> BothPasses:
+        """Compiled as a training step is, unless the subject looks at its values."""
+
+        def eager(inputs: Arrays, cotangents: Arrays) -> object:
+            results, pull = _vjp(function, inputs, grad, outputs)
+            return results, pull(cotangents)
+
+        chosen: BothPasses = jax.jit(eager)
+
+        def both_passes(inputs: Arrays, cotangents: Arrays) -> object:
+            nonlocal chosen
+            try:
+                return chosen(inputs, cotangents)
+            except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+                chosen = eager
+                return eager(inputs, cotangents)
+
+        return both_passes
 
     def interprets(self, call: Callable[[], object]) -> bool:
         if "jax.experimental.pallas" in sys.modules:
@@ -122,13 +137,8 @@ class Adapter(Framework):
         jax.block_until_ready(results)
 
     def copier(self, size: int) -> Callable[[], object]:
-        return jax.device_put(np.ones(-(-size // 4), np.int32), self._device).copy
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _with_gradients(function: Forward, grad: Names, inputs: Arrays, cotangents: Arrays) -> object:
-    results, pull = _vjp(function, inputs, grad, [*cotangents])
-    return results, pull(cotangents)
+        source = jax.device_put(np.ones(-(-size // 4), np.int32), self._device)
+        return partial(jax.jit(jax.numpy.copy), source)
 
 
 def _vjp(function: Forward, arrays: Arrays, grad: Names, outputs: Names) -> tuple[Arrays, Any]:

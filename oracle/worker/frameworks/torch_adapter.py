@@ -19,6 +19,7 @@ from oracle.model.memory import Shape, host_memory
 from oracle.model.packing import name_in_torch
 from oracle.model.problem import Kind, Stop
 
+from ..process.for_timing import have_triton_tune_anew
 from . import Arrays, Captured, Forward, Framework, Names, Pullback, autotune, torch_stand_in
 from .stream_delay import StreamDelay
 from .torch_allocations import Allocations
@@ -75,6 +76,8 @@ class Adapter(Framework):
         self._is_guarded, self._simulates_cuda = is_guarded, simulates_cuda
         if is_guarded:
             self._install_guards(emulates=interpreting or not self.accelerated)
+        elif self.accelerated:
+            have_triton_tune_anew()
 
     def _install_guards(self, emulates: bool) -> None:
         if importlib.util.find_spec("triton") and emulates:
@@ -204,6 +207,8 @@ class Adapter(Framework):
         return Kind.CRASH if _DEVICE_FAULT.search(str(error)) else super().classify(error)
 
     def release(self) -> None:
+        if not self._is_guarded and (dynamo := sys.modules.get("torch._dynamo")):
+            dynamo.reset()  # or the next size would get a slower kernel, for dynamic shapes
         # A huge case must not keep the device's memory from other workers.
         if self._device.type == "cuda" and torch.cuda.memory_reserved() > 2**32:
             with suppress(RuntimeError):  # the device has faulted, which the case reports

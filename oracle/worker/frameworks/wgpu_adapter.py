@@ -29,7 +29,7 @@ class Adapter(Framework):
         adapter = choose_adapter(device)
         self.device, self.device_type = name_of(adapter), kind_of(adapter)
         self._device, self.accelerated = open_device(adapter), self.device_type == "gpu"
-        self.stands_in = device is None and not self.accelerated
+        self.is_emulated = device is None and not self.accelerated
         self._interceptor = self._intercepted() if is_guarded else None
         self._arrays: dict[int, DeviceArray] = {}  # of this case, by their host address
         self._log = BufferingHandler(capacity=2**20)  # wgpu only logs that a device is lost
@@ -89,7 +89,7 @@ class Adapter(Framework):
             self._interceptor.release()
         self._log.flush()
 
-    def settle(self, arrays: Arrays) -> dict[str, Any]:
+    def keep_on_device(self, arrays: Arrays) -> dict[str, Any]:
         for array in arrays.values():
             array.upload()
         self._device.queue.submit([])  # which starts the uploads

@@ -72,9 +72,13 @@ def _answer(
     budget.on_compiling = lambda has_begun: connection.send(Compiling(has_begun))
     loaded: Loaded | None = None
     timed: TimedCase | None = None
-    kinds = framework.device_kinds
     ready = Ready(
-        framework.device, framework.accelerated, framework.captures, kinds, framework.stands_in
+        framework.device,
+        framework.accelerated,
+        framework.captures,
+        framework.device_kinds,
+        framework.is_emulated,
+        framework.capability,
     )
     channel = Channel(connection)
     while True:

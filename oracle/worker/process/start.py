@@ -25,7 +25,9 @@ def main(connection: Connection) -> None:
         from ..provenance.audit import Audit
         from .serve import serve
 
-        serve(connection, framework, device, Audit(redirect) if redirect else None, for_timing)
+        # The audit would slow one side of a comparison. The gate's worker has done it by then.
+        audit = Audit(redirect) if redirect and not for_timing else None
+        serve(connection, framework, device, audit, for_timing)
 
 
 def _enter(origin: Origin) -> None:

@@ -17,11 +17,12 @@ from ..frameworks import Framework
 from ..guards.buffers import as_held
 from ..guards.case_run import CaseRun
 from ..messages import CaseRequest, Outcome, Times, TurnRequest
+from ..process.for_timing import shuffle_heap
 from .bare_call import BareBuffers
 from .stopwatch import Call, Stopwatch
 
 MOST_CALLS = 200  # for one measure, in one turn
-MOST_HEAD_START = 0.02  # seconds
+LEAST_HEAD_START = 0.001  # seconds
 IN_A_ROW = 20  # calls, where there are no events to time the device by
 
 
@@ -36,6 +37,7 @@ class TimedCase:
     def prepare(self) -> Outcome:
         """Have the subject compile and tune. Give the results of a call after that, to judge."""
         run = self._run
+        shuffle_heap()
         try:
             self._buffers = BareBuffers(self._framework, run.op, run.subject, run.request)
             for _ in range(2):
@@ -45,14 +47,15 @@ class TimedCase:
                 raise Stop(Kind.UNSUPPORTED, "its kernel is interpreted")
             self._call = self._buffers.bare_call()
             self._stopwatch.whole(self._call)
-            self._is_spent = self._buffers.is_spent
+            self._needs_reload = self._buffers.needs_reload
             return Outcome([run.samples(outputs)])
         except (Stop, SystemExit, Exception) as error:
             return Outcome(problem=run.problem_of(error))
 
     def turn(self, request: TurnRequest) -> Times | Problem:
+        shuffle_heap()
         try:
-            times = self._times(self._fresh_call, request.seconds, self._is_spent)
+            times = self._times(self._fresh_call, request.seconds, self._needs_reload)
             if not request.with_copy:
                 return times
             copy = self._copy = self._copy or self._framework.copier(self._bytes // 2)
@@ -69,9 +72,9 @@ class TimedCase:
         return sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in held)
 
     def _fresh_call(self) -> Call:
-        return self._buffers.bare_call() if self._is_spent else self._call
+        return self._buffers.bare_call() if self._needs_reload else self._call
 
-    def _times(self, fresh_call: Callable[[], Call], seconds: float, is_spent: bool) -> Times:
+    def _times(self, fresh_call: Callable[[], Call], seconds: float, needs_reload: bool) -> Times:
         stopwatch = self._stopwatch
 
         def from_cold() -> float:
@@ -81,13 +84,13 @@ class TimedCase:
 
         whole = _repeated(from_cold, seconds)
         if self._framework.streams:
-            head_start = min(2 * min(whole), MOST_HEAD_START)
+            head_start = max(2 * min(whole), LEAST_HEAD_START)
             device = _repeated(lambda: stopwatch.on_device(fresh_call(), head_start), seconds)
             return Times(whole, device)
-        if self._framework.accelerated and not is_spent:
+        if self._framework.accelerated and not needs_reload:
             in_a_row = min(IN_A_ROW, math.ceil(seconds / min(whole)))
             device = _repeated(lambda: stopwatch.whole(fresh_call(), in_a_row), seconds)
-            return Times(whole, device, is_bound=True)
+            return Times(whole, device, is_upper_bound=True)
         return Times(whole)
 
 

@@ -43,6 +43,7 @@ def square(x):
     return x * x
 
 square.subject(framework="jax", name="jax")(lambda x: x * x)
+square.subject(framework="jax", name="branches")(lambda x: x * x if x.sum() > 0 else x**2)
 square.subject(framework="torch", name="torch", device=DEVICE)(lambda x: x * x)
 """
 INTERPRETED = """
@@ -87,7 +88,7 @@ def test_only_subjects_that_pass_there_are_timed(bench, write):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_both_passes_in_jax_and_torch(bench, write, device):
     _, found = bench(write(f"DEVICE = {device!r}\n{WITH_GRADIENTS}"))
-    assert [x["verdict"] for x in found.values()] == ["timed", "timed"]
+    assert [x["verdict"] for x in found.values()] == ["timed"] * 3
     assert bool(found["torch"]["device_time"]) == (device == "cuda")
 
 
@@ -120,6 +121,13 @@ def test_against_a_commit(bench, repo, declaration):
     assert "it does not pass there" in against("wrong", 3)["reason"]
     repo.write("lib.py", SLEEPS.format(0.002, "+"))
     assert against("slow", 0)["whole_time"]["ratio"] < 1
+
+
+def test_an_unchanged_kernel_in_the_check_file(bench, repo, declaration):
+    repo.commit("only", {"checks.py": declaration + "def kernel(x):\n    return x + x\n"})
+    repo.finish()
+    _, found = bench("checks.py", "--size", "n=8", "--against", "HEAD", cwd=repo.folder)
+    assert found["kernel"]["whole_time"]["pairs"] >= 4
 
 
 def test_a_size_is_completed_from_the_first_example(write):

@@ -64,6 +64,13 @@ def test_a_record_for_another_device_claims_nothing(gate, write, check):
     assert result.verdict == "pass" and "has not recorded for cpu" in " ".join(result.unchecked)
 
 
+def test_limits_whose_cases_did_not_run_are_not_claimed(gate, check):
+    limits = dict.fromkeys([PLACE, PLACE._replace(dtype="float16")], ErrorSize(9, 9))
+    record(check, limits, Settings())
+    result = gate(ROOT_OF)["kernel"]
+    assert not result.claims and "1 of its 2 limits" in " ".join(result.unchecked)
+
+
 def test_a_limit_is_never_raised(check, tmp_path):
     for usual, relative in (2.0, 8.0), (3.0, 4.0), (1.9, 100.0):
         change = record(check, {PLACE: ErrorSize(usual, relative)}, Settings())
