@@ -33,6 +33,8 @@ def tighten(
         from oracle.gate.settings import Settings
         from oracle.model.result import exit_status
 
+        if tolerances and tolerances.parent.is_dir() and not tolerances.exists():
+            tolerances.touch()
         settings = Settings(
             seed=seed, timeout=timeout, tolerances=tolerances, project=read_project(), out=out
         )

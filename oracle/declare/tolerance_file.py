@@ -51,7 +51,8 @@ def policy_for(op: DeclaredOp, given: Path | None, from_project: str | None = No
     if path is None:
         return Policy(ToleranceEntry(), ToleranceEntry())
     defaults, entries, accuracy = read_tolerances(path)
-    _require_spelling(entries, op, path)
+    _require_spelling(entries, op, path, "ops")
+    _require_spelling(accuracy, op, path, "accuracy")
     entry, place = entries.get(op.name, ToleranceEntry()), f"{short_path(path)}: ops.{op.name}"
     return Policy(defaults, entry, place, accuracy.get(op.name, {}))
 
@@ -66,16 +67,15 @@ def _nearest(folder: Path) -> Path | None:
     return None
 
 
-def _require_spelling(names: Iterable[str], op: DeclaredOp, path: Path) -> None:
+def _require_spelling(names: Iterable[str], op: DeclaredOp, path: Path, section: str) -> None:
     """Raise if an entry's name is close to this op's, unless another check file declares it."""
     folders = path.resolve().parent, Path(op.file).parent, Path.cwd(), BUILT_IN_FOLDER
     loaded = {other.name for other in declared}
     for name in (name for name in names if name not in loaded):
         is_near = difflib.get_close_matches(name.lower(), [op.name.lower()], cutoff=0.7)
         if is_near and not any(_is_declared_under(folder, name) for folder in folders):
-            raise OracleError(
-                f"{short_path(path)}: ops.{name}: unknown op {name!r}; did you mean {op.name!r}?"
-            )
+            place = f"{short_path(path)}: {section}.{name}"
+            raise OracleError(f"{place}: unknown op {name!r}; did you mean {op.name!r}?")
 
 
 @cache

@@ -38,8 +38,8 @@ _ONCE = (
     "may pass."
 )
 _TO_ACCEPT = (
-    "it is still inside the envelope. To accept the loss, delete that limit under `accuracy` in "
-    "the tolerances, and run `oracle tighten`"
+    "it is still inside the envelope. To accept the loss, delete this device's lines under "
+    "accuracy.{op}.{subject} in tolerances.yaml, and run `oracle tighten`"
 )
 _STALE = "it is right when called first, and wrong after the same buffers have held other values"
 
@@ -63,7 +63,8 @@ def explain(
         named = ["past_2_31"] if problem.kind == Kind.OVERFLOW else []
         return replace(failure, hints=texts, causes=named, shrink_seconds=shrink_seconds)
     if problem.kind == Kind.LESS_ACCURATE:
-        return replace(unexplained_failure(runner, shrunk), hints=[_TO_ACCEPT])
+        hint = _TO_ACCEPT.format(op=runner.check.op.name, subject=runner.check.subject.name)
+        return replace(unexplained_failure(runner, shrunk), hints=[hint])
     if shrunk.cuts:
         require_resumable(runner, shrunk)
     hints: list[Hint] = []

@@ -129,9 +129,9 @@ class SubjectRun:
                 self._tally.leave_out(recipe.dims, _NOT_HERE)
             self._examples = []
         limits = self._sweeper.runner.policy.accuracy.get(self._check.subject.name, {})
-        is_recorded = any(place.device == ready.kind for place in limits)
-        if is_recorded and self._is_whole and not self._settings.cases:
-            self._for_accuracy = [recipe for _, recipe in accuracy_recipes(self._domain)]
+        recorded = {place.family for place in limits if place.device == ready.kind}
+        if recorded and self._is_whole and not self._settings.cases:
+            self._for_accuracy = [x for own, x in accuracy_recipes(self._domain) if own in recorded]
         self._total = len([*self._stored, *self._recipes, *self._for_accuracy, *self._examples])
 
     def _run(self, ready: Ready, progress: Progress, on_fault: OnFault) -> None:

@@ -95,7 +95,7 @@ class Timer:
     def admit(self, work: Workload) -> None:
         """Raise `NotTimed` unless the subject really runs here, and passes the gate at its size."""
         if not (recipe := work.recipe):
-            raise NotTimed("that size is outside its domain")
+            raise NotTimed("its `dims`, `dtypes`, `where` or `supports` leave out that size")
         runner, ready = self._gate.runner(work.check).load()
         if isinstance(ready, Problem):
             if ready.kind != Kind.MISSING and not self._checkout:

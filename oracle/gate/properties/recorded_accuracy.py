@@ -54,8 +54,8 @@ class RecordedAccuracy(Property):
                 if figure > limit:
                     kind = run.expected.graph.outputs[output].dtype
                     message = (
-                        f"on {family} values, {output}'s {words} is {figure:.3g} steps of {kind}, "
-                        f"and its recorded limit is {limit:g}"
+                        f"on the {family} cases, {output}'s {words} is {figure:.3g} steps of "
+                        f"{kind}, and its recorded limit is {limit:g}"
                     )
                     problems.append(Problem(Kind.LESS_ACCURATE, message, output))
         return replace(self, met=frozenset(met)), next(iter(problems), None)

@@ -13,7 +13,7 @@ from oracle.cases.repeat import make_case
 from oracle.commands.tighten.record import record
 from oracle.commands.tighten.yaml_edit import with_values
 from oracle.declare.targets import find_ops
-from oracle.declare.tolerance_file import read_tolerances
+from oracle.declare.tolerance_file import policy_for, read_tolerances
 from oracle.errors import OracleError
 from oracle.gate.settings import Settings
 from oracle.model.error_size import ErrorSize, Measured
@@ -56,6 +56,36 @@ def test_a_loss_within_the_envelope_fails_once_accuracy_is_recorded(cli, write, 
     assert result["failure"]["kind"] == "less_accurate"
     again = "check", "checks.py", "--case", result["failure"]["case_file"]
     assert (cli(*again, **loses).returncode, cli(*again).returncode) == (1, 0)
+
+
+def test_a_loss_in_long_rows_alone_fails_and_one_more_rounding_does_not(cli, write):
+    write("""
+        import os
+        import numpy as np
+
+        @op(inputs={"x": Array("rows cols", range=(-9, 9))}, cases=4)
+        def mean(x):
+            return x.mean(1), x / 3
+
+        @mean.subject(framework="numpy")
+        def kernel(x):
+            is_in_order = "IN_ORDER" in os.environ and x.shape[1] > 4096
+            sums = x.cumsum(1)[:, -1] if is_in_order else x.sum(1, dtype=float).astype(x.dtype)
+            return sums / x.shape[1], x * np.float32(1 / 3) if "TIMES" in os.environ else x / 3
+    """)
+    assert cli("tighten", "checks.py", "--tolerances", "tolerances.yaml").returncode == 0
+    assert cli("check", "checks.py", TIMES="1").returncode == 0
+    run = cli("check", "checks.py", IN_ORDER="1")
+    assert run.returncode == 1 and "long cases" in run.stdout
+    assert "accuracy.mean.kernel" in run.stdout
+
+
+def test_a_record_under_an_ops_former_name_is_an_error(check, tmp_path):
+    record(check, {PLACE: ErrorSize(2.0, 8.0)}, Settings())
+    path = tmp_path / "tolerances.yaml"
+    path.write_text(path.read_text().replace("root:", "roots:"))
+    with pytest.raises(OracleError, match=r"accuracy\.roots: unknown op"):
+        policy_for(check.op, path)
 
 
 def test_a_record_for_another_device_claims_nothing(gate, write, check):
@@ -129,6 +159,8 @@ def test_the_cases_that_stored_limits_refer_to_never_change(write):
     domain = Domain(op, check.subject)
     cases = [(name, make_case(domain, recipe)) for name, recipe in accuracy_recipes(domain)]
     shapes = {(*case.arrays["x"].shape, case.scalars["by"]) for _, case in cases}
-    assert len(cases) == 18 and shapes == {(127, 127, 2), (1021, 4, 3), (4, 1021, 2)}
+    assert len(cases) == 20
+    assert shapes == {(127, 127, 2), (1021, 4, 3), (4, 1021, 2), (4, 16385, 2)}
     last = {name: float(case.arrays["x"][0, 0]) for name, case in cases}
+    assert last.pop("long") == 0.05206298828125
     assert last == {"normal": -0.728515625, "fourfold": -2.9140625, "positive": 0.048492431640625}
