@@ -156,3 +156,35 @@ accuracy:
           contact_velocity: {normal: [160000.0, 470000.0]}
           acceleration: {normal: [980000.0, 1700000.0]}
           force: {normal: [710000.0, 14000000.0]}
+  sparse_conv_grad:
+    triton:
+      cpu:
+        float32:
+          features_grad: {normal: [6.7, 2400.0], fourfold: [6.7, 2400.0], positive: [9.0, 17.0]}
+          weight_grad: {normal: [2.1, 390.0], fourfold: [2.1, 390.0], positive: [1.6, 2.7]}
+        float16:
+          features_grad: {normal: [0.55, 1.0], fourfold: [0.55, 1.0], positive: [0.66, 1.1]}
+          weight_grad: {normal: [0.5, 0.78], fourfold: [0.5, 0.78], positive: [0.5, 0.78]}
+        bfloat16:
+          features_grad: {normal: [0.51, 1.0], fourfold: [0.51, 1.0], positive: [0.69, 1.0]}
+          weight_grad: {normal: [0.5, 0.78], fourfold: [0.5, 0.78], positive: [0.5, 0.78]}
+    pallas_tpu:
+      cpu:
+        float32:
+          features_grad: {normal: [11.0, 1500.0], fourfold: [11.0, 1500.0], positive: [6.4, 14.0]}
+          weight_grad: {normal: [1.3, 34.0], fourfold: [1.3, 34.0], positive: [1.3, 1.9]}
+        float16:
+          features_grad: {normal: [0.55, 1.0], fourfold: [0.55, 1.0], positive: [0.66, 1.0]}
+          weight_grad: {normal: [0.5, 0.77], fourfold: [0.5, 0.77], positive: [0.5, 0.77]}
+        bfloat16:
+          features_grad: {normal: [0.51, 1.0], fourfold: [0.51, 1.0], positive: [0.69, 1.0]}
+          weight_grad: {normal: [0.5, 0.78], fourfold: [0.5, 0.78], positive: [0.5, 0.77]}
+  sparse_conv:
+    triton:
+      cpu:
+        float32:
+          out: {normal: [3.9, 4300.0], fourfold: [3.9, 4300.0], positive: [4.8, 49.0]}
+        float16:
+          out: {normal: [0.6, 1.0], fourfold: [0.6, 1.0], positive: [0.66, 1.0]}
+        bfloat16:
+          out: {normal: [0.57, 1.0], fourfold: [0.57, 1.0], positive: [0.57, 1.0]}
