@@ -40,7 +40,7 @@ def accuracy(expected: Expected, name: str, got: np.ndarray) -> Accuracy:
 
 
 def error_sizes(expected: Expected, result: Mapping[str, Sample]) -> dict[str, ErrorSize]:
-    """The error of each float output that has more than one right value."""
+    """The error of each float output that may be rounded. How a tie is broken is no error."""
     if isinstance(followed := expected.following(result), WrongOutput):
         return {}
     sizes = {}
@@ -49,6 +49,8 @@ def error_sizes(expected: Expected, result: Mapping[str, Sample]) -> dict[str, E
         if is_float(got.dtype) and followed.tolerances[name].rule != "exact":
             true = np.asarray(followed.unrounded[name], np.float64)
             counts = followed.judged_mask(name) & (np.abs(true) <= float_format(got.dtype).largest)
+            if counts.any() and (moves := followed.open_by_ties.get(name)) is not None:
+                counts &= ~(moves > float_format(got.dtype).unit * np.abs(true[counts]).max())
             if counts.any():
                 sizes[name] = _error_size(got[counts], true[counts])
     return sizes

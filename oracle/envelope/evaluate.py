@@ -127,11 +127,22 @@ def unrounded_values(graph: Graph, inputs: Inputs) -> dict[str, np.ndarray]:
     """The outputs in float64, with no rounding but casts to under 16 bits, which quantise."""
 
     def point(node: Node, operands: Sequence[Any]) -> np.ndarray:
-        if narrows(node) and bit_width(node.dtype) >= 16 and node not in graph.drawn:
+        if _only_rounds(graph, node):
             return np.asarray(operands[0], np.float64)
         return _point(graph, node, operands)
 
     return _run(point, graph, inputs)
+
+
+def unrounded_envelope(graph: Graph, inputs: Inputs) -> dict[str, Value]:
+    """What each output may be with next to no rounding, so that only ties leave it open."""
+    graph = graph.unrolled
+    skipped = {node: "skipped" for node in graph.nodes if _only_rounds(graph, node)}
+    return envelope(graph, inputs, Tolerance(slack=2.0**-28), skipped)
+
+
+def _only_rounds(graph: Graph, node: Node) -> bool:
+    return narrows(node) and bit_width(node.dtype) >= 16 and node not in graph.drawn
 
 
 def _point(graph: Graph, node: Node, operands: Sequence[Any]) -> np.ndarray:

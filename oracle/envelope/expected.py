@@ -21,7 +21,15 @@ from oracle.model.problem import WrongOutput
 from .depth import depth_of
 from .draws import as_drawn, draws_in, outcomes_in
 from .draws.base import Draws, Outcomes, Setting
-from .evaluate import Recast, envelope, exact_values, true_values, unrounded_values, where_defined
+from .evaluate import (
+    Recast,
+    envelope,
+    exact_values,
+    true_values,
+    unrounded_envelope,
+    unrounded_values,
+    where_defined,
+)
 from .interval import Interval, Value
 from .judges import gets_envelope, gets_noise_too, narrowed
 from .noise.runs import Discrete, as_bounds, spreads
@@ -104,6 +112,19 @@ class Expected:
     def unrounded(self) -> dict[str, np.ndarray]:
         """The outputs by which accuracy is measured, so that a skipped rounding is no error."""
         return unrounded_values(self.bounded, self._inputs)
+
+    @cached_property
+    def open_by_ties(self) -> dict[str, np.ndarray]:
+        """How far a tie or a kink may move each element. Deep outputs' intervals cannot say."""
+        graph, deep = self.bounded, depth_of(self.bounded).deep
+        names = [
+            name
+            for name, own in self._by_rule.items()
+            if own.rule == "envelope" and graph.outputs[name] not in deep
+        ]
+        bounds = unrounded_envelope(graph, self._inputs) if names else {}
+        with np.errstate(all="ignore"):
+            return {name: (x := Interval.of(bounds[name])).high - x.low for name in names}
 
     @cached_property
     def draws(self) -> list[Draws]:

@@ -80,6 +80,24 @@ def test_a_loss_in_long_rows_alone_fails_and_one_more_rounding_does_not(cli, wri
     assert "accuracy.mean.kernel" in run.stdout
 
 
+def test_another_way_to_break_ties_is_no_loss(cli, write):
+    write("""
+        import os
+        import jax.numpy as jnp
+
+        @op(inputs={"x": Array("rows 4", dtypes=["bfloat16"])}, grad=["x"], cases=4)
+        def largest(x):
+            return jnp.abs(x).max(1)
+
+        @largest.subject(framework="torch", device="cpu")
+        def kernel(x):
+            return x.abs().max(1).values if "FIRST_WINS" in os.environ else x.abs().amax(1)
+    """)
+    assert "grad:x" in cli("tighten", "checks.py").stdout
+    run = cli("check", "checks.py", FIRST_WINS="1")
+    assert run.returncode == 0 and "as accurate as recorded" in run.stdout
+
+
 def test_a_record_under_an_ops_former_name_is_an_error(check, tmp_path):
     record(check, {PLACE: ErrorSize(2.0, 8.0)}, Settings())
     path = tmp_path / "tolerances.yaml"
