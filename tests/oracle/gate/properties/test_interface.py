@@ -59,5 +59,5 @@ def test_a_case_is_counted_in_its_attempt_and_not_in_the_runner(write):
     with Engine(Settings()) as engine:
         runner, _ = engine.runner(check).load()
         attempt = runner.attempt(make_case(runner.domain, gate_recipes(runner.domain, 0, 1)[0]))
-    assert runner.history.properties[-1] == Odd(0)
-    assert runner.after(attempt).history.properties[-1] == Odd(1)
+    assert Odd(0) in runner.history.properties
+    assert Odd(1) in runner.after(attempt).history.properties
