@@ -36,6 +36,7 @@ subject("wrong scale")(lambda q, k, v: flash(q, k, v, scale=1.02 * 32**-0.5))
 """
 
 
+@pytest.mark.slow
 def test_attention(gate):
     verdicts = {name: result.verdict for name, result in gate(SOURCE).items()}
     assert verdicts == {"right": "pass", "narrow": "fail", "wrong scale": "fail"}

@@ -17,6 +17,7 @@ print(json.dumps(measure("rms_norm/triton", RIGHT, 12, cases=16)))
 
 
 @on_cpu
+@pytest.mark.slow
 def test_mutants_are_caught_and_shrunk_where_allclose_misses_some(python):
     done = python("-c", MEASURE)
     assert done.returncode == 0, done.stderr

@@ -48,6 +48,7 @@ def test_a_spread_of_the_cases_tells_right_from_wrong(gate, unshrunk, file, subj
     require_as_named(gate(FOLDER / f"{file}.py", subjects=subjects, cases=30))
 
 
+@pytest.mark.slow
 def test_one_stuck_draw_among_thousands_is_found(gate, unshrunk):
     require_as_named(gate(FOLDER / "dropout.py", ops=["long_dropout"]))
 

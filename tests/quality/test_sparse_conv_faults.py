@@ -93,6 +93,7 @@ declare("float32", lambda keys, cells, n: keys.astype("float32") if cells * n < 
 
 
 @pytest.mark.usefixtures("unshrunk")
+@pytest.mark.slow
 def test_keys_that_are_too_narrow(gate):
     found = gate(RULEBOOK, subjects=["right", "batch forgotten", "sign forgotten", "float32"])
     assert found.wrong == dict.fromkeys(["batch forgotten", "sign forgotten", "float32"], "value")

@@ -86,6 +86,7 @@ def test_only_subjects_that_pass_there_are_timed(bench, write):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.slow
 def test_both_passes_in_jax_and_torch(bench, write, device):
     _, found = bench(write(f"DEVICE = {device!r}\n{WITH_GRADIENTS}"))
     assert [x["verdict"] for x in found.values()] == ["timed"] * 3

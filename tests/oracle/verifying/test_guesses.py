@@ -44,10 +44,11 @@ def rotated(x, cos):
         (rotated, [(3, 8), (3, 4)], ["x_0 2*cos_1", "x_0 cos_1"]),
         (lambda x, y: x[1:] - y, [(7,), (6,)], ["y_0+1", "y_0"]),
         (lambda x: x @ torch.ones(6), [(4, 6)], ["x_0 6"]),
-        (
+        pytest.param(
             lambda q, k: F.scaled_dot_product_attention(q, k, k),
             [(2, 8, 8), (2, 8, 8)],
             ["q_0 q_1 q_2", "q_0 q_1 q_2"],
+            marks=pytest.mark.slow,
         ),
     ],
 )
@@ -95,6 +96,10 @@ def segment_sums(x, cu_seqlens):
     return torch.stack([x[a:b].sum(0) for a, b in pairwise(ends)])
 
 
+def row_by_row(x, lens):
+    return torch.stack([row[:n].sum() for row, n in zip(x, lens, strict=True)])
+
+
 def scattered(x, places):
     return torch.zeros(9).index_copy(0, places, x)
 
@@ -106,8 +111,7 @@ def scattered(x, places):
         (lambda x, y: F.cross_entropy(x, y, reduction="sum"), (3, 7), [3, -100, 6], "x_1 or -100"),
         (scattered, (3,), [5, 1, 8], "unique indices of 9"),
         (lambda x, n: x * (torch.arange(x.shape[1]) < n[:, None]), (3, 7), [2, 7, 1], "1 to x_1"),
-        (lambda x, lens: torch.stack([r[:n].sum() for r, n in zip(x, lens, strict=True)]),
-         (3, 7), [2, 6, 1], "1 to x_1"),
+        pytest.param(row_by_row, (3, 7), [2, 6, 1], "1 to x_1", marks=pytest.mark.slow),
         (segment_sums, (9, 2), [0, 4, 5, 9], "ends up to x_0"),
         (lambda x, positions: x * positions, (3,), [40, 2, 7], "from 0 to 40"),
         (lambda x, slots: x[slots // 2], (5,), [9, 2, 7], "derived[3]"),

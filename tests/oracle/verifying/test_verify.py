@@ -139,6 +139,7 @@ class Scaled(torch.nn.Module):
         return F.rms_norm(x, [8], None, 1e-6) * self.gain**self.power
 
 
+@pytest.mark.slow
 def test_modules_get_hard_weights_and_keep_their_own(unshrunk):
     reference, x = torch.nn.RMSNorm(8, 1e-6), torch.randn(3, 8, requires_grad=True)
     assert "grad:weight: " in verify(Scaled(1), reference, x, cases=10).report

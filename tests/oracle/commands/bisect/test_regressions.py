@@ -89,6 +89,7 @@ def test_a_kernel_in_the_check_file_that_became_more_accurate(repo, bisect, case
     assert found.report["first_good"] == repo["c2"] and found.report["after"]["own_check_file"]
 
 
+@pytest.mark.slow
 def test_half_as_slow_again_on_a_noisy_cpu(repo, bisect, declaration, noisy_cpu):
     history(repo, {0: {"lib.py": WORK.format(10)}, 3: {"lib.py": WORK.format(15)}}, length=6)
     repo.write("checks.py", declaration + CALLS)

@@ -37,6 +37,7 @@ def test_each_answer_has_its_own_verdict_in_jobs(cli, problem, answer, write, li
     assert "<b>syntax" not in (tmp_path / "r.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes(cli, start, soon, problem, answer, tmp_path, lines):
     (folder := tmp_path / "answers").mkdir()
     noting = f"open({str(tmp_path / 'loads')!r}, 'a').write('a')"

@@ -180,6 +180,7 @@ def test_other_sizes_do_not_gather_more_than_a_small_case_holds(gather):
     assert 3 < max(counts) <= 2**7
 
 
+@pytest.mark.slow
 def test_a_reference_that_names_the_inputs_in_another_order_gets_them_by_name(definition):
     swapped = DEFINITION["reference"].replace("run(x, bias,", "run(bias, x,")
     definition.write_text(json.dumps({**DEFINITION, "reference": swapped}))

@@ -64,6 +64,7 @@ def judge_of(write):
     return make
 
 
+@pytest.mark.slow
 def test_each_expert_has_weights_of_its_own_and_no_tie_picks_one(judge_of):
     inputs = {"logits": "bfloat16 n e", "x": "float32 n h", "weights": "float16 e h h"}
     judge = judge_of(EXPERTS, inputs, "float32 n h", {"n": None, "e": 64, "h": 512})

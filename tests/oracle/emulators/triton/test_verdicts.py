@@ -1,5 +1,7 @@
 """What the gate makes of emulated kernels."""
 
+import pytest
+
 
 def test_only_what_a_gpu_would_refuse_is_the_kernels_fault(gate):
     results = gate(
@@ -136,6 +138,7 @@ def test_a_long_loop_is_run_to_its_end_but_not_in_every_one_of_many_programs(gat
     assert [note.dims for note in result.left_out] == [{"rows": 200}]
 
 
+@pytest.mark.slow
 def test_a_slow_loop_that_must_end_is_no_hang(gate, unshrunk, monkeypatch):
     monkeypatch.setattr("oracle.worker.client.MOST_TIMEOUTS", 10**6)
     found = gate(
