@@ -29,7 +29,7 @@ def comparisons(folder: Path, on_gpu: bool) -> list[dict]:
     variables = os.environ | {"SPINS_ON_A_GPU": "1" * on_gpu}
     run = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
     results = json.loads((folder / "report.json").read_text())["results"]
-    if not results or any(x["verdict"] not in ("timed", "slower") for x in results):
+    if not results or any(x["verdict"] in ("fail", "not_run") for x in results):
         raise SystemExit(run.stdout + run.stderr)
     return results
 

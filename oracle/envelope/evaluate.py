@@ -1,7 +1,7 @@
 """Evaluating a graph: to bounds, to correctly rounded values, or to true values in float64."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -43,13 +43,17 @@ def envelope(
 
 
 def bounding(
-    graph: Graph, inputs: Inputs, tolerance: Tolerance, recast: Recast = AS_WRITTEN
+    graph: Graph,
+    inputs: Inputs,
+    tolerance: Tolerance,
+    recast: Recast = AS_WRITTEN,
+    only_allowing: Collection[str] = (),
 ) -> Apply:
     """A function that bounds one node of the graph, given what its operands may be."""
     cotangents = (inputs[cotangent_key(name)] for name in graph.cotangents)
     cotangent_size = max((float(np.abs(x).max(initial=0)) for x in cotangents), default=0)
     mark(graph.nodes)
-    holding = in_force(tolerance, graph.half)
+    holding = only_allowing or in_force(tolerance, graph.half)
 
     def bounds(node: Node, operands: list[Value]) -> Value:
         if node in graph.drawn:
@@ -138,7 +142,8 @@ def unrounded_envelope(graph: Graph, inputs: Inputs) -> dict[str, Value]:
     """What each output may be with next to no rounding, so that only ties leave it open."""
     graph = graph.unrolled
     skipped = {node: "skipped" for node in graph.nodes if _only_rounds(graph, node)}
-    return envelope(graph, inputs, Tolerance(slack=2.0**-28), skipped)
+    bounds = bounding(graph, inputs, Tolerance(slack=2.0**-28), skipped, {"either_side_of_kink"})
+    return run_whole(bounds, graph, inputs)
 
 
 def _only_rounds(graph: Graph, node: Node) -> bool:

@@ -14,6 +14,7 @@ from oracle.commands.tighten.record import record
 from oracle.commands.tighten.yaml_edit import with_values
 from oracle.declare.targets import find_ops
 from oracle.declare.tolerance_file import policy_for, read_tolerances
+from oracle.engine import Engine
 from oracle.errors import OracleError
 from oracle.gate.settings import Settings
 from oracle.model.error_size import ErrorSize, Measured
@@ -96,6 +97,23 @@ def test_another_way_to_break_ties_is_no_loss(cli, write):
     assert "grad:x" in cli("tighten", "checks.py").stdout
     run = cli("check", "checks.py", FIRST_WINS="1")
     assert run.returncode == 0 and "as accurate as recorded" in run.stdout
+
+
+def test_a_wide_allowance_is_no_tie(write):
+    source = """
+        @op(inputs={"x": Array("n", dtypes=["float16"]), "beta": OneOf(0.999)}, grad=["x"])
+        def decayed(x, beta):
+            return x.astype("float32") * (1 - beta), jax.nn.softmax(x.astype("float32"))
+
+        decayed.subject(framework="jax")(decayed.reference.function)
+    """
+    ((check,),) = find_ops([str(write(source))]).values()
+    with Engine(Settings()) as engine:
+        runner, _ = engine.runner(check).load()
+        _, recipe = next(accuracy_recipes(runner.domain))
+        moves = runner.expect(make_case(runner.domain, recipe)).open_by_ties
+    assert len(moves) == 3
+    assert max(x.max() for name, x in moves.items() if name != "grad:x") < 1e-12
 
 
 def test_a_record_under_an_ops_former_name_is_an_error(check, tmp_path):
