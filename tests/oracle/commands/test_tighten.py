@@ -113,7 +113,8 @@ def test_a_wide_allowance_is_no_tie(write):
         _, recipe = next(accuracy_recipes(runner.domain))
         moves = runner.expect(make_case(runner.domain, recipe)).open_by_ties
     assert len(moves) == 3
-    assert max(x.max() for name, x in moves.items() if name != "grad:x") < 1e-12
+    assert moves.pop("grad:x").max() <= 2.0**-24  # one subnormal step of float16
+    assert max(x.max() for x in moves.values()) < 1e-12
 
 
 def test_a_record_under_an_ops_former_name_is_an_error(check, tmp_path):
